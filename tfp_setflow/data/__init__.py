@@ -1,0 +1,1 @@
+"""Readers, generators and the evaluation protocol for point clouds."""

@@ -1,0 +1,36 @@
+"""The labelled point clouds that readers and generators return."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+
+Source = Literal["prepared", "off", "hdf5", "procedural"]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Shapes:
+    """Normalised clouds, with labels that index the requested classes."""
+
+    points: np.ndarray  # float32 [shapes, stored, 3]
+    labels: np.ndarray  # int32 [shapes]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Splits:
+    """Three disjoint sets of shapes, and where they came from."""
+
+    train: Shapes
+    validation: Shapes
+    test: Shapes
+    source: Source
+
+
+def join_classes(classes: Sequence[Sequence[np.ndarray]], source: Source) -> Splits:
+    """Joins each class's (train, validation, test) clouds, labelled by the class's position."""
+    train, validation, test = (
+        Shapes(np.concatenate(clouds), np.repeat(np.arange(len(clouds), dtype=np.int32), [len(c) for c in clouds]))
+        for clouds in zip(*classes, strict=True)
+    )
+    return Splits(train, validation, test, source)
