@@ -1,0 +1,53 @@
+"""Turns triangle meshes into point clouds."""
+
+import io
+import re
+from pathlib import Path
+
+import numpy as np
+import trimesh
+
+# Some ModelNet files have no line break after the keyword: `OFF490 518 0`.
+_HEADER = re.compile(r"\s*OFF\s*(\d+)[ \t]+(\d+).*\n?")
+
+
+def sample_surface(triangles: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Draws `count` points uniformly by area from [triangles, 3, 3], and centres them on their mean."""
+    mesh = trimesh.Trimesh(**trimesh.triangles.to_kwargs(triangles), process=False)
+    # Relative to the mesh's size, since rounding gives collinear corners a trace of area.
+    if not 1e-12 * np.ptp(mesh.vertices, axis=0).max() ** 2 < mesh.area < np.inf:
+        raise ValueError(f"its surface area is {mesh.area:g}, but must be finite and clearly above zero")
+    points = trimesh.sample.sample_surface(mesh, count, seed=rng)[0]
+    # The protocol's range spans all axes at once, so it would depend on where the mesh stands.
+    return (points - points.mean(axis=0)).astype(np.float32)
+
+
+def sample_off(path: Path, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Draws a centred cloud of `count` points from the surface of the mesh in an OFF file."""
+    try:
+        return sample_surface(_parse_off(path.read_text(encoding="utf-8-sig", errors="replace")), count, rng)
+    except (ValueError, OverflowError) as error:
+        raise ValueError(f"{path} is not a usable OFF mesh: {error}. Replace or remove the file") from error
+
+
+def _parse_off(text: str) -> np.ndarray:
+    """Returns [triangles, 3, 3], after the checks that trimesh leaves out."""
+    text = re.sub(r"#.*", "", text)
+    header = _HEADER.match(text)
+    if header is None:
+        raise ValueError(f"it starts with {text[:20]!r}, not with OFF and the numbers of vertices and faces")
+    vertices, faces = int(header[1]), int(header[2])
+    if vertices == 0 or faces == 0:
+        raise ValueError(f"it has {vertices} vertices and {faces} faces, so no surface")
+    lines = [line for line in text[header.end() :].splitlines() if line.strip()]
+    if len(lines) != vertices + faces:
+        raise ValueError(f"its header promises {vertices} vertices and {faces} faces, but {len(lines)} lines follow")
+    mesh = trimesh.exchange.off.load_off(io.StringIO(text))
+    if not np.isfinite(mesh["vertices"]).all():
+        raise ValueError("a vertex holds NaN or infinity")
+    triangles = sum(max(int(line.split(maxsplit=1)[0]) - 2, 0) for line in lines[vertices:])
+    if len(mesh["faces"]) != triangles:
+        raise ValueError("a face is cut short, with fewer corners than it declares")
+    if triangles == 0:
+        raise ValueError("none of its faces has three corners, so it has no surface")
+    return mesh["vertices"][mesh["faces"]]
