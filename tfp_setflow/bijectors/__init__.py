@@ -1,0 +1,25 @@
+"""TFP bijectors of sets, and the bijectors of rows from which most of them are built."""
+
+from tfp_setflow.bijectors.affine import ConditionalAffine
+from tfp_setflow.bijectors.coupling import Coupling
+from tfp_setflow.bijectors.global_update import GlobalUpdate
+from tfp_setflow.bijectors.mean_deviation import MeanDeviation
+from tfp_setflow.bijectors.mixing import LinearMixing
+from tfp_setflow.bijectors.neighbor_mixture import NeighborMixture
+from tfp_setflow.bijectors.normalization import ActNorm, BatchNorm
+from tfp_setflow.bijectors.parts import OnEntities, OnGlobalNoise
+from tfp_setflow.bijectors.stack import Stack
+
+__all__ = [
+    "ActNorm",
+    "BatchNorm",
+    "ConditionalAffine",
+    "Coupling",
+    "GlobalUpdate",
+    "LinearMixing",
+    "MeanDeviation",
+    "NeighborMixture",
+    "OnEntities",
+    "OnGlobalNoise",
+    "Stack",
+]

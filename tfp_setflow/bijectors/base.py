@@ -1,0 +1,251 @@
+"""The base classes that derive TFP's bijector interface from one fused pass a direction."""
+
+import dataclasses
+import math
+import threading
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import keras
+import tensorflow as tf
+import tensorflow_probability as tfp
+
+tfb = tfp.bijectors
+
+State: TypeAlias = dict[str, tf.Tensor]  # {"global_noise": [..., G], "entities": [..., n, D]}
+Value: TypeAlias = Any  # a State for a set bijector, a tensor [..., D] for a row bijector
+Result: TypeAlias = tuple[Value, tf.Tensor]  # the moved value and the log-determinant of that move
+
+SET_EVENT_NDIMS = {"global_noise": 1, "entities": 2}
+
+
+@dataclasses.dataclass(frozen=True)
+class Context:
+    """What a pass depends on besides its value. Tensors are floats that broadcast against the value."""
+
+    condition: tf.Tensor  # [..., C]; C is 0 without a condition
+    mask: tf.Tensor  # one number a row: 1 for data, 0 for padding
+    training: bool = False
+    adapting: bool = False  # layers that start from the data's statistics take them now
+
+
+def normal_log_prob(values: tf.Tensor) -> tf.Tensor:
+    """The standard normal's log-density, summed over the last axis."""
+    return -0.5 * tf.reduce_sum(tf.square(values) + math.log(2 * math.pi), -1)
+
+
+class _NoCache:
+    """Stands in for TFP's cache, which skips the inverse of a sample and outlives weight updates."""
+
+    def __init__(self, bijector: "FusedBijector") -> None:
+        self.forward, self.inverse = bijector._forward, bijector._inverse
+
+    def forward_attributes(self, value: Value, **kwargs: Any) -> dict[str, tf.Tensor]:
+        return {}
+
+    inverse_attributes = forward_attributes
+
+
+_last_inverse = threading.local()
+
+
+class FusedBijector(tfb.Bijector):
+    """A bijector that computes a direction's value and log-determinant together.
+
+    Subclasses write `_to_data` (TFP's forward) and `_to_noise` (its inverse), or `_pass` where the two
+    directions share their work. They compute in the dtype of the value.
+    """
+
+    def __init__(
+        self,
+        layers: Sequence[keras.layers.Layer],
+        event_ndims: int | dict[str, int],
+        condition_size: int,
+        dtype: str,
+        name: str | None,
+    ) -> None:
+        super().__init__(forward_min_event_ndims=event_ndims, dtype=tf.as_dtype(dtype), name=name)
+        self.condition_size = condition_size
+        self.layers = tuple(layers)
+        # tf.Module does not look inside Keras 3 layers.
+        self._layer_variables = [weight.value for layer in layers for weight in layer.weights]
+
+    def forward_and_log_det(
+        self, value: Value, condition: Any = None, mask: Any = None, training: bool = False
+    ) -> Result:
+        """Maps noise to data; returns the data and the forward log-determinant."""
+        return self._run(True, value, condition, mask, training)
+
+    def inverse_and_log_det(
+        self, value: Value, condition: Any = None, mask: Any = None, training: bool = False
+    ) -> Result:
+        """Maps data to noise; returns the noise and the inverse log-determinant."""
+        return self._run(False, value, condition, mask, training)
+
+    def given(self, condition: Any = None, mask: Any = None, training: bool = False) -> tfb.Bijector:
+        """This bijector, sharing its variables, with a condition [..., C], a boolean mask and a mode bound."""
+        return _Given(self, condition, mask, training)
+
+    def _pass(self, forward: bool, value: Value, context: Context) -> Result:
+        return self._to_data(value, context) if forward else self._to_noise(value, context)
+
+    def _to_data(self, value: Value, context: Context) -> Result:
+        raise NotImplementedError
+
+    def _to_noise(self, value: Value, context: Context) -> Result:
+        raise NotImplementedError
+
+    def _run(self, forward: bool, value: Value, condition: Any, mask: Any, training: bool) -> Result:
+        """Checks and broadcasts a caller's arguments, runs one pass and leaves padded rows as they were."""
+        raise NotImplementedError
+
+    def _condition_tensor(self, condition: Any, dtype: tf.DType) -> tf.Tensor:
+        """A caller's condition as floats [..., C]."""
+        condition = tf.cast(tf.convert_to_tensor([] if condition is None else condition, dtype_hint=dtype), dtype)
+        if not condition.shape[-1:].is_compatible_with([self.condition_size]):
+            raise ValueError(
+                f"{self.name} takes a condition of size {self.condition_size}, but got shape {condition.shape}; "
+                "bind one with .given(condition=...)"
+            )
+        return condition
+
+    def _rows(self, values: Any) -> tf.Tensor:
+        return tf.convert_to_tensor(values, dtype_hint=self.dtype)
+
+    @property
+    def _cache(self) -> _NoCache:
+        return _NoCache(self)
+
+    def _forward(self, x: Value, **kwargs: Any) -> Value:
+        return self.forward_and_log_det(x, **kwargs)[0]
+
+    def _inverse(self, y: Value, **kwargs: Any) -> Value:
+        x, log_det = self.inverse_and_log_det(y, **kwargs)
+        _last_inverse.result = (self, x, log_det)
+        return x
+
+    def _forward_log_det_jacobian(self, x: Value, **kwargs: Any) -> tf.Tensor:
+        return self.forward_and_log_det(x, **kwargs)[1]
+
+    def _inverse_log_det_jacobian(self, y: Value, **kwargs: Any) -> tf.Tensor:
+        return self.inverse_and_log_det(y, **kwargs)[1]
+
+    def experimental_compute_density_correction(
+        self, x: Value, tangent_space: Any, backward_compat: bool = False, **kwargs: Any
+    ) -> tuple[tf.Tensor, Any]:
+        """Lets `TransformedDistribution.log_prob`, which calls this right after `inverse`, make one pass."""
+        owner, noise, log_det = vars(_last_inverse).pop("result", (None, None, None))
+        same_event = kwargs.get("event_ndims") == self.forward_min_event_ndims
+        if owner is self and noise is x and same_event and isinstance(tangent_space, _FULL_SPACES):
+            return -log_det, tangent_space
+        return super().experimental_compute_density_correction(x, tangent_space, backward_compat, **kwargs)
+
+    def _batch_shape(self, x_event_ndims: Any) -> tf.TensorShape:
+        return tf.TensorShape([])
+
+    def _batch_shape_tensor(self, x_event_ndims: Any) -> tf.Tensor:
+        return tf.zeros([0], tf.int32)
+
+
+_FULL_SPACES = (tfp.experimental.tangent_spaces.FullSpace, tfp.experimental.tangent_spaces.UnspecifiedTangentSpace)
+
+
+class RowBijector(FusedBijector):
+    """A conditional bijector of vectors [..., D], with one log-determinant a vector."""
+
+    def __init__(
+        self, size: int, condition_size: int, layers: Sequence[keras.layers.Layer], dtype: str, name: str | None
+    ) -> None:
+        super().__init__(layers, 1, condition_size, dtype, name)
+        self.size = size
+
+    def _run(self, forward: bool, value: Value, condition: Any, mask: Any, training: bool) -> Result:
+        value = self._rows(value)
+        if not value.shape[-1:].is_compatible_with([self.size]):
+            raise ValueError(f"{self.name} maps rows of {self.size} columns, but got shape {value.shape}")
+        condition = self._condition_tensor(condition, value.dtype)
+        mask = tf.cast(True if mask is None else mask, value.dtype)
+        mask += tf.zeros_like(value[..., 0]) + _zero_per_row(condition)
+        present = mask[..., None] > 0
+        context = Context(condition, mask, training)
+        moved, log_det = self._pass(forward, tf.where(present, value, 0), context)
+        return tf.where(present, moved, value), mask * log_det
+
+
+class SetBijector(FusedBijector):
+    """A permutation-equivariant bijector of {"global_noise": [..., G], "entities": [..., n, D]}.
+
+    Its passes see exactly one batch axis, and padded rows that are finite.
+    """
+
+    reads_entities = True
+
+    def __init__(self, layers: Sequence[keras.layers.Layer], condition_size: int, dtype: str, name: str | None) -> None:
+        super().__init__(layers, SET_EVENT_NDIMS, condition_size, dtype, name)
+
+    def _score_entities(self, state: State, context: Context) -> tuple[tf.Tensor, tf.Tensor]:
+        """Maps to noise; returns the global noise, and the log-determinant plus the entities' normal density.
+
+        The last layer to touch the entities can often find that sum without finding their noise.
+        """
+        noise, log_det = self._to_noise(state, context)
+        return noise["global_noise"], log_det + tf.reduce_sum(context.mask * normal_log_prob(noise["entities"]), -1)
+
+    def _run(self, forward: bool, value: Value, condition: Any, mask: Any, training: bool) -> Result:
+        global_noise, entities = self._rows(value["global_noise"]), self._rows(value["entities"])
+        condition = self._condition_tensor(condition, entities.dtype)
+        mask = tf.zeros_like(entities[..., 0]) + tf.cast(True if mask is None else mask, entities.dtype)
+        batch = _zero_per_row(global_noise) + _zero_per_row(condition) + _zero_per_row(mask)
+        mask += batch[..., None]
+        present = mask[..., None] > 0
+
+        def flatten(tensor: tf.Tensor, ndims: int) -> tf.Tensor:
+            event = tf.shape(tensor)[-ndims:]
+            flat = tf.reshape(tensor + batch[(..., *[None] * ndims)], tf.concat([[tf.size(batch)], event], 0))
+            return tf.ensure_shape(flat, [batch.shape.num_elements(), *tensor.shape[-ndims:]])
+
+        def unflatten(flat: tf.Tensor) -> tf.Tensor:
+            tensor = tf.reshape(flat, tf.concat([tf.shape(batch), tf.shape(flat)[1:]], 0))
+            return tf.ensure_shape(tensor, batch.shape.concatenate(flat.shape[1:]))
+
+        state = {"global_noise": flatten(global_noise, 1), "entities": flatten(tf.where(present, entities, 0), 2)}
+        context = Context(flatten(condition, 1), flatten(mask, 1), training)
+        moved, log_det = self._pass(forward, state, context)
+        moved = tf.nest.map_structure(unflatten, moved)
+        return {**moved, "entities": tf.where(present, moved["entities"], entities)}, unflatten(log_det)
+
+
+def _zero_per_row(tensor: tf.Tensor) -> tf.Tensor:
+    """Zeros in the shape of all but the last axis, which may be empty."""
+    return tf.reduce_sum(tf.zeros_like(tensor), -1)
+
+
+class _Given(FusedBijector):
+    """A bijector with its condition, mask and mode bound, so that nothing is routed by name."""
+
+    def __init__(self, bijector: FusedBijector, condition: Any, mask: Any, training: bool) -> None:
+        super().__init__(bijector.layers, bijector.forward_min_event_ndims, 0, bijector.dtype.name, bijector.name)
+        self._bijector = bijector
+        self._bound = self._no_dependency((condition, mask, training))
+
+    def _run(self, forward: bool, value: Value, condition: Any, mask: Any, training: bool) -> Result:
+        if condition is not None or mask is not None or training:
+            raise ValueError(f"{self.name} already has its condition, mask and mode bound")
+        return self._bijector._run(forward, value, *self._bound)
+
+    def _batch(self, x_event_ndims: Any) -> tf.Tensor:
+        """Zeros in the batch shape of the condition and mask, less the axes that the caller counts as event."""
+        condition, mask, _ = self._bound
+        is_set = isinstance(self._bijector, SetBijector)
+        batch = _zero_per_row(self._bijector._condition_tensor(condition, self.dtype))
+        if mask is not None:
+            mask = tf.zeros_like(tf.cast(mask, self.dtype))
+            batch += _zero_per_row(mask) if is_set else mask
+        extra = (x_event_ndims["global_noise"] if is_set else x_event_ndims) - 1
+        return tf.reduce_sum(batch, list(range(batch.shape.rank))[::-1][:extra])
+
+    def _batch_shape(self, x_event_ndims: Any) -> tf.TensorShape:
+        return self._batch(x_event_ndims).shape
+
+    def _batch_shape_tensor(self, x_event_ndims: Any) -> tf.Tensor:
+        return tf.shape(self._batch(x_event_ndims))

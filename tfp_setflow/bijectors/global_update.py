@@ -1,0 +1,46 @@
+"""The step in which the global noise reads the entities."""
+
+from collections.abc import Sequence
+
+import tensorflow as tf
+
+from tfp_setflow.bijectors.base import Context, Result, SetBijector, State
+from tfp_setflow.networks.dense import soft_bound
+from tfp_setflow.networks.pooling import DeepSet
+
+
+class GlobalUpdate(SetBijector):
+    """The paper's third step: toward noise, z' = z * exp(s(f)) + t(f) for a Deep Set f of the entities.
+
+    As a flow's first step toward noise it is a VAE's encoder. There `encoder=True` starts the scale at
+    2 / sqrt(n), the rate at which a posterior narrows, so that z carries information from the first update.
+    """
+
+    def __init__(
+        self,
+        entity_size: int,
+        global_size: int,
+        condition_size: int = 0,
+        entity_hidden: Sequence[int] = (32, 64),
+        set_hidden: Sequence[int] = (256, 256),
+        pooling: str = "mean_max",
+        encoder: bool = False,
+        dtype: str = "float32",
+        name: str | None = None,
+    ) -> None:
+        gain = 0.3 if encoder else 0.01
+        network = DeepSet(entity_size, condition_size, entity_hidden, set_hidden, 2 * global_size, pooling, dtype, gain)
+        super().__init__([network], condition_size, dtype, name)
+        self._network, self._encoder = network, encoder
+
+    def _pass(self, forward: bool, value: State, context: Context) -> Result:
+        if context.adapting:
+            self._network.sizes.adapt(context.mask)
+        log_scale, shift = tf.split(self._network(value["entities"], context.mask, context.condition), 2, -1)
+        log_scale = soft_bound(log_scale, 5.0)
+        if self._encoder:
+            log_scale += 0.7 - 0.5 * self._network.log_size(context.mask)
+        z, log_det = value["global_noise"], tf.reduce_sum(log_scale, -1)
+        if forward:
+            return {**value, "global_noise": (z - shift) * tf.exp(-log_scale)}, -log_det
+        return {**value, "global_noise": z * tf.exp(log_scale) + shift}, log_det

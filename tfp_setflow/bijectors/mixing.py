@@ -1,0 +1,35 @@
+"""A learned linear map of the coordinates."""
+
+import numpy as np
+import tensorflow as tf
+
+from tfp_setflow.bijectors.base import Context, Result, RowBijector
+from tfp_setflow.networks.dense import Parameter, matmul_last_axis, soft_bound
+
+
+class LinearMixing(RowBijector):
+    """x = y L U toward noise, with L unit lower triangular and U upper triangular with a positive diagonal.
+
+    One D x D weight holds both factors and the logarithm of that diagonal; zero is the identity.
+    """
+
+    def __init__(self, size: int, dtype: str = "float32", name: str | None = None) -> None:
+        packed = Parameter(np.zeros((size, size)), dtype)
+        super().__init__(size, 0, [packed], dtype, name)
+        self._packed = packed
+
+    def _to_data(self, value: tf.Tensor, context: Context) -> Result:
+        lower, upper, log_det = self._factors(value.dtype)
+        inverse = tf.linalg.triangular_solve(lower, tf.eye(self.size, dtype=value.dtype))
+        return matmul_last_axis(value, tf.linalg.triangular_solve(upper, inverse, lower=False)), -log_det
+
+    def _to_noise(self, value: tf.Tensor, context: Context) -> Result:
+        lower, upper, log_det = self._factors(value.dtype)
+        return matmul_last_axis(value, lower @ upper), log_det
+
+    def _factors(self, dtype: tf.DType) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        packed = self._packed(dtype)
+        log_diagonal = soft_bound(tf.linalg.diag_part(packed), 5.0)
+        lower = tf.linalg.set_diag(tf.linalg.band_part(packed, -1, 0), tf.ones_like(log_diagonal))
+        upper = tf.linalg.set_diag(tf.linalg.band_part(packed, 0, -1), tf.exp(log_diagonal))
+        return lower, upper, tf.reduce_sum(log_diagonal)

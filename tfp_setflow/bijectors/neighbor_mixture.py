@@ -1,0 +1,159 @@
+"""A flow that builds a set from coarse to fine, placing each entity beside those already placed."""
+
+import functools
+import itertools
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from tfp_setflow.bijectors.base import Context, Result, SetBijector, State
+from tfp_setflow.bijectors.blocks import in_blocks
+from tfp_setflow.bijectors.gaussian_mixture import log_densities, move_first, move_rest
+from tfp_setflow.bijectors.normal_mixture import logsumexp
+from tfp_setflow.networks.components import CoarseComponents, LocalComponents
+from tfp_setflow.networks.gaussians import Gaussians
+from tfp_setflow.networks.pooling import SizeRange
+
+_STRIPES = 32  # to a unit of the first coordinate; a power of two, so that the product is exact
+_BLOCK_ROWS = 256
+
+
+class NeighborMixture(SetBijector):
+    """Maps entities by the distribution functions of a Gaussian mixture that grows with the set.
+
+    1. The axes are turned, so that the first coordinate s is oblique to flat faces and has a smooth marginal.
+    2. s is mapped by its marginal under a coarse mixture, computed from the global noise and the condition.
+    3. Entities are ranked by the fractional part of 32 s, which is known on both sides of the map, ignores the
+       order of the rows and is nearly independent of position. `stages` cuts that ranking.
+    4. The other coordinates of each stage are mapped, given s, by the coarse mixture joined with one Gaussian
+       for each entity of the earlier stages.
+
+    The Jacobian is triangular. The last stage takes all remaining entities, so cost is linear in large sets.
+    Where two entities trade ranks across a cut the map jumps: it is a bijection, smooth almost everywhere.
+    With `training=True` the same networks run on the fewer, cheaper `training_stages`.
+    """
+
+    def __init__(
+        self,
+        entity_size: int,
+        global_size: int,
+        condition_size: int = 0,
+        stages: Sequence[int] = (256, 352, 480, 640, 800),
+        training_stages: Sequence[int] = (256, 600),
+        components: int = 64,
+        neighbors: int = 10,
+        widths: Sequence[int] = (256, 64, 24),  # of the coarse network, of an entity and of a neighbour
+        dtype: str = "float32",
+        name: str | None = None,
+    ) -> None:
+        if entity_size < 2:
+            raise ValueError(f"entity_size is {entity_size}, but a NeighborMixture needs 2 or more")
+        for cuts in (stages, training_stages):
+            if not cuts or any(a >= b for a, b in itertools.pairwise([neighbors, *cuts])):
+                raise ValueError(f"stages must increase and start above neighbors ({neighbors}), but got {cuts}")
+        coarse_width, width, edge_width = widths
+        coarse = CoarseComponents(entity_size, global_size + condition_size, components, coarse_width, width, dtype)
+        local = LocalComponents(entity_size, neighbors, edge_width, width, dtype)
+        sizes = SizeRange(dtype)
+        super().__init__([coarse, local, sizes], condition_size, dtype, name)
+        self._coarse, self._local, self._sizes = coarse, local, sizes
+        self._stages, self._training_stages, self._neighbors = tuple(stages), tuple(training_stages), neighbors
+        # A reflection of the first axis onto a direction with irrational slopes, on which grids have no ties.
+        direction = np.arange(2, entity_size + 2) ** 0.25
+        mirror = direction / np.linalg.norm(direction) - np.eye(entity_size)[0]
+        self._rotation = np.eye(entity_size) - 2 * np.outer(mirror, mirror) / (mirror @ mirror)
+
+    def _pass(self, forward: bool, value: State, context: Context) -> Result:
+        if context.adapting:
+            self._sizes.adapt(context.mask)
+        coarse, description = self._describe(value, context)
+        rows = value["entities"] if forward else self._turn(value["entities"])
+        moved_first, first_log_det = move_first(forward, coarse, rows[..., 0])
+        first = moved_first if forward else rows[..., 0]
+        order = _ranking(first, context.mask)
+        rows = tf.gather(tf.concat([first[..., None], rows[..., 1:]], -1), order, batch_dims=1)
+
+        moved, log_dets = [], []
+        for start, stop in self._spans(rows, context):
+            gaussians = coarse
+            if start:
+                known = tf.concat(moved, 1) if forward else rows
+                gaussians = coarse.join(self._refine(known, start, tf.shape(rows)[1], coarse, description))
+            move, stage = functools.partial(move_rest, forward, gaussians), rows[:, start:stop]
+            result, log_det = move(stage) if stop else in_blocks(move, [stage], 1, _BLOCK_ROWS)
+            moved.append(result)
+            log_dets.append(log_det)
+
+        back = tf.argsort(order)
+        rest = tf.gather(tf.concat(moved, 1), back, batch_dims=1)[..., 1:]
+        entities = tf.ensure_shape(tf.concat([moved_first[..., None], rest], -1), value["entities"].shape)
+        log_det = first_log_det + tf.gather(tf.concat(log_dets, 1), back, batch_dims=1)
+        entities = (self._turn(entities) if forward else entities) * context.mask[..., None]
+        return {**value, "entities": entities}, tf.reduce_sum(context.mask * log_det, -1)
+
+    def _score_entities(self, state: State, context: Context) -> tuple[tf.Tensor, tf.Tensor]:
+        if not context.training:
+            return super()._score_entities(state, context)
+        # The noise's density and the log-determinant add up to the mixture's density: no distribution function runs.
+        coarse, description = self._describe(state, context)
+        rows = self._turn(state["entities"])
+        order = _ranking(rows[..., 0], context.mask)
+        rows = tf.gather(rows, order, batch_dims=1)
+        whole, first = log_densities(coarse, rows)
+        scores = []
+        for start, stop in self._spans(rows, context):
+            score, marginal = whole[:, start:stop], first[:, start:stop]
+            if start:
+                local = self._refine(rows, start, tf.shape(rows)[1], coarse, description, whole)
+                local_whole, local_first = log_densities(local, rows[:, start:stop])
+                joined = logsumexp(tf.stack([[score, marginal], [local_whole, local_first]], -1))
+                score = marginal + joined[0] - joined[1]
+            scores.append(score)
+        mask = tf.gather(context.mask, order, batch_dims=1)
+        return state["global_noise"], tf.reduce_sum(mask * tf.concat(scores, 1), -1)
+
+    def _turn(self, entities: tf.Tensor) -> tf.Tensor:
+        """Its own inverse. Elementwise, since a matrix product may round a row differently in another position."""
+        return sum(entities[..., axis, None] * row for axis, row in enumerate(self._rotation))
+
+    def _describe(self, state: State, context: Context) -> tuple[Gaussians, tf.Tensor]:
+        code = tf.concat([state["global_noise"], context.condition], -1)
+        return self._coarse(code, tf.constant(self._rotation, code.dtype))
+
+    def _spans(self, rows: tf.Tensor, context: Context) -> Iterator[tuple[int, int | None]]:
+        """The ranks that each stage covers, less the stages known to be empty."""
+        cuts = self._training_stages if context.training else self._stages
+        cuts = tuple(cut for cut in cuts if rows.shape[1] is None or cut < rows.shape[1])
+        return zip((0, *cuts), (*cuts, None), strict=True)
+
+    def _refine(
+        self,
+        rows: tf.Tensor,
+        start: int,
+        padded_size: tf.Tensor,
+        coarse: Gaussians,
+        description: tf.Tensor,
+        coarse_log_prob: tf.Tensor | None = None,
+    ) -> Gaussians:
+        """The local Gaussians around the first `start` of the ranked rows."""
+        # A stage that turns out empty gets the least input that the network accepts. That costs next to nothing
+        # and, unlike a conditional, has a gradient that XLA compiles.
+        count = start if rows.shape[1] is not None else tf.where(padded_size > start, start, self._neighbors + 1)
+
+        def leading(tensor: tf.Tensor) -> tf.Tensor:
+            return tf.gather(tensor, tf.minimum(tf.range(count), padded_size - 1), axis=1)
+
+        known = leading(rows)
+        log_prob = log_densities(coarse, known)[0] if coarse_log_prob is None else leading(coarse_log_prob)
+        # The network is trusted with no more entities than a training set had, and with none if it never ran.
+        largest = self._sizes(rows.dtype)[1]
+        usable = (tf.cast(tf.range(count), rows.dtype) < largest) & (largest > self._training_stages[0])
+        return self._local(known, usable, log_prob, description, tf.constant(self._rotation, rows.dtype))
+
+
+def _ranking(first: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
+    """Row indices by rank, padding last. Equal fractional parts, which float32 makes common, rank by s."""
+    by_value = tf.argsort(first)
+    key = tf.where(mask > 0, _STRIPES * first - tf.floor(_STRIPES * first), 2)
+    return tf.gather(by_value, tf.argsort(tf.gather(key, by_value, batch_dims=1), stable=True), batch_dims=1)

@@ -1,0 +1,126 @@
+"""The monotone map between a mixture of normals on the line and the standard normal, accurate in far tails."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+import tensorflow_probability as tfp
+
+_HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
+
+
+class NormalMixture(NamedTuple):
+    """One mixture a row: component j has the standard normal residual slope_j * y + intercept_j."""
+
+    log_weight: tf.Tensor  # [sets, rows, m], normalised
+    slope: tf.Tensor  # [sets, 1, m]
+    intercept: tf.Tensor  # [sets, rows, m]
+
+    def residuals(self, values: tf.Tensor) -> tf.Tensor:
+        return self.slope * values[..., None] + self.intercept
+
+    def log_terms(self, values: tf.Tensor) -> tf.Tensor:
+        """log(weight * density) of each component; its logsumexp is the log-density."""
+        return self.log_weight - 0.5 * tf.square(self.residuals(values)) + (tf.math.log(self.slope) - _HALF_LOG_2PI)
+
+    def to_noise(self, values: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """u = Phi^-1(F(y)) and log du/dy."""
+        residuals, weight = self.residuals(values), tf.exp(self.log_weight)
+        # Work in the smaller tail, where a probability keeps its precision.
+        side = _side(tf.reduce_sum(weight * tf.sign(residuals), -1))
+        outward = side[..., None] * residuals
+        tail = _tail(weight, outward)
+        log_tail = tf.cond(
+            tf.reduce_any(tail < math.exp(_log_tiny(values))),
+            lambda: _log_tail(self.log_weight, outward),
+            lambda: tf.math.log(tail),
+        )
+        noise = side * _upper_quantile(log_tail)
+        return noise, logsumexp(self.log_terms(values)) + 0.5 * tf.square(noise) + _HALF_LOG_2PI
+
+    def to_data(self, noise: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """y = F^-1(Phi(u)) and log dy/du, with implicit gradients."""
+        root = tf.stop_gradient(NormalMixture(*map(tf.stop_gradient, self))._solve(tf.stop_gradient(noise)))
+        reached, log_slope = self.to_noise(root)
+        # A Newton step whose value is taken away again leaves dy = (du - dG) / G'.
+        step = (noise - reached) * tf.stop_gradient(tf.exp(tf.minimum(-log_slope, 30)))
+        values = root + (step - tf.stop_gradient(step))
+        return values, -(logsumexp(self.log_terms(values)) + 0.5 * tf.square(noise) + _HALF_LOG_2PI)
+
+    def _solve(self, noise: tf.Tensor) -> tf.Tensor:
+        side, weight = _side(noise), tf.exp(self.log_weight)
+        outward = NormalMixture(self.log_weight, side[..., None] * self.slope, side[..., None] * self.intercept)
+        target = _log_survival(tf.abs(noise))
+        is_far = tf.reduce_any(target < _log_tiny(noise))
+
+        def excess(values: tf.Tensor) -> tf.Tensor:
+            residuals = outward.residuals(values)
+            return -target + tf.cond(
+                is_far,
+                lambda: _log_tail(self.log_weight, residuals),
+                lambda: tf.math.log(_tail(weight, residuals) + np.finfo(noise.dtype.as_numpy_dtype).tiny),
+            )
+
+        # A mixture's quantile lies between those of its components; the margin outweighs rounding.
+        quantiles = (noise[..., None] - self.intercept) / self.slope
+        low, high = tf.reduce_min(quantiles, -1), tf.reduce_max(quantiles, -1)
+        margin = 0.01 * (1 + tf.abs(low) + tf.abs(high))
+        precision = float(np.finfo(noise.dtype.as_numpy_dtype).eps)
+        return tfp.math.find_root_chandrupatla(
+            excess,
+            low - margin,
+            high + margin,
+            position_tolerance=precision,
+            value_tolerance=precision,
+            max_iterations=100,
+        ).estimated_root
+
+
+def logsumexp(terms: tf.Tensor) -> tf.Tensor:
+    """Over the last axis, for terms of which one is finite; fewer passes than `tf.reduce_logsumexp`."""
+    peak = tf.stop_gradient(tf.reduce_max(terms, -1))
+    return peak + tf.math.log(tf.reduce_sum(tf.exp(terms - peak[..., None]), -1))
+
+
+def _side(values: tf.Tensor) -> tf.Tensor:
+    return tf.where(values >= 0, tf.ones_like(values), -1)
+
+
+def _log_tiny(like: tf.Tensor) -> float:
+    """Below this log-probability, sums of plain probabilities are too near to underflow."""
+    return 0.7 * math.log(np.finfo(like.dtype.as_numpy_dtype).tiny)
+
+
+def _tail(weight: tf.Tensor, residuals: tf.Tensor) -> tf.Tensor:
+    return 0.5 * tf.reduce_sum(weight * tf.math.erfc(math.sqrt(0.5) * residuals), -1)
+
+
+def _log_tail(log_weight: tf.Tensor, residuals: tf.Tensor) -> tf.Tensor:
+    return logsumexp(log_weight + _log_survival(residuals))
+
+
+def _log_mills_ratio(squares: tf.Tensor) -> tf.Tensor:
+    """log((1 - Phi(u)) / phi(u)) from u^2, by its asymptotic series."""
+    inverse = 1 / squares
+    return tf.math.log1p(-inverse * (1 - 3 * inverse * (1 - 5 * inverse * (1 - 7 * inverse)))) - 0.5 * tf.math.log(
+        squares
+    )
+
+
+def _log_survival(values: tf.Tensor) -> tf.Tensor:
+    """log(1 - Phi(u))."""
+    edge = math.sqrt(-2 * _log_tiny(values))
+    near, squares = tf.minimum(values, edge), tf.square(tf.maximum(values, edge))
+    far = _log_mills_ratio(squares) - 0.5 * squares - _HALF_LOG_2PI
+    return tf.where(values < edge, tf.math.log(0.5 * tf.math.erfc(math.sqrt(0.5) * near)), far)
+
+
+def _upper_quantile(log_tail: tf.Tensor) -> tf.Tensor:
+    """The u with log(1 - Phi(u)) = log_tail."""
+    edge = _log_tiny(log_tail)
+    leading = -2 * (tf.minimum(log_tail, edge) + _HALF_LOG_2PI)
+    squares = leading
+    for _ in range(5):  # each round gains a factor of u^2, which is over 100
+        squares = leading + 2 * _log_mills_ratio(squares)
+    return tf.where(log_tail > edge, -tf.math.ndtri(tf.exp(tf.maximum(log_tail, edge))), tf.sqrt(squares))

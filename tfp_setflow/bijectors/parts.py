@@ -1,0 +1,44 @@
+"""Row bijectors applied to one part of a set's state."""
+
+import dataclasses
+
+import tensorflow as tf
+
+from tfp_setflow.bijectors.base import Context, Result, RowBijector, SetBijector, State
+
+
+class OnEntities(SetBijector):
+    """Applies a row bijector to every entity.
+
+    A conditional one is given the global noise followed by the set's condition, so its `condition_size` is
+    `global_size` plus the size of that condition.
+    """
+
+    def __init__(self, bijector: RowBijector, global_size: int, name: str | None = None) -> None:
+        if 0 < bijector.condition_size < global_size:
+            raise ValueError(f"{bijector.name} needs a condition_size of 0 or at least global_size ({global_size})")
+        super().__init__(bijector.layers, max(bijector.condition_size - global_size, 0), bijector.dtype.name, name)
+        self._bijector = bijector
+
+    def _pass(self, forward: bool, value: State, context: Context) -> Result:
+        condition = tf.concat([value["global_noise"], context.condition], -1)
+        condition = condition[:, None, : self._bijector.condition_size]  # [sets, 1, C]: projected once a set
+        rows = dataclasses.replace(context, condition=condition)
+        entities, log_det = self._bijector._pass(forward, value["entities"], rows)
+        # Padded rows are reset so that a deep stack cannot carry them off to infinity.
+        return {**value, "entities": entities * context.mask[..., None]}, tf.reduce_sum(context.mask * log_det, -1)
+
+
+class OnGlobalNoise(SetBijector):
+    """Applies a row bijector to the global noise, given the set's condition."""
+
+    reads_entities = False
+
+    def __init__(self, bijector: RowBijector, name: str | None = None) -> None:
+        super().__init__(bijector.layers, bijector.condition_size, bijector.dtype.name, name)
+        self._bijector = bijector
+
+    def _pass(self, forward: bool, value: State, context: Context) -> Result:
+        rows = dataclasses.replace(context, mask=tf.ones_like(value["global_noise"][:, 0]))
+        global_noise, log_det = self._bijector._pass(forward, value["global_noise"], rows)
+        return {**value, "global_noise": global_noise}, rows.mask * log_det

@@ -1,0 +1,27 @@
+"""The map between the user's units and the standardised ones that networks see."""
+
+import numpy as np
+import tensorflow as tf
+
+from tfp_setflow.bijectors.base import Context, Result, RowBijector
+from tfp_setflow.networks.dense import Parameter
+
+
+class Scaling(RowBijector):
+    """y = x * scale + center, kept and computed in float64: float32 steps by 0.5 at a coordinate of 5,000,000."""
+
+    def __init__(self, size: int, dtype: str = "float32", name: str | None = None) -> None:
+        center, log_scale = (Parameter(np.zeros(size), "float64", trainable=False) for _ in range(2))
+        super().__init__(size, 0, [center, log_scale], dtype, name)
+        self._center, self._log_scale = center, log_scale
+
+    def adapt(self, rows: np.ndarray) -> None:
+        """Takes the mean and deviation of rows [count, D]. A constant column keeps its unit."""
+        self._center.assign(rows.mean(0))
+        self._log_scale.assign(np.log(np.where(np.ptp(rows, axis=0) > 0, rows.std(0), 1)))
+
+    def _pass(self, forward: bool, value: tf.Tensor, context: Context) -> Result:
+        center, log_scale, precise = self._center(tf.float64), self._log_scale(tf.float64), tf.cast(value, tf.float64)
+        moved = precise * tf.exp(log_scale) + center if forward else (precise - center) * tf.exp(-log_scale)
+        log_det = tf.cast(tf.reduce_sum(log_scale), value.dtype)
+        return tf.cast(moved, value.dtype), log_det if forward else -log_det

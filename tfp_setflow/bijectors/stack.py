@@ -1,0 +1,41 @@
+"""Composition of set bijectors."""
+
+from collections.abc import Sequence
+
+import tensorflow as tf
+
+from tfp_setflow.bijectors.base import Context, Result, SetBijector, State
+
+
+class Stack(SetBijector):
+    """Set bijectors listed from the data toward the noise, in the order of `tfb.Chain`.
+
+    Unlike a `Chain`, it hands the condition and mask to every member, caches nothing and makes one pass.
+    """
+
+    def __init__(self, bijectors: Sequence[SetBijector], name: str | None = None) -> None:
+        condition_sizes = {bijector.condition_size for bijector in bijectors} - {0}
+        if not bijectors or len(condition_sizes) > 1:
+            sizes = [bijector.condition_size for bijector in bijectors]
+            raise ValueError(f"a Stack needs one or more bijectors that agree on condition_size, but got {sizes}")
+        layers = dict.fromkeys(layer for bijector in bijectors for layer in bijector.layers)
+        super().__init__(list(layers), max(condition_sizes, default=0), bijectors[0].dtype.name, name)
+        self._members = tuple(bijectors)
+
+    def _pass(self, forward: bool, value: State, context: Context) -> Result:
+        return _compose(self._members[::-1] if forward else self._members, forward, value, context)
+
+    def _score_entities(self, state: State, context: Context) -> tuple[tf.Tensor, tf.Tensor]:
+        last = max((index for index, member in enumerate(self._members) if member.reads_entities), default=0)
+        state, before = _compose(self._members[:last], False, state, context)
+        global_noise, score = self._members[last]._score_entities(state, context)
+        state, after = _compose(self._members[last + 1 :], False, {**state, "global_noise": global_noise}, context)
+        return state["global_noise"], before + score + after
+
+
+def _compose(bijectors: Sequence[SetBijector], forward: bool, state: State, context: Context) -> Result:
+    total = tf.zeros_like(context.mask[:, 0])
+    for bijector in bijectors:
+        state, log_det = bijector._pass(forward, state, context)
+        total += log_det
+    return state, total

@@ -1,0 +1,1 @@
+"""Keras layers that compute the parameters of bijectors."""

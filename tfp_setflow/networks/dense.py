@@ -1,0 +1,111 @@
+"""Dense layers that take any leading shape and compute in the dtype of their input."""
+
+from collections.abc import Sequence
+
+import keras
+import numpy as np
+import numpy.typing as npt
+import tensorflow as tf
+
+
+class Network(keras.layers.Layer):
+    """A layer that is built by its constructor and casts its weights to its input, not the reverse.
+
+    So one set of float32 weights also runs in float64, where a round trip needs the precision.
+    """
+
+    def __init__(self, dtype: str) -> None:
+        super().__init__(dtype=dtype, autocast=False)
+        self.built = True
+
+    def __call__(self, *args: object, **kwargs: object) -> tf.Tensor:
+        # Keras's wrapper only builds, casts and routes masks; none of that applies here.
+        return self.call(*args, **kwargs)
+
+
+class Parameter(Network):
+    """One free weight. Calling it returns the weight in the given dtype."""
+
+    def __init__(self, initial: npt.ArrayLike, dtype: str, trainable: bool = True) -> None:
+        super().__init__(dtype)
+        initial = np.asarray(initial, dtype)
+        self.weight = self.add_weight(
+            shape=initial.shape,
+            initializer=lambda shape, dtype: initial,
+            trainable=trainable,
+            aggregation="only_first_replica",
+        )
+
+    def call(self, dtype: tf.DType) -> tf.Tensor:
+        return tf.cast(self.weight.value, dtype)
+
+    def assign(self, value: npt.ArrayLike) -> None:
+        self.weight.assign(tf.cast(value, self.dtype))
+
+
+def matmul_last_axis(values: tf.Tensor, matrix: tf.Tensor) -> tf.Tensor:
+    """[..., a] @ [a, b] as one plain matrix product, which is faster than a broadcast batch of them."""
+    product = tf.reshape(values, [-1, matrix.shape[0]]) @ matrix
+    product = tf.reshape(product, tf.concat([tf.shape(values)[:-1], [matrix.shape[1]]], 0))
+    return tf.ensure_shape(product, values.shape[:-1].concatenate(matrix.shape[1:]))
+
+
+class Linear(Network):
+    """A dense layer over the concatenation of its inputs, which never concatenates them.
+
+    Each input has its own kernel and the products are added with broadcasting. A set's vector [..., 1, C]
+    beside its entities [..., n, D] is therefore projected once a set. Inputs of size 0 are ignored.
+    """
+
+    def __init__(self, input_sizes: Sequence[int], units: int, dtype: str, gain: float = 1.0) -> None:
+        super().__init__(dtype)
+        self._used = tuple(index for index, size in enumerate(input_sizes) if size)
+        deviations = [gain / np.sqrt(input_sizes[index] * len(self._used)) for index in self._used]
+        self.kernels = [
+            self.add_weight(
+                shape=(input_sizes[index], units), initializer=keras.initializers.RandomNormal(0, deviation)
+            )
+            for index, deviation in zip(self._used, deviations, strict=True)
+        ]
+        self.bias = self.add_weight(shape=(units,), initializer="zeros")
+
+    def call(self, *inputs: tf.Tensor) -> tf.Tensor:
+        dtype = inputs[0].dtype
+        total = tf.cast(self.bias.value, dtype)
+        # Callers list the largest input first, so the small terms are summed before they are broadcast.
+        for index, kernel in reversed(list(zip(self._used, self.kernels, strict=True))):
+            total += matmul_last_axis(inputs[index], tf.cast(kernel.value, dtype))
+        return total
+
+
+class MLP(Network):
+    """Hidden layers and a linear output; a small `gain` starts the output near zero."""
+
+    def __init__(
+        self,
+        input_sizes: Sequence[int],
+        hidden: Sequence[int],
+        units: int,
+        dtype: str,
+        gain: float = 0.01,
+        activation: str = "relu",
+    ) -> None:
+        super().__init__(dtype)
+        self._activation = {"relu": tf.nn.relu, "silu": tf.nn.silu}[activation]
+        inputs = [input_sizes, *([width] for width in hidden)]
+        gains = [1.0] * len(hidden) + [gain]
+        self.linears = [
+            Linear(sizes, width, dtype, gain)
+            for sizes, width, gain in zip(inputs, [*hidden, units], gains, strict=True)
+        ]
+
+    def call(self, *inputs: tf.Tensor) -> tf.Tensor:
+        hidden = self.linears[0](*inputs)
+        for linear in self.linears[1:]:
+            hidden = linear(self._activation(hidden))
+        return hidden
+
+
+def soft_bound(values: tf.Tensor, limit: float) -> tf.Tensor:
+    """The identity near zero, squashed into (-limit, limit)."""
+    return limit * tf.tanh(values / limit)

@@ -1,0 +1,50 @@
+"""Weighted Gaussians in a few dimensions.
+
+A symmetric D x D matrix is packed as its lower triangle, row by row. The algebra is unrolled over D, since
+TensorFlow's batched factorisations spend microseconds on each tiny matrix and a step has thousands.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+_JITTER = 1e-5  # relative to the diagonal: enough for a Cholesky factor to exist in float32
+
+
+class Gaussians(NamedTuple):
+    """m components for each set. Component j turns y into standard normal residuals W_j y - b_j."""
+
+    log_weight: tf.Tensor  # [sets, m], not normalised
+    whitening: tf.Tensor  # [sets, m, D, D]: W, lower triangular
+    offset: tf.Tensor  # [sets, m, D]: b
+
+    @classmethod
+    def from_moments(cls, log_weight: tf.Tensor, mean: tf.Tensor, covariance: tf.Tensor) -> "Gaussians":
+        matrix = whitening(covariance, mean.shape[-1])
+        return cls(log_weight, matrix, tf.reduce_sum(matrix * mean[..., None, :], -1))
+
+    def join(self, other: "Gaussians") -> "Gaussians":
+        return Gaussians(*(tf.concat(pair, 1) for pair in zip(self, other, strict=True)))
+
+
+def outer(vectors: tf.Tensor) -> tf.Tensor:
+    """v v^T, packed: [..., D] to [..., D (D + 1) / 2]."""
+    columns = tf.unstack(vectors, axis=-1)
+    return tf.stack([columns[i] * columns[j] for i, j in zip(*np.tril_indices(len(columns)), strict=True)], -1)
+
+
+def whitening(covariance: tf.Tensor, size: int) -> tf.Tensor:
+    """The inverse of a packed covariance's Cholesky factor: [..., D, D]."""
+    entries = dict(zip(zip(*np.tril_indices(size), strict=True), tf.unstack(covariance, axis=-1), strict=True))
+    factor: dict[tuple[int, int], tf.Tensor] = {}
+    inverse: dict[tuple[int, int], tf.Tensor] = {}
+    for i in range(size):
+        for j in range(i):
+            factor[i, j] = (entries[i, j] - sum(factor[i, k] * factor[j, k] for k in range(j))) * inverse[j, j]
+        pivot = entries[i, i] - sum(tf.square(factor[i, k]) for k in range(i))
+        inverse[i, i] = tf.math.rsqrt(tf.nn.relu(pivot) + _JITTER * entries[i, i])
+        for j in range(i):
+            inverse[i, j] = -inverse[i, i] * sum(factor[i, k] * inverse[k, j] for k in range(j, i))
+    zero = tf.zeros_like(inverse[0, 0])
+    return tf.stack([tf.stack([inverse.get((i, j), zero) for j in range(size)], -1) for i in range(size)], -2)

@@ -1,0 +1,69 @@
+"""Permutation-invariant summaries of padded sets. A mask is [..., n], 1 for an entity and 0 for padding."""
+
+from collections.abc import Sequence
+
+import tensorflow as tf
+
+from tfp_setflow.networks.dense import MLP, Network, Parameter
+
+
+def set_size(mask: tf.Tensor) -> tf.Tensor:
+    return tf.reduce_sum(mask, -1)
+
+
+def masked_mean(entities: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
+    """[..., n, D] to [..., 1, D]."""
+    weights = mask / tf.maximum(set_size(mask), 1)[..., None]
+    return tf.matmul(weights[..., None, :], entities)
+
+
+class SizeRange(Network):
+    """The smallest and largest set size in the training data; networks are not trusted beyond them."""
+
+    def __init__(self, dtype: str) -> None:
+        super().__init__(dtype)
+        self.limits = Parameter([1, 2**20], dtype, trainable=False)
+
+    def adapt(self, mask: tf.Tensor) -> None:
+        self.limits.assign([tf.reduce_min(set_size(mask)), tf.reduce_max(set_size(mask))])
+
+    def call(self, dtype: tf.DType) -> tf.Tensor:
+        return self.limits(dtype)
+
+
+class DeepSet(Network):
+    """rho(pool(phi(entity)), condition, log n).
+
+    `pooling` is "mean" or "mean_max". The mean and log n together hold what a sum would, at any scale of n.
+    """
+
+    def __init__(
+        self,
+        entity_size: int,
+        condition_size: int,
+        entity_hidden: Sequence[int],
+        set_hidden: Sequence[int],
+        units: int,
+        pooling: str,
+        dtype: str,
+        gain: float,
+    ) -> None:
+        super().__init__(dtype)
+        self._with_max = {"mean": False, "mean_max": True}[pooling]
+        width = entity_hidden[-1]
+        self.phi = MLP([entity_size], entity_hidden[:-1], width, dtype, gain=1.0)
+        pooled_sizes = [width, width * self._with_max, condition_size, 1]
+        self.rho = MLP(pooled_sizes, set_hidden, units, dtype, gain, activation="silu")
+        self.sizes = SizeRange(dtype)
+
+    def log_size(self, mask: tf.Tensor) -> tf.Tensor:
+        """log n, clamped to the training range: [..., 1]."""
+        return tf.math.log(tf.clip_by_value(set_size(mask), *tf.unstack(self.sizes(mask.dtype))))[..., None]
+
+    def call(self, entities: tf.Tensor, mask: tf.Tensor, condition: tf.Tensor) -> tf.Tensor:
+        features = tf.nn.relu(self.phi(entities))  # [..., n, width]
+        mean = masked_mean(features, mask)[..., 0, :]
+        # Features are not negative, so zeroed padding never wins the maximum.
+        peak = tf.reduce_max(features * mask[..., None], -2) if self._with_max else mean
+        # The factors bring a sparse mean and a maximum to about unit scale.
+        return self.rho(3 * mean, 0.3 * peak, condition, 0.25 * self.log_size(mask) - 1)
