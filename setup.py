@@ -1,0 +1,50 @@
+"""Packaging for tfp_setflow. The settings of ruff, mypy and pytest are in pyproject.toml."""
+
+import re
+from pathlib import Path
+
+from setuptools import find_namespace_packages, setup
+
+ROOT = Path(__file__).parent
+TEST_REQUIREMENTS = ["hypothesis>=6.100", "pytest>=8", "pytest-xdist>=3.5", "scipy>=1.13"]
+
+
+def read_version() -> str:
+    """Reads the version as text: importing the package would need its dependencies at build time."""
+    path = ROOT / "tfp_setflow" / "__init__.py"
+    match = re.search(r'^__version__ = "([^"]+)"$', path.read_text(encoding="utf-8"), re.MULTILINE)
+    if match is None:
+        raise RuntimeError(f"{path} does not define __version__")
+    return match[1]
+
+
+setup(
+    name="tfp_setflow",
+    version=read_version(),
+    description="Densities of unordered sets by normalizing flows, on TensorFlow Probability",
+    long_description=(ROOT / "README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    python_requires=">=3.11",
+    # `experiments` has no __init__.py, so it never hides a user's own package of that name.
+    packages=find_namespace_packages(
+        include=["tfp_setflow", "tfp_setflow.*", "experiments"], exclude=["*.__pycache__"]
+    ),
+    install_requires=[
+        "absl-py>=2.1",
+        "h5py>=3.11",
+        "keras>=3.16,<4",
+        "lazy_loader>=0.4",
+        "matplotlib>=3.9",
+        "numpy>=2,<3",
+        "pooch>=1.8",
+        "tensorboard==2.22.*",
+        "tensorflow==2.22.*",
+        "tensorflow-probability==0.25.*",
+        "tf-keras==2.22.*",  # TensorFlow Probability does not import without it.
+        "tqdm>=4.66",
+        "trimesh>=5",
+    ],
+    extras_require={"test": TEST_REQUIREMENTS, "dev": [*TEST_REQUIREMENTS, "mypy>=2.5", "ruff==0.17.*"]},
+    # The default folder, build/, collides with Bazel's BUILD file where file names ignore case.
+    options={"build": {"build_base": "dist/.build"}},
+)
