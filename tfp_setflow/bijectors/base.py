@@ -11,6 +11,7 @@ import tensorflow as tf
 import tensorflow_probability as tfp
 
 tfb = tfp.bijectors
+_FullSpace = tfp.experimental.tangent_spaces.FullSpace
 
 State: TypeAlias = dict[str, tf.Tensor]  # {"global_noise": [..., G], "entities": [..., n, D]}
 Value: TypeAlias = Any  # a State for a set bijector, a tensor [..., D] for a row bijector
@@ -136,7 +137,7 @@ class FusedBijector(tfb.Bijector):
         """Lets `TransformedDistribution.log_prob`, which calls this right after `inverse`, make one pass."""
         owner, noise, log_det = vars(_last_inverse).pop("result", (None, None, None))
         same_event = kwargs.get("event_ndims") == self.forward_min_event_ndims
-        if owner is self and noise is x and same_event and isinstance(tangent_space, _FULL_SPACES):
+        if owner is self and noise is x and same_event and isinstance(tangent_space, _FullSpace):
             return -log_det, tangent_space
         return super().experimental_compute_density_correction(x, tangent_space, backward_compat, **kwargs)
 
@@ -145,9 +146,6 @@ class FusedBijector(tfb.Bijector):
 
     def _batch_shape_tensor(self, x_event_ndims: Any) -> tf.Tensor:
         return tf.zeros([0], tf.int32)
-
-
-_FULL_SPACES = (tfp.experimental.tangent_spaces.FullSpace, tfp.experimental.tangent_spaces.UnspecifiedTangentSpace)
 
 
 class RowBijector(FusedBijector):
@@ -188,7 +186,7 @@ class SetBijector(FusedBijector):
 
         The last layer to touch the entities can often find that sum without finding their noise.
         """
-        noise, log_det = self._to_noise(state, context)
+        noise, log_det = self._pass(False, state, context)
         return noise["global_noise"], log_det + tf.reduce_sum(context.mask * normal_log_prob(noise["entities"]), -1)
 
     def _run(self, forward: bool, value: Value, condition: Any, mask: Any, training: bool) -> Result:

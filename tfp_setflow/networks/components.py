@@ -60,7 +60,8 @@ class LocalComponents(Network):
         self.embed_fit = Linear([size], width, dtype, gain=0.3)
         self.entity_steps = [MLP([width, edge_width], [2 * width], width, dtype, 0.5, "silu") for _ in range(3)]
         self.edge_steps = [Linear([edge_width, width, extra], edge_width, dtype, gain=1.4) for extra in (0, 1)]
-        self.weigh = [Linear([edge_width], 1, dtype, gain=0.3) for _ in range(2)]
+        # A softmax follows, which would ignore a bias.
+        self.weigh = [Linear([edge_width], 1, dtype, gain=0.3, use_bias=False) for _ in range(2)]
         self.head = Linear([width], 3 + 2 * size, dtype, gain=0.1)
 
     def call(

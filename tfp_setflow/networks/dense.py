@@ -23,6 +23,11 @@ class Network(keras.layers.Layer):
         return self.call(*args, **kwargs)
 
 
+def _read(weight: keras.Variable, dtype: tf.DType) -> tf.Tensor:
+    # A cast to the same dtype would hand back the variable itself.
+    return tf.cast(tf.convert_to_tensor(weight.value), dtype)
+
+
 class Parameter(Network):
     """One free weight. Calling it returns the weight in the given dtype."""
 
@@ -37,7 +42,7 @@ class Parameter(Network):
         )
 
     def call(self, dtype: tf.DType) -> tf.Tensor:
-        return tf.cast(self.weight.value, dtype)
+        return _read(self.weight, dtype)
 
     def assign(self, value: npt.ArrayLike) -> None:
         self.weight.assign(tf.cast(value, self.dtype))
@@ -57,7 +62,9 @@ class Linear(Network):
     beside its entities [..., n, D] is therefore projected once a set. Inputs of size 0 are ignored.
     """
 
-    def __init__(self, input_sizes: Sequence[int], units: int, dtype: str, gain: float = 1.0) -> None:
+    def __init__(
+        self, input_sizes: Sequence[int], units: int, dtype: str, gain: float = 1.0, use_bias: bool = True
+    ) -> None:
         super().__init__(dtype)
         self._used = tuple(index for index, size in enumerate(input_sizes) if size)
         deviations = [gain / np.sqrt(input_sizes[index] * len(self._used)) for index in self._used]
@@ -67,14 +74,14 @@ class Linear(Network):
             )
             for index, deviation in zip(self._used, deviations, strict=True)
         ]
-        self.bias = self.add_weight(shape=(units,), initializer="zeros")
+        self.bias = self.add_weight(shape=(units,), initializer="zeros") if use_bias else None
 
     def call(self, *inputs: tf.Tensor) -> tf.Tensor:
         dtype = inputs[0].dtype
-        total = tf.cast(self.bias.value, dtype)
+        total = tf.zeros([], dtype) if self.bias is None else _read(self.bias, dtype)
         # Callers list the largest input first, so the small terms are summed before they are broadcast.
         for index, kernel in reversed(list(zip(self._used, self.kernels, strict=True))):
-            total += matmul_last_axis(inputs[index], tf.cast(kernel.value, dtype))
+            total += matmul_last_axis(inputs[index], _read(kernel, dtype))
         return total
 
 
