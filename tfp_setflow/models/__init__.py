@@ -1,0 +1,1 @@
+"""Keras models of sets: their presets, inputs, training step and files."""

@@ -1,0 +1,32 @@
+"""Checks of callers' values that work both eagerly and inside a graph."""
+
+import numbers
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+
+def require(holds: Any, message: str, *details: Any) -> None:
+    """Raises a ValueError now or, in a graph, an InvalidArgumentError when it runs. `details` fill each {}."""
+    if not tf.executing_eagerly():
+        tf.debugging.Assert(holds, [tf.strings.format(message, list(details))] if details else [message])
+    elif not holds:
+        raise ValueError(message.format(*(np.asarray(detail).squeeze().tolist() for detail in details)))
+
+
+def as_float64(values: Any, name: str) -> tf.Tensor:
+    if not tf.is_tensor(values):
+        try:
+            if np.iscomplexobj(values):
+                raise TypeError("they are complex")
+            values = np.asarray(values, np.float64)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"{name} must be an array of real numbers: {error}") from error
+    return tf.cast(values, tf.float64)
+
+
+def whole_number(value: Any, name: str, least: int, most: int = 2**31 - 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not least <= int(value) <= most:
+        raise ValueError(f"{name} is {value!r}, but must be a whole number from {least} to {most:,}")
+    return int(value)

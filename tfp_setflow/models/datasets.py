@@ -1,0 +1,78 @@
+"""Input pipelines: from what a caller passes to `fit` to padded batches."""
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfp_setflow.models.flow import Flow
+from tfp_setflow.models.sets import Batch, as_ragged, pad
+
+_ADAPTATION_BATCHES = 32
+_ADAPTATION_ENTITIES = 16_384
+
+
+def as_batch(flow: Flow, data: Any) -> Batch:
+    """A checked batch from sets, or from a pair of sets and their condition."""
+    if isinstance(data, Batch):
+        return data
+    sets, condition = (*data, None)[:2] if isinstance(data, tuple) else (data, None)
+    sets = as_ragged(sets, flow.entity_size)
+    return pad(sets, flow.condition.for_sets(condition, sets.nrows(tf.int32)))
+
+
+def from_sets(
+    sets: tf.RaggedTensor, condition: tf.Tensor, batch_size: int, shuffle: bool, max_set_size: int | None
+) -> tf.data.Dataset:
+    rows, splits = sets.values, sets.row_splits
+    indices = tf.data.Dataset.range(sets.nrows(tf.int64))
+    indices = indices.shuffle(indices.cardinality()) if shuffle else indices
+    single = indices.map(lambda index: (rows[splits[index] : splits[index + 1]], condition[index]))
+    return _batched(single, batch_size, max_set_size)
+
+
+def from_dataset(flow: Flow, dataset: tf.data.Dataset, batch_size: int, max_set_size: int | None) -> tf.data.Dataset:
+    """A dataset of batches keeps them; a dataset of single sets is batched."""
+    spec = dataset.element_spec
+    sets_spec = spec[0] if isinstance(spec, tuple) and not isinstance(spec, Batch) else spec
+    if not isinstance(sets_spec, tf.TensorSpec) or sets_spec.shape.rank != 2:
+        if isinstance(spec, Batch):
+            return dataset
+        checked = dataset.map(tf.autograph.experimental.do_not_convert(lambda *data: as_batch(flow, data)))
+        return checked.prefetch(2)
+
+    @tf.autograph.experimental.do_not_convert
+    def check(rows: tf.Tensor, condition: tf.Tensor | None = None) -> tuple[tf.Tensor, tf.Tensor]:
+        batch = as_batch(flow, (rows[None], condition))
+        return batch.values[0], batch.condition[0]
+
+    return _batched(dataset.map(check), batch_size, max_set_size)
+
+
+def leading_sets(batches: tf.data.Dataset) -> tuple[tf.RaggedTensor, tf.Tensor]:
+    """The sets and conditions of the first batches, from which a model takes its statistics."""
+    leading = list(batches.take(_ADAPTATION_BATCHES))
+    if not leading:
+        raise ValueError("the dataset is empty; give at least one set")
+    sets = tf.concat([tf.RaggedTensor.from_tensor(batch.values, batch.sizes) for batch in leading], 0)
+    return sets, tf.concat([batch.condition for batch in leading], 0)
+
+
+def adaptation_batch(sets: tf.RaggedTensor, condition: tf.Tensor, max_set_size: int) -> Batch:
+    """Evenly spaced sets, as many as one pass holds with ease."""
+    largest = min(int(tf.reduce_max(sets.row_lengths())), max_set_size)
+    count = np.clip(_ADAPTATION_ENTITIES // largest, 1, int(sets.nrows()))
+    chosen = np.linspace(0, int(sets.nrows()) - 1, count).astype(int)
+    return next(iter(from_sets(tf.gather(sets, chosen), tf.gather(condition, chosen), count, False, max_set_size)))
+
+
+def _batched(single: tf.data.Dataset, batch_size: int, max_set_size: int | None) -> tf.data.Dataset:
+    @tf.autograph.experimental.do_not_convert
+    def measure(rows: tf.Tensor, condition: tf.Tensor) -> Batch:
+        if max_set_size:
+            rows = tf.cond(
+                tf.shape(rows)[0] > max_set_size, lambda: tf.random.shuffle(rows)[:max_set_size], lambda: rows
+            )
+        return Batch(rows, tf.shape(rows)[0], condition)
+
+    return single.map(measure).padded_batch(batch_size).prefetch(2)

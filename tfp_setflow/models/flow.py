@@ -1,0 +1,77 @@
+"""A model's bijector: its layers between the user's units and the noise."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfp_setflow.bijectors import OnEntities, Stack
+from tfp_setflow.bijectors.base import Context, Result, SetBijector, State
+from tfp_setflow.bijectors.scaling import Scaling
+from tfp_setflow.distributions.marginal import log_weight
+from tfp_setflow.models.architecture import Architecture
+from tfp_setflow.models.conditions import Condition
+from tfp_setflow.models.sets import Batch
+from tfp_setflow.networks.pooling import SizeRange
+
+
+class Flow(SetBijector):
+    """The scaling of the data and then an architecture's layers, conditioned on a label or features as given."""
+
+    def __init__(self, entity_size: int, architecture: Architecture, condition: Condition, dtype: str) -> None:
+        scaling, stack = Scaling(entity_size, dtype), Stack(architecture.build(dtype))
+        super().__init__([*scaling.layers, *condition.layers, *stack.layers], condition.size, dtype, "set_flow")
+        self.entity_size, self.global_size, self.condition = entity_size, architecture.global_size, condition
+        self._scaling, self._stack = scaling, stack
+        self._whole = Stack([OnEntities(scaling, self.global_size), stack])
+
+    def log_weight(self, batch: Batch, global_noise: tf.Tensor, training: bool = False) -> tf.Tensor:
+        """log p(z, X) - log N(z) in the user's units, computed in the dtype of z."""
+        state, context, log_det = self._standardize(batch, global_noise)
+        return log_det + log_weight(self._stack, state, dataclasses.replace(context, training=training))
+
+    def to_noise(self, batch: Batch, global_noise: tf.Tensor) -> State:
+        state, context, _ = self._standardize(batch, global_noise)
+        return self._stack._pass(False, state, context)[0]
+
+    def to_data(self, noise: Batch, global_noise: tf.Tensor) -> tf.Tensor:
+        """Float64 entities with zeros as padding. All but the last scaling runs in the dtype of the global noise."""
+        context = self._context(noise, global_noise.dtype)
+        entities = tf.cast(tf.where(noise.mask()[..., None], noise.values, 0), global_noise.dtype)
+        state, _ = self._stack._pass(True, {"global_noise": global_noise, "entities": entities}, context)
+        values, _ = self._scaling.forward_and_log_det(tf.cast(state["entities"], tf.float64))
+        return tf.where(noise.mask()[..., None], values, 0)
+
+    def adapt(self, rows: np.ndarray, conditions: np.ndarray, batch: Batch) -> None:
+        """Sets the scaling from all `rows` and `conditions`, and the layers' statistics from one batch."""
+        self._scaling.adapt(rows)
+        self.condition.adapt(conditions)
+        global_noise = tf.random.stateless_normal([len(batch.sizes), self.global_size], [0, 0], dtype=self.dtype)
+        state, context, _ = self._standardize(batch, global_noise)
+        self._stack._score_entities(state, dataclasses.replace(context, adapting=True))
+
+    def admit_sizes(self, sizes: tf.Tensor) -> None:
+        """Widens the range of set sizes that the networks are trusted with."""
+        for layer in self.layers:
+            for each in layer._flatten_layers():
+                if isinstance(each, SizeRange):
+                    least, most = tf.unstack(each(tf.int32))
+                    each.limits.assign(
+                        [tf.minimum(least, tf.reduce_min(sizes)), tf.maximum(most, tf.reduce_max(sizes))]
+                    )
+
+    def _standardize(self, batch: Batch, global_noise: tf.Tensor) -> tuple[State, Context, tf.Tensor]:
+        dtype, mask = global_noise.dtype, batch.mask()
+        values, log_det = self._scaling.inverse_and_log_det(batch.values, mask=mask)
+        state = {"global_noise": global_noise, "entities": tf.cast(tf.where(mask[..., None], values, 0), dtype)}
+        return state, self._context(batch, dtype), tf.cast(tf.reduce_sum(log_det, -1), dtype)
+
+    def _context(self, batch: Batch, dtype: tf.DType) -> Context:
+        return Context(self.condition.encode(batch.condition, dtype), tf.cast(batch.mask(), dtype))
+
+    def _pass(self, forward: bool, value: State, context: Context) -> Result:
+        return self._whole._pass(forward, value, context)
+
+    def _condition_tensor(self, condition: Any, dtype: tf.DType) -> tf.Tensor:
+        return self.condition.encode(self.condition.check(condition), dtype)

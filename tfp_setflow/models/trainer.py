@@ -1,0 +1,170 @@
+"""Maximum-likelihood training of a flow by Keras, on one device or mirrored on several."""
+
+import math
+import random
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfp_setflow.models import datasets
+from tfp_setflow.models.checks import whole_number
+from tfp_setflow.models.divergence import DivergenceGuard
+from tfp_setflow.models.flow import Flow
+from tfp_setflow.models.sets import MAX_SET_SIZE, Batch, as_ragged
+from tfp_setflow.networks.dense import Parameter
+
+_MAX_SET_SIZE = 2048
+
+
+class FlowTrainer(keras.Model):
+    """Keras's training interface over sets. The loss is minus the likelihood bound, in nats an entity."""
+
+    def __init__(self, flow: Flow, name: str | None) -> None:
+        super().__init__(name=name, dtype=flow.dtype.name, autocast=False)
+        self._flow = flow
+        self.flow_layers = list(flow.layers)  # Keras saves and trains only the layers that the model itself holds.
+        self.adapted = Parameter(0, "float32", trainable=False)
+        self._noise_seed = random.getrandbits(31)  # follows keras.utils.set_random_seed
+        self._xla = False
+        self.built = True
+
+    def compile(self, optimizer: Any = "adam", *, jit_compile: bool | str = "auto", **kwargs: Any) -> None:
+        """As in Keras, without a loss or metrics. `jit_compile=True` uses XLA on one device; "auto" is a plain graph."""
+        if kwargs.get("loss") or kwargs.get("metrics") or kwargs.get("weighted_metrics"):
+            raise ValueError("a SetFlow is trained on its own likelihood: compile it without loss or metrics")
+        with self.distribute_strategy.scope():
+            super().compile(optimizer=optimizer, jit_compile=False, **kwargs)
+        self._xla = jit_compile is True and self.distribute_strategy.num_replicas_in_sync == 1
+
+    def fit(
+        self,
+        x: Any,
+        condition: Any = None,
+        batch_size: int = 16,
+        epochs: int = 1,
+        *,
+        validation_data: Any = None,
+        validation_split: float = 0.0,
+        shuffle: bool = True,
+        max_set_size: int = _MAX_SET_SIZE,
+        callbacks: Any = None,
+        **kwargs: Any,
+    ) -> keras.callbacks.History:
+        """Trains on sets, or on a `tf.data.Dataset` of sets or of (sets, condition), batched or not.
+
+        `validation_data` is sets, a tuple (sets, condition) or a dataset. A set larger than `max_set_size` gives
+        a fresh random subset at each step, unless it comes in a batch of the caller's. The first call takes the
+        data's scale. A run that diverges restores its last good weights and raises FloatingPointError.
+        """
+        self._assert_compile_called("fit")
+        batch_size = whole_number(batch_size, "batch_size", 1)
+        max_set_size = whole_number(max_set_size, "max_set_size", 1, MAX_SET_SIZE)
+        if isinstance(x, tf.data.Dataset):
+            if validation_split:
+                raise ValueError("validation_split cannot split a dataset: pass validation_data")
+            batches = self._batches(x, condition, batch_size, max_set_size)
+        else:
+            x = as_ragged(x, self._flow.entity_size)
+            condition = self._flow.condition.for_sets(condition, x.nrows(tf.int32))
+            if validation_split and validation_data is None:
+                kept = _training_count(int(x.nrows()), validation_split)
+                validation_data = datasets.from_sets(x[kept:], condition[kept:], batch_size, False, None)
+                x, condition = x[:kept], condition[:kept]
+            batches = datasets.from_sets(x, condition, batch_size, shuffle, max_set_size)
+        if validation_data is not None:
+            sets, given = validation_data if isinstance(validation_data, tuple) else (validation_data, None)
+            validation_data = self._batches(sets, given, kwargs.get("validation_batch_size") or batch_size, None)
+
+        with self.distribute_strategy.scope():
+            if not self.adapted.weight.numpy():
+                sets, condition = datasets.leading_sets(batches) if isinstance(x, tf.data.Dataset) else (x, condition)
+                batch = datasets.adaptation_batch(sets, condition, max_set_size)
+                self._flow.adapt(sets.values.numpy(), condition.numpy(), batch)
+                self.adapted.assign(1)
+            if not self.optimizer.built:
+                self.optimizer.build(self.trainable_variables)
+        callbacks = [DivergenceGuard(self._flow.entity_size), *tf.nest.flatten(callbacks or [])]
+        return super().fit(
+            batches, epochs=epochs, validation_data=validation_data, shuffle=False, callbacks=callbacks, **kwargs
+        )
+
+    def evaluate(self, x: Any = None, y: Any = None, batch_size: int | None = None, **kwargs: Any) -> Any:
+        """The loss on sets `x` with condition `y`, or on a dataset."""
+        y = kwargs.pop("condition", y)
+        return super().evaluate(self._batches(x, y, batch_size or 16, None), **kwargs)
+
+    def train_step(self, data: Any) -> dict[str, tf.Tensor]:
+        batch, replicas = datasets.as_batch(self._flow, data), tf.distribute.get_replica_context()
+        sizes, global_noise = self._share_out(batch, tf.cast(self.optimizer.iterations.value, tf.int64))
+        self._flow.admit_sizes(sizes)
+        step = self._loss_and_gradients
+        if self._xla:
+            step, batch = tf.function(step, jit_compile=True, autograph=False), _pad_to_bucket(batch)
+        # Dividing by the count of all replicas makes their gradients add up to one device's, however uneven the shards.
+        loss, gradients = step(batch, global_noise, tf.cast(tf.reduce_sum(sizes), global_noise.dtype))
+        if replicas.num_replicas_in_sync > 1:
+            loss, *gradients = replicas.all_reduce("sum", [loss, *gradients])
+            # Keras clips on each replica and then adds up. So one replica brings the whole gradient, the rest zeros.
+            is_first = replicas.replica_id_in_sync_group == 0
+            gradients = [gradient * tf.cast(is_first, gradient.dtype) for gradient in gradients]
+        self.optimizer.apply(gradients, self.trainable_variables)
+        return self._track(loss, sizes)
+
+    def test_step(self, data: Any) -> dict[str, tf.Tensor]:
+        batch = datasets.as_batch(self._flow, data)
+        # The draws repeat in each evaluation, so that epochs compare fairly.
+        sizes, global_noise = self._share_out(batch, None)
+        total = -tf.reduce_sum(self._flow.log_weight(batch, global_noise))
+        total = tf.distribute.get_replica_context().all_reduce("sum", total)
+        return self._track(total / tf.cast(tf.reduce_sum(sizes), total.dtype), sizes)
+
+    def _loss_and_gradients(
+        self, batch: Batch, global_noise: tf.Tensor, entity_count: tf.Tensor
+    ) -> tuple[tf.Tensor, list[tf.Tensor]]:
+        with tf.GradientTape() as tape:
+            loss = -tf.reduce_sum(self._flow.log_weight(batch, global_noise, training=True)) / entity_count
+        # Small sets leave the networks of later stages out.
+        return loss, tape.gradient(loss, [v.value for v in self.trainable_variables], unconnected_gradients="zero")
+
+    def _share_out(self, batch: Batch, step: tf.Tensor | None) -> tuple[tf.Tensor, tf.Tensor]:
+        """The sizes of every replica's sets, and this replica's rows of the noise for all of them."""
+        replicas, sizes, start = tf.distribute.get_replica_context(), batch.sizes, 0
+        if replicas.num_replicas_in_sync > 1:
+            counts, sizes = replicas.all_gather(tf.shape(sizes), 0), replicas.all_gather(sizes, 0)
+            start = tf.reduce_sum(counts[: replicas.replica_id_in_sync_group])
+        seed = [0, 0] if step is None else tf.stack([tf.constant(self._noise_seed, tf.int64), step])
+        noise = tf.random.stateless_normal([tf.size(sizes), self._flow.global_size], seed, dtype=self._flow.dtype)
+        return sizes, noise[start : start + tf.size(batch.sizes)]
+
+    def _track(self, loss: tf.Tensor, sizes: tf.Tensor) -> dict[str, tf.Tensor]:
+        self._loss_tracker.update_state(loss, sample_weight=tf.reduce_sum(sizes))
+        return self.get_metrics_result()
+
+    def _batches(self, x: Any, condition: Any, batch_size: int, max_set_size: int | None) -> tf.data.Dataset:
+        if isinstance(x, tf.data.Dataset):
+            if condition is not None:
+                raise ValueError("a dataset brings its own condition: make its elements (sets, condition)")
+            return datasets.from_dataset(self._flow, x, batch_size, max_set_size)
+        sets = as_ragged(x, self._flow.entity_size)
+        condition = self._flow.condition.for_sets(condition, sets.nrows(tf.int32))
+        return datasets.from_sets(sets, condition, batch_size, False, max_set_size)
+
+    def _maybe_symbolic_build(self, iterator: Any = None, data_batch: Any = None) -> None:
+        """Everything is built already, and Keras's own attempt fails on shards of unequal size."""
+
+
+def _training_count(count: int, validation_split: float) -> int:
+    kept = math.floor(count * (1 - validation_split))
+    if not 0 < kept < count:
+        raise ValueError(f"validation_split={validation_split} of {count} sets leaves none to train or to validate on")
+    return kept
+
+
+def _pad_to_bucket(batch: Batch) -> Batch:
+    """Pads to the next power of the square root of 2, since XLA compiles once for each shape."""
+    buckets = tf.constant(np.ceil(2 ** np.arange(3, 22.5, 0.5)), tf.int32)
+    length = tf.shape(batch.values)[1]
+    padded = buckets[tf.searchsorted(buckets, [length])[0]]
+    return batch._replace(values=tf.pad(batch.values, [[0, 0], [0, padded - length], [0, 0]]))

@@ -1,0 +1,1 @@
+"""Long training runs: the time budget, the best weights and resuming."""

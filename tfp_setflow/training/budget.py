@@ -1,0 +1,26 @@
+"""How long a run may last, and the learning rate over that time."""
+
+import dataclasses
+
+_WARM_UP_STEPS = 60
+
+
+@dataclasses.dataclass(frozen=True)
+class Budget:
+    """A run ends at whichever limit comes first.
+
+    The learning rate follows the steps where they are limited, so that a seed repeats a run; otherwise the clock.
+    """
+
+    minutes: float
+    steps: int | None = None
+
+    def is_spent(self, step: int, seconds: float) -> bool:
+        return seconds >= 60 * self.minutes or (self.steps is not None and step >= self.steps)
+
+    def progress(self, step: int, seconds: float) -> float:
+        return min(seconds / (60 * self.minutes) if self.steps is None else step / self.steps, 1.0)
+
+    def rate_factor(self, step: int, seconds: float) -> float:
+        """A linear warm-up, and a linear decay to zero at the end."""
+        return min((step + 1) / _WARM_UP_STEPS, 1.0) * (1 - self.progress(step, seconds))
