@@ -162,6 +162,8 @@ class RowBijector(FusedBijector):
         if not value.shape[-1:].is_compatible_with([self.size]):
             raise ValueError(f"{self.name} maps rows of {self.size} columns, but got shape {value.shape}")
         condition = self._condition_tensor(condition, value.dtype)
+        if mask is not None:  # A padded row's condition may be anything too.
+            condition = tf.where(tf.cast(mask, tf.bool)[..., None], condition, 0)
         mask = tf.cast(True if mask is None else mask, value.dtype)
         mask += tf.zeros_like(value[..., 0]) + _zero_per_row(condition)
         present = mask[..., None] > 0
@@ -178,8 +180,12 @@ class SetBijector(FusedBijector):
 
     reads_entities = True
 
-    def __init__(self, layers: Sequence[keras.layers.Layer], condition_size: int, dtype: str, name: str | None) -> None:
+    def __init__(
+        self, layers: Sequence[keras.layers.Layer], condition_size: int, dtype: str, name: str | None, **columns: int
+    ) -> None:
+        """`columns` gives the width of each part that must have one, such as `entities=3`."""
         super().__init__(layers, SET_EVENT_NDIMS, condition_size, dtype, name)
+        self._columns = tuple(columns.items())
 
     def _score_entities(self, state: State, context: Context) -> tuple[tf.Tensor, tf.Tensor]:
         """Maps to noise; returns the global noise, and the log-determinant plus the entities' normal density.
@@ -190,7 +196,11 @@ class SetBijector(FusedBijector):
         return noise["global_noise"], log_det + tf.reduce_sum(context.mask * normal_log_prob(noise["entities"]), -1)
 
     def _run(self, forward: bool, value: Value, condition: Any, mask: Any, training: bool) -> Result:
-        global_noise, entities = self._rows(value["global_noise"]), self._rows(value["entities"])
+        parts = {part: self._rows(value[part]) for part in SET_EVENT_NDIMS}
+        for part, size in self._columns:
+            if not parts[part].shape[-1:].is_compatible_with([size]):
+                raise ValueError(f"{self.name} maps {part} of {size} columns, but got shape {parts[part].shape}")
+        global_noise, entities = parts["global_noise"], parts["entities"]
         condition = self._condition_tensor(condition, entities.dtype)
         mask = tf.zeros_like(entities[..., 0]) + tf.cast(True if mask is None else mask, entities.dtype)
         batch = _zero_per_row(global_noise) + _zero_per_row(condition) + _zero_per_row(mask)

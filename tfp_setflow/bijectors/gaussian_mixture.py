@@ -5,7 +5,7 @@ import math
 import numpy as np
 import tensorflow as tf
 
-from tfp_setflow.bijectors.normal_mixture import NormalMixture, logsumexp
+from tfp_setflow.bijectors.normal_mixture import NormalMixture, logsumexp, within_reach
 from tfp_setflow.networks.gaussians import Gaussians, outer
 
 
@@ -31,12 +31,12 @@ def move_rest(forward: bool, gaussians: Gaussians, rows: tf.Tensor) -> tuple[tf.
     The first coordinate is data on both sides, and stays. Log-determinants are [sets, rows].
     """
     first, *rest = tf.unstack(rows, axis=-1)
-    data, moved, total = [first], [first], tf.zeros_like(first)
+    data, moved, total = [within_reach(first)], [first], tf.zeros_like(first)
     law = _conditional(gaussians, gaussians.log_weight[:, None], rows[..., :0])
     for values in rest:
         law = _conditional(gaussians, law.log_terms(data[-1]), tf.stack(data, -1))
         result, log_det = law.to_data(values) if forward else law.to_noise(values)
-        data.append(result if forward else values)
+        data.append(within_reach(result if forward else values))
         moved.append(result)
         total += log_det
     return tf.stack(moved, -1), total

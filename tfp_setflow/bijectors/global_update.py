@@ -30,7 +30,7 @@ class GlobalUpdate(SetBijector):
     ) -> None:
         gain = 0.3 if encoder else 0.01
         network = DeepSet(entity_size, condition_size, entity_hidden, set_hidden, 2 * global_size, pooling, dtype, gain)
-        super().__init__([network], condition_size, dtype, name)
+        super().__init__([network], condition_size, dtype, name, entities=entity_size, global_noise=global_size)
         self._network, self._encoder = network, encoder
 
     def _pass(self, forward: bool, value: State, context: Context) -> Result:

@@ -18,12 +18,14 @@ class MeanDeviation(SetBijector):
 
     def __init__(self, entity_size: int, dtype: str = "float32", name: str | None = None) -> None:
         of_mean, of_deviations = LinearMixing(entity_size, dtype), LinearMixing(entity_size, dtype)
-        super().__init__([*of_mean.layers, *of_deviations.layers], 0, dtype, name)
+        super().__init__([*of_mean.layers, *of_deviations.layers], 0, dtype, name, entities=entity_size)
         self._of_mean, self._of_deviations = of_mean, of_deviations
 
     def _pass(self, forward: bool, value: State, context: Context) -> Result:
         mean = masked_mean(value["entities"], context.mask)  # [sets, 1, D]
         moved_mean, mean_log_det = self._of_mean._pass(forward, mean, context)
         deviations, deviation_log_det = self._of_deviations._pass(forward, value["entities"] - mean, context)
-        log_det = mean_log_det + (set_size(context.mask) - 1) * deviation_log_det
+        size = set_size(context.mask)
+        has_mean = tf.minimum(size, 1)  # a set may be all padding
+        log_det = has_mean * mean_log_det + (size - has_mean) * deviation_log_det
         return {**value, "entities": moved_mean + deviations}, log_det

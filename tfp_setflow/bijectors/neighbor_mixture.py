@@ -17,6 +17,7 @@ from tfp_setflow.networks.pooling import SizeRange
 
 _STRIPES = 32  # to a unit of the first coordinate; a power of two, so that the product is exact
 _BLOCK_ROWS = 256
+_FARTHEST_KNOWN = 1e4  # an outlier is seen no farther out, so that its covariance cannot overflow
 
 
 class NeighborMixture(SetBijector):
@@ -56,7 +57,9 @@ class NeighborMixture(SetBijector):
         coarse = CoarseComponents(entity_size, global_size + condition_size, components, coarse_width, width, dtype)
         local = LocalComponents(entity_size, neighbors, edge_width, width, dtype)
         sizes = SizeRange(dtype)
-        super().__init__([coarse, local, sizes], condition_size, dtype, name)
+        super().__init__(
+            [coarse, local, sizes], condition_size, dtype, name, entities=entity_size, global_noise=global_size
+        )
         self._coarse, self._local, self._sizes = coarse, local, sizes
         self._stages, self._training_stages, self._neighbors = tuple(stages), tuple(training_stages), neighbors
         # A reflection of the first axis onto a direction with irrational slopes, on which grids have no ties.
@@ -144,7 +147,7 @@ class NeighborMixture(SetBijector):
         def leading(tensor: tf.Tensor) -> tf.Tensor:
             return tf.gather(tensor, tf.minimum(tf.range(count), padded_size - 1), axis=1)
 
-        known = leading(rows)
+        known = tf.clip_by_value(leading(rows), -_FARTHEST_KNOWN, _FARTHEST_KNOWN)
         log_prob = log_densities(coarse, known)[0] if coarse_log_prob is None else leading(coarse_log_prob)
         # The network is trusted with no more entities than a training set had, and with none if it never ran.
         largest = self._sizes(rows.dtype)[1]

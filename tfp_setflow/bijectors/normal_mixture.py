@@ -1,6 +1,7 @@
 """The monotone map between a mixture of normals on the line and the standard normal, accurate in far tails."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +27,13 @@ class NormalMixture(NamedTuple):
 
     def to_noise(self, values: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """u = Phi^-1(F(y)) and log du/dy."""
+        return _with_linear_tails(self._to_noise, values)
+
+    def to_data(self, noise: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """y = F^-1(Phi(u)) and log dy/du, with implicit gradients."""
+        return _with_linear_tails(self._to_data, noise)
+
+    def _to_noise(self, values: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         residuals, weight = self.residuals(values), tf.exp(self.log_weight)
         # Work in the smaller tail, where a probability keeps its precision.
         side = _side(tf.reduce_sum(weight * tf.sign(residuals), -1))
@@ -37,16 +45,31 @@ class NormalMixture(NamedTuple):
             lambda: tf.math.log(tail),
         )
         noise = side * _upper_quantile(log_tail)
-        return noise, logsumexp(self.log_terms(values)) + 0.5 * tf.square(noise) + _HALF_LOG_2PI
+        return noise, self._log_slope(values, noise)
 
-    def to_data(self, noise: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """y = F^-1(Phi(u)) and log dy/du, with implicit gradients."""
+    def _to_data(self, noise: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         root = tf.stop_gradient(NormalMixture(*map(tf.stop_gradient, self))._solve(tf.stop_gradient(noise)))
-        reached, log_slope = self.to_noise(root)
+        reached, log_slope = self._to_noise(root)
         # A Newton step whose value is taken away again leaves dy = (du - dG) / G'.
         step = (noise - reached) * tf.stop_gradient(tf.exp(tf.minimum(-log_slope, 30)))
         values = root + (step - tf.stop_gradient(step))
-        return values, -(logsumexp(self.log_terms(values)) + 0.5 * tf.square(noise) + _HALF_LOG_2PI)
+        return values, -self._log_slope(values, noise)
+
+    def _log_slope(self, values: tf.Tensor, noise: tf.Tensor) -> tf.Tensor:
+        """log du/dy = log f(y) - log phi(u), at a y and the u that it maps to."""
+
+        def far() -> tf.Tensor:
+            # Those two logarithms are huge and cancel. The tails are equal, so the ratio is also one of hazards.
+            side = _side(noise)
+            outward = side[..., None] * self.residuals(values)
+            share = tf.nn.log_softmax(self.log_weight + _log_survival(outward))
+            return logsumexp(share + tf.math.log(self.slope) + _log_hazard(outward)) - _log_hazard(side * noise)
+
+        return tf.cond(
+            tf.reduce_any(tf.abs(noise) > _edge(noise)),
+            far,
+            lambda: logsumexp(self.log_terms(values)) + 0.5 * tf.square(noise) + _HALF_LOG_2PI,
+        )
 
     def _solve(self, noise: tf.Tensor) -> tf.Tensor:
         side, weight = _side(noise), tf.exp(self.log_weight)
@@ -83,6 +106,21 @@ def logsumexp(terms: tf.Tensor) -> tf.Tensor:
     return peak + tf.math.log(tf.reduce_sum(tf.exp(terms - peak[..., None]), -1))
 
 
+def within_reach(values: tf.Tensor) -> tf.Tensor:
+    """Clipped to where the squares of residuals cannot overflow: 4e9 in float32."""
+    reach = float(np.finfo(values.dtype.as_numpy_dtype).max) ** 0.25
+    return tf.clip_by_value(values, -reach, reach)
+
+
+def _with_linear_tails(
+    move: Callable[[tf.Tensor], tuple[tf.Tensor, tf.Tensor]], values: tf.Tensor
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """Out of reach the widest component rules, and the map is a straight line to within rounding."""
+    inside = within_reach(values)
+    moved, log_slope = move(inside)
+    return moved + (values - inside) * tf.exp(tf.where(values == inside, tf.zeros_like(values), log_slope)), log_slope
+
+
 def _side(values: tf.Tensor) -> tf.Tensor:
     return tf.where(values >= 0, tf.ones_like(values), -1)
 
@@ -90,6 +128,11 @@ def _side(values: tf.Tensor) -> tf.Tensor:
 def _log_tiny(like: tf.Tensor) -> float:
     """Below this log-probability, sums of plain probabilities are too near to underflow."""
     return 0.7 * math.log(np.finfo(like.dtype.as_numpy_dtype).tiny)
+
+
+def _edge(like: tf.Tensor) -> float:
+    """The distance at which a standard normal's tail is that small."""
+    return math.sqrt(-2 * _log_tiny(like))
 
 
 def _tail(weight: tf.Tensor, residuals: tf.Tensor) -> tf.Tensor:
@@ -103,17 +146,24 @@ def _log_tail(log_weight: tf.Tensor, residuals: tf.Tensor) -> tf.Tensor:
 def _log_mills_ratio(squares: tf.Tensor) -> tf.Tensor:
     """log((1 - Phi(u)) / phi(u)) from u^2, by its asymptotic series."""
     inverse = 1 / squares
-    return tf.math.log1p(-inverse * (1 - 3 * inverse * (1 - 5 * inverse * (1 - 7 * inverse)))) - 0.5 * tf.math.log(
-        squares
-    )
+    series = -inverse * (1 - 3 * inverse * (1 - 5 * inverse * (1 - 7 * inverse)))
+    return tf.math.log1p(series) - 0.5 * tf.math.log(squares)
 
 
 def _log_survival(values: tf.Tensor) -> tf.Tensor:
     """log(1 - Phi(u))."""
-    edge = math.sqrt(-2 * _log_tiny(values))
+    edge = _edge(values)
     near, squares = tf.minimum(values, edge), tf.square(tf.maximum(values, edge))
     far = _log_mills_ratio(squares) - 0.5 * squares - _HALF_LOG_2PI
     return tf.where(values < edge, tf.math.log(0.5 * tf.math.erfc(math.sqrt(0.5) * near)), far)
+
+
+def _log_hazard(values: tf.Tensor) -> tf.Tensor:
+    """log(phi(u) / (1 - Phi(u)))."""
+    edge = _edge(values)
+    near, squares = tf.minimum(values, edge), tf.square(tf.maximum(values, edge))
+    direct = -0.5 * tf.square(near) - _HALF_LOG_2PI - tf.math.log(0.5 * tf.math.erfc(math.sqrt(0.5) * near))
+    return tf.where(values < edge, direct, -_log_mills_ratio(squares))
 
 
 def _upper_quantile(log_tail: tf.Tensor) -> tf.Tensor:

@@ -17,7 +17,9 @@ class OnEntities(SetBijector):
     def __init__(self, bijector: RowBijector, global_size: int, name: str | None = None) -> None:
         if 0 < bijector.condition_size < global_size:
             raise ValueError(f"{bijector.name} needs a condition_size of 0 or at least global_size ({global_size})")
-        super().__init__(bijector.layers, max(bijector.condition_size - global_size, 0), bijector.dtype.name, name)
+        condition_size = max(bijector.condition_size - global_size, 0)
+        columns = {"entities": bijector.size} | ({"global_noise": global_size} if bijector.condition_size else {})
+        super().__init__(bijector.layers, condition_size, bijector.dtype.name, name, **columns)
         self._bijector = bijector
 
     def _pass(self, forward: bool, value: State, context: Context) -> Result:
@@ -35,7 +37,9 @@ class OnGlobalNoise(SetBijector):
     reads_entities = False
 
     def __init__(self, bijector: RowBijector, name: str | None = None) -> None:
-        super().__init__(bijector.layers, bijector.condition_size, bijector.dtype.name, name)
+        super().__init__(
+            bijector.layers, bijector.condition_size, bijector.dtype.name, name, global_noise=bijector.size
+        )
         self._bijector = bijector
 
     def _pass(self, forward: bool, value: State, context: Context) -> Result:

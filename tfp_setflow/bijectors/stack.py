@@ -18,8 +18,14 @@ class Stack(SetBijector):
         if not bijectors or len(condition_sizes) > 1:
             sizes = [bijector.condition_size for bijector in bijectors]
             raise ValueError(f"a Stack needs one or more bijectors that agree on condition_size, but got {sizes}")
+        columns: dict[str, int] = {}
+        for part, size in (pair for bijector in bijectors for pair in bijector._columns):
+            if columns.setdefault(part, size) != size:
+                raise ValueError(
+                    f"a Stack's bijectors must agree on the columns of {part}, but got {[columns[part], size]}"
+                )
         layers = dict.fromkeys(layer for bijector in bijectors for layer in bijector.layers)
-        super().__init__(list(layers), max(condition_sizes, default=0), bijectors[0].dtype.name, name)
+        super().__init__(list(layers), max(condition_sizes, default=0), bijectors[0].dtype.name, name, **columns)
         self._members = tuple(bijectors)
 
     def _pass(self, forward: bool, value: State, context: Context) -> Result:
