@@ -10,7 +10,6 @@ import keras
 import tensorflow as tf
 import tensorflow_probability as tfp
 
-tfb = tfp.bijectors
 _FullSpace = tfp.experimental.tangent_spaces.FullSpace
 
 State: TypeAlias = dict[str, tf.Tensor]  # {"global_noise": [..., G], "entities": [..., n, D]}
@@ -50,7 +49,7 @@ class _NoCache:
 _last_inverse = threading.local()
 
 
-class FusedBijector(tfb.Bijector):
+class FusedBijector(tfp.bijectors.Bijector):
     """A bijector that computes a direction's value and log-determinant together.
 
     Subclasses write `_to_data` (TFP's forward) and `_to_noise` (its inverse), or `_pass` where the two
@@ -83,7 +82,7 @@ class FusedBijector(tfb.Bijector):
         """Maps data to noise; returns the noise and the inverse log-determinant."""
         return self._run(False, value, condition, mask, training)
 
-    def given(self, condition: Any = None, mask: Any = None, training: bool = False) -> tfb.Bijector:
+    def given(self, condition: Any = None, mask: Any = None, training: bool = False) -> tfp.bijectors.Bijector:
         """This bijector, sharing its variables, with a condition [..., C], a boolean mask and a mode bound."""
         return _Given(self, condition, mask, training)
 

@@ -77,7 +77,8 @@ class NeighborMixture(SetBijector):
         order = _ranking(first, context.mask)
         rows = tf.gather(tf.concat([first[..., None], rows[..., 1:]], -1), order, batch_dims=1)
 
-        moved, log_dets = [], []
+        moved: list[tf.Tensor] = []
+        log_dets = []
         for start, stop in self._spans(rows, context):
             gaussians = coarse
             if start:

@@ -167,10 +167,12 @@ def _log_hazard(values: tf.Tensor) -> tf.Tensor:
 
 
 def _upper_quantile(log_tail: tf.Tensor) -> tf.Tensor:
-    """The u with log(1 - Phi(u)) = log_tail."""
-    edge = _log_tiny(log_tail)
-    leading = -2 * (tf.minimum(log_tail, edge) + _HALF_LOG_2PI)
-    squares = leading
-    for _ in range(5):  # each round gains a factor of u^2, which is over 100
-        squares = leading + 2 * _log_mills_ratio(squares)
-    return tf.where(log_tail > edge, -tf.math.ndtri(tf.exp(tf.maximum(log_tail, edge))), tf.sqrt(squares))
+    """The u with log(1 - Phi(u)) = log_tail. XLA's own quantile is infinite below a tail of 3e-8 in float32."""
+    t = tf.sqrt(-2 * log_tail)
+    # Newton's method, from Hastings's approximation. The last step alone carries the gradient.
+    u = t - (2.515517 + t * (0.802853 + t * 0.010328)) / (1 + t * (1.432788 + t * (0.189269 + t * 0.001308)))
+    for _ in range(3 if log_tail.dtype == tf.float64 else 2):
+        u = tf.stop_gradient(u)
+        log_hazard = _log_hazard(u)
+        u -= (log_tail + 0.5 * tf.square(u) + _HALF_LOG_2PI + log_hazard) * tf.exp(-log_hazard)
+    return u

@@ -8,7 +8,9 @@ import tensorflow_probability as tfp
 tfd = tfp.distributions
 
 
-def joint_base(global_size: int, entity_size: int, set_size: Any, dtype: str = "float32") -> tfd.JointDistribution:
+def joint_base(
+    global_size: int, entity_size: int, set_size: Any, dtype: str = "float32"
+) -> tfp.distributions.JointDistribution:
     """A distribution of {"global_noise": [G], "entities": [n, D]}.
 
     Several sizes give a batch of sets padded to the largest, whose padded rows have no density. To sample

@@ -36,7 +36,8 @@ def outer(vectors: tf.Tensor) -> tf.Tensor:
 
 def whitening(covariance: tf.Tensor, size: int) -> tf.Tensor:
     """The inverse of a packed covariance's Cholesky factor: [..., D, D]."""
-    entries = dict(zip(zip(*np.tril_indices(size), strict=True), tf.unstack(covariance, axis=-1), strict=True))
+    triangle = [(i, j) for i in range(size) for j in range(i + 1)]
+    entries = dict(zip(triangle, tf.unstack(covariance, axis=-1), strict=True))
     factor: dict[tuple[int, int], tf.Tensor] = {}
     inverse: dict[tuple[int, int], tf.Tensor] = {}
     for i in range(size):
