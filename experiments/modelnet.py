@@ -122,7 +122,7 @@ def run() -> None:
         "set_size": protocol.TEST_SET_SIZE,
         "validation_nats_per_point": state.best_score,
         "training_minutes": state.seconds / 60,
-        "steps": int(model.optimizer.iterations),
+        "steps": int(model.optimizer.iterations.numpy()),
         "best_step": state.best_step,
         **settings,
         "test_nats_per_point_by_shape": scores.tolist(),

@@ -3,8 +3,13 @@ from pathlib import Path
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 
+import keras
+import numpy as np
 import pytest
 import tensorflow as tf
+
+import tfp_setflow as sf
+from tfp_setflow.models.architecture import Architecture, Layer
 
 # Devices can be split only before TensorFlow's first operation.
 tf.config.set_logical_device_configuration(
@@ -12,8 +17,9 @@ tf.config.set_logical_device_configuration(
 )
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
 def two_devices():
+    """One for all tests: a second MirroredStrategy in a process reuses the keys of the first one's collectives."""
     return tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
 
 
@@ -23,3 +29,38 @@ def modelnet_dir():
     if not folder.is_dir():
         pytest.skip("the prepared ModelNet40 clouds are not beside the project")
     return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_model():
+    """Builds a model that traces in a second, with weights that are far from the identity."""
+
+    def build(entity_size=2, global_size=2, batch_norm=False, **options):
+        keras.utils.set_random_seed(0)
+        given = 10 if options.get("num_classes") else options.get("condition_size", 0)
+        sizes = {"entity_size": entity_size, "global_size": global_size, "condition_size": given}
+        moving = {"size": entity_size, "condition_size": global_size + given, "hidden": (8,)}
+        layers = (
+            Layer.of(sf.bijectors.GlobalUpdate, "set", **sizes, entity_hidden=(8,), set_hidden=(8,)),
+            Layer.of(sf.bijectors.ConditionalAffine, "entities", **moving),
+            Layer.of(sf.bijectors.BatchNorm if batch_norm else sf.bijectors.ActNorm, "entities", size=entity_size),
+            Layer.of(sf.bijectors.Coupling, "entities", **moving),
+        )
+        model = sf.SetFlow(entity_size, Architecture(global_size, layers), **options)
+        rng = np.random.default_rng(0)
+        for weight in model.trainable_weights:
+            weight.assign(weight.numpy() + rng.normal(0, 0.1, weight.shape).astype(weight.dtype))
+        return model
+
+    return build
+
+
+@pytest.fixture(scope="session")
+def make_sets():
+    """Sets whose entities scatter around a centre of their own."""
+
+    def build(sizes, entity_size=2, seed=0):
+        rng = np.random.default_rng(seed)
+        return [rng.normal(0, 1, entity_size) + rng.normal(0, 0.5, (size, entity_size)) for size in sizes]
+
+    return build

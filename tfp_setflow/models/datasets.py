@@ -35,7 +35,7 @@ def from_dataset(flow: Flow, dataset: tf.data.Dataset, batch_size: int, max_set_
     """A dataset of batches keeps them; a dataset of single sets is batched."""
     spec = dataset.element_spec
     sets_spec = spec[0] if isinstance(spec, tuple) and not isinstance(spec, Batch) else spec
-    if not isinstance(sets_spec, tf.TensorSpec) or sets_spec.shape.rank != 2:
+    if not isinstance(sets_spec, tf.TensorSpec | tf.RaggedTensorSpec) or sets_spec.shape.rank != 2:
         if isinstance(spec, Batch):
             return dataset
         checked = dataset.map(tf.autograph.experimental.do_not_convert(lambda *data: as_batch(flow, data)))

@@ -7,6 +7,7 @@ import keras
 import numpy as np
 
 _SNAPSHOT_STEPS = 50
+_LARGEST_WEIGHT = 1e4  # the networks see standardised data
 _LARGEST_RISE = 1000.0  # nats a coordinate, above the best loss so far
 
 
@@ -34,8 +35,9 @@ class DivergenceGuard(keras.callbacks.Callback):
         self.on_epoch_end(0)
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        if not all(np.isfinite(variable.numpy()).all() for variable in self.model.variables):
-            self._fail("weights became NaN or infinite")
+        # No loss has yet been seen from the last step's weights.
+        if not all(np.abs(weight.numpy()).max() < _LARGEST_WEIGHT for weight in self.model.trainable_weights):
+            self._fail("the weights blew up")
 
     def _variables(self) -> list[keras.Variable]:
         return [*self.model.variables, *self.model.optimizer.variables]

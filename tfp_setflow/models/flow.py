@@ -21,7 +21,11 @@ class Flow(SetBijector):
 
     def __init__(self, entity_size: int, architecture: Architecture, condition: Condition, dtype: str) -> None:
         scaling, stack = Scaling(entity_size, dtype), Stack(architecture.build(dtype))
-        super().__init__([*scaling.layers, *condition.layers, *stack.layers], condition.size, dtype, "set_flow")
+        layers, columns = (
+            [*scaling.layers, *condition.layers, *stack.layers],
+            {"global_noise": architecture.global_size},
+        )
+        super().__init__(layers, condition.size, dtype, "set_flow", entities=entity_size, **columns)
         self.entity_size, self.global_size, self.condition = entity_size, architecture.global_size, condition
         self._scaling, self._stack = scaling, stack
         self._whole = Stack([OnEntities(scaling, self.global_size), stack])
@@ -43,6 +47,11 @@ class Flow(SetBijector):
         values, _ = self._scaling.forward_and_log_det(tf.cast(state["entities"], tf.float64))
         return tf.where(noise.mask()[..., None], values, 0)
 
+    def is_remote(self, batch: Batch) -> tf.Tensor:
+        """Whether each set has an entity over a thousand deviations from the training data's mean."""
+        values, _ = self._scaling.inverse_and_log_det(batch.values)
+        return tf.reduce_any(batch.mask()[..., None] & (tf.abs(values) > 1e3), [1, 2])
+
     def adapt(self, rows: np.ndarray, conditions: np.ndarray, batch: Batch) -> None:
         """Sets the scaling from all `rows` and `conditions`, and the layers' statistics from one batch."""
         self._scaling.adapt(rows)
@@ -56,10 +65,7 @@ class Flow(SetBijector):
         for layer in self.layers:
             for each in layer._flatten_layers():
                 if isinstance(each, SizeRange):
-                    least, most = tf.unstack(each(tf.int32))
-                    each.limits.assign(
-                        [tf.minimum(least, tf.reduce_min(sizes)), tf.maximum(most, tf.reduce_max(sizes))]
-                    )
+                    each.widen(sizes)
 
     def _standardize(self, batch: Batch, global_noise: tf.Tensor) -> tuple[State, Context, tf.Tensor]:
         dtype, mask = global_noise.dtype, batch.mask()

@@ -3,6 +3,7 @@
 Python callers and exported models run these same graphs, which is why one seed gives both the same numbers.
 """
 
+import math
 from typing import Any
 
 import tensorflow as tf
@@ -45,7 +46,10 @@ class Inference:
         count = tf.cast(importance_samples, tf.int64)
         pairs = tf.range(tf.size(batch.sizes, tf.int64) * count)
         (log_weights,) = in_blocks(weigh, [pairs], 0, _block(batch))
-        return lower_bound(tf.reshape(log_weights, [-1, importance_samples]))
+        # Overflow, for a set absurdly far from the data, leaves minus infinity as the only bound there is.
+        log_weights = tf.reshape(log_weights, [-1, importance_samples])
+        overflowed = self._flow.is_remote(batch)[:, None] & ~tf.math.is_finite(log_weights)
+        return lower_bound(tf.where(overflowed, tf.constant(-math.inf, log_weights.dtype), log_weights))
 
     def _sample(self, sizes: tf.Tensor, condition: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
         shape = [tf.size(sizes), tf.reduce_max(sizes), self._flow.entity_size]

@@ -33,11 +33,8 @@ def load(path: str | os.PathLike[str]) -> SetFlow:
                 raise ValueError(f"it holds a {stored['class_name']}")
             # Keras's own loader would import and call whatever the file names.
             model = SetFlow.from_config(stored["config"])
-            optimizer = (stored.get("compile_config") or {}).get("optimizer")
-            if optimizer and _names_only_optimizers(optimizer):
-                model.compile(keras.optimizers.deserialize(optimizer) if isinstance(optimizer, dict) else optimizer)
-                if stored["build_config"]["optimizer_built"]:
-                    model.optimizer.build(model.trainable_variables)
+            if (compiled := stored.get("compile_config")) and _names_only_optimizers(compiled):
+                model.compile_from_config(compiled)
             model.load_weights(path)
         except _DAMAGE as error:
             cause = str(error).strip().partition("\n")[0]

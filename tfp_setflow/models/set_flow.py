@@ -153,12 +153,6 @@ class SetFlow(FlowTrainer):
             raise ValueError(f"its format version is {version}, and this release reads {FORMAT_VERSION}; upgrade")
         return cls(preset=Architecture.from_dict(settings.pop("architecture")), **settings)
 
-    def get_build_config(self) -> dict[str, bool]:
-        return {"optimizer_built": bool(self.compiled and self.optimizer.built)}
-
-    def build_from_config(self, config: dict[str, bool]) -> None:
-        """The constructor builds everything."""
-
     def _read(self, sets: Any, condition: Any) -> tuple[tf.RaggedTensor, tf.Tensor]:
         sets = as_ragged(sets, self.entity_size)
         return sets, self._flow.condition.for_sets(condition, sets.nrows(tf.int32))

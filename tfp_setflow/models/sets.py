@@ -1,6 +1,6 @@
 """The forms in which callers pass sets, and the padded batch that a flow reads."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,7 +24,7 @@ def as_ragged(sets: Any, entity_size: int) -> tf.RaggedTensor:
     """Checked float64 sets [sets, (n), D], from an array, a ragged tensor, a list, or padded values with sizes."""
     if isinstance(sets, Mapping):
         sets = _unpad(sets, entity_size)
-    elif isinstance(sets, Sequence) or (isinstance(sets, np.ndarray) and sets.dtype == object):
+    elif isinstance(sets, list | tuple) or (isinstance(sets, np.ndarray) and sets.dtype == object):
         sets = _join([as_float64(each, f"set {index}") for index, each in enumerate(sets)], entity_size)
     elif isinstance(sets, tf.RaggedTensor):
         if sets.shape.rank == 3 and sets.ragged_rank == 2:  # what tf.ragged.constant makes of nested lists
@@ -108,7 +108,8 @@ def _unpad(padded: Mapping[str, Any], entity_size: int) -> tf.RaggedTensor:
 def as_sizes(sizes: Any, name: str) -> tf.Tensor:
     """Checked set sizes, as an int32 vector."""
     sizes = tf.reshape(as_float64(sizes, name), [-1])
-    require(tf.reduce_all(sizes == tf.round(sizes)), f"{name} must hold whole numbers")
+    wrong = sizes[sizes != tf.maximum(tf.round(sizes), 1)][:3]
+    require(tf.size(wrong) == 0, f"{name} holds {{}}, but a set needs a whole number of entities, at least one", wrong)
     check_sizes(sizes)
     return tf.cast(sizes, tf.int32)
 

@@ -36,7 +36,15 @@ class FlowTrainer(keras.Model):
             raise ValueError("a SetFlow is trained on its own likelihood: compile it without loss or metrics")
         with self.distribute_strategy.scope():
             super().compile(optimizer=optimizer, jit_compile=False, **kwargs)
+            if not self.optimizer.built:
+                self.optimizer.build(self.trainable_variables)
         self._xla = jit_compile is True and self.distribute_strategy.num_replicas_in_sync == 1
+
+    def get_compile_config(self) -> dict[str, Any]:
+        return {"optimizer": keras.optimizers.serialize(self.optimizer)} if self.compiled else {}
+
+    def compile_from_config(self, config: dict[str, Any]) -> None:
+        self.compile(keras.optimizers.deserialize(config["optimizer"]))
 
     def fit(
         self,
@@ -83,8 +91,6 @@ class FlowTrainer(keras.Model):
                 batch = datasets.adaptation_batch(sets, condition, max_set_size)
                 self._flow.adapt(sets.values.numpy(), condition.numpy(), batch)
                 self.adapted.assign(1)
-            if not self.optimizer.built:
-                self.optimizer.build(self.trainable_variables)
         callbacks = [DivergenceGuard(self._flow.entity_size), *tf.nest.flatten(callbacks or [])]
         return super().fit(
             batches, epochs=epochs, validation_data=validation_data, shuffle=False, callbacks=callbacks, **kwargs

@@ -27,6 +27,10 @@ class SizeRange(Network):
     def adapt(self, mask: tf.Tensor) -> None:
         self.limits.assign([tf.reduce_min(set_size(mask)), tf.reduce_max(set_size(mask))])
 
+    def widen(self, sizes: tf.Tensor) -> None:
+        seen = tf.concat([self.limits(sizes.dtype), sizes], 0)
+        self.limits.assign([tf.reduce_min(seen), tf.reduce_max(seen)])
+
     def call(self, dtype: tf.DType) -> tf.Tensor:
         return self.limits(dtype)
 

@@ -45,7 +45,6 @@ def read(path: Path, optimizer: Any) -> tuple[SetFlow, RunState]:
                 raise ValueError(f"its format version is {version}, and this release reads {FORMAT_VERSION}")
             model, count = SetFlow.from_config(header.pop("model")), header.pop("best_weights")
             model.compile(optimizer)
-            optimizer.build(model.trainable_variables)
             for variable, value in zip([*model.weights, *optimizer.variables], arrays[count:], strict=True):
                 variable.assign(value)
             return model, RunState(**header, best_weights=arrays[:count])

@@ -37,7 +37,7 @@ def train(
         if (folder / "checkpoint.npz").exists():
             model, state = checkpoint.read(folder / "checkpoint.npz", optimizer)
             _require_same_run(folder, state.settings, settings)
-            print(f"Resuming from step {int(optimizer.iterations)}, after {state.seconds / 60:.1f} minutes.")
+            print(f"Resuming from step {int(optimizer.iterations.numpy())}, after {state.seconds / 60:.1f} minutes.")
         else:
             model, state = build(), checkpoint.RunState(settings)
             model.compile(optimizer)
@@ -80,7 +80,7 @@ class _Supervisor(keras.callbacks.Callback):
     ) -> None:
         super().__init__()
         self.set_model(model)
-        self.step = int(model.optimizer.iterations)
+        self.step = int(model.optimizer.iterations.numpy())
         self._state, self._validate, self._folder = state, validate, folder
         self._budget, self._learning_rate = budget, learning_rate
         self._start, self._reported = time.monotonic() - state.seconds, -math.inf
@@ -117,7 +117,7 @@ class _Supervisor(keras.callbacks.Callback):
         self._log(validation_nats_per_point=score)
         if score > state.best_score or not state.best_weights:
             state.best_score = max(state.best_score, score)  # NaN never wins
-            state.best_step, state.best_weights = int(self.model.optimizer.iterations), self.model.get_weights()
+            state.best_step, state.best_weights = int(self.model.optimizer.iterations.numpy()), self.model.get_weights()
             self.model.save(self._folder / "model.keras")
         return score
 

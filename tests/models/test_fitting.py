@@ -1,0 +1,123 @@
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from scipy import stats
+
+import tfp_setflow as sf
+from tfp_setflow.models.sets import Batch
+from tfp_setflow.models.trainer import _pad_to_bucket
+
+
+def test_fit_nears_the_true_density_of_random_effects(tiny_model, make_sets):
+    model, held_out = tiny_model(entity_size=1), np.stack(make_sets([6] * 500, 1, seed=1))
+    model.compile(keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(0.02, 800)))
+    model.fit(np.stack(make_sets([6] * 2560, 1)), batch_size=64, epochs=20, verbose=0)
+    truth = stats.multivariate_normal(np.zeros(6), 1 + 0.25 * np.eye(6)).logpdf(held_out[..., 0]).mean() / 6
+    assert np.mean(model.log_prob(held_out, importance_samples=100)) / 6 == pytest.approx(truth, abs=0.02)
+    assert -model.evaluate(held_out, batch_size=500, verbose=0) == pytest.approx(truth, abs=0.05)
+
+
+@pytest.mark.parametrize(
+    ("options", "as_condition"),
+    [({"num_classes": 2}, lambda side: side), ({"condition_size": 1}, lambda side: 1e6 + 0.01 * side[:, None])],
+)
+def test_samples_follow_their_condition(tiny_model, options, as_condition):
+    side = np.arange(256) % 2
+    sets = np.random.default_rng(0).normal(size=(256, 4, 1)) + 20 * side[:, None, None]
+    model = tiny_model(entity_size=1, **options)
+    model.compile(keras.optimizers.Adam(0.02))
+    model.fit(sets, as_condition(side), epochs=20, verbose=0)
+    means = model.sample(256, 4, as_condition(side), seed=0).numpy().mean((1, 2))
+    np.testing.assert_allclose([means[side == 0].mean(), means[side == 1].mean()], [0, 20], atol=1.5)
+
+
+def test_every_form_of_input_trains_alike(tiny_model, make_sets):
+    sets, labels = make_sets([3, 7, 2, 5]), np.array([0, 1, 1, 0])
+    ragged = tf.RaggedTensor.from_row_lengths(np.concatenate(sets), [3, 7, 2, 5])
+    single = tf.data.Dataset.from_tensor_slices((ragged, labels))
+    padded = tf.data.Dataset.from_tensor_slices(({"values": ragged.to_tensor(), "sizes": [3, 7, 2, 5]}, labels))
+    results = []
+    for data in ((sets, labels), (single,), (single.ragged_batch(2),), (padded.batch(2),)):
+        model = tiny_model(num_classes=2)
+        model.compile("sgd")
+        model.fit(*data, batch_size=2, shuffle=False, verbose=0)
+        results.append(np.concatenate([weight.ravel() for weight in model.get_weights()]))
+    np.testing.assert_allclose(results[1:], [results[0]] * 3, atol=1e-6)
+
+
+@pytest.mark.parametrize("sizes", [[9, 2, 5, 1, 7], [4]], ids=["uneven shards", "an empty shard"])
+def test_two_devices_step_like_one(tiny_model, make_sets, two_devices, sizes):
+    sets, runs = make_sets(sizes), []
+    for strategy, clip in ((tf.distribute.get_strategy(), 0.1), (two_devices, 0.1), (two_devices, None)):
+        with strategy.scope():
+            model = tiny_model(batch_norm=True)
+            model.compile(keras.optimizers.SGD(0.1, global_clipnorm=clip))
+        history = model.fit(sets, batch_size=3, epochs=2, shuffle=False, validation_data=sets, verbose=0).history
+        runs.append(np.concatenate([*history.values(), *(weight.ravel() for weight in model.get_weights())]))
+    np.testing.assert_allclose(runs[1], runs[0], atol=2e-5)
+    assert np.abs(runs[2] - runs[0]).max() > 1e-2, "the clipping never took effect"
+
+
+def test_xla_steps_like_the_graph_and_compiles_few_shapes(tiny_model, make_sets):
+    sets, runs = make_sets(range(20, 60)), []
+    for jit_compile in (False, True):
+        model = tiny_model()
+        model.compile("sgd", jit_compile=jit_compile)
+        model.fit(sets, batch_size=1, shuffle=False, verbose=0)
+        runs.append(np.concatenate([weight.ravel() for weight in model.get_weights()]))
+    np.testing.assert_allclose(runs[1], runs[0], atol=1e-4)
+    lengths = {_pad_to_bucket(Batch(tf.zeros([1, n, 1]), [n], None)).values.shape[1] for n in range(1, 1001)}
+    assert len(lengths) <= 16
+
+
+def test_new_set_sizes_soon_trace_nothing(tiny_model, make_sets, monkeypatch):
+    model = tiny_model()
+    model.compile("sgd")
+
+    def use(sizes):
+        model.fit(make_sets(sizes), batch_size=2, verbose=0)
+        model.log_prob(make_sets(sizes))
+        model.sample(len(sizes), sizes)
+
+    use([2, 3, 4, 5, 6])
+    monkeypatch.setattr(sf.bijectors.Coupling, "_pass", lambda *_: pytest.fail("a graph was traced again"))
+    use([1, 50, 7, 19, 33])
+
+
+def test_large_sets_train_on_subsets_and_later_sizes_are_admitted(tiny_model, make_sets):
+    model = tiny_model()
+    (limits,) = (weight for weight in model.non_trainable_weights if weight.numpy().tolist() == [1, 2**20])
+    model.compile("sgd")
+    model.fit(make_sets([5, 500]), max_set_size=40, verbose=0)
+    assert limits.numpy().tolist() == [5, 40]
+    model.fit(make_sets([3, 90]), verbose=0)
+    assert limits.numpy().tolist() == [3, 90]
+
+
+def test_validation_split_holds_out_the_last_sets(tiny_model, make_sets):
+    model, sets = tiny_model(), make_sets([4, 6, 3, 8])
+    model.compile("sgd")
+    history = model.fit(sets, validation_split=0.5, verbose=0).history
+    assert history["val_loss"] == [pytest.approx(model.evaluate(sets[2:], verbose=0))]
+
+
+def test_a_diverging_run_stops_with_its_last_good_weights(tiny_model, make_sets):
+    model, sets, seen = tiny_model(), make_sets([5] * 8), []
+    model.compile("adam")
+    callbacks = [
+        keras.callbacks.LearningRateScheduler(lambda epoch: 1e-2 if epoch < 3 else 1e12),
+        keras.callbacks.LambdaCallback(on_epoch_begin=lambda *_: seen.append(model.get_weights())),
+    ]
+    with pytest.raises(FloatingPointError, match=r"diverged.*from step 6"):
+        model.fit(sets, batch_size=4, epochs=9, callbacks=callbacks, verbose=0)
+    for weight, expected in zip(model.get_weights(), seen[3], strict=True):
+        np.testing.assert_array_equal(weight, expected)
+
+
+def test_a_last_step_that_diverges_is_noticed(tiny_model, make_sets):
+    model, sets = tiny_model(), make_sets([5] * 8)
+    model.compile(keras.optimizers.Adam(1e12))
+    with pytest.raises(FloatingPointError, match="diverged"):
+        model.fit(sets, verbose=0)
+    assert np.abs(model.log_prob(sets)).max() < 100
