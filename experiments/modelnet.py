@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from absl import app, flags
 
-from tfp_setflow.data import modelnet, procedural, protocol
+from tfp_setflow.data import download, modelnet, procedural, protocol
 from tfp_setflow.data.shapes import Splits
 from tfp_setflow.files import atomic_write
 from tfp_setflow.training.budget import Budget
@@ -33,6 +33,8 @@ _VALIDATION_SHAPES = 200
 CLASS = flags.DEFINE_string("class", "airplane", "A ModelNet40 class, a comma-separated list of them, or 'all'.")
 DATA_DIR = flags.DEFINE_string("data_dir", None, "Prepared .npz clouds, the official OFF tree or the HDF5 release.")
 DOWNLOAD = flags.DEFINE_bool("download", False, f"Fetch the official archive into --data_dir, or {_DOWNLOAD_DIR}.")
+DOWNLOAD_URL = flags.DEFINE_string("download_url", download.OFFICIAL_URL, "The archive's address, for a mirror.")
+DOWNLOAD_SHA256 = flags.DEFINE_string("download_sha256", download.OFFICIAL_SHA256, "The archive's expected hash.")
 OUTPUT_DIR = flags.DEFINE_string("output_dir", None, "Where to write. Default: a folder under runs/.")
 PRESET = flags.DEFINE_enum("preset", "default", ["default", "latent", "paper"], "The architecture.")
 CONDITION = flags.DEFINE_bool("condition_on_class", False, "Give the model each shape's class.")
@@ -49,9 +51,8 @@ for flag in (MAX_MINUTES, LEARNING_RATE):
 
 def read_shapes(classes: tuple[str, ...]) -> Splits:
     if DOWNLOAD.value:
-        from tfp_setflow.data.download import download_modelnet
-
-        return modelnet.read(download_modelnet(DATA_DIR.value or _DOWNLOAD_DIR), classes)
+        folder = download.download_modelnet(DATA_DIR.value or _DOWNLOAD_DIR, DOWNLOAD_URL.value, DOWNLOAD_SHA256.value)
+        return modelnet.read(folder, classes)
     if DATA_DIR.value is not None:
         return modelnet.read(DATA_DIR.value, classes)
     print(

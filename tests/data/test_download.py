@@ -2,8 +2,11 @@ import hashlib
 import http.server
 import io
 import os
+import subprocess
+import sys
 import threading
 import zipfile
+from pathlib import Path
 
 import pytest
 
@@ -97,3 +100,17 @@ def test_a_bad_archive_unpacks_nothing(server, tmp_path, body, message):
     with pytest.raises(ValueError, match=message):
         download(server, tmp_path)
     assert os.listdir(tmp_path) == ["ModelNet40.zip"]
+
+
+def test_the_command_verifies_its_download_and_reads_it(server, tmp_path):
+    (tmp_path / "taken").touch()  # An output folder that cannot be made ends the run before it trains.
+
+    def run(sha256):
+        url = f"http://127.0.0.1:{server.server_port}/archive.zip"
+        flags = ["--class=chair", "--download", f"--download_url={url}", f"--download_sha256={sha256}"]
+        command = [sys.executable, "-m", "experiments.modelnet", *flags, "--data_dir=data", "--output_dir=taken"]
+        env = {**os.environ, "PYTHONPATH": str(Path(__file__).resolve().parents[2])}
+        return subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
+
+    assert "does not have the SHA-256" in run("0" * 64).stderr
+    assert "1 train, 1 validation, 1 test" in run(hashlib.sha256(ARCHIVE).hexdigest()).stdout

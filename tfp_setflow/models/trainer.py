@@ -31,7 +31,7 @@ class FlowTrainer(keras.Model):
         self.built = True
 
     def compile(self, optimizer: Any = "adam", *, jit_compile: bool | str = "auto", **kwargs: Any) -> None:
-        """As in Keras, without a loss or metrics. `jit_compile=True` uses XLA on one device; "auto" is a plain graph."""
+        """As in Keras, without a loss or metrics. `jit_compile=True` uses XLA on one device; "auto" does not."""
         if kwargs.get("loss") or kwargs.get("metrics") or kwargs.get("weighted_metrics"):
             raise ValueError("a SetFlow is trained on its own likelihood: compile it without loss or metrics")
         with self.distribute_strategy.scope():
