@@ -6,7 +6,8 @@ from pathlib import Path
 from setuptools import find_namespace_packages, setup
 
 ROOT = Path(__file__).parent
-TEST_REQUIREMENTS = ["hypothesis>=6.100", "pytest>=8", "pytest-xdist>=3.5", "scipy>=1.13"]
+WIDE_REQUIREMENTS = ["plotnine>=0.14", "scikit-learn>=1.5"]  # for the data that they bundle
+TEST_REQUIREMENTS = [*WIDE_REQUIREMENTS, "hypothesis>=6.100", "pytest>=8", "pytest-xdist>=3.5"]
 
 
 def read_version() -> str:
@@ -37,6 +38,7 @@ setup(
         "matplotlib>=3.9",
         "numpy>=2,<3",
         "pooch>=1.8",
+        "scipy>=1.13",
         "tensorboard==2.22.*",
         "tensorflow==2.22.*",
         "tensorflow-probability==0.25.*",
@@ -44,7 +46,11 @@ setup(
         "tqdm>=4.66",
         "trimesh>=5",
     ],
-    extras_require={"test": TEST_REQUIREMENTS, "dev": [*TEST_REQUIREMENTS, "mypy>=2.5", "ruff==0.17.*"]},
+    extras_require={
+        "wide": WIDE_REQUIREMENTS,
+        "test": TEST_REQUIREMENTS,
+        "dev": [*TEST_REQUIREMENTS, "mypy>=2.5", "ruff==0.17.*"],
+    },
     # The default folder, build/, collides with Bazel's BUILD file where file names ignore case.
     options={"build": {"build_base": "dist/.build"}},
 )

@@ -23,6 +23,7 @@ from bijector_cases import (
 )
 
 from tfp_setflow import bijectors as sfb
+from tfp_setflow.distributions.entity_law import EntityLaw
 from tfp_setflow.distributions.joint_base import joint_base
 
 tfb, tfd = tfp.bijectors, tfp.distributions
@@ -34,7 +35,7 @@ ROWS = tf.constant(np.random.default_rng(0).normal(size=(6, 2)), tf.float32)
 def flow(request):
     if request.param == "rows":
         return tfd.TransformedDistribution(tfd.Sample(tfd.Normal(0.0, 1.0), 2), randomize(coupling(2, bins=3)))
-    return tfd.TransformedDistribution(joint_base(GLOBAL_SIZE, 2, 4), randomize(stack(2)))
+    return tfd.TransformedDistribution(joint_base(GLOBAL_SIZE, EntityLaw(2), 4), randomize(stack(2)))
 
 
 def fused_log_prob(flow, value):

@@ -20,7 +20,7 @@ def local_case(size=2, dtype="float64", **options):
     """A mixture whose local components, which start with little weight, carry much of it."""
     bijector = randomize(neighbor_mixture(size, dtype=dtype, **options))
     bias = bijector._local.head.bias
-    bias.assign(bias + 5 * np.eye(bias.shape[0], dtype=dtype)[0])
+    bias.assign(bias + 5 * np.eye(bias.shape[0], dtype=dtype)[:2].sum(0))
     return Case("local", dtype, size, bijector)
 
 

@@ -7,6 +7,7 @@ import tensorflow_probability as tfp
 from bijector_cases import GLOBAL_SIZE, assert_close, assert_reached, coupling, log_prob, randomize, shared, stack
 from scipy import stats
 
+from tfp_setflow.distributions.entity_law import EntityLaw
 from tfp_setflow.distributions.joint_base import joint_base
 
 tfb, tfd = tfp.bijectors, tfp.distributions
@@ -33,7 +34,7 @@ def expected_log_prob(bijector, value, condition=None, sizes=None):
 @pytest.mark.parametrize("batch", [(), (3,), (2, 3)])
 def test_transformed_distribution_samples_and_scores(batch, dtype):
     bijector = randomize(stack(3, dtype=dtype))
-    joint = tfd.TransformedDistribution(joint_base(GLOBAL_SIZE, 3, 5, dtype), bijector)
+    joint = tfd.TransformedDistribution(joint_base(GLOBAL_SIZE, EntityLaw(3, dtype), 5), bijector)
     value = joint.sample(batch, seed=SEED)
     assert shapes(value) == {"global_noise": (*batch, GLOBAL_SIZE), "entities": (*batch, 5, 3)}
     assert_close(joint.log_prob(value), expected_log_prob(bijector, value), 1e-5)
@@ -48,7 +49,7 @@ def test_a_bound_condition_gives_the_batch_shape(name, batch):
     condition = case.condition((3,))
     one_size, joint = (
         tfd.TransformedDistribution(
-            joint_base(GLOBAL_SIZE, case.size, sizes, "float64"), case.bijector.given(condition)
+            joint_base(GLOBAL_SIZE, EntityLaw(case.size, "float64"), sizes), case.bijector.given(condition)
         )
         for sizes in (5, [5, 5, 5])
     )
@@ -66,7 +67,7 @@ def test_sets_of_several_sizes(batch):
     case, sizes = shared("stack_given", "float64"), [4, 1, 6]
     condition = case.condition((3,))
     bound = case.bijector.given(condition=condition, mask=tf.sequence_mask(sizes))
-    joint = tfd.TransformedDistribution(joint_base(GLOBAL_SIZE, 2, sizes, "float64"), bound)
+    joint = tfd.TransformedDistribution(joint_base(GLOBAL_SIZE, EntityLaw(2, "float64"), sizes), bound)
     value = joint.sample(batch, seed=SEED)
     assert shapes(value) == {"global_noise": (*batch, 3, GLOBAL_SIZE), "entities": (*batch, 3, 6, 2)}
     expected = expected_log_prob(case.bijector, value, condition, sizes)
@@ -83,7 +84,7 @@ def test_sizes_and_conditions_may_be_known_only_at_run_time():
     @tf.function(input_signature=[tf.TensorSpec([None], tf.int32), tf.TensorSpec([None, 2])], autograph=False)
     def draw(sizes, condition):
         bound = case.bijector.given(condition, tf.sequence_mask(sizes))
-        joint = tfd.TransformedDistribution(joint_base(GLOBAL_SIZE, 2, sizes), bound)
+        joint = tfd.TransformedDistribution(joint_base(GLOBAL_SIZE, EntityLaw(2), sizes), bound)
         value = joint.sample(seed=SEED)
         return value, joint.log_prob(value)
 
@@ -134,7 +135,7 @@ def test_sets_under_chain_invert_and_joint_map():
     scale = tf.Variable(2.0)
     parts = tfb.JointMap({"global_noise": tfb.Scale(scale), "entities": rows})
     chain = tfb.Chain([outer.given([0.5]), parts, tfb.Invert(inner)])
-    flow = tfd.TransformedDistribution(joint_base(GLOBAL_SIZE, 2, 4), chain)
+    flow = tfd.TransformedDistribution(joint_base(GLOBAL_SIZE, EntityLaw(2), 4), chain)
     value = {name: tf.constant(part.numpy()) for name, part in flow.sample(3, seed=SEED).items()}
 
     state, log_det = outer.inverse_and_log_det(value, [0.5])

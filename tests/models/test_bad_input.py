@@ -65,7 +65,7 @@ def test_bad_conditions_are_named(tiny_model, options, condition, message):
     ("call", "message"),
     [
         (lambda model: sf.SetFlow(0), "entity_size is 0"),
-        (lambda model: sf.SetFlow(2, "best"), "must be one of default, latent, paper"),
+        (lambda model: sf.SetFlow(2, "best"), "must be one of default, latent, exact"),
         (lambda model: sf.SetFlow(2, num_classes=2, condition_size=2), "not both"),
         (lambda model: model.sample(0, 3), "num_sets is 0"),
         (lambda model: model.sample(2, 0), "set_size"),

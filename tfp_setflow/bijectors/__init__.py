@@ -8,6 +8,7 @@ from tfp_setflow.bijectors.mixing import LinearMixing
 from tfp_setflow.bijectors.neighbor_mixture import NeighborMixture
 from tfp_setflow.bijectors.normalization import ActNorm, BatchNorm
 from tfp_setflow.bijectors.parts import OnEntities, OnGlobalNoise
+from tfp_setflow.bijectors.set_coupling import SetCoupling
 from tfp_setflow.bijectors.stack import Stack
 
 __all__ = [
@@ -21,5 +22,6 @@ __all__ = [
     "NeighborMixture",
     "OnEntities",
     "OnGlobalNoise",
+    "SetCoupling",
     "Stack",
 ]

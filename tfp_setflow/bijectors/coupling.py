@@ -34,8 +34,12 @@ class Coupling(RowBijector):
         super().__init__(size, condition_size, [network], dtype, name)
         self._network, self._move, self._moved, self._offset = network, move, moved, offset % size
 
+    def _split(self, value: tf.Tensor) -> list[tf.Tensor]:
+        """The coordinates that move, and those that are kept."""
+        return tf.split(_rotate(value, self._offset), [self._moved, self.size - self._moved], -1)
+
     def _pass(self, forward: bool, value: tf.Tensor, context: Context) -> Result:
-        moving, kept = tf.split(_rotate(value, self._offset), [self._moved, self.size - self._moved], -1)
+        moving, kept = self._split(value)
         moved, log_det = self._move(forward, moving, self._network(kept, context.condition))
         return _rotate(tf.concat([moved, kept], -1), -self._offset), log_det
 

@@ -28,7 +28,7 @@ class NeighborMixture(SetBijector):
     3. Entities are ranked by the fractional part of 32 s, which is known on both sides of the map, ignores the
        order of the rows and is nearly independent of position. `stages` cuts that ranking.
     4. The other coordinates of each stage are mapped, given s, by the coarse mixture joined with one Gaussian
-       for each entity of the earlier stages.
+       for each entity of the earlier stages and one for its mirror image.
 
     The Jacobian is triangular. The last stage takes all remaining entities, so cost is linear in large sets.
     Where two entities trade ranks across a cut the map jumps: it is a bijection, smooth almost everywhere.
@@ -54,7 +54,8 @@ class NeighborMixture(SetBijector):
             if not cuts or any(a >= b for a, b in itertools.pairwise([neighbors, *cuts])):
                 raise ValueError(f"stages must increase and start above neighbors ({neighbors}), but got {cuts}")
         coarse_width, width, edge_width = widths
-        coarse = CoarseComponents(entity_size, global_size + condition_size, components, coarse_width, width, dtype)
+        code_size = max(global_size + condition_size, 1)
+        coarse = CoarseComponents(entity_size, code_size, components, coarse_width, width, dtype)
         local = LocalComponents(entity_size, neighbors, edge_width, width, dtype)
         sizes = SizeRange(dtype)
         super().__init__(
@@ -123,7 +124,9 @@ class NeighborMixture(SetBijector):
 
     def _describe(self, state: State, context: Context) -> tuple[Gaussians, tf.Tensor]:
         code = tf.concat([state["global_noise"], context.condition], -1)
-        return self._coarse(code, tf.constant(self._rotation, code.dtype))
+        if code.shape[-1] == 0:  # Every set then has the same coarse mixture.
+            code = tf.ones_like(context.mask[:, :1])
+        return self._coarse(code, self._rotation)
 
     def _spans(self, rows: tf.Tensor, context: Context) -> Iterator[tuple[int, int | None]]:
         """The ranks that each stage covers, less the stages known to be empty."""
@@ -153,7 +156,7 @@ class NeighborMixture(SetBijector):
         # The network is trusted with no more entities than a training set had, and with none if it never ran.
         largest = self._sizes(rows.dtype)[1]
         usable = (tf.cast(tf.range(count), rows.dtype) < largest) & (largest > self._training_stages[0])
-        return self._local(known, usable, log_prob, description, tf.constant(self._rotation, rows.dtype))
+        return self._local(known, usable, log_prob, description, self._rotation)
 
 
 def _ranking(first: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from tfp_setflow.data.shapes import Shapes
+
 TEST_SET_SIZE = 1000
 NOISE = 0.001
 _LOG_SCALE_DEVIATION = 0.07
@@ -31,6 +33,13 @@ def draw(clouds: np.ndarray, set_size: int, rng: np.random.Generator) -> np.ndar
     points = clouds[np.arange(shapes)[:, None], order[:, :set_size]]
     # Flat faces would otherwise have an unbounded density.
     return points + np.float32(NOISE) * rng.standard_normal(points.shape, dtype=np.float32)
+
+
+def fixed_sets(shapes: Shapes, most: int | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """The points and labels of every shape, or of `most` evenly spaced ones. Every call draws the same points."""
+    total = len(shapes.points)
+    chosen = np.linspace(0, total - 1, min(most or total, total)).astype(int)
+    return draw(shapes.points[chosen], TEST_SET_SIZE, np.random.default_rng(0)), shapes.labels[chosen]
 
 
 def augment(clouds: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -3,11 +3,12 @@
 import tensorflow as tf
 
 from tfp_setflow.bijectors.base import Context, SetBijector, State, normal_log_prob
+from tfp_setflow.distributions.entity_law import EntityLaw
 
 
-def log_weight(bijector: SetBijector, state: State, context: Context) -> tf.Tensor:
+def log_weight(bijector: SetBijector, law: EntityLaw, state: State, context: Context) -> tf.Tensor:
     """log p(z, X) - log N(z) for each set. Over standard normal z, its mean is a lower bound on log p(X)."""
-    global_noise, score = bijector._score_entities(state, context)
+    global_noise, score = law.score(bijector, state, context)
     return score + normal_log_prob(global_noise) - normal_log_prob(state["global_noise"])
 
 

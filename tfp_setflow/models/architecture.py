@@ -6,8 +6,13 @@ from typing import Any, Literal
 
 from tfp_setflow import bijectors
 from tfp_setflow.bijectors.base import FusedBijector, SetBijector
+from tfp_setflow.distributions.entity_law import EntityLaw
+from tfp_setflow.distributions.sorted_scan import SortedScan
+from tfp_setflow.distributions.student_t_process import StudentTProcess
 
 Part = Literal["entities", "global_noise", "set"]
+
+_LAWS = {law.__name__: law for law in (EntityLaw, SortedScan, StudentTProcess)}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,11 +25,7 @@ class Layer:
 
     @classmethod
     def of(cls, bijector: type[FusedBijector], on: Part, **settings: Any) -> "Layer":
-        """Writes the defaults out too, so that changing one does not change a saved model."""
-        bound = inspect.signature(bijector.__init__).bind(None, **settings)
-        bound.apply_defaults()
-        resolved = {key: value for key, value in bound.arguments.items() if key not in ("self", "dtype", "name")}
-        return cls(bijector.__name__, on, resolved)
+        return cls(bijector.__name__, on, _with_defaults(bijector, settings))
 
     def build(self, global_size: int, dtype: str) -> SetBijector:
         if self.bijector not in bijectors.__all__:
@@ -36,15 +37,40 @@ class Layer:
 
 
 @dataclasses.dataclass(frozen=True)
+class Base:
+    """The law of the entities' noise, and every argument that it takes besides their size."""
+
+    law: str
+    settings: dict[str, Any]
+
+    @classmethod
+    def of(cls, law: type[EntityLaw], **settings: Any) -> "Base":
+        return cls(law.__name__, _with_defaults(law, settings))
+
+    def build(self, entity_size: int, dtype: str) -> EntityLaw:
+        if self.law not in _LAWS:
+            raise ValueError(f"{self.law!r} is not one of this release's base distributions")
+        return _LAWS[self.law](entity_size, **self.settings, dtype=dtype)
+
+
+@dataclasses.dataclass(frozen=True)
 class Architecture:
-    """The layers of a flow, from the data toward the noise."""
+    """The layers of a flow, from the data toward the noise. Without global noise, its likelihood is exact."""
 
     global_size: int
     layers: tuple[Layer, ...]
+    base: Base = dataclasses.field(default_factory=lambda: Base.of(EntityLaw))
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> "Architecture":
-        return cls(fields["global_size"], tuple(Layer(**layer) for layer in fields["layers"]))
+        return cls(fields["global_size"], tuple(Layer(**layer) for layer in fields["layers"]), Base(**fields["base"]))
 
     def build(self, dtype: str) -> list[SetBijector]:
         return [layer.build(self.global_size, dtype) for layer in self.layers]
+
+
+def _with_defaults(built: type, settings: dict[str, Any]) -> dict[str, Any]:
+    """Writes the defaults out too, so that changing one does not change a saved model."""
+    bound = inspect.signature(built).bind_partial(**settings)
+    bound.apply_defaults()
+    return {key: value for key, value in bound.arguments.items() if key not in ("dtype", "name")}

@@ -21,23 +21,23 @@ class Flow(SetBijector):
 
     def __init__(self, entity_size: int, architecture: Architecture, condition: Condition, dtype: str) -> None:
         scaling, stack = Scaling(entity_size, dtype), Stack(architecture.build(dtype))
-        layers, columns = (
-            [*scaling.layers, *condition.layers, *stack.layers],
-            {"global_noise": architecture.global_size},
-        )
-        super().__init__(layers, condition.size, dtype, "set_flow", entities=entity_size, **columns)
+        law = architecture.base.build(entity_size, dtype)
+        layers = [*scaling.layers, *condition.layers, *stack.layers, *law.layers]
+        columns = {"entities": entity_size, "global_noise": architecture.global_size}
+        super().__init__(layers, condition.size, dtype, "set_flow", **columns)
         self.entity_size, self.global_size, self.condition = entity_size, architecture.global_size, condition
-        self._scaling, self._stack = scaling, stack
+        self.law, self._scaling, self._stack = law, scaling, stack
         self._whole = Stack([OnEntities(scaling, self.global_size), stack])
 
     def log_weight(self, batch: Batch, global_noise: tf.Tensor, training: bool = False) -> tf.Tensor:
         """log p(z, X) - log N(z) in the user's units, computed in the dtype of z."""
         state, context, log_det = self._standardize(batch, global_noise)
-        return log_det + log_weight(self._stack, state, dataclasses.replace(context, training=training))
+        return log_det + log_weight(self._stack, self.law, state, dataclasses.replace(context, training=training))
 
-    def to_noise(self, batch: Batch, global_noise: tf.Tensor) -> State:
-        state, context, _ = self._standardize(batch, global_noise)
-        return self._stack._pass(False, state, context)[0]
+    def to_noise(self, batch: Batch, global_noise: tf.Tensor) -> Result:
+        state, context, scaling_log_det = self._standardize(batch, global_noise)
+        noise, log_det = self._stack._pass(False, state, context)
+        return noise, scaling_log_det + log_det
 
     def to_data(self, noise: Batch, global_noise: tf.Tensor) -> tf.Tensor:
         """Float64 entities with zeros as padding. All but the last scaling runs in the dtype of the global noise."""
@@ -58,7 +58,7 @@ class Flow(SetBijector):
         self.condition.adapt(conditions)
         global_noise = tf.random.stateless_normal([len(batch.sizes), self.global_size], [0, 0], dtype=self.dtype)
         state, context, _ = self._standardize(batch, global_noise)
-        self._stack._score_entities(state, dataclasses.replace(context, adapting=True))
+        self.law.score(self._stack, state, dataclasses.replace(context, adapting=True))
 
     def admit_sizes(self, sizes: tf.Tensor) -> None:
         """Widens the range of set sizes that the networks are trusted with."""

@@ -52,8 +52,7 @@ class Inference:
         return lower_bound(tf.where(overflowed, tf.constant(-math.inf, log_weights.dtype), log_weights))
 
     def _sample(self, sizes: tf.Tensor, condition: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
-        shape = [tf.size(sizes), tf.reduce_max(sizes), self._flow.entity_size]
-        noise = Batch(tf.cast(self._normal(shape, seed, 1), tf.float64), sizes, condition)
+        noise = Batch(tf.cast(self._flow.law.sample(sizes, tf.stack([seed, 1])), tf.float64), sizes, condition)
         return self._decode(noise, self._normal([tf.size(sizes), self._flow.global_size], seed, 2))
 
     def _encode(self, batch: Batch, seed: tf.Tensor) -> State:
@@ -61,7 +60,7 @@ class Inference:
         draw = tf.cast(self._normal([1, self._flow.global_size], seed, 0), tf.float64)
 
         def encode(*parts: tf.Tensor) -> list[tf.Tensor]:
-            noise = self._flow.to_noise(Batch(*parts), tf.repeat(draw, tf.shape(parts[0])[0], 0))
+            noise, _ = self._flow.to_noise(Batch(*parts), tf.repeat(draw, tf.shape(parts[0])[0], 0))
             return [noise["global_noise"], noise["entities"]]
 
         global_noise, entities = in_blocks(encode, batch, 0, _block(batch))

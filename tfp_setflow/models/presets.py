@@ -11,10 +11,34 @@ from tfp_setflow.bijectors import (
     LinearMixing,
     MeanDeviation,
     NeighborMixture,
+    SetCoupling,
 )
-from tfp_setflow.models.architecture import Architecture, Layer
+from tfp_setflow.distributions.sorted_scan import SortedScan
+from tfp_setflow.distributions.student_t_process import StudentTProcess
+from tfp_setflow.models.architecture import Architecture, Base, Layer
 
 _GLOBAL_SIZE = 32
+
+
+def default(size: int, condition_size: int) -> Architecture:
+    """The latent model with a decoder in which entities interact."""
+    return _autoencoder(size, condition_size, _interacting(size, _GLOBAL_SIZE, condition_size))
+
+
+def latent(size: int, condition_size: int) -> Architecture:
+    """A variational autoencoder whose prior and decoder are flows: entities are independent given z."""
+    return _autoencoder(size, condition_size, _splines(size, _GLOBAL_SIZE + condition_size, 9))
+
+
+def exact(size: int, condition_size: int) -> Architecture:
+    """The default's decoder alone."""
+    return Architecture(0, tuple(_interacting(size, 0, condition_size)))
+
+
+def sorted_scan(size: int, condition_size: int) -> Architecture:
+    """After FlowScan: a short equivariant flow, then an autoregressive mixture along the first coordinate."""
+    layers = (Layer.of(MeanDeviation, "set", entity_size=size), *_splines(size, condition_size, 2))
+    return Architecture(0, layers, Base.of(SortedScan))
 
 
 def paper(size: int, condition_size: int) -> Architecture:
@@ -30,22 +54,37 @@ def paper(size: int, condition_size: int) -> Architecture:
     return Architecture(global_size, tuple(6 * stack))
 
 
-def latent(size: int, condition_size: int) -> Architecture:
-    """A variational autoencoder whose prior and decoder are flows: entities are independent given z."""
-    return _autoencoder(size, condition_size, _splines(size, condition_size, 9))
+def independent(size: int, condition_size: int) -> Architecture:
+    """One flow for every entity."""
+    return Architecture(0, tuple(_splines(size, condition_size, 9)))
 
 
-def default(size: int, condition_size: int) -> Architecture:
-    """The latent model with a decoder in which entities interact; for points in space, one made for surfaces."""
-    interaction = Layer.of(MeanDeviation, "set", entity_size=size)
-    if size == 3:
-        sizes = {"entity_size": size, "global_size": _GLOBAL_SIZE, "condition_size": condition_size}
-        return _autoencoder(size, condition_size, [interaction, Layer.of(NeighborMixture, "set", **sizes)])
-    decoder = [interaction, *_splines(size, condition_size, 6), interaction, *_splines(size, condition_size, 3)]
-    return _autoencoder(size, condition_size, [*decoder, interaction])
+def bruno(size: int, condition_size: int) -> Architecture:
+    """One flow for every entity, onto an exchangeable Student-t process."""
+    return Architecture(0, independent(size, condition_size).layers, Base.of(StudentTProcess))
 
 
-PRESETS: dict[str, Callable[[int, int], Architecture]] = {"default": default, "latent": latent, "paper": paper}
+def pilet(size: int, condition_size: int) -> Architecture:
+    """Flows of single entities between linear maps of the whole set."""
+    return Architecture(0, tuple(_linearly_interacting(size, condition_size)))
+
+
+def pilet_vae(size: int, condition_size: int) -> Architecture:
+    """PILET, given a latent code."""
+    return _autoencoder(size, condition_size, _linearly_interacting(size, _GLOBAL_SIZE + condition_size))
+
+
+PRESETS: dict[str, Callable[[int, int], Architecture]] = {
+    "default": default,
+    "latent": latent,
+    "exact": exact,
+    "sorted": sorted_scan,
+    "paper": paper,
+    "independent": independent,
+    "bruno": bruno,
+    "pilet": pilet,
+    "pilet_vae": pilet_vae,
+}
 
 
 def _autoencoder(size: int, condition_size: int, decoder: list[Layer]) -> Architecture:
@@ -56,8 +95,28 @@ def _autoencoder(size: int, condition_size: int, decoder: list[Layer]) -> Archit
     return Architecture(_GLOBAL_SIZE, (Layer.of(GlobalUpdate, "set", **sizes, encoder=True), *decoder, *prior))
 
 
-def _splines(size: int, condition_size: int, count: int) -> list[Layer]:
-    given = {"size": size, "condition_size": _GLOBAL_SIZE + condition_size}
+def _interacting(size: int, global_size: int, condition_size: int) -> list[Layer]:
+    """Layers in which entities see each other; for points in space, one that is made for surfaces."""
+    sizes = {"entity_size": size, "global_size": global_size, "condition_size": condition_size}
+    if size == 3:
+        return [Layer.of(MeanDeviation, "set", entity_size=size), Layer.of(NeighborMixture, "set", **sizes)]
+    layers = _linearly_interacting(size, global_size + condition_size)
+    return [
+        Layer.of(SetCoupling, "set", **sizes, offset=layer.settings["offset"])
+        if layer.bijector == Coupling.__name__ and size > 1  # A lone coordinate keeps nothing for others to see.
+        else layer
+        for layer in layers
+    ]
+
+
+def _linearly_interacting(size: int, given_size: int) -> list[Layer]:
+    linear = Layer.of(MeanDeviation, "set", entity_size=size)
+    return [linear, *_splines(size, given_size, 6), linear, *_splines(size, given_size, 3), linear]
+
+
+def _splines(size: int, given_size: int, count: int) -> list[Layer]:
+    """A flow of single entities, given `given_size` numbers: z and then the condition."""
+    given = {"size": size, "condition_size": given_size}
     layers = [Layer.of(ConditionalAffine, "entities", **given), Layer.of(ActNorm, "entities", size=size)]
     for index in range(count):
         layers.append(Layer.of(Coupling, "entities", **given, bins=8, offset=index * max(size // 2, 1)))

@@ -33,9 +33,10 @@ _MAX_IMPORTANCE_SAMPLES = 1_000_000
 class SetFlow(FlowTrainer):
     """A normalizing flow over unordered sets of any size, whose entities are vectors of `entity_size` numbers.
 
-    `preset` is "default", "latent" or "paper". With `num_classes` each set has a class label as its condition;
-    with `condition_size`, a vector of features. Sets are an array [sets, n, D], a list of arrays [n_i, D], a
-    ragged tensor, or {"values": padded array, "sizes": sizes}. Everything is in the data's own units.
+    `preset` is "default", "latent", "exact", "sorted" or "paper", or one of the baselines "independent", "bruno",
+    "pilet" and "pilet_vae". With `num_classes` each set has a class label as its condition; with `condition_size`,
+    a vector of features. Sets are an array [sets, n, D], a list of arrays [n_i, D], a ragged tensor, or
+    {"values": padded array, "sizes": sizes}. Everything is in the data's own units.
     """
 
     def __init__(
@@ -71,7 +72,7 @@ class SetFlow(FlowTrainer):
     @property
     def likelihood(self) -> str:
         """What `log_prob` returns: "exact", "lower_bound" (in expectation over its seed) or "estimate"."""
-        return "lower_bound"
+        return "lower_bound" if self.global_size else "exact"
 
     @property
     def bijector(self) -> Flow:
@@ -81,12 +82,12 @@ class SetFlow(FlowTrainer):
     def base(self, set_size: Any) -> tfp.distributions.JointDistribution:
         """The noise's distribution. A list of sizes gives a padded batch whose padded rows are ignored."""
         as_sizes(set_size, "set_size")
-        return joint_base(self.global_size, self.entity_size, set_size, self.dtype)
+        return joint_base(self.global_size, self._flow.law, set_size)
 
     def log_prob(self, sets: Any, condition: Any = None, *, importance_samples: int = 1, seed: int = 0) -> tf.Tensor:
-        """A lower bound on each set's log-density, in nats a set, which more `importance_samples` tighten."""
+        """Each set's log-density in nats. Where `likelihood` is a bound, more `importance_samples` tighten it."""
         count = whole_number(importance_samples, "importance_samples", 1, _MAX_IMPORTANCE_SAMPLES)
-        key = _seed(seed)
+        count, key = count if self.global_size else 1, _seed(seed)
         return in_size_groups(
             lambda batch, _: self._inference.log_prob(batch, count, key), *self._read(sets, condition)
         )

@@ -34,6 +34,12 @@ def outer(vectors: tf.Tensor) -> tf.Tensor:
     return tf.stack([columns[i] * columns[j] for i, j in zip(*np.tril_indices(len(columns)), strict=True)], -1)
 
 
+def congruence(matrix: np.ndarray) -> np.ndarray:
+    """The linear map that takes a packed C to the packed matrix^T C matrix, by a product from the right."""
+    i, j = np.tril_indices(len(matrix))
+    return matrix[i][:, i] * matrix[j][:, j] + (i != j)[:, None] * matrix[j][:, i] * matrix[i][:, j]
+
+
 def whitening(covariance: tf.Tensor, size: int) -> tf.Tensor:
     """The inverse of a packed covariance's Cholesky factor: [..., D, D]."""
     triangle = [(i, j) for i in range(size) for j in range(i + 1)]

@@ -29,9 +29,10 @@ class RunState:
 
 def write(path: Path, model: SetFlow, state: RunState) -> None:
     header = {**vars(state), "best_weights": len(state.best_weights), "model": model.get_config()}
+    header |= {"noise_seed": model._noise_seed, "format_version": FORMAT_VERSION}
     arrays = [*state.best_weights, *model.get_weights(), *(each.numpy() for each in model.optimizer.variables)]
     with atomic_write(path) as temporary:
-        np.savez(temporary, *arrays, header=json.dumps({**header, "format_version": FORMAT_VERSION}))
+        np.savez(temporary, *arrays, header=json.dumps(header))
 
 
 def read(path: Path, optimizer: Any) -> tuple[SetFlow, RunState]:
@@ -44,6 +45,7 @@ def read(path: Path, optimizer: Any) -> tuple[SetFlow, RunState]:
             if (version := header.pop("format_version")) != FORMAT_VERSION:
                 raise ValueError(f"its format version is {version}, and this release reads {FORMAT_VERSION}")
             model, count = SetFlow.from_config(header.pop("model")), header.pop("best_weights")
+            model._noise_seed = int(header.pop("noise_seed"))
             model.compile(optimizer)
             for variable, value in zip([*model.weights, *optimizer.variables], arrays[count:], strict=True):
                 variable.assign(value)

@@ -1,0 +1,40 @@
+"""Shows how the likelihood bound of finished runs rises with the number of importance samples.
+
+python -m experiments.bound --runs=OUT1,OUT2 --data_dir=DATA
+"""
+
+import numpy as np
+from absl import flags
+from scipy.special import logsumexp
+
+from tfp_setflow.cli import finished, shapes
+from tfp_setflow.cli.command import run_command
+from tfp_setflow.data import protocol
+
+MAX_SHAPES = flags.DEFINE_integer("max_shapes", 8, "Validation shapes to score.", 1)
+DOUBLINGS = flags.DEFINE_integer("doublings", 6, "Go up to 2 to this power of importance samples.", 0, 12)
+flags.adopt_module_key_flags(finished)
+flags.adopt_module_key_flags(shapes)
+
+
+def run() -> None:
+    runs = finished.read_runs()
+    splits, data = shapes.read_shapes(tuple(runs[0].data["classes"]))
+    finished.require_data(runs[0], data)
+
+    import tfp_setflow as sf
+    from tfp_setflow.training.clouds import nats_per_point
+
+    counts, size = 2 ** np.arange(DOUBLINGS.value + 1), protocol.TEST_SET_SIZE
+    print("Validation nats a point, by number of importance samples.\n" + "".join(f"{each:8}" for each in counts))
+    for each in runs:
+        model = sf.load(each.folder / "model.keras")
+        draws = [nats_per_point(model, splits.validation, MAX_SHAPES.value, seed=seed) for seed in range(counts[-1])]
+        # Every column uses all the draws, in groups of its count, so the columns differ by more than their noise.
+        groups = (size * np.reshape(draws, (-1, count, len(draws[0]))) for count in counts)
+        bounds = (logsumexp(group, 1, 1 / group.shape[1]).mean() / size for group in groups)
+        print("".join(f"{bound:8.4f}" for bound in bounds), f" {each.folder} ({model.likelihood})", flush=True)
+
+
+if __name__ == "__main__":
+    run_command(run)

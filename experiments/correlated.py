@@ -1,0 +1,48 @@
+"""Trains on negatively correlated Gaussian sets for a minute, and measures the distance to their true density.
+
+    python -m experiments.correlated --output_dir=OUT
+
+No model of entities that are independent given a latent variable can fit them: compare --preset=bruno.
+"""
+
+import numpy as np
+from absl import flags
+
+from tfp_setflow.cli import training
+from tfp_setflow.cli.command import run_command, write_json
+from tfp_setflow.data import correlated
+from tfp_setflow.metrics.scores import standard_error, with_margin
+
+_MINUTES, _BATCH_SIZE, _HELD_OUT_SETS = 1.0, 128, 5000
+
+SET_SIZE = flags.DEFINE_integer("set_size", 5, "Entities in a set.", 2, 100)
+flags.adopt_module_key_flags(training)
+
+
+def run() -> None:
+    size, folder = SET_SIZE.value, training.output_folder(f"correlated-{training.PRESET.value}")
+    rng = np.random.default_rng(np.random.SeedSequence(0).spawn(1)[0])  # apart from every training batch's
+    validation, test = (correlated.generate(_HELD_OUT_SETS, size, rng) for _ in range(2))
+
+    from tfp_setflow.training.batches import endless
+
+    model, state = training.train(
+        folder,
+        _MINUTES,
+        lambda step: endless(lambda _, rng: correlated.generate(_BATCH_SIZE, size, rng), training.SEED.value, step),
+        lambda model: float(np.mean(model.log_prob(validation))) / size,
+        {"data": "correlated", "set_size": size},
+        entity_size=correlated.ENTITY_SIZE,
+    )
+
+    truth = correlated.log_prob(test) / size
+    gaps = truth - model.log_prob(test).numpy() / size
+    metrics = {"truth": truth.mean(), "gap": gaps.mean(), "standard_error": standard_error(gaps)}
+    write_json(folder / "metrics.json", {**metrics, **training.describe_run(model, state)})
+    kind = model.likelihood.replace("_", " ")
+    print(f"Test: {with_margin(gaps)} nats a point (two standard errors; {kind}) below the true {truth.mean():.3f}.")
+    print(f"Wrote model.keras and metrics.json in {folder}")
+
+
+if __name__ == "__main__":
+    run_command(run)

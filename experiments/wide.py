@@ -1,0 +1,56 @@
+"""Trains on sets of images or of time series, and compares with independent entities. Each model gets a minute.
+
+    python -m experiments.wide --data=digits --output_dir=OUT
+
+The data comes with scikit-learn and plotnine: pip install "tfp_setflow[wide]".
+"""
+
+import numpy as np
+from absl import flags
+
+from tfp_setflow.cli import training
+from tfp_setflow.cli.command import run_command, write_json
+from tfp_setflow.data import wide
+from tfp_setflow.metrics.scores import standard_error, with_margin
+
+_MINUTES, _BATCH_SIZE = 1.0, 16
+_READERS = {"digits": wide.digits, "house_sales": wide.house_sales}
+
+DATA = flags.DEFINE_enum("data", "digits", list(_READERS), "Images of one digit, or years of one city's sales.")
+flags.adopt_module_key_flags(training)
+
+
+def run() -> None:
+    try:
+        groups = _READERS[DATA.value]()
+    except ModuleNotFoundError as error:
+        raise ValueError(f"{DATA.value} needs {error.name}: install this package with its extra [wide]") from error
+    folder = training.output_folder(f"{DATA.value}-{training.PRESET.value}")
+    validation, test = groups.cut(groups.validation), groups.cut(groups.test)
+
+    from tfp_setflow.training.batches import endless
+
+    scores, runs = {}, {}
+    for preset in dict.fromkeys([training.PRESET.value, "independent"]):
+        model, state = training.train(
+            folder / preset,
+            _MINUTES,
+            lambda step: endless(lambda _, rng: groups.draw(_BATCH_SIZE, rng), training.SEED.value, step),
+            lambda model: float(np.mean(model.log_prob(validation))) / groups.set_size,
+            {"data": DATA.value},
+            entity_size=test.shape[-1],
+            preset=preset,
+        )
+        scores[preset] = model.log_prob(test).numpy().astype(float) / groups.set_size
+        runs[preset] = {"test_nats_per_point": scores[preset].mean(), **training.describe_run(model, state)}
+
+    gains = scores[training.PRESET.value] - scores["independent"]
+    write_json(folder / "metrics.json", {"gain": gains.mean(), "standard_error": standard_error(gains), **runs})
+    print(f"Test nats an entity on {len(test)} sets, with two standard errors:")
+    for preset, each in scores.items():
+        print(f"  {preset}: {with_margin(each)} ({runs[preset]['likelihood'].replace('_', ' ')})")
+    print(f"  paired gain: {with_margin(gains)}\nWrote metrics.json and a folder for each model in {folder}")
+
+
+if __name__ == "__main__":
+    run_command(run)

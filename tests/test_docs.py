@@ -1,0 +1,28 @@
+import re
+from pathlib import Path
+
+import pytest
+
+import tfp_setflow as sf
+
+ROOT = Path(__file__).resolve().parents[1]
+PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+CODE = {name: re.findall(r"```python\n(.*?)```", path.read_text("utf-8"), re.DOTALL) for name, path in PAGES.items()}
+
+
+@pytest.mark.parametrize("page", [name for name in PAGES if CODE[name]])
+def test_the_code_of_a_page_runs(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec(compile("\n".join(CODE[page]), page, "exec"), {})
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\(([^)#:]+)[)#]", PAGES[page].read_text("utf-8"))
+    assert [target for target in targets if not (PAGES[page].parent / target).exists()] == []
+
+
+def test_every_public_name_is_in_the_reference():
+    reference = PAGES["api.md"].read_text("utf-8")
+    names = [*sf.__all__, *sf.bijectors.__all__, *sf.metrics.__all__]
+    assert [name for name in names if not re.search(rf"`{name}\b", reference)] == []

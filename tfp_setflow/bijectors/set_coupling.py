@@ -1,0 +1,66 @@
+"""A coupling in which each entity also sees the other entities."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import tensorflow as tf
+
+from tfp_setflow.bijectors.base import Context, Result, SetBijector, State
+from tfp_setflow.bijectors.coupling import Coupling
+from tfp_setflow.networks.dense import MLP
+from tfp_setflow.networks.pooling import SizeRange, masked_mean, set_size
+
+
+class SetCoupling(SetBijector):
+    """A `Coupling` of each entity, given z, the condition and a summary of all entities' kept coordinates.
+
+    No entity's move changes a kept coordinate, so the summary is the same on both sides and the Jacobian is
+    triangular. Entities interact without global noise, which leaves the likelihood exact.
+    """
+
+    def __init__(
+        self,
+        entity_size: int,
+        global_size: int,
+        condition_size: int = 0,
+        hidden: Sequence[int] = (64, 64),
+        summary: int = 32,
+        bins: int = 8,
+        offset: int = 0,
+        pooling: str = "mean",
+        dtype: str = "float32",
+        name: str | None = None,
+    ) -> None:
+        if entity_size < 2:
+            raise ValueError(f"entity_size is {entity_size}, but a SetCoupling needs 2 or more")
+        kept = entity_size - entity_size // 2
+        coupling = Coupling(entity_size, summary + 1 + global_size + condition_size, hidden, bins, offset, dtype)
+        embed, sizes = (
+            MLP([kept, kept], [summary], summary + (pooling == "attention"), dtype, gain=1.0),
+            SizeRange(dtype),
+        )
+        layers = [*coupling.layers, embed, sizes]
+        super().__init__(layers, condition_size, dtype, name, entities=entity_size, global_noise=global_size)
+        self._coupling, self._embed, self._sizes, self._pooling = coupling, embed, sizes, pooling
+
+    def _pass(self, forward: bool, value: State, context: Context) -> Result:
+        if context.adapting:
+            self._sizes.adapt(context.mask)
+        _, kept = self._coupling._split(value["entities"])
+        size = tf.clip_by_value(set_size(context.mask), *tf.unstack(self._sizes(kept.dtype)))
+        given = [0.5 * tf.math.log(size)[:, None] - 1, value["global_noise"], context.condition]
+        given = tf.concat(given[: 2 + bool(self.condition_size)], -1)[:, None]
+        if self._pooling == "mean":
+            mean = masked_mean(kept, context.mask)
+            summary = masked_mean(tf.nn.relu(self._embed(kept - mean, mean)), context.mask)
+        else:
+            pairs = self._embed(3 * (kept[:, None] - kept[:, :, None]), kept[:, :, None])
+            weights = context.mask[:, None, :, None] * (
+                tf.exp(tf.tanh(pairs[..., :1] / 5) * 5) if self._pooling == "attention" else 1
+            )
+            pairs = pairs[..., 1:] if self._pooling == "attention" else pairs
+            summary = tf.reduce_sum(weights * tf.nn.relu(pairs), 2) / tf.reduce_sum(weights, 2)
+            given += tf.zeros_like(summary[..., :1])
+        rows = dataclasses.replace(context, condition=tf.concat([summary, given], -1))
+        entities, log_det = self._coupling._pass(forward, value["entities"], rows)
+        return {**value, "entities": entities * context.mask[..., None]}, tf.reduce_sum(context.mask * log_det, -1)

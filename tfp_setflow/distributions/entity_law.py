@@ -1,0 +1,86 @@
+"""The laws that a flow can map its entities onto."""
+
+from typing import Any
+
+import keras
+import tensorflow as tf
+import tensorflow_probability as tfp
+
+from tfp_setflow.bijectors.base import Context, SetBijector, State
+
+tfd = tfp.distributions
+
+
+class EntityLaw:
+    """Independent standard normal entities."""
+
+    layers: tuple[keras.layers.Layer, ...] = ()
+
+    def __init__(self, entity_size: int, dtype: str = "float32") -> None:
+        self.entity_size, self.dtype = entity_size, tf.as_dtype(dtype)
+
+    def score(self, bijector: SetBijector, state: State, context: Context) -> tuple[tf.Tensor, tf.Tensor]:
+        """Maps to noise; returns the global noise, and the log-determinant plus the entities' log-density."""
+        return bijector._score_entities(state, context)
+
+    def sample(self, sizes: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+        """Sets [sets, largest size, D], from a stateless seed. Rows past a set's size are padding."""
+        shape = [tf.size(sizes), tf.reduce_max(sizes), self.entity_size]
+        return tf.random.stateless_normal(shape, seed, dtype=self.dtype, alg="philox")
+
+    def distribution(self, set_size: Any) -> tfp.distributions.Distribution:
+        """This law for TFP, with events [largest size, D] and the batch shape of `set_size`."""
+        sizes, normal = tf.convert_to_tensor(set_size), tfd.Normal(tf.zeros([], self.dtype), 1)
+        if sizes.shape.rank == 0:
+            return tfd.Sample(normal, [set_size, self.entity_size])
+        return tfd.Independent(tfd.Masked(tfd.Sample(normal, self.entity_size), tf.sequence_mask(sizes)), 1)
+
+
+class DependentLaw(EntityLaw):
+    """A learned law whose entities are exchangeable but not independent. Subclasses write `log_prob` and `sample`."""
+
+    def log_prob(self, entities: tf.Tensor, context: Context) -> tf.Tensor:
+        """[sets, n, D], with finite padding, to [sets]."""
+        raise NotImplementedError
+
+    def score(self, bijector: SetBijector, state: State, context: Context) -> tuple[tf.Tensor, tf.Tensor]:
+        noise, log_det = bijector._pass(False, state, context)
+        return noise["global_noise"], log_det + self.log_prob(noise["entities"], context)
+
+    def distribution(self, set_size: Any) -> tfp.distributions.Distribution:
+        return _Sets(self, set_size)
+
+
+class _Sets(tfp.distributions.Distribution):
+    """A `DependentLaw` at given sizes."""
+
+    def __init__(self, law: DependentLaw, set_size: Any) -> None:
+        parameters = {"law": law, "set_size": set_size}
+        super().__init__(law.dtype, tfd.NOT_REPARAMETERIZED, False, True, parameters, name=type(law).__name__)
+        self._law, self._sizes = law, tf.cast(set_size, tf.int32)
+        self._law_variables = [weight.value for layer in law.layers for weight in layer.weights]
+
+    def _batch_shape(self) -> tf.TensorShape:
+        return self._sizes.shape
+
+    def _batch_shape_tensor(self) -> tf.Tensor:
+        return tf.shape(self._sizes)
+
+    def _event_shape(self) -> tf.TensorShape:
+        sizes = tf.get_static_value(self._sizes)
+        return tf.TensorShape([None if sizes is None else sizes.max(), self._law.entity_size])
+
+    def _event_shape_tensor(self) -> tf.Tensor:
+        return tf.stack([tf.reduce_max(self._sizes), self._law.entity_size])
+
+    def _log_prob(self, value: tf.Tensor) -> tf.Tensor:
+        present = tf.sequence_mask(self._sizes, tf.shape(value)[-2])[..., None]
+        value = tf.where(present, value, 0)
+        mask = tf.broadcast_to(tf.cast(present, self.dtype), tf.shape(value))[..., 0]
+        length = tf.shape(value)[-2]
+        entities, rows = tf.reshape(value, [-1, length, self._law.entity_size]), tf.reshape(mask, [-1, length])
+        return tf.reshape(self._law.log_prob(entities, Context(rows[:, :0], rows)), tf.shape(value)[:-2])
+
+    def _sample_n(self, n: Any, seed: Any = None) -> tf.Tensor:
+        sets = self._law.sample(tf.tile(tf.reshape(self._sizes, [-1]), [n]), tfp.random.sanitize_seed(seed))
+        return tf.reshape(sets, tf.concat([[n], self._batch_shape_tensor(), self._event_shape_tensor()], 0))

@@ -1,0 +1,97 @@
+"""A law of sets that sorts them and predicts each entity from those before it, after FlowScan (Bender et al., 2020)."""
+
+import numpy as np
+import tensorflow as tf
+import tensorflow_probability as tfp
+
+from tfp_setflow.bijectors.base import Context
+from tfp_setflow.bijectors.normal_mixture import logsumexp
+from tfp_setflow.distributions.entity_law import DependentLaw
+from tfp_setflow.networks.pooling import set_size
+from tfp_setflow.networks.scan import Logistics, Past, ScanNetwork
+
+
+class SortedScan(DependentLaw):
+    """p(X) = p(X sorted by its first coordinate) / n!, with an autoregressive mixture for the sequence.
+
+    The first coordinate's components are cut off below the previous entity's. So no mass falls on unsorted
+    sequences and the density is exact. Scoring is parallel over entities; sampling takes one step for each.
+    """
+
+    def __init__(
+        self, entity_size: int, window: int = 16, width: int = 128, summary: int = 32, dtype: str = "float32"
+    ) -> None:
+        super().__init__(entity_size, dtype)
+        self._network = ScanNetwork(entity_size, window, width, summary, dtype)
+        self._window, self._summary, self.layers = window, summary, (self._network,)
+
+    def log_prob(self, entities: tf.Tensor, context: Context) -> tf.Tensor:
+        if context.adapting:
+            self._network.sizes.adapt(context.mask)
+        order = _sorting(entities, context.mask)
+        rows, mask = (tf.gather(each, order, batch_dims=1) for each in (entities, context.mask))
+        length, size = tf.shape(rows)[1], set_size(mask)
+        padded = tf.pad(rows, [[0, 0], [self._window, 0], [0, 0]])
+        past = Past(
+            recent=tf.stack([padded[:, start : start + length] for start in reversed(range(self._window))], 2),
+            total=tf.cumsum(self._network.embed(rows), 1, exclusive=True),
+            rank=tf.cumsum(tf.ones_like(rows[..., :1]), 1, exclusive=True),
+            size=size[:, None, None],
+        )
+        hidden, total = self._network(past), 0
+        for axis in range(self.entity_size):
+            mixture = self._network.mixture(past, hidden, rows[..., :axis])
+            residual = (rows[..., axis, None] - mixture.location) * tf.exp(-mixture.log_scale)
+            terms = mixture.log_weight - mixture.log_scale - tf.nn.softplus(residual) - tf.nn.softplus(-residual)
+            total += logsumexp(terms - _log_mass_left(mixture, past) if axis == 0 else terms)
+        return tf.reduce_sum(tf.where(mask > 0, total, 0), -1) - tf.math.lgamma(size + 1)
+
+    def sample(self, sizes: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+        count, length = tf.size(sizes), tf.reduce_max(sizes)
+        least = np.finfo(self.dtype.as_numpy_dtype).eps
+        shape = [length, count, 2 * self.entity_size + 1]
+        draws = tf.random.stateless_uniform(shape, seed, least, 1 - least, self.dtype, alg="philox")
+
+        def step(past: Past, draws: tf.Tensor) -> tuple[tf.Tensor, Past]:
+            hidden, row = self._network(past), draws[:, :0]
+            for axis in range(self.entity_size):
+                mixture = self._network.mixture(past, hidden, row)
+                log_survival = tf.math.log(draws[:, 2 * axis, None])
+                if axis == 0:
+                    log_survival += _log_mass_left(mixture, past)
+                values = mixture.location + tf.exp(mixture.log_scale) * tfp.math.softplus_inverse(-log_survival)
+                passed = tf.cumsum(tf.exp(mixture.log_weight[:, :-1]), -1) < draws[:, 2 * axis + 1, None]
+                chosen = tf.reduce_sum(tf.cast(passed, tf.int32), -1, keepdims=True)
+                row = tf.concat([row, tf.gather(values, chosen, batch_dims=1)], -1)
+            recent = tf.concat([row[:, None], past.recent[:, :-1]], 1)
+            return row, Past(recent, past.total + self._network.embed(row), past.rank + 1, past.size)
+
+        size = tf.cast(sizes, self.dtype)[:, None]
+        recent = tf.zeros([count, self._window, self.entity_size], self.dtype)
+        start = Past(recent, tf.zeros([count, self._summary], self.dtype), tf.zeros_like(size), size)
+
+        # Only the rows are kept from each step, which tf.scan cannot do.
+        def body(index: tf.Tensor, past: Past, rows: tf.TensorArray) -> tuple[tf.Tensor, Past, tf.TensorArray]:
+            row, past = step(past, draws[index])
+            past = tf.nest.map_structure(lambda new, old: tf.ensure_shape(new, old.shape), past, start)
+            return index + 1, past, rows.write(index, row)
+
+        rows = tf.while_loop(lambda index, *_: index < length, body, (0, start, tf.TensorArray(self.dtype, length)))[2]
+        shuffle = tf.argsort(tf.where(tf.sequence_mask(sizes, length), tf.transpose(draws[..., -1]), 2))
+        sets = tf.gather(tf.transpose(rows.stack(), [1, 0, 2]), shuffle, batch_dims=1)
+        return tf.ensure_shape(sets, [None, None, self.entity_size])
+
+
+def _log_mass_left(mixture: Logistics, past: Past) -> tf.Tensor:
+    """The log of each component's mass above the latest entity's first coordinate."""
+    residual = (past.recent[..., 0, :1] - mixture.location) * tf.exp(-mixture.log_scale)
+    return tf.where(past.rank > 0, -tf.nn.softplus(residual), 0)
+
+
+def _sorting(entities: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
+    """Row indices by first coordinate, padding last. Later coordinates break ties, so the rows' order never does."""
+    order = tf.broadcast_to(tf.range(tf.shape(mask)[1]), tf.shape(mask))
+    for column in reversed(tf.unstack(entities, axis=-1)):
+        keys = tf.gather(tf.where(mask > 0, column, np.inf), order, batch_dims=1)
+        order = tf.gather(order, tf.argsort(keys, stable=True), batch_dims=1)
+    return order

@@ -1,0 +1,61 @@
+"""MMD, coverage and 1-NNA between a collection of generated clouds and one of real clouds."""
+
+import dataclasses
+import os
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+from scipy.spatial import KDTree
+
+from tfp_setflow.metrics.distances import as_clouds, chamfer_of_trees, emd
+
+EMD_POINTS = 256
+
+
+@dataclasses.dataclass(frozen=True)
+class SampleQuality:
+    """Shares are from 0 to 1."""
+
+    mmd: float  # the mean, over references, of the distance to the nearest sample
+    coverage: float  # the share of references that are some sample's nearest
+    nearest_neighbor_accuracy: float  # 1-NNA: the share of clouds whose nearest is of their own kind; 0.5 is ideal
+
+
+def sample_quality(
+    samples: Iterable[npt.ArrayLike], references: Iterable[npt.ArrayLike], distance: str = "chamfer", *, seed: int = 0
+) -> SampleQuality:
+    """Compares equally many clouds by "chamfer", or by "emd" on 256 points of each that `seed` draws."""
+    generated = {f"sample {index}": cloud for index, cloud in enumerate(samples)}
+    real = {f"reference {index}": cloud for index, cloud in enumerate(references)}
+    count = len(real)
+    if len(generated) != count or count < 2:
+        raise ValueError(f"there are {len(generated)} samples and {count} references; give equally many, at least 2")
+    clouds = as_clouds(**generated, **real)
+    if distance == "chamfer":
+        distances = _pairwise(chamfer_of_trees, list(map(KDTree, clouds)))
+    elif distance == "emd":
+        rng, size = np.random.default_rng(seed), min(EMD_POINTS, *map(len, clouds))
+        distances = _pairwise(emd, [rng.choice(cloud, size, replace=False) for cloud in clouds])
+    else:
+        raise ValueError(f"distance is {distance!r}, but must be 'chamfer' or 'emd'")
+    across, is_sample = distances[:count, count:], np.arange(2 * count) < count
+    return SampleQuality(
+        mmd=float(across.min(0).mean()),
+        coverage=len(set(across.argmin(1))) / count,
+        nearest_neighbor_accuracy=float(np.mean(is_sample[distances.argmin(1)] == is_sample)),
+    )
+
+
+def _pairwise(distance: Callable[[Any, Any], float], clouds: list[Any]) -> np.ndarray:
+    """The symmetric matrix of distances, with infinity on its diagonal. Each thread holds one pair at a time."""
+    distances = np.full((len(clouds), len(clouds)), np.inf)
+
+    def fill(row: int) -> None:
+        distances[row, :row] = distances[:row, row] = [distance(clouds[row], other) for other in clouds[:row]]
+
+    with ThreadPoolExecutor(os.cpu_count()) as threads:  # SciPy releases the interpreter's lock.
+        list(threads.map(fill, range(len(clouds))))
+    return distances
