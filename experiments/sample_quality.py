@@ -31,12 +31,12 @@ def run() -> None:
     references, labels = protocol.fixed_sets(splits.test, min(MAX_SHAPES.value, len(splits.train.points)))
     count, size, _ = references.shape
     print(f"{count} clouds of {size} points against as many test shapes.", flush=True)
-    report("training shapes", protocol.fixed_sets(splits.train, count)[0], references)
 
     import tfp_setflow as sf
 
-    for each in runs:
-        model = sf.load(each.folder / "model.keras")
+    models = [sf.load(each.folder / "model.keras") for each in runs]
+    report("training shapes", protocol.fixed_sets(splits.train, count)[0], references)
+    for each, model in zip(runs, models, strict=True):
         samples = model.sample(count, size, labels if model.num_classes else None, seed=0)
         report(str(each.folder), samples.numpy(), references)
 

@@ -1,32 +1,25 @@
 import json
-import os
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import numpy as np
 import pytest
 import tensorflow as tf
+from commands import ENV, command, output, run
 from matplotlib.image import imread
 
 import tfp_setflow as sf
 from tfp_setflow.data import modelnet, procedural, protocol
 
-ENV = {**os.environ, "PYTHONPATH": str(Path(__file__).resolve().parents[2])}
-ENV.pop("TF_CPP_MIN_LOG_LEVEL", None)
-COMMAND = [sys.executable, "-m", "experiments.modelnet"]
-
-
-def run(folder, *flags):
-    return subprocess.run([*COMMAND, *flags], cwd=folder, env=ENV, capture_output=True, text=True)
+COMMAND = command("modelnet")
 
 
 def test_a_killed_run_without_data_resumes_and_writes_everything(tmp_path):
     flags = [
         "--class=Airplane,chair",
         "--condition_on_class",
-        "--max_steps=200",
+        "--max_steps=120",
         "--max_minutes=15",
         "--output_dir=out",
     ]
@@ -35,7 +28,7 @@ def test_a_killed_run_without_data_resumes_and_writes_everything(tmp_path):
         while not (out / "checkpoint.npz").exists() and first.poll() is None:
             time.sleep(0.05)
         first.kill()
-    result = run(tmp_path, *flags)
+    result = run("modelnet", tmp_path, *flags)
     assert (result.returncode, result.stderr) == (0, "")
     for phrase in ("procedural shapes", "--download", "Resuming from step 50", "100%", "lower bound"):
         assert phrase in result.stdout
@@ -43,11 +36,12 @@ def test_a_killed_run_without_data_resumes_and_writes_everything(tmp_path):
     metrics, test = json.loads((out / "metrics.json").read_text()), procedural.generate(["airplane", "chair"]).test
     points = protocol.draw(test.points, 1000, np.random.default_rng(0))
     scores = sf.load(out / "model.keras").log_prob(points, test.labels).numpy() / 1000
-    assert (metrics["steps"], metrics["data"]) == (200, "procedural")
+    assert (metrics["steps"], metrics["data"]) == (120, "procedural")
     assert metrics["test_nats_per_point"] == pytest.approx(scores.mean(), abs=1e-4)
     assert metrics["standard_error"] == pytest.approx(scores.std(ddof=1) / np.sqrt(128), rel=1e-3)
     one_gaussian = -0.5 * np.linalg.slogdet(2 * np.pi * np.e * np.cov(points.reshape(-1, 3).T))[1]
     assert scores.mean() > one_gaussian + 1
+    assert f"{metrics['test_nats_per_point']:.3f}" in output("rank", tmp_path, "--runs=out")
     assert (out / "saved_model" / "saved_model.pb").exists()
     assert imread(out / "samples.png").std() > 0.05
     events = (event for log in (out / "logs").iterdir() for event in tf.compat.v1.train.summary_iterator(str(log)))
@@ -55,7 +49,7 @@ def test_a_killed_run_without_data_resumes_and_writes_everything(tmp_path):
 
 
 def test_real_shapes_train_and_divergence_is_one_message(modelnet_dir, tmp_path):
-    result = run(tmp_path, f"--data_dir={modelnet_dir}", "--learning_rate=1e9")
+    result = run("modelnet", tmp_path, f"--data_dir={modelnet_dir}", "--learning_rate=1e9")
     assert f"{len(modelnet.read(modelnet_dir, ['airplane']).train.points)} train" in result.stdout
     assert result.returncode == 1
     assert result.stderr.startswith("Error: training diverged")
@@ -82,15 +76,18 @@ def test_a_mistake_gets_one_message(tmp_path, flags, message):
     for name, points in (("flat", np.ones((3, 1000, 2))), ("holed", np.full((3, 1000, 3), np.nan))):
         (tmp_path / name).mkdir()
         np.savez(tmp_path / name / "airplane.npz", points=points, split=["train", "validation", "test"])
-    result = run(tmp_path, *flags)
+    result = run("modelnet", tmp_path, *flags)
     assert result.returncode != 0
     assert message in result.stderr
     assert "Traceback" not in result.stderr
 
 
-def test_help_does_not_wait_for_tensorflow(tmp_path):
-    command = [sys.executable, "-X", "importtime", *COMMAND[1:], "--help"]
-    result = subprocess.run(command, cwd=tmp_path, env=ENV, capture_output=True, text=True)
-    assert "--max_minutes" in result.stdout
+@pytest.mark.parametrize(
+    "name", ["modelnet", "interpolate", "circles", "correlated", "wide", "bound", "sample_quality"]
+)
+def test_help_does_not_wait_for_tensorflow(tmp_path, name):
+    traced = [sys.executable, "-X", "importtime", *command(name)[1:], "--help"]
+    result = subprocess.run(traced, cwd=tmp_path, env=ENV, capture_output=True, text=True)
+    assert "--max_minutes" in result.stdout or "--runs:" in result.stdout
     assert "absl" in result.stderr
     assert "tensorflow" not in result.stderr

@@ -8,7 +8,13 @@ import tfp_setflow as sf
 
 @pytest.mark.parametrize(
     ("preset", "entity_size", "dtype"),
-    [("default", 3, "float32"), ("default", 1, "float32"), ("latent", 5, "float64"), ("paper", 2, "float32")],
+    [
+        ("default", 3, "float32"),
+        ("default", 1, "float32"),
+        ("latent", 5, "float64"),
+        ("paper", 2, "float32"),
+        ("sorted", 2, "float32"),
+    ],
 )
 def test_preset_learns_and_composes(make_sets, preset, entity_size, dtype):
     keras.utils.set_random_seed(0)

@@ -25,8 +25,6 @@ def interpolate(
     noise = model.encode([start, end], condition, seed=seed)
     first, second = (noise["entities"][index].numpy() for index in range(2))
     second = second[partners(first, second, "sqeuclidean")]
-    blended = {
-        "global_noise": np.linspace(*noise["global_noise"].numpy(), steps),
-        "entities": np.linspace(first, second, steps),
-    }
+    z = noise["global_noise"].numpy()
+    blended = {"global_noise": np.linspace(z[0], z[1], steps), "entities": np.linspace(first, second, steps)}
     return model.decode(blended, condition)

@@ -1,0 +1,56 @@
+"""The commands that read finished runs."""
+
+import json
+import re
+
+import numpy as np
+import pytest
+from commands import output, run
+
+DATA = {"classes": ["lamp"], "data": "procedural", "shapes": {"train": 256, "validation": 32, "test": 64}}
+
+
+def finish(folder, scores, **changes):
+    folder.mkdir()
+    fields = {"likelihood": "lower_bound", "training_minutes": 1, "test_nats_per_point_by_shape": scores}
+    (folder / "metrics.json").write_text(json.dumps(DATA | fields | changes))
+
+
+def test_runs_are_ranked_by_paired_differences(tmp_path):
+    finish(tmp_path / "worse", [1, 5])
+    finish(tmp_path / "better", [1.25, 5.75])
+    first, second = output("rank", tmp_path, "--runs=worse,better").splitlines()[2:]
+    assert re.match(r"better .* 3.500 \+- 4.500", first)
+    assert re.match(r"worse .* 3.000 \+- 4.000 +0.500 \+- 0.500", second)
+
+
+def test_the_bound_rises_and_an_untrained_model_is_told_from_real_shapes(tiny_model, tmp_path):
+    finish(tmp_path / "run", [0])
+    tiny_model(entity_size=3).save(tmp_path / "run" / "model.keras")
+    bounds = output("bound", tmp_path, "--runs=run", "--doublings=3").splitlines()[-1].split()[:4]
+    assert (np.diff(np.array(bounds, float)) > 0).all()
+    quality = output("sample_quality", tmp_path, "--runs=run", "--max_shapes=8")
+    accuracies = np.array(re.findall(r"1-NNA +([\d.]+)%", quality), float)  # of training shapes, then of the model
+    assert accuracies[:2].max() < 80
+    assert accuracies[2:].min() == 100
+
+
+@pytest.mark.parametrize(
+    ("name", "runs", "message"),
+    [
+        ("rank", "lamps,chairs", "cannot be compared"),
+        ("rank", "lamps,nowhere", "nowhere/metrics.json"),
+        ("rank", "damaged", "is not what experiments.modelnet writes"),
+        ("bound", "real", "cannot be compared"),
+        ("sample_quality", "lamps", "model.keras"),
+    ],
+)
+def test_a_mistake_gets_one_message(tmp_path, name, runs, message):
+    finish(tmp_path / "lamps", [0])
+    finish(tmp_path / "chairs", [0], classes=["chair"])
+    finish(tmp_path / "real", [0], data="prepared")
+    finish(tmp_path / "damaged", "none")
+    result = run(name, tmp_path, f"--runs={runs}")
+    assert result.returncode == 1
+    assert message in result.stderr
+    assert result.stderr.count("\n") == 1

@@ -1,0 +1,46 @@
+"""Each experiment, for a few steps."""
+
+import json
+
+import pytest
+from commands import output
+from matplotlib.image import imread
+
+from tfp_setflow.cli.command import PRESET_NAMES
+from tfp_setflow.models.presets import PRESETS
+
+
+def metrics_of(name, folder, *flags):
+    output(name, folder, "--output_dir=.", "--max_minutes=10", *flags)
+    return json.loads((folder / "metrics.json").read_text())
+
+
+def test_the_flag_offers_every_preset():
+    assert tuple(PRESETS) == PRESET_NAMES
+
+
+def test_circles(tmp_path):
+    metrics = metrics_of("circles", tmp_path, "--max_steps=60", "--test_sets=20")
+    assert list(metrics["sizes"]) == ["3", "4", "5", "6"]
+    assert all(0 < each["gap"] < 3 for each in metrics["sizes"].values())
+    assert metrics["circles"]["data"]["median radius"] == pytest.approx(1.75, abs=0.03)
+    assert all(imread(tmp_path / name).std() > 0.05 for name in ("samples.png", "histograms.png"))
+
+
+def test_bruno_cannot_fit_correlated_sets(tmp_path):
+    metrics = metrics_of("correlated", tmp_path, "--max_steps=50", "--preset=bruno")
+    # 0.298 is the distance from these sets to the nearest law of independent entities.
+    assert metrics["gap"] > 0.298 - 3 * metrics["standard_error"]
+    assert metrics["likelihood"] == "exact"
+
+
+def test_wide(tmp_path):
+    metrics = metrics_of("wide", tmp_path, "--max_steps=100", "--data=house_sales", "--preset=bruno")
+    ours, theirs = (metrics[preset]["test_nats_per_point"] for preset in ("bruno", "independent"))
+    assert metrics["gain"] == pytest.approx(ours - theirs)
+    assert metrics["gain"] > 0
+
+
+def test_interpolation(tmp_path):
+    assert metrics_of("interpolate", tmp_path, "--max_steps=3", "--preset=exact")["end_chamfer"] < 1e-12
+    assert imread(tmp_path / "interpolation.png").std() > 0.05
