@@ -121,11 +121,10 @@ def test_eager_graph_and_xla_agree(case):
     arguments = [case.value(), case.condition()]
     # Batch and set sizes are unknown while tracing.
     signature = each(lambda part: tf.TensorSpec([None] * (part.ndim - 1) + [part.shape[-1]], part.dtype), arguments)
-    graph = tf.function(both, input_signature=signature, autograph=False).get_concrete_function()
     expected = both(*arguments)
-    assert_close(graph(*arguments), expected, TOLERANCE[case.dtype])
-    if case.dtype == "float32" or case.name not in SLOW_TO_COMPILE:
-        assert_close(tf.function(graph, jit_compile=True, autograph=False)(*arguments), expected, TOLERANCE[case.dtype])
+    for xla in (False, True) if case.dtype == "float32" or case.name not in SLOW_TO_COMPILE else (False,):
+        graph = tf.function(both, input_signature=signature, jit_compile=xla, autograph=False)
+        assert_close(graph(*arguments), expected, TOLERANCE[case.dtype])
 
 
 def test_a_checkpoint_restores_every_weight(case, tmp_path):

@@ -1,14 +1,41 @@
-"""Bounded memory for work that is independent along one axis."""
+"""Loops over parts of one axis, whose length a graph need not know."""
 
+import itertools
 from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 import tensorflow as tf
+
+Rank: TypeAlias = int | tf.Tensor
+
+_PAST_THE_END = 2**31 - 1
+
+
+def over_stages(step: Callable[..., list[tf.Tensor]], cuts: Sequence[int], carried: list[tf.Tensor]) -> list[tf.Tensor]:
+    """`carried = step(start, stop, *carried)` from each cut to the next, and from the last to the end of axis 1.
+
+    In a graph this is one loop, which is traced once and ends with the data. XLA needs the same shapes in every
+    round of a loop, so there it is unrolled, and stages may be empty.
+    """
+    bounds, length = (*cuts, _PAST_THE_END), carried[0].shape[1]
+    if tf.executing_eagerly() or tf.__internal__.get_enclosing_xla_context():
+        for start, stop in itertools.pairwise(bounds):
+            if length is None or start < length:
+                carried = step(start, stop, *carried)
+        return carried
+    table, length = tf.constant(bounds), tf.shape(carried[0])[1]
+    return tf.while_loop(
+        lambda index, _: table[index] < length,
+        lambda index, carried: (index + 1, step(table[index], table[index + 1], *carried)),
+        (0, carried),
+        parallel_iterations=1,
+    )[1]
 
 
 def in_blocks(
     function: Callable[..., Sequence[tf.Tensor]], tensors: Sequence[tf.Tensor], axis: int, block: int | tf.Tensor
 ) -> list[tf.Tensor]:
-    """`function(*tensors)`, computed on `block` indices of `axis` at a time."""
+    """`function(*tensors)`, computed on `block` indices of `axis` at a time, which bounds its memory."""
     length = tensors[0].shape[axis]
     before = [slice(None)] * axis
     if length is not None and isinstance(block, int):

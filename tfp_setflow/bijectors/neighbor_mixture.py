@@ -2,13 +2,13 @@
 
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import tensorflow as tf
 
 from tfp_setflow.bijectors.base import Context, Result, SetBijector, State
-from tfp_setflow.bijectors.blocks import in_blocks
+from tfp_setflow.bijectors.blocks import Rank, in_blocks, over_stages
 from tfp_setflow.bijectors.gaussian_mixture import log_densities, move_first, move_rest
 from tfp_setflow.bijectors.normal_mixture import logsumexp
 from tfp_setflow.networks.components import CoarseComponents, LocalComponents
@@ -40,8 +40,8 @@ class NeighborMixture(SetBijector):
         entity_size: int,
         global_size: int,
         condition_size: int = 0,
-        stages: Sequence[int] = (256, 352, 480, 640, 800),
-        training_stages: Sequence[int] = (256, 600),
+        stages: Sequence[int] = (128, 152, 180, 214, 254, 302, 358, 424, 502, 596, 706, 836, 1000),
+        training_stages: Sequence[int] = (128, 300, 640),
         components: int = 64,
         neighbors: int = 10,
         widths: Sequence[int] = (256, 64, 24),  # of the coarse network, of an entity and of a neighbour
@@ -78,22 +78,19 @@ class NeighborMixture(SetBijector):
         order = _ranking(first, context.mask)
         rows = tf.gather(tf.concat([first[..., None], rows[..., 1:]], -1), order, batch_dims=1)
 
-        moved: list[tf.Tensor] = []
-        log_dets = []
-        for start, stop in self._spans(rows, context):
-            gaussians = coarse
-            if start:
-                known = tf.concat(moved, 1) if forward else rows
-                gaussians = coarse.join(self._refine(known, start, tf.shape(rows)[1], coarse, description))
-            move, stage = functools.partial(move_rest, forward, gaussians), rows[:, start:stop]
-            result, log_det = move(stage) if stop else in_blocks(move, [stage], 1, _BLOCK_ROWS)
-            moved.append(result)
-            log_dets.append(log_det)
+        def move_stage(start: Rank, stop: Rank, moved: tf.Tensor, log_det: tf.Tensor) -> list[tf.Tensor]:
+            local = self._refine(moved if forward else rows, start, coarse, description)
+            move = functools.partial(move_rest, forward, coarse.join(local))
+            result, stage_log_det = in_blocks(move, [rows[:, start:stop]], 1, _BLOCK_ROWS)
+            return [_splice(moved, result, start, stop), _splice(log_det, stage_log_det, start, stop)]
+
+        cuts = (0, *(self._training_stages if context.training else self._stages))
+        moved, rest_log_det = over_stages(move_stage, cuts, [rows, tf.zeros_like(rows[..., 0])])
 
         back = tf.argsort(order)
-        rest = tf.gather(tf.concat(moved, 1), back, batch_dims=1)[..., 1:]
+        rest = tf.gather(moved, back, batch_dims=1)[..., 1:]
         entities = tf.ensure_shape(tf.concat([moved_first[..., None], rest], -1), value["entities"].shape)
-        log_det = first_log_det + tf.gather(tf.concat(log_dets, 1), back, batch_dims=1)
+        log_det = first_log_det + tf.gather(rest_log_det, back, batch_dims=1)
         entities = (self._turn(entities) if forward else entities) * context.mask[..., None]
         return {**value, "entities": entities}, tf.reduce_sum(context.mask * log_det, -1)
 
@@ -106,17 +103,14 @@ class NeighborMixture(SetBijector):
         order = _ranking(rows[..., 0], context.mask)
         rows = tf.gather(rows, order, batch_dims=1)
         whole, first = log_densities(coarse, rows)
-        scores = []
-        for start, stop in self._spans(rows, context):
-            score, marginal = whole[:, start:stop], first[:, start:stop]
-            if start:
-                local = self._refine(rows, start, tf.shape(rows)[1], coarse, description, whole)
-                local_whole, local_first = log_densities(local, rows[:, start:stop])
-                joined = logsumexp(tf.stack([[score, marginal], [local_whole, local_first]], -1))
-                score = marginal + joined[0] - joined[1]
-            scores.append(score)
-        mask = tf.gather(context.mask, order, batch_dims=1)
-        return state["global_noise"], tf.reduce_sum(mask * tf.concat(scores, 1), -1)
+
+        def score_stage(start: Rank, stop: Rank, scores: tf.Tensor) -> list[tf.Tensor]:
+            local = log_densities(self._refine(rows, start, coarse, description, whole), rows[:, start:stop])
+            joined = logsumexp(tf.stack([[whole[:, start:stop], first[:, start:stop]], local], -1))
+            return [_splice(scores, first[:, start:stop] + joined[0] - joined[1], start, stop)]
+
+        (scores,) = over_stages(score_stage, self._training_stages, [whole])
+        return state["global_noise"], tf.reduce_sum(tf.gather(context.mask, order, batch_dims=1) * scores, -1)
 
     def _turn(self, entities: tf.Tensor) -> tf.Tensor:
         """Its own inverse. Elementwise, since a matrix product may round a row differently in another position."""
@@ -128,35 +122,32 @@ class NeighborMixture(SetBijector):
             code = tf.ones_like(context.mask[:, :1])
         return self._coarse(code, self._rotation)
 
-    def _spans(self, rows: tf.Tensor, context: Context) -> Iterator[tuple[int, int | None]]:
-        """The ranks that each stage covers, less the stages known to be empty."""
-        cuts = self._training_stages if context.training else self._stages
-        cuts = tuple(cut for cut in cuts if rows.shape[1] is None or cut < rows.shape[1])
-        return zip((0, *cuts), (*cuts, None), strict=True)
-
     def _refine(
         self,
         rows: tf.Tensor,
-        start: int,
-        padded_size: tf.Tensor,
+        start: Rank,
         coarse: Gaussians,
         description: tf.Tensor,
         coarse_log_prob: tf.Tensor | None = None,
     ) -> Gaussians:
         """The local Gaussians around the first `start` of the ranked rows."""
-        # A stage that turns out empty gets the least input that the network accepts. That costs next to nothing
-        # and, unlike a conditional, has a gradient that XLA compiles.
-        count = start if rows.shape[1] is not None else tf.where(padded_size > start, start, self._neighbors + 1)
+        # The first stage, and one that turns out empty, get the least input that the network accepts.
+        length = tf.shape(rows)[1]
+        ranks = tf.range(tf.where((start > 0) & (length > start), start, self._neighbors + 1))
 
         def leading(tensor: tf.Tensor) -> tf.Tensor:
-            return tf.gather(tensor, tf.minimum(tf.range(count), padded_size - 1), axis=1)
+            return tf.gather(tensor, tf.minimum(ranks, length - 1), axis=1)
 
         known = tf.clip_by_value(leading(rows), -_FARTHEST_KNOWN, _FARTHEST_KNOWN)
         log_prob = log_densities(coarse, known)[0] if coarse_log_prob is None else leading(coarse_log_prob)
         # The network is trusted with no more entities than a training set had, and with none if it never ran.
-        largest = self._sizes(rows.dtype)[1]
-        usable = (tf.cast(tf.range(count), rows.dtype) < largest) & (largest > self._training_stages[0])
+        largest = self._sizes(tf.int32)[1]
+        usable = (ranks < tf.minimum(start, largest)) & (largest > self._training_stages[0])
         return self._local(known, usable, log_prob, description, self._rotation)
+
+
+def _splice(whole: tf.Tensor, part: tf.Tensor, start: Rank, stop: Rank) -> tf.Tensor:
+    return tf.ensure_shape(tf.concat([whole[:, :start], part, whole[:, stop:]], 1), whole.shape)
 
 
 def _ranking(first: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 def plot_circles(panels: Mapping[str, Sequence[np.ndarray]]) -> Figure:
     """One titled panel for each key. A set [n, 2] has one colour, and a line joins its points around their mean."""
-    figure = Figure(figsize=(3.8 * len(panels), 3.9), dpi=110, layout="constrained")
+    figure = Figure(figsize=(3.8 * len(panels), 4.3), dpi=110, layout="constrained")
     grid = figure.subplots(1, len(panels), sharex=True, sharey=True, squeeze=False)[0]
     for axes, (title, sets) in zip(grid, panels.items(), strict=True):
         axes.set_prop_cycle(color=colormaps["tab10"](range(10)))
