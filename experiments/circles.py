@@ -1,4 +1,4 @@
-"""Trains on the paper's circles for 5 minutes, and measures the distance to their true density.
+"""Trains on the paper's circles for 8 minutes, and measures the distance to their true density.
 
     python -m experiments.circles --output_dir=OUT
 
@@ -15,11 +15,12 @@ from tfp_setflow.cli.command import run_command, write_json
 from tfp_setflow.data import circles
 from tfp_setflow.files import atomic_write
 from tfp_setflow.metrics.scores import standard_error, with_margin
+from tfp_setflow.training.budget import Budget
 
 if TYPE_CHECKING:
     from tfp_setflow import SetFlow
 
-_MINUTES, _BATCH_SIZE = 5.0, 256
+_BUDGET, _BATCH_SIZE = Budget(8), 256
 _HISTOGRAM_SETS, _SHOWN_SETS = 50_000, 3
 
 TEST_SETS = flags.DEFINE_integer("test_sets", 1000, "Sets of each size, for validation and again for the test.", 2)
@@ -56,7 +57,7 @@ def run() -> None:
 
     model, state = training.train(
         folder,
-        _MINUTES,
+        _BUDGET,
         lambda step: endless(draw_batch, training.SEED.value, step),
         validate,
         {"data": "circles"},

@@ -12,8 +12,9 @@ from tfp_setflow.cli import training
 from tfp_setflow.cli.command import run_command, write_json
 from tfp_setflow.data import correlated
 from tfp_setflow.metrics.scores import standard_error, with_margin
+from tfp_setflow.training.budget import Budget
 
-_MINUTES, _BATCH_SIZE, _HELD_OUT_SETS = 1.0, 128, 5000
+_BUDGET, _BATCH_SIZE, _HELD_OUT_SETS = Budget(1, validations=2), 128, 5000
 
 SET_SIZE = flags.DEFINE_integer("set_size", 5, "Entities in a set.", 2, 100)
 flags.adopt_module_key_flags(training)
@@ -28,7 +29,7 @@ def run() -> None:
 
     model, state = training.train(
         folder,
-        _MINUTES,
+        _BUDGET,
         lambda step: endless(lambda _, rng: correlated.generate(_BATCH_SIZE, size, rng), training.SEED.value, step),
         lambda model: float(np.mean(model.log_prob(validation))) / size,
         {"data": "correlated", "set_size": size},

@@ -11,9 +11,10 @@ from tfp_setflow.cli.command import run_command, write_json
 from tfp_setflow.data import protocol
 from tfp_setflow.files import atomic_write
 from tfp_setflow.metrics import chamfer
+from tfp_setflow.training.budget import Budget
 
 _CLASSES = ("chair", "lamp", "airplane")
-_MINUTES, _STEPS = 5.0, 7
+_BUDGET, _STEPS = Budget(5, validations=2), 7
 
 flags.adopt_module_key_flags(shapes)
 flags.adopt_module_key_flags(training)
@@ -29,7 +30,7 @@ def run() -> None:
 
     model, state = training.train(
         folder,
-        _MINUTES,
+        _BUDGET,
         lambda step: clouds.training_batches(splits.train, False, training.SEED.value, step),
         lambda model: clouds.validation_score(model, splits.validation),
         {**settings, "condition_on_class": False},

@@ -17,11 +17,12 @@ from tfp_setflow.data import modelnet, protocol
 from tfp_setflow.data.shapes import Splits
 from tfp_setflow.files import atomic_write
 from tfp_setflow.metrics.scores import standard_error, with_margin
+from tfp_setflow.training.budget import Budget
 
 if TYPE_CHECKING:
     from tfp_setflow import SetFlow
 
-_REAL_MINUTES, _PROCEDURAL_MINUTES = 10.0, 2.0
+_REAL_BUDGET, _PROCEDURAL_BUDGET = Budget(10, validations=4), Budget(2, validations=2)
 _PICTURE_SIZES, _PICTURE_COLUMNS = (256, 1000, 10_000), 6
 
 CLASS = flags.DEFINE_string("class", "airplane", "A ModelNet40 class, a comma-separated list of them, or 'all'.")
@@ -55,7 +56,7 @@ def run() -> None:
 
     model, state = training.train(
         folder,
-        _REAL_MINUTES if is_real else _PROCEDURAL_MINUTES,
+        _REAL_BUDGET if is_real else _PROCEDURAL_BUDGET,
         lambda step: clouds.training_batches(splits.train, CONDITION.value, training.SEED.value, step),
         lambda model: clouds.validation_score(model, splits.validation),
         {**settings, "condition_on_class": CONDITION.value},

@@ -12,8 +12,9 @@ from tfp_setflow.cli import training
 from tfp_setflow.cli.command import run_command, write_json
 from tfp_setflow.data import wide
 from tfp_setflow.metrics.scores import standard_error, with_margin
+from tfp_setflow.training.budget import Budget
 
-_MINUTES, _BATCH_SIZE = 1.0, 16
+_BUDGET, _BATCH_SIZE = Budget(1, validations=40), 16  # So little data overfits soon.
 _READERS = {"digits": wide.digits, "house_sales": wide.house_sales}
 
 DATA = flags.DEFINE_enum("data", "digits", list(_READERS), "Images of one digit, or years of one city's sales.")
@@ -34,7 +35,7 @@ def run() -> None:
     for preset in dict.fromkeys([training.PRESET.value, "independent"]):
         model, state = training.train(
             folder / preset,
-            _MINUTES,
+            _BUDGET,
             lambda step: endless(lambda _, rng: groups.draw(_BATCH_SIZE, rng), training.SEED.value, step),
             lambda model: float(np.mean(model.log_prob(validation))) / groups.set_size,
             {"data": DATA.value},

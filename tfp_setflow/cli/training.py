@@ -1,5 +1,6 @@
 """The flags of every command that trains. A command lists them with `flags.adopt_module_key_flags`."""
 
+import dataclasses
 import math
 from collections.abc import Callable
 from pathlib import Path
@@ -35,7 +36,7 @@ def output_folder(name: str) -> Path:
 
 def train(
     folder: Path,
-    default_minutes: float,
+    default: Budget,
     batches: Callable[[int], "tf.data.Dataset"],
     validate: Callable[["SetFlow"], float],
     settings: dict[str, Any],
@@ -49,7 +50,7 @@ def train(
 
     model_options.setdefault("preset", PRESET.value)
     settings = {**settings, "preset": model_options["preset"], "seed": SEED.value}
-    budget = Budget(MAX_MINUTES.value or default_minutes, MAX_STEPS.value)
+    budget = dataclasses.replace(default, minutes=MAX_MINUTES.value or default.minutes, steps=MAX_STEPS.value)
     keras.utils.set_random_seed(SEED.value)
     print(
         f"Training the preset {settings['preset']} for up to {budget.minutes:g} minutes. "

@@ -14,6 +14,7 @@ class Budget:
 
     minutes: float
     steps: int | None = None
+    validations: int = 8  # evenly spaced; their time counts
 
     def is_spent(self, step: int, seconds: float) -> bool:
         return seconds >= 60 * self.minutes or (self.steps is not None and step >= self.steps)

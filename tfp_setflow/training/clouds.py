@@ -12,7 +12,7 @@ from tfp_setflow.training.batches import endless
 
 # (shapes, points a shape), in turn. Many small sets teach the overall shape cheaply; full ones teach the surface.
 _BATCH_CYCLE = ((32, 128), (32, 128), (32, 128), (3, protocol.TEST_SET_SIZE))
-_VALIDATION_SHAPES = 200
+_VALIDATION_SHAPES = 80
 
 
 def training_batches(shapes: Shapes, with_labels: bool, seed: int, first_step: int) -> tf.data.Dataset:

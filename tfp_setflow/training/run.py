@@ -15,7 +15,6 @@ from tfp_setflow.training.budget import Budget
 
 _REPORT_STEPS = 50
 _REPORT_SECONDS = 15.0  # between lines of progress, each with a checkpoint
-_VALIDATIONS = 8
 
 
 def train(
@@ -125,7 +124,7 @@ class _Supervisor(keras.callbacks.Callback):
         return time.monotonic() - self._start
 
     def _validations_due(self) -> int:
-        return int(_VALIDATIONS * self._budget.progress(self.step, self._seconds()))
+        return int(self._budget.validations * self._budget.progress(self.step, self._seconds()))
 
     def _log(self, **scalars: float) -> None:
         with self._logs.as_default(self.step):
