@@ -11,6 +11,7 @@ from bijector_cases import (
     randomize,
     sampled_mass,
 )
+from scipy import stats
 
 from tfp_setflow import bijectors as sfb
 from tfp_setflow.bijectors.base import Context, normal_log_prob
@@ -89,6 +90,17 @@ def test_log_det_with_heavy_local_components(forward):
     value = case.value((1,))
     expected = jacobian_log_det(lambda copies: case.run(forward, copies, None)[0], value)
     assert_close(case.run(forward, value, None)[1][0], expected, 1e-9)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_drawing_has_the_law_of_the_bijection(dtype):
+    case = local_case(3, dtype)
+    noise = {**case.value((3000,)), "global_noise": tf.zeros([3000, GLOBAL_SIZE], dtype)}
+    context = Context(case.condition((3000,)), tf.ones([3000, 9], dtype), drawing=True)
+    drawn = case.bijector._pass(True, noise, context)[0]["entities"].numpy()
+    mapped_back = case.run(False, {**noise, "entities": drawn}, None)[0]["entities"].numpy().reshape(-1, 3)
+    assert all(stats.kstest(column, "norm").pvalue > 0.001 for column in mapped_back.T)
+    np.testing.assert_allclose(np.cov(mapped_back.T), np.eye(3), atol=0.03)
 
 
 def test_a_set_larger_than_a_block_makes_a_round_trip():

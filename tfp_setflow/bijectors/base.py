@@ -27,6 +27,7 @@ class Context:
     mask: tf.Tensor  # one number a row: 1 for data, 0 for padding
     training: bool = False
     adapting: bool = False  # layers that start from the data's statistics take them now
+    drawing: bool = False  # a forward pass whose result need only have the right law, and no log-determinant
 
 
 def normal_log_prob(values: tf.Tensor) -> tf.Tensor:

@@ -42,6 +42,28 @@ def move_rest(forward: bool, gaussians: Gaussians, rows: tf.Tensor) -> tuple[tf.
     return tf.stack(moved, -1), total
 
 
+def draw_rest(gaussians: Gaussians, rows: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """Data with the law that `move_rest` gives normal noise, found without solving for roots; and no log-determinant.
+
+    The second coordinate's quantile picks a component, and its place within that component's share is uniform again.
+    """
+    first, second, *rest = tf.unstack(rows, axis=-1)
+    law = _conditional(gaussians, gaussians.log_weight[:, None], rows[..., :0])
+    ends = tf.cumsum(tf.nn.softmax(law.log_terms(within_reach(first))), -1)
+    least = np.finfo(rows.dtype.as_numpy_dtype).eps
+    quantile = tf.maximum(0.5 * tf.math.erfc(-math.sqrt(0.5) * second), least)[..., None] * ends[..., -1:]
+    passed = ends < quantile
+    low, high = tf.reduce_max(tf.where(passed, ends, 0), -1), tf.reduce_min(tf.where(passed, 2, ends), -1)
+    place = tf.clip_by_value((quantile[..., 0] - low) / (high - low), least, 1 - least)
+    chosen = tf.reduce_sum(tf.cast(passed, tf.int32), -1)
+    matrix, offset = (tf.gather(each, chosen, batch_dims=1) for each in (gaussians.whitening, gaussians.offset))
+    data = [first]
+    for d, residual in enumerate([tf.math.ndtri(place), *rest], 1):
+        earlier = sum(matrix[..., d, k] * data[k] for k in range(d))
+        data.append((residual + offset[..., d] - earlier) / matrix[..., d, d])
+    return tf.stack(data, -1), tf.zeros_like(first)
+
+
 def log_densities(gaussians: Gaussians, rows: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """log sum_j weight_j N_j(y) of whole rows, and of their first coordinate: each [sets, rows].
 

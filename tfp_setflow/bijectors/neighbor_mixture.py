@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from tfp_setflow.bijectors.base import Context, Result, SetBijector, State
 from tfp_setflow.bijectors.blocks import Rank, in_blocks, over_stages
-from tfp_setflow.bijectors.gaussian_mixture import log_densities, move_first, move_rest
+from tfp_setflow.bijectors.gaussian_mixture import draw_rest, log_densities, move_first, move_rest
 from tfp_setflow.bijectors.normal_mixture import logsumexp
 from tfp_setflow.networks.components import CoarseComponents, LocalComponents
 from tfp_setflow.networks.gaussians import Gaussians
@@ -78,9 +78,11 @@ class NeighborMixture(SetBijector):
         order = _ranking(first, context.mask)
         rows = tf.gather(tf.concat([first[..., None], rows[..., 1:]], -1), order, batch_dims=1)
 
+        move_given = draw_rest if context.drawing else functools.partial(move_rest, forward)
+
         def move_stage(start: Rank, stop: Rank, moved: tf.Tensor, log_det: tf.Tensor) -> list[tf.Tensor]:
             local = self._refine(moved if forward else rows, start, coarse, description)
-            move = functools.partial(move_rest, forward, coarse.join(local))
+            move = functools.partial(move_given, coarse.join(local))
             result, stage_log_det = in_blocks(move, [rows[:, start:stop]], 1, _BLOCK_ROWS)
             return [_splice(moved, result, start, stop), _splice(log_det, stage_log_det, start, stop)]
 

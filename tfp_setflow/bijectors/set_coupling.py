@@ -27,7 +27,6 @@ class SetCoupling(SetBijector):
         summary: int = 32,
         bins: int = 8,
         offset: int = 0,
-        pooling: str = "mean",
         dtype: str = "float32",
         name: str | None = None,
     ) -> None:
@@ -35,32 +34,24 @@ class SetCoupling(SetBijector):
             raise ValueError(f"entity_size is {entity_size}, but a SetCoupling needs 2 or more")
         kept = entity_size - entity_size // 2
         coupling = Coupling(entity_size, summary + 1 + global_size + condition_size, hidden, bins, offset, dtype)
-        embed, sizes = (
-            MLP([kept, kept], [summary], summary + (pooling == "attention"), dtype, gain=1.0),
-            SizeRange(dtype),
-        )
+        embed, sizes = MLP([kept, kept], [summary], summary, dtype, gain=1.0), SizeRange(dtype)
         layers = [*coupling.layers, embed, sizes]
         super().__init__(layers, condition_size, dtype, name, entities=entity_size, global_noise=global_size)
-        self._coupling, self._embed, self._sizes, self._pooling = coupling, embed, sizes, pooling
+        self._coupling, self._embed, self._sizes = coupling, embed, sizes
 
     def _pass(self, forward: bool, value: State, context: Context) -> Result:
         if context.adapting:
             self._sizes.adapt(context.mask)
         _, kept = self._coupling._split(value["entities"])
-        size = tf.clip_by_value(set_size(context.mask), *tf.unstack(self._sizes(kept.dtype)))
-        given = [0.5 * tf.math.log(size)[:, None] - 1, value["global_noise"], context.condition]
-        given = tf.concat(given[: 2 + bool(self.condition_size)], -1)[:, None]
-        if self._pooling == "mean":
-            mean = masked_mean(kept, context.mask)
-            summary = masked_mean(tf.nn.relu(self._embed(kept - mean, mean)), context.mask)
-        else:
-            pairs = self._embed(3 * (kept[:, None] - kept[:, :, None]), kept[:, :, None])
-            weights = context.mask[:, None, :, None] * (
-                tf.exp(tf.tanh(pairs[..., :1] / 5) * 5) if self._pooling == "attention" else 1
-            )
-            pairs = pairs[..., 1:] if self._pooling == "attention" else pairs
-            summary = tf.reduce_sum(weights * tf.nn.relu(pairs), 2) / tf.reduce_sum(weights, 2)
-            given += tf.zeros_like(summary[..., :1])
-        rows = dataclasses.replace(context, condition=tf.concat([summary, given], -1))
+        mean = masked_mean(kept, context.mask)
+        summary = masked_mean(tf.nn.relu(self._embed(kept - mean, mean)), context.mask)[:, 0]
+        size = tf.clip_by_value(set_size(context.mask), *tf.unstack(self._sizes(kept.dtype)))[:, None]
+        given = [
+            summary,
+            0.5 * tf.math.log(size) - 1,
+            value["global_noise"],
+            context.condition[:, : self.condition_size],
+        ]
+        rows = dataclasses.replace(context, condition=tf.concat(given, -1)[:, None])
         entities, log_det = self._coupling._pass(forward, value["entities"], rows)
         return {**value, "entities": entities * context.mask[..., None]}, tf.reduce_sum(context.mask * log_det, -1)

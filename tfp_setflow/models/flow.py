@@ -39,9 +39,9 @@ class Flow(SetBijector):
         noise, log_det = self._stack._pass(False, state, context)
         return noise, scaling_log_det + log_det
 
-    def to_data(self, noise: Batch, global_noise: tf.Tensor) -> tf.Tensor:
+    def to_data(self, noise: Batch, global_noise: tf.Tensor, drawing: bool) -> tf.Tensor:
         """Float64 entities with zeros as padding. All but the last scaling runs in the dtype of the global noise."""
-        context = self._context(noise, global_noise.dtype)
+        context = dataclasses.replace(self._context(noise, global_noise.dtype), drawing=drawing)
         entities = tf.cast(tf.where(noise.mask()[..., None], noise.values, 0), global_noise.dtype)
         state, _ = self._stack._pass(True, {"global_noise": global_noise, "entities": entities}, context)
         values, _ = self._scaling.forward_and_log_det(tf.cast(state["entities"], tf.float64))

@@ -53,7 +53,7 @@ class Inference:
 
     def _sample(self, sizes: tf.Tensor, condition: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
         noise = Batch(tf.cast(self._flow.law.sample(sizes, tf.stack([seed, 1])), tf.float64), sizes, condition)
-        return self._decode(noise, self._normal([tf.size(sizes), self._flow.global_size], seed, 2))
+        return self._decode(noise, self._normal([tf.size(sizes), self._flow.global_size], seed, 2), drawing=True)
 
     def _encode(self, batch: Batch, seed: tf.Tensor) -> State:
         # In float64: a thin surface magnifies rounding on the way to the noise and back.
@@ -66,9 +66,9 @@ class Inference:
         global_noise, entities = in_blocks(encode, batch, 0, _block(batch))
         return {"global_noise": global_noise, "entities": entities}
 
-    def _decode(self, noise: Batch, global_noise: tf.Tensor) -> tf.Tensor:
+    def _decode(self, noise: Batch, global_noise: tf.Tensor, drawing: bool = False) -> tf.Tensor:
         def decode(global_noise: tf.Tensor, *parts: tf.Tensor) -> list[tf.Tensor]:
-            return [self._flow.to_data(Batch(*parts), global_noise)]
+            return [self._flow.to_data(Batch(*parts), global_noise, drawing)]
 
         return in_blocks(decode, [global_noise, *noise], 0, _block(noise))[0]
 
