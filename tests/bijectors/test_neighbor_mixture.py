@@ -97,7 +97,7 @@ def test_drawing_has_the_law_of_the_bijection(dtype):
     case = local_case(3, dtype)
     noise = {**case.value((3000,)), "global_noise": tf.zeros([3000, GLOBAL_SIZE], dtype)}
     context = Context(case.condition((3000,)), tf.ones([3000, 9], dtype), drawing=True)
-    drawn = case.bijector._pass(True, noise, context)[0]["entities"].numpy()
+    drawn = tf.function(lambda: case.bijector._pass(True, noise, context)[0]["entities"], autograph=False)()
     mapped_back = case.run(False, {**noise, "entities": drawn}, None)[0]["entities"].numpy().reshape(-1, 3)
     assert all(stats.kstest(column, "norm").pvalue > 0.001 for column in mapped_back.T)
     np.testing.assert_allclose(np.cov(mapped_back.T), np.eye(3), atol=0.03)

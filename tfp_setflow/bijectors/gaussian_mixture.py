@@ -53,7 +53,7 @@ def draw_rest(gaussians: Gaussians, rows: tf.Tensor) -> tuple[tf.Tensor, tf.Tens
     least = np.finfo(rows.dtype.as_numpy_dtype).eps
     quantile = tf.maximum(0.5 * tf.math.erfc(-math.sqrt(0.5) * second), least)[..., None] * ends[..., -1:]
     passed = ends < quantile
-    low, high = tf.reduce_max(tf.where(passed, ends, 0), -1), tf.reduce_min(tf.where(passed, 2, ends), -1)
+    low, high = tf.reduce_max(tf.where(passed, ends, 0), -1), tf.reduce_min(tf.where(~passed, ends, 2), -1)
     place = tf.clip_by_value((quantile[..., 0] - low) / (high - low), least, 1 - least)
     chosen = tf.reduce_sum(tf.cast(passed, tf.int32), -1)
     matrix, offset = (tf.gather(each, chosen, batch_dims=1) for each in (gaussians.whitening, gaussians.offset))
