@@ -1,4 +1,7 @@
+import os
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -11,9 +14,10 @@ CODE = {name: re.findall(r"```python\n(.*?)```", path.read_text("utf-8"), re.DOT
 
 
 @pytest.mark.parametrize("page", [name for name in PAGES if CODE[name]])
-def test_the_code_of_a_page_runs(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    exec(compile("\n".join(CODE[page]), page, "exec"), {})
+def test_the_code_of_a_page_runs(page, tmp_path):
+    command, env = [sys.executable, "-c", "\n".join(CODE[page])], {**os.environ, "PYTHONPATH": str(ROOT)}
+    result = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
 
 
 @pytest.mark.parametrize("page", PAGES)

@@ -66,7 +66,7 @@ def test_augment_applies_the_eight_upright_symmetries_and_mild_rescaling(rng):
     assert (images[:, 2, 2] > 0).all()
     _, counts = np.unique(np.sign(images.round(4)).astype(int), axis=0, return_counts=True)
     assert len(counts) == 8
-    assert stats.chisquare(counts).pvalue > 1e-4
+    assert stats.chisquare(counts, 4000 * (0.15 / 8 + 0.85 * np.eye(8)[-1])).pvalue > 1e-4  # the identity is last
     log_lengths = np.log(np.linalg.norm(images, axis=2))
     assert np.std(log_lengths[:, 0] - log_lengths[:, 2]) == pytest.approx(0.07 * np.sqrt(2), rel=0.05)
 

@@ -7,6 +7,7 @@ from tfp_setflow.data.shapes import Shapes
 TEST_SET_SIZE = 1000
 NOISE = 0.001
 _LOG_SCALE_DEVIATION = 0.07
+_TURNED_SHARE = 0.15  # Most shapes of a class face one way. Turning them all blurs samples between headings.
 
 
 def normalize(clouds: np.ndarray) -> np.ndarray:
@@ -43,12 +44,13 @@ def fixed_sets(shapes: Shapes, most: int | None = None) -> tuple[np.ndarray, np.
 
 
 def augment(clouds: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Randomly flips and swaps each cloud's x and y, mildly rescales its axes, and normalises it again."""
+    """Mildly rescales each cloud's axes, randomly flips and swaps the x and y of some, and normalises again."""
     clouds = _as_clouds(clouds)
     shapes = len(clouds)
     scales = np.exp(rng.normal(0.0, _LOG_SCALE_DEVIATION, (shapes, 1, 3)))
-    scales[..., :2] *= rng.choice([-1.0, 1.0], (shapes, 1, 2))
-    swap = rng.random((shapes, 1, 1)) < 0.5
+    turned = rng.random((shapes, 1, 1)) < _TURNED_SHARE
+    scales[..., :2] *= np.where(turned, rng.choice([-1.0, 1.0], (shapes, 1, 2)), 1)
+    swap = turned & (rng.random((shapes, 1, 1)) < 0.5)
     matrices = np.where(swap, np.eye(3)[[1, 0, 2]], np.eye(3)) * scales  # [shapes, 3, 3]
     return normalize(clouds @ matrices.astype(np.float32))
 

@@ -91,7 +91,8 @@ def _autoencoder(size: int, condition_size: int, decoder: list[Layer]) -> Archit
     """z reads the entities first, they are mapped given it, and couplings within z come last."""
     sizes = {"entity_size": size, "global_size": _GLOBAL_SIZE, "condition_size": condition_size}
     coupling = {"size": _GLOBAL_SIZE, "condition_size": condition_size, "hidden": (128, 128)}
-    prior = [Layer.of(Coupling, "global_noise", **coupling, offset=offset) for offset in (0, 16, 8, 24)]
+    prior = [Layer.of(Coupling, "global_noise", **coupling, offset=offset) for offset in (0, 16, 8, 24, 4, 20)]
+    prior.insert(0, Layer.of(LinearMixing, "global_noise", size=_GLOBAL_SIZE))
     return Architecture(_GLOBAL_SIZE, (Layer.of(GlobalUpdate, "set", **sizes, encoder=True), *decoder, *prior))
 
 

@@ -11,7 +11,7 @@ from tfp_setflow.models.set_flow import SetFlow
 from tfp_setflow.training.batches import endless
 
 # (shapes, points a shape), in turn. Many small sets teach the overall shape cheaply; full ones teach the surface.
-_BATCH_CYCLE = ((32, 128), (32, 128), (32, 128), (3, protocol.TEST_SET_SIZE))
+_BATCH_CYCLE = (*5 * [(48, 128)], (3, protocol.TEST_SET_SIZE))
 _VALIDATION_SHAPES = 80
 
 

@@ -1,5 +1,6 @@
 """A training run in a folder: it keeps to a budget, keeps its best weights and resumes after a kill."""
 
+import functools
 import math
 import time
 from collections.abc import Callable
@@ -31,7 +32,7 @@ def train(
     `batches(step)` is the endless training data from that step on; `validate` scores a model in nats an entity.
     Writes model.keras, checkpoint.npz and logs/. A checkpoint is resumed if it has the same `settings`.
     """
-    with tf.distribute.MirroredStrategy().scope():
+    with _strategy().scope():
         optimizer = keras.optimizers.Adam(learning_rate, beta_2=0.99, global_clipnorm=1.0)
         if (folder / "checkpoint.npz").exists():
             model, state = checkpoint.read(folder / "checkpoint.npz", optimizer)
@@ -55,6 +56,12 @@ def train(
     optimizer.learning_rate = learning_rate  # It has decayed to zero, at which a loaded model would not learn.
     model.save(folder / "model.keras")
     return model, state
+
+
+@functools.cache
+def _strategy() -> tf.distribute.Strategy:
+    """One for the process: a second would reuse the keys of the first one's collectives."""
+    return tf.distribute.MirroredStrategy()
 
 
 def _require_same_run(folder: Path, stored: dict[str, Any], settings: dict[str, Any]) -> None:
