@@ -28,7 +28,7 @@ from tfp_setflow.models.sets import Batch
 from tfp_setflow.networks.dense import Linear, matmul_last_axis
 
 PRESETS = flags.DEFINE_list("presets", ["default", "latent", "paper"], "The models to time.")
-SHAPES = flags.DEFINE_list("shapes", ["32x128", "3x1000"], "Batches, as sets x points.")
+SHAPES = flags.DEFINE_list("shapes", ["48x128", "3x1000"], "Batches, as sets x points.")
 REPEATS = flags.DEFINE_integer("repeats", 9, "Timed steps of each variant.", 1)
 XLA = flags.DEFINE_bool("xla", False, "Also time our step under XLA, which takes up to a minute to compile.")
 

@@ -17,9 +17,9 @@ COMMAND = command("modelnet")
 
 def test_a_killed_run_without_data_resumes_and_writes_everything(tmp_path):
     flags = [
-        "--class=Airplane,chair",
+        "--class=Airplane",
         "--condition_on_class",
-        "--max_steps=120",
+        "--max_steps=110",
         "--max_minutes=15",
         "--output_dir=out",
     ]
@@ -33,12 +33,13 @@ def test_a_killed_run_without_data_resumes_and_writes_everything(tmp_path):
     for phrase in ("procedural shapes", "--download", "Resuming from step 50", "100%", "lower bound"):
         assert phrase in result.stdout
 
-    metrics, test = json.loads((out / "metrics.json").read_text()), procedural.generate(["airplane", "chair"]).test
+    metrics, test = json.loads((out / "metrics.json").read_text()), procedural.generate(["airplane"]).test
     points = protocol.draw(test.points, 1000, np.random.default_rng(0))
-    scores = sf.load(out / "model.keras").log_prob(points, test.labels).numpy() / 1000
-    assert (metrics["steps"], metrics["data"]) == (120, "procedural")
+    scores = np.array(metrics["test_nats_per_point_by_shape"])
+    np.testing.assert_allclose(sf.load(out / "model.keras").log_prob(points[:3], 0) / 1000, scores[:3], atol=1e-3)
+    assert (metrics["steps"], metrics["data"]) == (110, "procedural")
     assert metrics["test_nats_per_point"] == pytest.approx(scores.mean(), abs=1e-4)
-    assert metrics["standard_error"] == pytest.approx(scores.std(ddof=1) / np.sqrt(128), rel=1e-3)
+    assert metrics["standard_error"] == pytest.approx(scores.std(ddof=1) / np.sqrt(64), rel=1e-3)
     one_gaussian = -0.5 * np.linalg.slogdet(2 * np.pi * np.e * np.cov(points.reshape(-1, 3).T))[1]
     assert scores.mean() > one_gaussian + 1
     assert f"{metrics['test_nats_per_point']:.3f}" in output("rank", tmp_path, "--runs=out")
@@ -49,12 +50,19 @@ def test_a_killed_run_without_data_resumes_and_writes_everything(tmp_path):
 
 
 def test_real_shapes_train_and_divergence_is_one_message(modelnet_dir, tmp_path):
-    result = run("modelnet", tmp_path, f"--data_dir={modelnet_dir}", "--learning_rate=1e9")
-    assert f"{len(modelnet.read(modelnet_dir, ['airplane']).train.points)} train" in result.stdout
+    result = run(
+        "modelnet",
+        tmp_path,
+        f"--data_dir={modelnet_dir}",
+        "--class=lamp,chair",
+        "--preset=bruno",
+        "--learning_rate=1e9",
+    )
+    assert f"{len(modelnet.read(modelnet_dir, ['lamp', 'chair']).train.points)} train" in result.stdout
     assert result.returncode == 1
     assert result.stderr.startswith("Error: training diverged")
     assert result.stderr.count("\n") == 1
-    model = sf.load(tmp_path / "runs" / "prepared-airplane-default" / "model.keras")
+    model = sf.load(tmp_path / "runs" / "prepared-lamp-chair-bruno" / "model.keras")
     assert all(np.abs(weight.numpy()).max() < 100 for weight in model.trainable_weights)
 
 

@@ -27,10 +27,9 @@ def test_circles(tmp_path):
     assert all(imread(tmp_path / name).std() > 0.05 for name in ("samples.png", "histograms.png"))
 
 
-def test_bruno_cannot_fit_correlated_sets(tmp_path):
-    metrics = metrics_of("correlated", tmp_path, "--max_steps=50", "--preset=bruno")
-    # 0.298 is the distance from these sets to the nearest law of independent entities.
-    assert metrics["gap"] > 0.298 - 3 * metrics["standard_error"]
+def test_negative_correlation_is_learned(tmp_path):
+    metrics = metrics_of("correlated", tmp_path, "--max_steps=400", "--learning_rate=0.006", "--preset=exact")
+    assert metrics["gap"] == pytest.approx(0, abs=0.02)  # Independent entities come no nearer than 0.298.
     assert metrics["likelihood"] == "exact"
 
 
@@ -42,5 +41,5 @@ def test_wide(tmp_path):
 
 
 def test_interpolation(tmp_path):
-    assert metrics_of("interpolate", tmp_path, "--max_steps=3", "--preset=exact")["end_chamfer"] < 1e-12
+    assert metrics_of("interpolate", tmp_path, "--max_steps=3", "--preset=bruno")["end_chamfer"] < 1e-12
     assert imread(tmp_path / "interpolation.png").std() > 0.05

@@ -5,7 +5,6 @@ import tensorflow_probability as tfp
 from scipy import stats
 
 import tfp_setflow as sf
-from tfp_setflow.data import correlated
 
 
 @pytest.mark.parametrize(("entity_size", "set_size"), [(1, 3), (2, 2), (3, 1)])
@@ -24,12 +23,3 @@ def test_the_density_is_deterministic_and_integrates_to_one(entity_size, set_siz
     np.testing.assert_array_equal(model.log_prob(sets[:9], importance_samples=5, seed=3), model.log_prob(sets[:9]))
     joint = tfp.distributions.TransformedDistribution(model.base(set_size), model.bijector)
     np.testing.assert_allclose(joint.log_prob({"global_noise": [], "entities": sets[:9]}), scores[:9], atol=1e-3)
-
-
-def test_negative_correlation_is_learned():
-    keras.utils.set_random_seed(0)
-    train, test = (correlated.generate(count, 5, np.random.default_rng(count)) for count in (32_000, 2000))
-    model = sf.SetFlow(2, "exact")
-    model.compile(keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(5e-3, 500)))
-    model.fit(train, batch_size=64, verbose=0)
-    assert np.mean(correlated.log_prob(test) - model.log_prob(test)) / 5 == pytest.approx(0, abs=0.02)

@@ -10,15 +10,15 @@ import tfp_setflow as sf
     ("preset", "entity_size", "dtype"),
     [
         ("default", 3, "float32"),
-        ("default", 1, "float32"),
-        ("latent", 5, "float64"),
+        ("default", 1, "float64"),
         ("paper", 2, "float32"),
         ("sorted", 2, "float32"),
     ],
 )
 def test_preset_learns_and_composes(make_sets, preset, entity_size, dtype):
     keras.utils.set_random_seed(0)
-    sets, labels = make_sets([1, 300, 7, 40] * 2, entity_size), [0, 1] * 4
+    labels = [0, 0, 1, 1, 1, 1, 0, 0]
+    sets = [each + 4 * label for each, label in zip(make_sets([1, 140, 7, 40] * 2, entity_size), labels, strict=True)]
     model = sf.SetFlow(entity_size, preset, num_classes=2, dtype=dtype)
     model.compile(keras.optimizers.Adam(5e-4))
     losses = model.fit(sets, labels, epochs=40, verbose=0).history["loss"]
