@@ -52,8 +52,10 @@ def plain_loss(model: sf.SetFlow, batch: Batch, global_noise: tf.Tensor) -> tf.T
 
 def _concatenating_call(linear: Linear, *inputs: tf.Tensor) -> tf.Tensor:
     used = [inputs[index] for index in linear._used]
-    leading = functools.reduce(tf.broadcast_static_shape, (each.shape[:-1] for each in used))
-    joined = tf.concat([tf.broadcast_to(each, [*leading, each.shape[-1]]) for each in used], -1)
+    if len(used) > 1:
+        leading = tf.unstack(functools.reduce(tf.broadcast_dynamic_shape, (tf.shape(each)[:-1] for each in used)))
+        used = [tf.broadcast_to(each, [*leading, each.shape[-1]]) for each in used]
+    joined = tf.concat(used, -1)
     product = matmul_last_axis(joined, tf.concat([kernel.value for kernel in linear.kernels], 0))
     return product if linear.bias is None else product + linear.bias.value
 
