@@ -2,7 +2,7 @@
 
     python -m experiments.circles --output_dir=OUT
 
-The preset is "sorted" unless you choose another: no other comes as near on sets this small.
+The preset is "sorted" unless you choose another: it learns sets this small much sooner than the default.
 """
 
 from typing import TYPE_CHECKING
