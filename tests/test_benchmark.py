@@ -1,12 +1,15 @@
-import subprocess
-import sys
-from pathlib import Path
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tfp_setflow as sf
+from benchmarks.training_step import fused_loss, plain_loss
+from tfp_setflow.models.datasets import as_batch
 
 
 def test_the_plain_model_computes_our_loss():
-    """The benchmark stops if the two disagree."""
-    flags = ["--presets=default", "--shapes=1x140", "--repeats=1"]
-    command = [sys.executable, "-m", "benchmarks.training_step", *flags]
-    result = subprocess.run(command, cwd=Path(__file__).resolve().parents[1], capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
-    assert "plain" in result.stdout
+    model, rng = sf.SetFlow(3), np.random.default_rng(0)
+    batch = as_batch(model.bijector, rng.normal(size=(1, 140, 3)))
+    arguments = model, batch, tf.constant(rng.normal(size=(1, model.global_size)), tf.float32)
+    plain = tf.function(lambda: plain_loss(*arguments), autograph=False)()
+    assert plain.numpy() == pytest.approx(fused_loss(*arguments).numpy(), abs=1e-3)
