@@ -30,7 +30,9 @@ from tfp_setflow.networks.dense import Linear, matmul_last_axis
 PRESETS = flags.DEFINE_list("presets", ["default", "latent", "paper"], "The models to time.")
 SHAPES = flags.DEFINE_list("shapes", ["48x128", "3x1000"], "Batches, as sets x points.")
 REPEATS = flags.DEFINE_integer("repeats", 7, "Timed steps of each variant.", 1)
-XLA = flags.DEFINE_bool("xla", False, "Also time our step under XLA, which takes a minute to compile; the run then needs 5 GB.")
+XLA = flags.DEFINE_bool(
+    "xla", False, "Also time our step under XLA, which takes a minute to compile; the run then needs 5 GB."
+)
 
 Objective = Callable[[sf.SetFlow, Batch, tf.Tensor], tf.Tensor]
 
