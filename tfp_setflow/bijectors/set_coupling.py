@@ -45,7 +45,7 @@ class SetCoupling(SetBijector):
         _, kept = self._coupling._split(value["entities"])
         mean = masked_mean(kept, context.mask)
         summary = masked_mean(tf.nn.relu(self._embed(kept - mean, mean)), context.mask)[:, 0]
-        size = tf.clip_by_value(set_size(context.mask), *tf.unstack(self._sizes(kept.dtype)))[:, None]
+        size = self._sizes.clamp(set_size(context.mask))[:, None]
         given = [
             summary,
             0.5 * tf.math.log(size) - 1,

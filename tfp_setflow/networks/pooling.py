@@ -31,6 +31,9 @@ class SizeRange(Network):
         seen = tf.concat([self.limits(sizes.dtype), sizes], 0)
         self.limits.assign([tf.reduce_min(seen), tf.reduce_max(seen)])
 
+    def clamp(self, sizes: tf.Tensor) -> tf.Tensor:
+        return tf.clip_by_value(sizes, *tf.unstack(self.limits(sizes.dtype)))
+
     def call(self, dtype: tf.DType) -> tf.Tensor:
         return self.limits(dtype)
 
@@ -62,7 +65,7 @@ class DeepSet(Network):
 
     def log_size(self, mask: tf.Tensor) -> tf.Tensor:
         """log n, clamped to the training range: [..., 1]."""
-        return tf.math.log(tf.clip_by_value(set_size(mask), *tf.unstack(self.sizes(mask.dtype))))[..., None]
+        return tf.math.log(self.sizes.clamp(set_size(mask)))[..., None]
 
     def call(self, entities: tf.Tensor, mask: tf.Tensor, condition: tf.Tensor) -> tf.Tensor:
         features = tf.nn.relu(self.phi(entities))  # [..., n, width]

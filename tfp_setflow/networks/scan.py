@@ -52,7 +52,7 @@ class ScanNetwork(Network):
         latest, dtype = past.recent[..., 0, :], past.recent.dtype
         present = tf.cast(tf.range(self._window, dtype=dtype) < past.rank, dtype)
         steps = _flatten(present[..., None] * _squash(past.recent - latest[..., None, :]))
-        size = tf.clip_by_value(past.size, *tf.unstack(self.sizes(dtype)))
+        size = self.sizes.clamp(past.size)
         left = tf.maximum(past.size - past.rank, 1)
         progress = [2 * left / past.size - 1, 2 / left, 0.5 * tf.math.log(size) - 1 + tf.zeros_like(left)]
         features = tf.concat([steps, present, soft_bound(latest, 10.0), *progress], -1)
