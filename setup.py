@@ -6,7 +6,7 @@ from pathlib import Path
 from setuptools import find_namespace_packages, setup
 
 ROOT = Path(__file__).parent
-WIDE_REQUIREMENTS = ["plotnine>=0.14", "scikit-learn>=1.5"]  # for the data that they bundle
+WIDE_REQUIREMENTS = ["plotnine>=0.14"]  # for the data that it bundles
 TEST_REQUIREMENTS = [*WIDE_REQUIREMENTS, "hypothesis>=6.100", "pytest>=8", "pytest-xdist>=3.5"]
 
 
@@ -22,7 +22,7 @@ def read_version() -> str:
 setup(
     name="tfp_setflow",
     version=read_version(),
-    description="Densities of unordered sets by normalizing flows, on TensorFlow Probability",
+    description="Normalizing flows for unordered sets and for regression, on TensorFlow Probability",
     long_description=(ROOT / "README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
     python_requires=">=3.11",
@@ -33,12 +33,15 @@ setup(
     install_requires=[
         "absl-py>=2.1",
         "h5py>=3.11",
+        "joblib>=1.4",
         "keras>=3.16,<4",
         "lazy_loader>=0.4",
         "matplotlib>=3.9",
         "numpy>=2,<3",
+        "pandas>=2.2",
         "pooch>=1.8",
-        "scipy>=1.13",
+        "scikit-learn>=1.7",
+        "scipy>=1.15",
         "tensorboard==2.22.*",
         "tensorflow==2.22.*",
         "tensorflow-probability==0.25.*",
@@ -48,6 +51,7 @@ setup(
     ],
     extras_require={
         "wide": WIDE_REQUIREMENTS,
+        "benchmarks": ["ngboost>=0.5"],
         "test": TEST_REQUIREMENTS,
         "dev": [*TEST_REQUIREMENTS, "mypy>=2.5", "ruff==0.17.*"],
     },

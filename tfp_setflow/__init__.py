@@ -1,29 +1,44 @@
-"""Densities of unordered sets by normalizing flows, on TensorFlow Probability."""
+"""Densities of unordered sets, and predictive distributions in regression, by normalizing flows."""
 
 from typing import TYPE_CHECKING
 
 import lazy_loader
 
 if TYPE_CHECKING:
-    from tfp_setflow import bijectors, metrics
-    from tfp_setflow.models.loading import load
+    from tfp_setflow import bijectors, metrics, plots
+    from tfp_setflow.loading import load
+    from tfp_setflow.models.regression_flow import RegressionFlow
     from tfp_setflow.models.set_flow import SetFlow
     from tfp_setflow.queries.interpolation import interpolate
     from tfp_setflow.queries.streaming import BrunoStream
-    from tfp_setflow.serving.signatures import export
+    from tfp_setflow.regression.estimator import FlowRegressor
+    from tfp_setflow.serving.exporting import export
 
 __version__ = "0.1.0"
-__all__ = ["BrunoStream", "SetFlow", "bijectors", "export", "interpolate", "load", "metrics"]
+__all__ = [
+    "BrunoStream",
+    "FlowRegressor",
+    "RegressionFlow",
+    "SetFlow",
+    "bijectors",
+    "export",
+    "interpolate",
+    "load",
+    "metrics",
+    "plots",
+]
 
 # TensorFlow is imported on first use, so that a command's --help does not wait for it.
 __getattr__, __dir__, _ = lazy_loader.attach(
     __name__,
-    submodules=["bijectors", "metrics"],
+    submodules=["bijectors", "metrics", "plots"],
     submod_attrs={
-        "models.loading": ["load"],
+        "loading": ["load"],
+        "models.regression_flow": ["RegressionFlow"],
         "models.set_flow": ["SetFlow"],
         "queries.interpolation": ["interpolate"],
         "queries.streaming": ["BrunoStream"],
-        "serving.signatures": ["export"],
+        "regression.estimator": ["FlowRegressor"],
+        "serving.exporting": ["export"],
     },
 )

@@ -91,7 +91,7 @@ def test_an_untrained_model_round_trips(tiny_model, tmp_path, compiled):
 )
 def test_a_damaged_file_is_named(saved, tmp_path, damage):
     (tmp_path / "bad.keras").write_bytes(damage(saved[2].read_bytes()))
-    with pytest.raises(ValueError, match=r"bad\.keras is not a readable SetFlow model"):
+    with pytest.raises(ValueError, match=r"bad\.keras is not a readable tfp_setflow model"):
         sf.load(tmp_path / "bad.keras")
 
 

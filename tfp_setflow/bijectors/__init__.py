@@ -1,6 +1,7 @@
 """TFP bijectors of sets, and the bijectors of rows from which most of them are built."""
 
 from tfp_setflow.bijectors.affine import ConditionalAffine
+from tfp_setflow.bijectors.autoregressive import Autoregressive, Monotone
 from tfp_setflow.bijectors.coupling import Coupling
 from tfp_setflow.bijectors.global_update import GlobalUpdate
 from tfp_setflow.bijectors.mean_deviation import MeanDeviation
@@ -8,20 +9,26 @@ from tfp_setflow.bijectors.mixing import LinearMixing
 from tfp_setflow.bijectors.neighbor_mixture import NeighborMixture
 from tfp_setflow.bijectors.normalization import ActNorm, BatchNorm
 from tfp_setflow.bijectors.parts import OnEntities, OnGlobalNoise
+from tfp_setflow.bijectors.planar import Planar
 from tfp_setflow.bijectors.set_coupling import SetCoupling
 from tfp_setflow.bijectors.stack import Stack
+from tfp_setflow.bijectors.triangular import TriangularAffine
 
 __all__ = [
     "ActNorm",
+    "Autoregressive",
     "BatchNorm",
     "ConditionalAffine",
     "Coupling",
     "GlobalUpdate",
     "LinearMixing",
     "MeanDeviation",
+    "Monotone",
     "NeighborMixture",
     "OnEntities",
     "OnGlobalNoise",
+    "Planar",
     "SetCoupling",
     "Stack",
+    "TriangularAffine",
 ]

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
-import tensorflow_probability as tfp
+
+from tfp_setflow.bijectors.roots import find_root
 
 _HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
 
@@ -44,11 +45,11 @@ class NormalMixture(NamedTuple):
             lambda: _log_tail(self.log_weight, outward),
             lambda: tf.math.log(tail),
         )
-        noise = side * _upper_quantile(log_tail)
+        noise = side * upper_quantile(log_tail)
         return noise, self._log_slope(values, noise)
 
     def _to_data(self, noise: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        root = tf.stop_gradient(NormalMixture(*map(tf.stop_gradient, self))._solve(tf.stop_gradient(noise)))
+        root = NormalMixture(*map(tf.stop_gradient, self))._solve(tf.stop_gradient(noise))
         reached, log_slope = self._to_noise(root)
         # A Newton step whose value is taken away again leaves dy = (du - dG) / G'.
         step = (noise - reached) * tf.stop_gradient(tf.exp(tf.minimum(-log_slope, 30)))
@@ -62,7 +63,7 @@ class NormalMixture(NamedTuple):
             # Those two logarithms are huge and cancel. The tails are equal, so the ratio is also one of hazards.
             side = _side(noise)
             outward = side[..., None] * self.residuals(values)
-            share = tf.nn.log_softmax(self.log_weight + _log_survival(outward))
+            share = tf.nn.log_softmax(self.log_weight + log_survival(outward))
             return logsumexp(share + tf.math.log(self.slope) + _log_hazard(outward)) - _log_hazard(side * noise)
 
         return tf.cond(
@@ -74,7 +75,7 @@ class NormalMixture(NamedTuple):
     def _solve(self, noise: tf.Tensor) -> tf.Tensor:
         side, weight = _side(noise), tf.exp(self.log_weight)
         outward = NormalMixture(self.log_weight, side[..., None] * self.slope, side[..., None] * self.intercept)
-        target = _log_survival(tf.abs(noise))
+        target = log_survival(tf.abs(noise))
         is_far = tf.reduce_any(target < _log_tiny(noise))
 
         def excess(values: tf.Tensor) -> tf.Tensor:
@@ -85,19 +86,9 @@ class NormalMixture(NamedTuple):
                 lambda: tf.math.log(_tail(weight, residuals) + np.finfo(noise.dtype.as_numpy_dtype).tiny),
             )
 
-        # A mixture's quantile lies between those of its components; the margin outweighs rounding.
+        # A mixture's quantile lies between those of its components.
         quantiles = (noise[..., None] - self.intercept) / self.slope
-        low, high = tf.reduce_min(quantiles, -1), tf.reduce_max(quantiles, -1)
-        margin = 0.01 * (1 + tf.abs(low) + tf.abs(high))
-        precision = float(np.finfo(noise.dtype.as_numpy_dtype).eps)
-        return tfp.math.find_root_chandrupatla(
-            excess,
-            low - margin,
-            high + margin,
-            position_tolerance=precision,
-            value_tolerance=precision,
-            max_iterations=100,
-        ).estimated_root
+        return find_root(excess, tf.reduce_min(quantiles, -1), tf.reduce_max(quantiles, -1))
 
 
 def logsumexp(terms: tf.Tensor) -> tf.Tensor:
@@ -140,7 +131,7 @@ def _tail(weight: tf.Tensor, residuals: tf.Tensor) -> tf.Tensor:
 
 
 def _log_tail(log_weight: tf.Tensor, residuals: tf.Tensor) -> tf.Tensor:
-    return logsumexp(log_weight + _log_survival(residuals))
+    return logsumexp(log_weight + log_survival(residuals))
 
 
 def _log_mills_ratio(squares: tf.Tensor) -> tf.Tensor:
@@ -150,7 +141,7 @@ def _log_mills_ratio(squares: tf.Tensor) -> tf.Tensor:
     return tf.math.log1p(series) - 0.5 * tf.math.log(squares)
 
 
-def _log_survival(values: tf.Tensor) -> tf.Tensor:
+def log_survival(values: tf.Tensor) -> tf.Tensor:
     """log(1 - Phi(u))."""
     edge = _edge(values)
     near, squares = tf.minimum(values, edge), tf.square(tf.maximum(values, edge))
@@ -166,7 +157,7 @@ def _log_hazard(values: tf.Tensor) -> tf.Tensor:
     return tf.where(values < edge, direct, -_log_mills_ratio(squares))
 
 
-def _upper_quantile(log_tail: tf.Tensor) -> tf.Tensor:
+def upper_quantile(log_tail: tf.Tensor) -> tf.Tensor:
     """The u with log(1 - Phi(u)) = log_tail. XLA's own quantile is infinite below a tail of 3e-8 in float32."""
     t = tf.sqrt(-2 * log_tail)
     # Newton's method, from Hastings's approximation. The last step alone carries the gradient.

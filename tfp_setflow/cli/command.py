@@ -12,8 +12,9 @@ from absl import app
 
 from tfp_setflow.files import atomic_write
 
-# The keys of models.presets.PRESETS, which cannot be imported without TensorFlow.
+# The keys of models.presets.PRESETS and models.families.FAMILIES, which cannot be imported without TensorFlow.
 PRESET_NAMES = ("default", "latent", "exact", "sorted", "paper", "independent", "bruno", "pilet", "pilet_vae")
+FAMILY_NAMES = ("affine", "planar", "coupling", "autoregressive", "spline", "monotone")
 
 
 def run_command(run: Callable[[], None]) -> None:

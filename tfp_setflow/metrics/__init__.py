@@ -1,6 +1,17 @@
-"""Distances between point clouds, and how well generated clouds stand in for real ones."""
+"""Scores of generated point clouds, and of predictive distributions."""
 
 from tfp_setflow.metrics.distances import chamfer, emd
+from tfp_setflow.metrics.forecasts import crps, interval_coverage, likelihood_scorer, nll, pit
 from tfp_setflow.metrics.quality import SampleQuality, sample_quality
 
-__all__ = ["SampleQuality", "chamfer", "emd", "sample_quality"]
+__all__ = [
+    "SampleQuality",
+    "chamfer",
+    "crps",
+    "emd",
+    "interval_coverage",
+    "likelihood_scorer",
+    "nll",
+    "pit",
+    "sample_quality",
+]

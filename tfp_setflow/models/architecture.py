@@ -10,7 +10,7 @@ from tfp_setflow.distributions.entity_law import EntityLaw
 from tfp_setflow.distributions.sorted_scan import SortedScan
 from tfp_setflow.distributions.student_t_process import StudentTProcess
 
-Part = Literal["entities", "global_noise", "set"]
+Part = Literal["entities", "global_noise", "set", "rows"]
 
 _LAWS = {law.__name__: law for law in (EntityLaw, SortedScan, StudentTProcess)}
 
@@ -27,10 +27,13 @@ class Layer:
     def of(cls, bijector: type[FusedBijector], on: Part, **settings: Any) -> "Layer":
         return cls(bijector.__name__, on, _with_defaults(bijector, settings))
 
-    def build(self, global_size: int, dtype: str) -> SetBijector:
+    def bijector_in(self, dtype: str) -> Any:
         if self.bijector not in bijectors.__all__:
             raise ValueError(f"{self.bijector!r} is not one of this release's bijectors")
-        bijector = getattr(bijectors, self.bijector)(**self.settings, dtype=dtype)
+        return getattr(bijectors, self.bijector)(**self.settings, dtype=dtype)
+
+    def build(self, global_size: int, dtype: str) -> SetBijector:
+        bijector = self.bijector_in(dtype)
         if self.on == "entities":
             return bijectors.OnEntities(bijector, global_size)
         return bijectors.OnGlobalNoise(bijector) if self.on == "global_noise" else bijector

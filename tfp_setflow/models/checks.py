@@ -1,6 +1,7 @@
 """Checks of callers' values that work both eagerly and inside a graph."""
 
 import numbers
+import secrets
 from typing import Any
 
 import numpy as np
@@ -30,3 +31,16 @@ def whole_number(value: Any, name: str, least: int, most: int = 2**31 - 1) -> in
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not least <= int(value) <= most:
         raise ValueError(f"{name} is {value!r}, but must be a whole number from {least} to {most:,}")
     return int(value)
+
+
+def float_dtype(dtype: Any) -> str:
+    name = tf.as_dtype(dtype).name
+    if name not in ("float32", "float64"):
+        raise ValueError(f"dtype is {name}, but must be float32 or float64")
+    return name
+
+
+def as_seed(seed: int | None) -> tf.Tensor:
+    if tf.is_tensor(seed):
+        return tf.cast(seed, tf.int64)
+    return tf.constant(secrets.randbits(63) if seed is None else whole_number(seed, "seed", 0, 2**63 - 1), tf.int64)

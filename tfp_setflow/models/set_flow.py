@@ -1,10 +1,6 @@
 """The model of sets that users fit, score and sample."""
 
 import dataclasses
-import json
-import os
-import secrets
-from pathlib import Path
 from typing import Any
 
 import keras
@@ -13,9 +9,8 @@ import tensorflow as tf
 import tensorflow_probability as tfp
 
 from tfp_setflow.distributions.joint_base import joint_base
-from tfp_setflow.files import atomic_write
 from tfp_setflow.models.architecture import Architecture
-from tfp_setflow.models.checks import as_float64, require, whole_number
+from tfp_setflow.models.checks import as_float64, as_seed, float_dtype, require, whole_number
 from tfp_setflow.models.conditions import Condition, Features, Label
 from tfp_setflow.models.flow import Flow
 from tfp_setflow.models.inference import Inference, check_sample_size
@@ -23,7 +18,6 @@ from tfp_setflow.models.presets import PRESETS
 from tfp_setflow.models.sets import as_ragged, as_sizes, in_size_groups, trim
 from tfp_setflow.models.trainer import FlowTrainer
 
-FORMAT_VERSION = 1
 _EMBEDDING_SIZE = 10
 _MAX_ENTITY_SIZE = 4096
 _MAX_IMPORTANCE_SAMPLES = 1_000_000
@@ -54,9 +48,7 @@ class SetFlow(FlowTrainer):
         condition_size = whole_number(condition_size, "condition_size", 0, 100_000)
         if num_classes and condition_size:
             raise ValueError("give num_classes or condition_size, not both; a label can be one-hot among the features")
-        dtype = tf.as_dtype(dtype).name
-        if dtype not in ("float32", "float64"):
-            raise ValueError(f"dtype is {dtype}, but must be float32 or float64")
+        dtype = float_dtype(dtype)
         condition = Features(condition_size) if condition_size else Condition()
         if num_classes:
             condition = Label(num_classes, _EMBEDDING_SIZE, dtype)
@@ -87,7 +79,7 @@ class SetFlow(FlowTrainer):
     def log_prob(self, sets: Any, condition: Any = None, *, importance_samples: int = 1, seed: int = 0) -> tf.Tensor:
         """Each set's log-density in nats. Where `likelihood` is a bound, more `importance_samples` tighten it."""
         count = whole_number(importance_samples, "importance_samples", 1, _MAX_IMPORTANCE_SAMPLES)
-        count, key = count if self.global_size else 1, _seed(seed)
+        count, key = count if self.global_size else 1, as_seed(seed)
         return in_size_groups(
             lambda batch, _: self._inference.log_prob(batch, count, key), *self._read(sets, condition)
         )
@@ -99,12 +91,12 @@ class SetFlow(FlowTrainer):
             raise ValueError(f"set_size lists {len(sizes)} sizes, but num_sets is {num_sets}")
         check_sample_size(num_sets, tf.reduce_max(sizes), self.entity_size)
         padded_sizes, condition = tf.broadcast_to(sizes, [num_sets]), self._flow.condition.for_sets(condition, num_sets)
-        values = self._inference.sample(padded_sizes, condition, _seed(seed))
+        values = self._inference.sample(padded_sizes, condition, as_seed(seed))
         return values if len(sizes) == 1 else trim(values, sizes)
 
     def encode(self, sets: Any, condition: Any = None, *, seed: int = 0) -> dict[str, Any]:
         """The float64 noise {"global_noise", "entities"} of the sets, beside one draw of z."""
-        key = _seed(seed)
+        key = as_seed(seed)
         return in_size_groups(lambda batch, _: self._inference.encode(batch, key), *self._read(sets, condition))
 
     def decode(self, noise: dict[str, Any], condition: Any = None) -> Any:
@@ -127,44 +119,20 @@ class SetFlow(FlowTrainer):
         """`log_prob`, as an array."""
         return self.log_prob(x, condition).numpy()
 
-    def save(self, filepath: str | os.PathLike[str], overwrite: bool = True) -> None:
-        """Writes a .keras file, atomically, that `tfp_setflow.load` reads."""
-        if Path(filepath).suffix != ".keras":
-            raise ValueError(f"cannot save to {filepath}: a model's file name must end in .keras")
-        if not overwrite and Path(filepath).exists():
-            raise FileExistsError(f"{filepath} exists, and overwrite is False")
-        with atomic_write(filepath) as temporary:
-            super().save(temporary)
-
-    def get_config(self) -> dict[str, Any]:
+    def _settings(self) -> dict[str, Any]:
         return {
-            "format_version": FORMAT_VERSION,
             "entity_size": self.entity_size,
             "num_classes": self.num_classes,
             "condition_size": self.condition_size,
             "dtype": self.dtype,
             "name": self.name,
-            "architecture": _as_json(dataclasses.asdict(self._architecture)),
+            "architecture": dataclasses.asdict(self._architecture),
         }
 
     @classmethod
-    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "SetFlow":
-        settings = dict(config)
-        if (version := settings.pop("format_version")) != FORMAT_VERSION:
-            raise ValueError(f"its format version is {version}, and this release reads {FORMAT_VERSION}; upgrade")
+    def _from_settings(cls, settings: dict[str, Any]) -> "SetFlow":
         return cls(preset=Architecture.from_dict(settings.pop("architecture")), **settings)
 
     def _read(self, sets: Any, condition: Any) -> tuple[tf.RaggedTensor, tf.Tensor]:
         sets = as_ragged(sets, self.entity_size)
         return sets, self._flow.condition.for_sets(condition, sets.nrows(tf.int32))
-
-
-def _seed(seed: int | None) -> tf.Tensor:
-    if tf.is_tensor(seed):
-        return tf.cast(seed, tf.int64)
-    return tf.constant(secrets.randbits(63) if seed is None else whole_number(seed, "seed", 0, 2**63 - 1), tf.int64)
-
-
-def _as_json(value: Any) -> Any:
-    """Tuples as lists: Keras would store each as an object of its own."""
-    return json.loads(json.dumps(value))

@@ -1,6 +1,5 @@
 """Maximum-likelihood training of a flow by Keras, on one device or mirrored on several."""
 
-import math
 import random
 from typing import Any
 
@@ -9,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfp_setflow.models import datasets
+from tfp_setflow.models.base import LikelihoodModel, training_count
 from tfp_setflow.models.checks import whole_number
 from tfp_setflow.models.divergence import DivergenceGuard
 from tfp_setflow.models.flow import Flow
@@ -18,33 +18,15 @@ from tfp_setflow.networks.dense import Parameter
 _MAX_SET_SIZE = 2048
 
 
-class FlowTrainer(keras.Model):
+class FlowTrainer(LikelihoodModel):
     """Keras's training interface over sets. The loss is minus the likelihood bound, in nats an entity."""
 
     def __init__(self, flow: Flow, name: str | None) -> None:
-        super().__init__(name=name, dtype=flow.dtype.name, autocast=False)
+        super().__init__(flow.dtype.name, name)
         self._flow = flow
         self.flow_layers = list(flow.layers)  # Keras saves and trains only the layers that the model itself holds.
         self.adapted = Parameter(0, "float32", trainable=False)
         self._noise_seed = random.getrandbits(31)  # follows keras.utils.set_random_seed
-        self._xla = False
-        self.built = True
-
-    def compile(self, optimizer: Any = "adam", *, jit_compile: bool | str = "auto", **kwargs: Any) -> None:
-        """As in Keras, without a loss or metrics. `jit_compile=True` uses XLA on one device; "auto" does not."""
-        if kwargs.get("loss") or kwargs.get("metrics") or kwargs.get("weighted_metrics"):
-            raise ValueError("a SetFlow is trained on its own likelihood: compile it without loss or metrics")
-        with self.distribute_strategy.scope():
-            super().compile(optimizer=optimizer, jit_compile=False, **kwargs)
-            if not self.optimizer.built:
-                self.optimizer.build(self.trainable_variables)
-        self._xla = jit_compile is True and self.distribute_strategy.num_replicas_in_sync == 1
-
-    def get_compile_config(self) -> dict[str, Any]:
-        return {"optimizer": keras.optimizers.serialize(self.optimizer)} if self.compiled else {}
-
-    def compile_from_config(self, config: dict[str, Any]) -> None:
-        self.compile(keras.optimizers.deserialize(config["optimizer"]))
 
     def fit(
         self,
@@ -77,7 +59,7 @@ class FlowTrainer(keras.Model):
             x = as_ragged(x, self._flow.entity_size)
             condition = self._flow.condition.for_sets(condition, x.nrows(tf.int32))
             if validation_split and validation_data is None:
-                kept = _training_count(int(x.nrows()), validation_split)
+                kept = training_count(int(x.nrows()), validation_split, "sets")
                 validation_data = datasets.from_sets(x[kept:], condition[kept:], batch_size, False, None)
                 x, condition = x[:kept], condition[:kept]
             batches = datasets.from_sets(x, condition, batch_size, shuffle, max_set_size)
@@ -102,7 +84,7 @@ class FlowTrainer(keras.Model):
         return super().evaluate(self._batches(x, y, batch_size or 16, None), **kwargs)
 
     def train_step(self, data: Any) -> dict[str, tf.Tensor]:
-        batch, replicas = datasets.as_batch(self._flow, data), tf.distribute.get_replica_context()
+        batch = datasets.as_batch(self._flow, data)
         sizes, global_noise = self._share_out(batch, tf.cast(self.optimizer.iterations.value, tf.int64))
         self._flow.admit_sizes(sizes)
         step = self._loss_and_gradients
@@ -110,13 +92,7 @@ class FlowTrainer(keras.Model):
             step, batch = tf.function(step, jit_compile=True, autograph=False), _pad_to_bucket(batch)
         # Dividing by the count of all replicas makes their gradients add up to one device's, however uneven the shards.
         loss, gradients = step(batch, global_noise, tf.cast(tf.reduce_sum(sizes), global_noise.dtype))
-        if replicas.num_replicas_in_sync > 1:
-            loss, *gradients = replicas.all_reduce("sum", [loss, *gradients])
-            # Keras clips on each replica and then adds up. So one replica brings the whole gradient, the rest zeros.
-            is_first = replicas.replica_id_in_sync_group == 0
-            gradients = [gradient * tf.cast(is_first, gradient.dtype) for gradient in gradients]
-        self.optimizer.apply(gradients, self.trainable_variables)
-        return self._track(loss, sizes)
+        return self._track(self._apply(loss, gradients), sizes)
 
     def test_step(self, data: Any) -> dict[str, tf.Tensor]:
         batch = datasets.as_batch(self._flow, data)
@@ -144,10 +120,6 @@ class FlowTrainer(keras.Model):
         noise = tf.random.stateless_normal([tf.size(sizes), self._flow.global_size], seed, dtype=self._flow.dtype)
         return sizes, noise[start : start + tf.size(batch.sizes)]
 
-    def _track(self, loss: tf.Tensor, sizes: tf.Tensor) -> dict[str, tf.Tensor]:
-        self._loss_tracker.update_state(loss, sample_weight=tf.reduce_sum(sizes))
-        return self.get_metrics_result()
-
     def _batches(self, x: Any, condition: Any, batch_size: int, max_set_size: int | None) -> tf.data.Dataset:
         if isinstance(x, tf.data.Dataset):
             if condition is not None:
@@ -156,16 +128,6 @@ class FlowTrainer(keras.Model):
         sets = as_ragged(x, self._flow.entity_size)
         condition = self._flow.condition.for_sets(condition, sets.nrows(tf.int32))
         return datasets.from_sets(sets, condition, batch_size, False, max_set_size)
-
-    def _maybe_symbolic_build(self, iterator: Any = None, data_batch: Any = None) -> None:
-        """Everything is built already, and Keras's own attempt fails on shards of unequal size."""
-
-
-def _training_count(count: int, validation_split: float) -> int:
-    kept = math.floor(count * (1 - validation_split))
-    if not 0 < kept < count:
-        raise ValueError(f"validation_split={validation_split} of {count} sets leaves none to train or to validate on")
-    return kept
 
 
 def _pad_to_bucket(batch: Batch) -> Batch:

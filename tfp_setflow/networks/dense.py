@@ -75,13 +75,17 @@ class Linear(Network):
             for index, deviation in zip(self._used, deviations, strict=True)
         ]
         self.bias = self.add_weight(shape=(units,), initializer="zeros") if use_bias else None
+        self.connections: np.ndarray | None = None  # which entries of the first input's kernel count; by default all
 
     def call(self, *inputs: tf.Tensor) -> tf.Tensor:
         dtype = inputs[0].dtype
         total = tf.zeros([], dtype) if self.bias is None else _read(self.bias, dtype)
         # Callers list the largest input first, so the small terms are summed before they are broadcast.
         for index, kernel in reversed(list(zip(self._used, self.kernels, strict=True))):
-            total += matmul_last_axis(inputs[index], _read(kernel, dtype))
+            kernel = _read(kernel, dtype)
+            if index == 0 and self.connections is not None:
+                kernel = tf.where(self.connections, kernel, 0)
+            total += matmul_last_axis(inputs[index], kernel)
         return total
 
 

@@ -1,5 +1,6 @@
 """Training batches and scores for point clouds, under the protocol."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,13 +12,15 @@ from tfp_setflow.models.set_flow import SetFlow
 from tfp_setflow.training.batches import endless
 
 # (shapes, points a shape), in turn. Many small sets teach the overall shape cheaply; full ones teach the surface.
-_BATCH_CYCLE = (*5 * [(48, 128)], (3, protocol.TEST_SET_SIZE))
+BATCH_CYCLE = (*5 * [(48, 128)], (3, protocol.TEST_SET_SIZE))
 _VALIDATION_SHAPES = 80
 
 
-def training_batches(shapes: Shapes, with_labels: bool, seed: int, first_step: int) -> tf.data.Dataset:
+def training_batches(
+    shapes: Shapes, with_labels: bool, seed: int, first_step: int, cycle: Sequence[tuple[int, int]] = BATCH_CYCLE
+) -> tf.data.Dataset:
     def draw(step: int, rng: np.random.Generator) -> Any:
-        count, set_size = _BATCH_CYCLE[step % len(_BATCH_CYCLE)]
+        count, set_size = cycle[step % len(cycle)]
         chosen = rng.integers(len(shapes.points), size=count)
         points = protocol.draw(protocol.augment(shapes.points[chosen], rng), set_size, rng)
         return (points, shapes.labels[chosen]) if with_labels else points

@@ -9,8 +9,12 @@ from typing import Any
 
 import keras
 
+from tfp_setflow.models.regression_flow import RegressionFlow
 from tfp_setflow.models.set_flow import SetFlow
+from tfp_setflow.regression.ensemble import Ensemble
+from tfp_setflow.regression.estimator import FlowRegressor
 
+_MODELS = {model.__name__: model for model in (SetFlow, RegressionFlow, Ensemble)}
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, LookupError, TypeError, ValueError, RuntimeError)
 _OPTIMIZER_PARTS = {
     "keras.optimizers": (keras.optimizers, keras.optimizers.Optimizer),
@@ -18,10 +22,10 @@ _OPTIMIZER_PARTS = {
 }
 
 
-def load(path: str | os.PathLike[str]) -> SetFlow:
-    """The model that `SetFlow.save` wrote.
+def load(path: str | os.PathLike[str]) -> Any:
+    """The `SetFlow`, `RegressionFlow` or `FlowRegressor` that `save` wrote.
 
-    It comes compiled, with its optimizer's state, if that optimizer and its schedule are Keras's own.
+    A Keras model comes compiled, with its optimizer's state, if that optimizer and its schedule are Keras's own.
     """
     with Path(path).open("rb") as file:
         try:
@@ -29,17 +33,17 @@ def load(path: str | os.PathLike[str]) -> SetFlow:
                 if damaged := archive.testzip():
                     raise ValueError(f"its part {damaged} is damaged")
                 stored = json.loads(archive.read("config.json"))
-            if stored["class_name"] != SetFlow.__name__:
+            if stored["class_name"] not in _MODELS:
                 raise ValueError(f"it holds a {stored['class_name']}")
             # Keras's own loader would import and call whatever the file names.
-            model = SetFlow.from_config(stored["config"])
+            model = _MODELS[stored["class_name"]].from_config(stored["config"])
             if (compiled := stored.get("compile_config")) and _names_only_optimizers(compiled):
                 model.compile_from_config(compiled)
             model.load_weights(path)
+            return FlowRegressor._restore(model) if isinstance(model, Ensemble) else model
         except _DAMAGE as error:
             cause = str(error).strip().partition("\n")[0]
-            raise ValueError(f"{path} is not a readable SetFlow model: {cause}") from error
-    return model
+            raise ValueError(f"{path} is not a readable tfp_setflow model: {cause}") from error
 
 
 def _names_only_optimizers(config: Any) -> bool:

@@ -1,0 +1,57 @@
+"""Times default fits of a regressor in one process, and watches its memory.
+
+    python -m benchmarks.regression_fit
+
+Beside them, one member is trained for as many steps by Keras's own `fit`. Needs Linux, for the resident size.
+"""
+
+import gc
+import mmap
+import os
+import time
+from pathlib import Path
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+
+import keras
+import numpy as np
+from absl import app, flags
+from sklearn.datasets import make_friedman1
+
+import tfp_setflow as sf
+from tfp_setflow.regression.recipe import Recipe
+
+ROWS = flags.DEFINE_integer("rows", 1000, "Rows of the first fit; each later one has one more.", 100)
+FITS = flags.DEFINE_integer("fits", 12, "Fits in a row.", 3)
+
+
+def resident_megabytes() -> float:
+    gc.collect()
+    return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE / 1e6
+
+
+def main(_: list[str]) -> None:
+    regressor, seconds = sf.FlowRegressor(), []
+    print("fit  seconds  resident MB")
+    for index in range(FITS.value):
+        X, y = make_friedman1(ROWS.value + index, noise=1, random_state=index)
+        start = time.perf_counter()
+        regressor.set_params(random_state=index).fit(X, y)
+        seconds.append(time.perf_counter() - start)
+        start = time.perf_counter()
+        regressor.predict(X)
+        predicting = time.perf_counter() - start
+        print(f"{index + 1:3}  {seconds[-1]:7.1f}  {resident_megabytes():11.0f}", flush=True)
+    print(f"Predicting the mean of {len(X)} rows: {predicting:.2f} s")
+
+    recipe = Recipe.of(len(X), regressor.get_params())
+    model = sf.RegressionFlow(X.shape[1], width=recipe.width)
+    model.compile(keras.optimizers.AdamW(recipe.learning_rate, recipe.weight_decay, global_clipnorm=1.0))
+    start = time.perf_counter()
+    model.fit(X, y, recipe.batch_size, recipe.max_steps * recipe.batch_size // len(X), verbose=0)
+    plain = time.perf_counter() - start
+    print(f"One member by Keras's fit: {plain:.1f} s, or {plain / np.median(seconds[1:]):.1f} times a whole later fit")
+
+
+if __name__ == "__main__":
+    app.run(main)

@@ -1,0 +1,43 @@
+"""Trains a preset on airplanes with one idea taken out at a time, and compares on validation shapes.
+
+    python -m experiments.ablate --data_dir=DATA --preset=default
+
+Every variant takes the same number of steps on the same shapes. Test shapes are not used.
+"""
+
+from absl import flags
+
+from tfp_setflow.cli import shapes
+from tfp_setflow.cli.command import run_command
+from tfp_setflow.metrics.scores import with_margin
+
+PRESET = flags.DEFINE_enum("preset", "default", ["default", "latent"], "The model to take apart.")
+ONLY = flags.DEFINE_list("only", None, "The ablations to run. Default: all of the preset's.")
+MAX_STEPS = flags.DEFINE_integer("max_steps", 1000, "Training steps of each variant.", 1)
+SEED = flags.DEFINE_integer("seed", 0, "Seeds the weights and the batches.", 0, 2**32 - 1)
+flags.adopt_module_key_flags(shapes)
+
+
+def run() -> None:
+    splits, _ = shapes.read_shapes(["airplane"])
+
+    from tfp_setflow.training import ablations
+
+    variants = ablations.variants(PRESET.value)
+    names = list(variants) if ONLY.value is None else list(dict.fromkeys(["whole", *ONLY.value]))
+    if unknown := [name for name in names if name not in variants]:
+        raise ValueError(f"--only names {unknown[0]!r}, but {PRESET.value} has {', '.join(variants)}")
+    print("Validation nats a point (lower bounds), and the paired change with two standard errors.")
+    scores = {}
+    for name in names:
+        try:
+            scores[name] = ablations.validation_scores(variants[name], splits, MAX_STEPS.value, SEED.value)
+            print(f"{name:18} {scores[name].mean():7.3f}  {with_margin(scores[name] - scores['whole'])}", flush=True)
+        except FloatingPointError:
+            if name == "whole":
+                raise
+            print(f"{name:18} diverged", flush=True)
+
+
+if __name__ == "__main__":
+    run_command(run)

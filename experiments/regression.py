@@ -1,0 +1,101 @@
+"""Fits each family of regression flow to problems with known densities, or the default to the UCI benchmark.
+
+    python -m experiments.regression --output_dir=OUT
+    python -m experiments.regression --data_dir=UCI --output_dir=OUT
+
+The benchmark runs NGBoost on the same splits: pip install "tfp_setflow[benchmarks]".
+"""
+
+import importlib.util
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from absl import flags
+
+from tfp_setflow.cli.command import FAMILY_NAMES, run_command, write_json
+from tfp_setflow.data import synthetic, uci
+from tfp_setflow.files import atomic_write
+from tfp_setflow.metrics.scores import standard_error, with_margin
+
+_DRAWN_ROWS, _LARGE_ROWS = 3000, 5000
+
+OUTPUT_DIR = flags.DEFINE_string("output_dir", "runs/regression", "Where to write.")
+DATA_DIR = flags.DEFINE_string("data_dir", None, "A folder of the UCI sets. Without it, the synthetic problems run.")
+SETS = flags.DEFINE_list("sets", None, "The UCI sets or synthetic problems to run. Default: all.")
+FLOWS = flags.DEFINE_list("flows", list(FAMILY_NAMES), "Synthetic problems: the families to fit.")
+ROWS = flags.DEFINE_integer("rows", 10_000, "Synthetic problems: training rows, and as many to test on.", 10)
+MODELS = flags.DEFINE_list("models", ["flow", "ngboost"], "UCI: the models to fit.")
+SPLITS = flags.DEFINE_integer("splits", 20, "UCI: the most splits of a set.", 1)
+LARGE_SPLITS = flags.DEFINE_integer("large_splits", 20, f"UCI: the most splits of a set of over {_LARGE_ROWS} rows.", 1)
+MAX_STEPS = flags.DEFINE_integer("max_steps", None, "The most steps, or trees, of a fit. Default: its own.", 1)
+SEED = flags.DEFINE_integer("seed", 0, "Seeds the fits.", 0, 2**32 - 1)
+
+
+def chosen(flag: flags.FlagHolder, known: Any) -> list[str]:
+    if unknown := [name for name in flag.value or [] if name not in known]:
+        raise ValueError(f"--{flag.name} names {unknown[0]!r}, but the choices are {', '.join(known)}")
+    return flag.value or list(known)
+
+
+def run_synthetic(folder: Path) -> None:
+    names, flows = chosen(SETS, synthetic.PROBLEMS), chosen(FLOWS, FAMILY_NAMES)
+
+    from tfp_setflow import FlowRegressor
+    from tfp_setflow.plots.densities import plot_sample_grid
+
+    def points(X: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return np.column_stack([X, y])[:_DRAWN_ROWS, -2:]
+
+    print("Test nats a row below the true density (exact), with two standard errors.")
+    results: dict[str, dict[str, Any]] = {name: {} for name in names}
+    panels = {}
+    for name in names:
+        problem, rng = synthetic.PROBLEMS[name], np.random.default_rng(0)
+        training, (X, y) = problem.generate(ROWS.value, rng), problem.generate(ROWS.value, rng)
+        panels[name] = {"truth": points(X, y)}
+        for flow in flows:
+            model = FlowRegressor(flow, max_steps=MAX_STEPS.value, random_state=SEED.value).fit(*training)
+            gaps = problem.log_prob(X[:, 0], y) - model.log_prob(X, y)
+            results[name][flow] = {"gap": gaps.mean(), "standard_error": standard_error(gaps)}
+            panels[name][flow] = points(X, model.sample(X, random_state=SEED.value)[:, 0])
+            print(f"{name:16} {flow:15} {with_margin(gaps)}", flush=True)
+    write_json(folder / "synthetic.json", results)
+    with atomic_write(folder / "families.png") as temporary:
+        plot_sample_grid(panels).savefig(temporary)
+    print(f"Wrote synthetic.json and families.png in {folder}")
+
+
+def run_uci(folder: Path, data_dir: str) -> None:
+    models = chosen(MODELS, ["flow", "ngboost"])
+    if "ngboost" in models and importlib.util.find_spec("ngboost") is None:
+        raise ValueError("NGBoost is missing: install this package with its extra [benchmarks], or pass --models=flow")
+    tables = {name: uci.read(data_dir, name) for name in chosen(SETS, uci.NAMES)}
+
+    from tfp_setflow.regression.comparison import score_split
+
+    print(f"{'set':9} {'model':8} splits  {'test NLL, 2 s.e.':17} {'CRPS':>9}  90% cover  seconds a fit")
+    results: dict[str, dict[str, Any]] = {name: {} for name in tables}
+    for name, table in tables.items():
+        count = min(len(table.is_test), SPLITS.value, LARGE_SPLITS.value if len(table.target) > _LARGE_ROWS else 2**31)
+        for model in models:
+            splits = [score_split(model, table, split, SEED.value, MAX_STEPS.value) for split in range(count)]
+            scores = results[name][model] = {key: [split[key] for split in splits] for key in splits[0]}
+            crps, coverage, seconds = (np.mean(scores[key]) for key in ("crps", "coverage", "seconds"))
+            figures = f"{with_margin(scores['nll']):17} {crps:9.3g}  {coverage:9.1%}  {seconds:13.1f}"
+            print(f"{name:9} {model:8} {count:6}  {figures}", flush=True)
+            write_json(folder / "uci.json", results)
+    print(f"Wrote uci.json in {folder}")
+
+
+def run() -> None:
+    folder = Path(OUTPUT_DIR.value).expanduser()
+    folder.mkdir(parents=True, exist_ok=True)
+    if DATA_DIR.value is None:
+        run_synthetic(folder)
+    else:
+        run_uci(folder, DATA_DIR.value)
+
+
+if __name__ == "__main__":
+    run_command(run)

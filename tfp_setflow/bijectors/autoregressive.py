@@ -1,0 +1,77 @@
+"""Masked autoregressive flows: each coordinate moves given those before it and the condition."""
+
+from collections.abc import Sequence
+
+import tensorflow as tf
+
+from tfp_setflow.bijectors.affine import Affine
+from tfp_setflow.bijectors.base import Context, Result, RowBijector
+from tfp_setflow.bijectors.integral import Integral
+from tfp_setflow.bijectors.spline import Spline
+from tfp_setflow.networks.masked import MaskedMLP
+
+
+class _Autoregression(RowBijector):
+    """Scoring takes one pass of the network, and sampling one for each coordinate."""
+
+    def __init__(
+        self,
+        move: Affine | Spline | Integral,
+        size: int,
+        condition_size: int,
+        hidden: Sequence[int],
+        dtype: str,
+        name: str | None,
+    ) -> None:
+        network = MaskedMLP(size, condition_size, hidden, move.parameter_count, dtype)
+        super().__init__(size, condition_size, [network], dtype, name)
+        self._network, self._move = network, move
+
+    def _pass(self, forward: bool, value: tf.Tensor, context: Context) -> Result:
+        def move_given(data: tf.Tensor) -> Result:
+            moved, log_det = self._move(forward, value[..., None], self._network(data, context.condition))
+            return tf.ensure_shape(moved[..., 0], value.shape), tf.reduce_sum(log_det, -1)
+
+        data = value
+        if forward and self.size > 1:  # Each round settles one more coordinate.
+            (data,) = tf.while_loop(
+                lambda _: True, lambda data: [move_given(data)[0]], [data], maximum_iterations=self.size - 1
+            )
+        return move_given(data)
+
+
+class Autoregressive(_Autoregression):
+    """Coordinate j moves given those before it: affinely (MAF) when `bins` is 0, else by a spline."""
+
+    def __init__(
+        self,
+        size: int,
+        condition_size: int = 0,
+        hidden: Sequence[int] = (64, 64),
+        bins: int = 0,
+        dtype: str = "float32",
+        name: str | None = None,
+    ) -> None:
+        super().__init__(Spline(bins) if bins else Affine(), size, condition_size, hidden, dtype, name)
+
+
+class Monotone(_Autoregression):
+    """x_j = c + the integral from 0 to y_j of a positive network, toward noise.
+
+    That network has `units` hidden units, whose weights depend on the condition and on the coordinates before j.
+    It is read at the ends of `steps` equal steps across [-4, 4], joined by straight lines and held constant beyond.
+    """
+
+    def __init__(
+        self,
+        size: int,
+        condition_size: int = 0,
+        hidden: Sequence[int] = (64, 64),
+        units: int = 8,
+        steps: int = 32,
+        dtype: str = "float32",
+        name: str | None = None,
+    ) -> None:
+        if units < 1 or steps < 2 or steps % 2:
+            raise ValueError(f"units must be positive and steps positive and even, but got {units} and {steps}")
+        super().__init__(Integral(units, steps), size, condition_size, hidden, dtype, name)

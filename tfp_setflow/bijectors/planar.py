@@ -1,0 +1,72 @@
+"""Planar flows (Rezende and Mohamed, Variational Inference with Normalizing Flows, 2015)."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import keras
+import tensorflow as tf
+
+from tfp_setflow.bijectors.base import Context, Result, RowBijector
+from tfp_setflow.bijectors.roots import find_root
+from tfp_setflow.networks.dense import MLP, Parameter, soft_bound
+
+
+class _Plane(NamedTuple):
+    normal: tf.Tensor  # w, [..., D]
+    offset: tf.Tensor  # c, [..., 1]
+    push: tf.Tensor  # v, [..., D]
+    least_slope: tf.Tensor  # 1 + w.v, [..., 1]: the determinant on the plane
+
+    def slope(self, bend: tf.Tensor) -> tf.Tensor:
+        """The determinant where tanh(w.y + c) = `bend`, as a sum of positive terms."""
+        return tf.square(bend) + self.least_slope * tf.nn.relu(1 - tf.square(bend))
+
+    def height(self, values: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_sum(self.normal * values, -1, keepdims=True) + self.offset
+
+
+class Planar(RowBijector):
+    """x = y + v tanh(w.y + c) toward noise, with v, w and c computed from the condition.
+
+    v is shrunk so that w.v > -1 for any weights, which keeps the map invertible. The way back is a scalar root.
+    """
+
+    def __init__(
+        self,
+        size: int,
+        condition_size: int = 0,
+        hidden: Sequence[int] = (64, 64),
+        dtype: str = "float32",
+        name: str | None = None,
+    ) -> None:
+        network = MLP([condition_size], hidden if condition_size else (), 2 * size + 1, dtype)
+        # v starts near zero. So w and c start at random: were both small, neither would have a gradient.
+        start = Parameter(keras.initializers.RandomNormal(0, 1)([size + 1]), dtype)
+        super().__init__(size, condition_size, [network, start], dtype, name)
+        self._network, self._start = network, start
+
+    def _to_noise(self, value: tf.Tensor, context: Context) -> Result:
+        plane = self._plane(context)
+        bend = tf.tanh(plane.height(value))
+        return value + plane.push * bend, tf.math.log(plane.slope(bend))[..., 0]
+
+    def _to_data(self, value: tf.Tensor, context: Context) -> Result:
+        plane = self._plane(context)
+        height, overlap = plane.height(value), plane.least_slope - 1
+
+        def excess(bend: tf.Tensor, height: tf.Tensor, overlap: tf.Tensor) -> tf.Tensor:
+            return bend - tf.tanh(height - overlap * bend)
+
+        # The unknown is the tanh itself, which lies in [-1, 1] however far out the value is.
+        fixed, one = (tf.stop_gradient(height), tf.stop_gradient(overlap)), tf.ones_like(height)
+        bend = find_root(lambda bend: excess(bend, *fixed), -one, one)
+        bend -= excess(bend, height, overlap) / tf.stop_gradient(plane.slope(bend))  # Newton's step has the gradient.
+        return value - plane.push * bend, -tf.math.log(plane.slope(bend))[..., 0]
+
+    def _plane(self, context: Context) -> _Plane:
+        outputs = soft_bound(self._network(context.condition), 30.0)
+        push, placement = tf.split(outputs, [self.size, self.size + 1], -1)
+        normal, offset = tf.split(placement + self._start(outputs.dtype), [self.size, 1], -1)
+        overlap = tf.reduce_sum(normal * push, -1, keepdims=True)
+        shrink = 1 / (1 + tf.nn.relu(-overlap))
+        return _Plane(normal, offset, shrink * push, shrink * (1 + tf.nn.relu(overlap)))

@@ -1,0 +1,52 @@
+"""A full affine map computed from the condition."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from tfp_setflow.bijectors.base import Context, Result, RowBijector
+from tfp_setflow.networks.dense import MLP, soft_bound
+
+_LOG_SCALE_LIMIT = 8.0  # wide, since features may fix a target to a thousandth of its spread
+_COUPLING_LIMIT = 30.0
+
+
+class TriangularAffine(RowBijector):
+    """y = b + A x, with b and the lower triangular A computed from the condition: any conditional Gaussian.
+
+    A = diag(exp(s)) L^-1 with L unit lower triangular, so that scoring needs no solve.
+    """
+
+    def __init__(
+        self,
+        size: int,
+        condition_size: int = 0,
+        hidden: Sequence[int] = (64, 64),
+        dtype: str = "float32",
+        name: str | None = None,
+    ) -> None:
+        network = MLP([condition_size], hidden if condition_size else (), size * (size + 3) // 2, dtype)
+        super().__init__(size, condition_size, [network], dtype, name)
+        self._network = network
+
+    def _to_data(self, value: tf.Tensor, context: Context) -> Result:
+        shift, log_scale, lower = self._factors(context)
+        if self.size > 1:
+            value = tf.linalg.triangular_solve(lower, value[..., None])[..., 0]
+        return shift + tf.exp(log_scale) * value, tf.reduce_sum(log_scale, -1)
+
+    def _to_noise(self, value: tf.Tensor, context: Context) -> Result:
+        shift, log_scale, lower = self._factors(context)
+        value = (value - shift) * tf.exp(-log_scale)
+        if self.size > 1:
+            value = tf.reduce_sum(lower * value[..., None, :], -1)
+        return value, -tf.reduce_sum(log_scale, -1)
+
+    def _factors(self, context: Context) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        shift, log_scale, below = tf.split(self._network(context.condition), [self.size, self.size, -1], -1)
+        places = np.eye(self.size, dtype=np.int32)  # 0 and 1 pick those constants; the rest pick from `below`
+        places[np.tril_indices(self.size, -1)] = 2 + np.arange(below.shape[-1])
+        zero = tf.zeros_like(shift[..., :1])
+        lower = tf.gather(tf.concat([zero, zero + 1, soft_bound(below, _COUPLING_LIMIT)], -1), places, axis=-1)
+        return shift, soft_bound(log_scale, _LOG_SCALE_LIMIT), lower

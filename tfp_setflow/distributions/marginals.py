@@ -1,0 +1,49 @@
+"""Each target's own quantiles: exact for one target, and read from evenly spread draws for several.
+
+Probabilities are given as normal scores, which keep their precision in both tails.
+"""
+
+from typing import Any
+
+import numpy as np
+import scipy.special
+import tensorflow as tf
+import tensorflow_probability as tfp
+
+from tfp_setflow.distributions.predictive import Predictive
+
+_KNOTS = np.array([-2.5, *np.linspace(-2, 2, 17), 2.5])  # Few draws lie further out, so the tails are extrapolated.
+
+
+def quantiles(distribution: Predictive, scores: Any) -> tf.Tensor:
+    """[count, rows, D], at scores [count, 1] or [count, D]."""
+    scores = tf.convert_to_tensor(scores, tf.float64)
+    if distribution.size == 1:
+        values = distribution.at_normal_score(scores)
+        return values if distribution.event_shape.rank else values[..., None]
+    return distribution.support.bound(_interpolate(scores[:, None], tf.constant(_KNOTS), _at_knots(distribution)))
+
+
+def normal_scores(distribution: Predictive, targets: np.ndarray) -> np.ndarray:
+    """The inverse of `quantiles`, for targets [rows, D]."""
+    if distribution.size == 1:
+        return distribution.normal_score(targets.reshape(-1, *distribution.event_shape)).numpy()[:, None]
+    free, _ = distribution.support.free(tf.constant(targets))
+    return _interpolate(free, _at_knots(distribution), tf.constant(_KNOTS)).numpy()
+
+
+def _at_knots(distribution: Predictive) -> tf.Tensor:
+    """Quantiles [rows, D, knots] on the real line, where extrapolation cannot cross a bound."""
+    free, _ = distribution.support.free(distribution.draws())
+    values = tfp.stats.percentile(free, 100 * scipy.special.ndtr(_KNOTS), 0, interpolation="linear")
+    return tf.transpose(values, [1, 2, 0])
+
+
+def _interpolate(x: tf.Tensor, xs: tf.Tensor, ys: tf.Tensor) -> tf.Tensor:
+    """Piecewise linear through the knots on the last axis, and straight on beyond them."""
+    piece = tf.reduce_sum(tf.cast(x[..., None] >= xs[..., 1:-1], tf.int32), -1)
+    chosen = tf.one_hot(piece, len(_KNOTS) - 1, dtype=tf.float64)
+    left, right, bottom, top = (
+        tf.reduce_sum(chosen * ends, -1) for ends in (xs[..., :-1], xs[..., 1:], ys[..., :-1], ys[..., 1:])
+    )
+    return bottom + (x - left) * (top - bottom) / (right - left)

@@ -1,0 +1,186 @@
+"""The distribution of the targets given each row's features, under one flow or an even mixture of several."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+import tensorflow_probability as tfp
+
+from tfp_setflow.bijectors.base import Context, Result, RowBijector, normal_log_prob
+from tfp_setflow.bijectors.normal_mixture import log_survival, upper_quantile
+from tfp_setflow.bijectors.roots import find_root
+from tfp_setflow.distributions import quadrature
+from tfp_setflow.distributions.support import Support
+
+tfd = tfp.distributions
+
+_BLOCK_VALUES = 2**16  # nodes times rows times targets, at a time
+
+
+class Predictive(tfd.Distribution):
+    """A float64 distribution with one batch member a row. Its event is a scalar if `is_scalar`, else [D].
+
+    `log_prob`, `sample`, and for one target `cdf` and `quantile`, are exact. Moments are by quadrature.
+    """
+
+    def __init__(
+        self,
+        flows: Sequence[RowBijector],
+        conditions: tf.Tensor,
+        support: Support,
+        is_scalar: bool,
+        validate_args: bool = False,
+        name: str = "Predictive",
+    ) -> None:
+        """`conditions` is float64 [..., len(flows), C]: what each flow is given."""
+        parameters = dict(locals())
+        self._flows, self._conditions, self._is_scalar = tuple(flows), conditions, is_scalar
+        self._support, self._size = self._no_dependency(support), flows[0].size
+        super().__init__(tf.float64, tfd.NOT_REPARAMETERIZED, validate_args, True, parameters, name=name)
+
+    @classmethod
+    def _parameter_properties(cls, dtype: tf.DType, num_classes: int | None = None) -> dict[str, Any]:
+        return {"conditions": tfp.util.ParameterProperties(event_ndims=2)}
+
+    @property
+    def conditions(self) -> tf.Tensor:
+        return self._conditions
+
+    @property
+    def support(self) -> Support:
+        return self._support
+
+    @property
+    def size(self) -> int:
+        """The number of targets."""
+        return self._size
+
+    def normal_score(self, value: Any) -> tf.Tensor:
+        """The standard normal's quantile at `cdf(value)`, for one target. It keeps its precision in both tails."""
+        self._require_one_target()
+        targets = self._targets(value)
+        score = self._free_score(self._support.free(targets)[0][..., 0])
+        low, high = self._support.ranges[0].limits
+        # A value on a bound is scored just inside it, but the mass below it is exactly 0 or 1.
+        return tf.where(
+            targets[..., 0] <= low, np.float64(-np.inf), tf.where(targets[..., 0] >= high, np.float64(np.inf), score)
+        )
+
+    def at_normal_score(self, score: Any) -> tf.Tensor:
+        """The inverse of `normal_score`."""
+        self._require_one_target()
+        score = tf.convert_to_tensor(score, tf.float64)
+        finite = tf.where(tf.math.is_finite(score), score, 0)
+        own = tf.stack([values[..., 0] for values, _ in self._passes(True, finite[..., None])])
+        if len(self._flows) == 1:
+            free = own[0]
+        else:  # A mixture's quantile lies between its members'. The search runs in units of that bracket.
+            low, span = tf.reduce_min(own, 0), tf.reduce_max(own, 0) - tf.reduce_min(own, 0)
+            start = tf.zeros_like(low)
+            free = low + span * find_root(
+                lambda share: self._free_score(low + span * share) - finite, start, start + 1, 1e-10
+            )
+        return self._event(self._support.bound(tf.where(tf.math.is_finite(score), free, score)[..., None]))
+
+    def draws(self) -> tf.Tensor:
+        """Fixed, evenly spread and equally likely targets: [count, ..., D]."""
+        return tf.concat([targets for targets, _ in self._at_nodes(quadrature.quasi_random)], 0)
+
+    def _batch_shape(self) -> tf.TensorShape:
+        return self._conditions.shape[:-2]
+
+    def _batch_shape_tensor(self) -> tf.Tensor:
+        return tf.shape(self._conditions)[:-2]
+
+    def _event_shape(self) -> tf.TensorShape:
+        return tf.TensorShape([] if self._is_scalar else [self._size])
+
+    def _event_shape_tensor(self) -> tf.Tensor:
+        return tf.constant(self._event_shape().as_list(), tf.int32)
+
+    def _log_prob(self, value: tf.Tensor) -> tf.Tensor:
+        free, support_log_det = self._support.free(self._targets(value))
+        terms = [normal_log_prob(noise) + log_det for noise, log_det in self._passes(False, free)]
+        log_prob = tf.reduce_logsumexp(terms, 0) - math.log(len(terms)) + support_log_det
+        return tf.where(support_log_det == -np.inf, support_log_det, log_prob)
+
+    def _log_cdf(self, value: tf.Tensor) -> tf.Tensor:
+        return log_survival(-self.normal_score(value))
+
+    def _cdf(self, value: tf.Tensor) -> tf.Tensor:
+        return 0.5 * tf.math.erfc(-math.sqrt(0.5) * self.normal_score(value))
+
+    def _survival_function(self, value: tf.Tensor) -> tf.Tensor:
+        return 0.5 * tf.math.erfc(math.sqrt(0.5) * self.normal_score(value))
+
+    def _quantile(self, value: tf.Tensor) -> tf.Tensor:
+        return self.at_normal_score(tf.math.ndtri(value))
+
+    def _sample_n(self, n: Any, seed: Any = None) -> tf.Tensor:
+        member_seed, noise_seed = tfp.random.split_seed(seed)
+        shape = tf.concat([[n], self.batch_shape_tensor()], 0)
+        noise = tf.random.stateless_normal(tf.concat([shape, [self._size]], 0), noise_seed, dtype=tf.float64)
+        member = tf.random.stateless_uniform(shape, member_seed, 0, len(self._flows), tf.int32)[..., None]
+        free = noise
+        for index, (values, _) in enumerate(self._passes(True, noise)):
+            free = tf.where(member == index, values, free)
+        return self._event(self._support.bound(free))
+
+    def _mean(self) -> tf.Tensor:
+        return self._event(self._expect(lambda targets: targets))
+
+    def _variance(self) -> tf.Tensor:
+        return self.mean_and_variance()[1]
+
+    def mean_and_variance(self) -> tuple[tf.Tensor, tf.Tensor]:
+        """Both from one quadrature."""
+        center = self._support.bound(self._pass(0, True, tf.zeros([self._size], tf.float64))[0])
+        first, second = tf.split(self._expect(lambda y: tf.concat([y - center, tf.square(y - center)], -1)), 2, -1)
+        return self._event(center + first), self._event(second - tf.square(first))
+
+    def _covariance(self) -> tf.Tensor:
+        if self._is_scalar:
+            raise NotImplementedError("a scalar target has a variance, not a covariance")
+        mean = self._mean()
+        return self._expect(lambda y: (y - mean)[..., None] * (y - mean)[..., None, :])
+
+    def _expect(self, function: Callable[[tf.Tensor], tf.Tensor]) -> tf.Tensor:
+        rule = quadrature.evenly_spaced if self._size == 1 else quadrature.quasi_random
+        return sum(tf.tensordot(weights, function(targets), 1) for targets, weights in self._at_nodes(rule))
+
+    def _at_nodes(self, rule: quadrature.Rule) -> Iterator[tuple[tf.Tensor, np.ndarray]]:
+        """Each member's targets at blocks of its nodes, with their weights in the mixture."""
+        block = max(_BLOCK_VALUES // ((self.batch_shape.num_elements() or 1) * self._size), 1)
+        for member in range(len(self._flows)):
+            nodes, weights = rule(self._size, member, len(self._flows))
+            for start in range(0, len(nodes), block):
+                noise = tf.constant(nodes[start : start + block][:, *[None] * self.batch_shape.rank])
+                yield self._support.bound(self._pass(member, True, noise)[0]), weights[start : start + block]
+
+    def _passes(self, forward: bool, values: tf.Tensor) -> list[Result]:
+        return [self._pass(member, forward, values) for member in range(len(self._flows))]
+
+    def _pass(self, member: int, forward: bool, values: tf.Tensor) -> Result:
+        condition = self._conditions[..., member, :]
+        values += tf.zeros_like(condition[..., :1])
+        return self._flows[member]._pass(forward, values, Context(condition, tf.ones_like(values[..., 0])))
+
+    def _free_score(self, free: tf.Tensor) -> tf.Tensor:
+        noise = tf.stack([noise[..., 0] for noise, _ in self._passes(False, free[..., None])])
+        side = tf.where(tf.reduce_sum(tf.sign(noise), 0) >= 0, np.float64(1), -1)  # toward the smaller tail
+        return side * upper_quantile(tf.reduce_logsumexp(log_survival(side * noise), 0) - math.log(len(self._flows)))
+
+    def _targets(self, value: Any) -> tf.Tensor:
+        value = tf.convert_to_tensor(value, tf.float64)
+        if not self._is_scalar and not value.shape[-1:].is_compatible_with([self._size]):
+            raise ValueError(f"the targets have shape {value.shape}, but their last axis must have size {self._size}")
+        return value[..., None] if self._is_scalar else value
+
+    def _require_one_target(self) -> None:
+        if self._size > 1:
+            raise NotImplementedError(f"cdf and quantile need one target, but there are {self._size}")
+
+    def _event(self, targets: tf.Tensor) -> tf.Tensor:
+        return targets[..., 0] if self._is_scalar else targets

@@ -1,0 +1,61 @@
+"""Scores of a predictive distribution, ours or any of TFP's with one batch member a row, against what was observed."""
+
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+_CRPS_LEVELS = 64
+
+
+def nll(distribution: Any, y: npt.ArrayLike) -> float:
+    """The mean negative log-likelihood, in nats a row and the targets' own units. Lower is better."""
+    return -float(np.mean(distribution.log_prob(_observed(distribution, y))))
+
+
+def crps(distribution: Any, y: npt.ArrayLike) -> float:
+    """The mean continuous ranked probability score of one target, in its units. Lower is better.
+
+    It is twice the pinball loss integrated over all levels, here by Gauss-Legendre quadrature.
+    """
+    observed = _observed(distribution, y)
+    nodes, weights = np.polynomial.legendre.leggauss(_CRPS_LEVELS)
+    levels = (nodes[:, None] + 1) / 2
+    quantiles = np.reshape(distribution.quantile(levels.astype(observed.dtype)), (_CRPS_LEVELS, -1))
+    errors = observed.ravel() - quantiles
+    return float(np.mean(weights @ (errors * (levels - (errors < 0)))))
+
+
+def pit(distribution: Any, y: npt.ArrayLike) -> np.ndarray:
+    """The probability integral transform of one target: each row's cdf at its value. Uniform, if calibrated."""
+    return np.asarray(distribution.cdf(_observed(distribution, y)))
+
+
+def interval_coverage(intervals: npt.ArrayLike, y: npt.ArrayLike) -> float:
+    """The share of values inside their interval, ends included. `intervals` is [rows, 2] or [rows, 2, targets]."""
+    intervals, y = np.asarray(intervals, np.float64), np.asarray(y, np.float64)
+    if y.ndim == 0 or intervals.shape != (len(y), 2, *y.shape[1:]):
+        raise ValueError(f"intervals have shape {intervals.shape} and y {y.shape}, but each value needs two ends")
+    _require_observed(y)
+    return float(np.mean((intervals[:, 0] <= y) & (y <= intervals[:, 1])))
+
+
+def likelihood_scorer(estimator: Any, X: Any, y: npt.ArrayLike) -> float:
+    """scikit-learn's `scoring=` for the mean log-likelihood of a `FlowRegressor`, or of a Pipeline that ends in one."""
+    while hasattr(estimator, "steps"):
+        X, estimator = estimator[:-1].transform(X) if len(estimator) > 1 else X, estimator[-1]
+    return float(np.mean(estimator.log_prob(X, y)))
+
+
+def _observed(distribution: Any, y: npt.ArrayLike) -> np.ndarray:
+    observed = np.asarray(y, distribution.dtype.as_numpy_dtype)
+    rows = list(distribution.batch_shape) or observed.shape[:1]  # One distribution may stand for all rows.
+    if list(observed.shape) != (expected := [*rows, *distribution.event_shape]):
+        raise ValueError(f"y has shape {list(observed.shape)}, but this distribution predicts {expected}")
+    _require_observed(observed)
+    return observed
+
+
+def _require_observed(y: np.ndarray) -> None:
+    if (gaps := np.argwhere(np.isnan(y))).size:
+        raise ValueError(f"y has no value in row {gaps[0, 0]}: leave such rows out of a score")

@@ -1,0 +1,99 @@
+"""What every Keras model of this package shares: its file, and training on its own likelihood."""
+
+import json
+import math
+import os
+from pathlib import Path
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tfp_setflow.files import atomic_write
+
+FORMAT_VERSION = 1
+
+
+class StoredModel(keras.Model):
+    """A model that is whole once constructed, and whose file says which format it has."""
+
+    def __init__(self, dtype: str, name: str | None) -> None:
+        super().__init__(name=name, dtype=dtype, autocast=False)
+        self.built = True
+
+    def save(self, filepath: str | os.PathLike[str], overwrite: bool = True) -> None:
+        """Writes a .keras file, atomically, that `tfp_setflow.load` reads."""
+        if Path(filepath).suffix != ".keras":
+            raise ValueError(f"cannot save to {filepath}: a model's file name must end in .keras")
+        if not overwrite and Path(filepath).exists():
+            raise FileExistsError(f"{filepath} exists, and overwrite is False")
+        with atomic_write(filepath) as temporary:
+            super().save(temporary)
+
+    def get_config(self) -> dict[str, Any]:
+        # Through JSON, since Keras would store each tuple as an object of its own.
+        return json.loads(json.dumps({"format_version": FORMAT_VERSION, **self._settings()}))
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Any:
+        settings = dict(config)
+        if (version := settings.pop("format_version")) != FORMAT_VERSION:
+            raise ValueError(f"its format version is {version}, and this release reads {FORMAT_VERSION}; upgrade")
+        return cls._from_settings(settings)
+
+    def _settings(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    @classmethod
+    def _from_settings(cls, settings: dict[str, Any]) -> Any:
+        raise NotImplementedError
+
+
+class LikelihoodModel(StoredModel):
+    """A model whose loss is its own, and whose step on several replicas equals its step on one."""
+
+    _xla = False
+
+    def compile(self, optimizer: Any = "adam", *, jit_compile: bool | str = "auto", **kwargs: Any) -> None:
+        """As in Keras, without a loss or metrics. `jit_compile=True` uses XLA on one device; "auto" does not."""
+        if kwargs.get("loss") or kwargs.get("metrics") or kwargs.get("weighted_metrics"):
+            kind = type(self).__name__
+            raise ValueError(f"a {kind} is trained on its own likelihood: compile it without loss or metrics")
+        with self.distribute_strategy.scope():
+            super().compile(optimizer=optimizer, jit_compile=False, **kwargs)
+            if not self.optimizer.built:
+                self.optimizer.build(self.trainable_variables)
+        self._xla = jit_compile is True and self.distribute_strategy.num_replicas_in_sync == 1
+
+    def get_compile_config(self) -> dict[str, Any]:
+        return {"optimizer": keras.optimizers.serialize(self.optimizer)} if self.compiled else {}
+
+    def compile_from_config(self, config: dict[str, Any]) -> None:
+        self.compile(keras.optimizers.deserialize(config["optimizer"]))
+
+    def _apply(self, loss: tf.Tensor, gradients: list[tf.Tensor]) -> tf.Tensor:
+        """Takes a step along the sum of the replicas' gradients, and returns the sum of their losses."""
+        replicas = tf.distribute.get_replica_context()
+        if replicas.num_replicas_in_sync > 1:
+            loss, *gradients = replicas.all_reduce("sum", [loss, *gradients])
+            # Keras clips on each replica and then adds up. So one replica brings the whole gradient, the rest zeros.
+            is_first = replicas.replica_id_in_sync_group == 0
+            gradients = [gradient * tf.cast(is_first, gradient.dtype) for gradient in gradients]
+        self.optimizer.apply(gradients, self.trainable_variables)
+        return loss
+
+    def _track(self, loss: tf.Tensor, count: tf.Tensor) -> dict[str, tf.Tensor]:
+        self._loss_tracker.update_state(loss, sample_weight=tf.reduce_sum(count))
+        return self.get_metrics_result()
+
+    def _maybe_symbolic_build(self, iterator: Any = None, data_batch: Any = None) -> None:
+        """Everything is built already, and Keras's own attempt fails on shards of unequal size."""
+
+
+def training_count(count: int, validation_split: float, unit: str) -> int:
+    kept = math.floor(count * (1 - validation_split))
+    if not 0 < kept < count:
+        raise ValueError(
+            f"validation_split={validation_split} of {count} {unit} leaves none to train or to validate on"
+        )
+    return kept

@@ -1,0 +1,56 @@
+"""The families of regression flows, each described as plain data."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+from tfp_setflow.bijectors import Autoregressive, Coupling, Monotone, Planar, TriangularAffine
+from tfp_setflow.models.architecture import Layer
+
+_MOST_DETAILED_FEATURES = 128  # Beyond, the encoder's other views would cost more than the rest of the model.
+
+
+@dataclasses.dataclass(frozen=True)
+class RowArchitecture:
+    """The arguments of the features' encoder, and the layers from the targets toward the noise."""
+
+    encoder: dict[str, Any]
+    layers: tuple[Layer, ...]
+
+    @classmethod
+    def from_dict(cls, fields: dict[str, Any]) -> "RowArchitecture":
+        return cls(fields["encoder"], tuple(Layer(**layer) for layer in fields["layers"]))
+
+
+def _couplings(size: int, **given: Any) -> list[Layer]:
+    offsets = [index * (size // 2) for index in range(1 if size == 1 else 4)]
+    return [Layer.of(Coupling, "rows", size=size, **given, bins=8, offset=offset) for offset in offsets]
+
+
+# What follows the affine map with which every family starts.
+FAMILIES: dict[str, Callable[..., list[Layer]]] = {
+    "affine": lambda **given: [],
+    "planar": lambda **given: 4 * [Layer.of(Planar, "rows", **{**given, "hidden": ()})],
+    "coupling": _couplings,
+    "autoregressive": lambda **given: [Layer.of(Autoregressive, "rows", **given)],
+    "spline": lambda **given: [
+        *[Layer.of(Autoregressive, "rows", **given)] * (given["size"] > 1),
+        Layer.of(Autoregressive, "rows", **given, bins=8),
+    ],
+    "monotone": lambda **given: [Layer.of(Monotone, "rows", **given)],
+}
+
+
+def require_family(flow: Any) -> str:
+    if not isinstance(flow, str) or flow not in FAMILIES:
+        raise ValueError(f"flow is {flow!r}, but must be one of {', '.join(FAMILIES)}")
+    return flow
+
+
+def family(flow: str, feature_size: int, target_size: int, width: int) -> RowArchitecture:
+    is_detailed = feature_size <= _MOST_DETAILED_FEATURES
+    encoder = {"width": width, "depth": 3, "frequencies": 4 * is_detailed, "whiten": is_detailed}
+    given = {"size": target_size, "condition_size": width}
+    # A lone target's layers read only the encoder, so they need no hidden units of their own.
+    layers = FAMILIES[require_family(flow)](**given, hidden=(width,) * (target_size > 1))
+    return RowArchitecture(encoder, (Layer.of(TriangularAffine, "rows", **given, hidden=()), *layers))

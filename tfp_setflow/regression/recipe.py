@@ -1,0 +1,42 @@
+"""How an ensemble is built and trained, by the number of rows."""
+
+import dataclasses
+import math
+import numbers
+from typing import Any
+
+from tfp_setflow.models.checks import whole_number
+from tfp_setflow.models.families import require_family
+from tfp_setflow.models.regression_flow import MAX_WIDTH
+from tfp_setflow.regression.folds import MANY_ROWS
+
+_LARGEST = {"n_members": 100, "width": MAX_WIDTH, "max_steps": 10_000_000}
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    flow: str
+    n_members: int = 5
+    width: int = 64
+    max_steps: int = 2500
+    learning_rate: float = 0.012
+    weight_decay: float = 0.1
+    batch_size: int = 64
+    steps_between_validations: int = 25
+
+    @classmethod
+    def of(cls, rows: int, parameters: dict[str, Any]) -> "Recipe":
+        """The estimator's `parameters`, and for those that are None what suits this many rows."""
+        recipe = cls(require_family(parameters["flow"]))
+        if rows > MANY_ROWS:
+            recipe = cls(recipe.flow, 2, 128, min(max(rows // 5, 6000), 30_000), 0.006, 0.02, 256, 100)
+        chosen: dict[str, Any] = {
+            name: whole_number(parameters[name], name, 1, most)
+            for name, most in _LARGEST.items()
+            if parameters[name] is not None
+        }
+        if (rate := parameters["learning_rate"]) is not None:
+            if not (isinstance(rate, numbers.Real) and 0 < float(rate) < math.inf):
+                raise ValueError(f"learning_rate is {rate!r}, but must be a positive number")
+            chosen["learning_rate"] = float(rate)
+        return dataclasses.replace(recipe, **chosen)

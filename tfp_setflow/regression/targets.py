@@ -1,0 +1,102 @@
+"""Reads targets and their bounds, and gives tied values a width so that no density can spike on them."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.utils import check_array
+
+from tfp_setflow.distributions.support import Range, Support
+from tfp_setflow.models.regression_flow import MAX_TARGETS
+from tfp_setflow.regression.features import as_numbers
+
+_WIDEST_TIE = 0.25  # of the column's spread
+
+
+def read_targets(y: Any, rows: int, name: str = "y") -> tuple[np.ndarray, list[str], bool]:
+    """Float64 [rows, D] with NaN in gaps, what messages call each column, and whether `y` was a vector."""
+    if y is None:
+        raise ValueError(f"FlowRegressor requires {name} to be passed, but the target {name} is None")
+    if not isinstance(y, pd.Series | pd.DataFrame):
+        y = check_array(y, dtype=None, ensure_2d=False, ensure_all_finite=False, input_name=name)
+        y = pd.Series(y) if y.ndim == 1 else pd.DataFrame(y)
+    table = y.to_frame(y.name or name) if y.ndim == 1 else y
+    if len(table) != rows or not 0 < table.shape[1] <= MAX_TARGETS:
+        raise ValueError(f"{name} has shape {y.shape}, but must have X's {rows} rows and 1 to {MAX_TARGETS} columns")
+    labels = [f"target column {column!r}" for column in table.columns]
+    columns = [as_numbers(values, label) for label, (_, values) in zip(labels, table.items(), strict=True)]
+    return np.column_stack(columns), labels, y.ndim == 1
+
+
+def read_bounds(bounds: Any, size: int) -> np.ndarray:
+    """[D, 2], from one declaration for all targets or a list of one for each."""
+    is_pair = (
+        isinstance(bounds, tuple | list)
+        and len(bounds) == 2
+        and any(isinstance(b, int | float | np.number) for b in bounds)
+    )
+    each = (
+        bounds if isinstance(bounds, tuple | list) and not is_pair and list(bounds) != [None, None] else [bounds] * size
+    )
+    try:
+        pairs = [(None, None) if one is None else (0, None) if one == "positive" else one for one in each]
+        limits = np.array([[-np.inf if a is None else a, np.inf if b is None else b] for a, b in pairs], np.float64)
+        if limits.shape == (size, 2) and (limits[:, 0] < limits[:, 1]).all():
+            return limits
+    except (TypeError, ValueError):
+        pass
+    raise ValueError(
+        f"bounds is {bounds!r}, but must be None, 'positive', (low, high) with low < high, or a list of {size} of those"
+    )
+
+
+def require_within(targets: np.ndarray, limits: np.ndarray, labels: list[str]) -> None:
+    for row, column in np.argwhere((targets < limits[:, 0]) | (targets > limits[:, 1]))[:1]:
+        raise ValueError(
+            f"{labels[column]} is {targets[row, column]:g} in row {row}, outside its bounds {limits[column].tolist()}"
+        )
+
+
+def require_present(targets: np.ndarray, labels: list[str], advice: str) -> None:
+    for row, column in np.argwhere(np.isnan(targets))[:1]:
+        raise ValueError(f"{labels[column]} is NaN in row {row}: {advice}")
+
+
+def tie_widths(values: np.ndarray, weights: np.ndarray, limits: np.ndarray) -> np.ndarray:
+    """The width over which to spread each of one column's values: 0 unless it is tied or on a bound.
+
+    On a grid that is the step. A value that holds the share p of the rows gets at least p of the column's spread,
+    so that it adds about as much density as the rest of the data has.
+    """
+    distinct, index, counts = np.unique(values, return_inverse=True, return_counts=True)
+    gaps = np.diff(distinct)
+    step = np.minimum(np.minimum(np.append(gaps, np.inf), np.append(np.inf, gaps)), np.median(gaps))
+    share = np.bincount(index, weights) / weights.sum()
+    widths = np.maximum(step, np.minimum(share, _WIDEST_TIE) * _spread(distinct))
+    return np.where((counts > 1) | np.isin(distinct, limits), widths, 0)[index]
+
+
+def cells(targets: np.ndarray, weights: np.ndarray, limits: np.ndarray) -> np.ndarray:
+    """The interval, within its bounds, that each target stands for: [rows, D, 2]."""
+    widths = np.column_stack([tie_widths(column, weights, own) for column, own in zip(targets.T, limits, strict=True)])
+    return np.clip(targets[..., None] + widths[..., None] * [-0.5, 0.5], limits[:, :1], limits[:, 1:])
+
+
+def support_of(cells: np.ndarray, limits: np.ndarray) -> Support:
+    ranges = []
+    for middles, own in zip(cells.mean(-1).T, limits, strict=True):
+        low, high = (float(limit) if np.isfinite(limit) else None for limit in own)
+        if low is None and high is None:
+            ranges.append(Range())
+            continue
+        distances = np.abs(middles[:, None] - own)
+        # A value on a bound is scored where training put such values, or else very near the bound.
+        touched = np.isin(own, cells[:, len(ranges)])
+        margins = np.minimum(distances.min(0), np.where(touched, np.inf, 1e-3 * _spread(middles)))
+        ranges.append(Range(low, high, float(distances.min(1).mean()), *map(float, margins)))
+    return Support(ranges)
+
+
+def _spread(values: np.ndarray) -> float:
+    """A standard deviation that a long tail does not inflate."""
+    return float(np.subtract(*np.percentile(values, [75, 25])) / 1.349) or float(values.std())

@@ -1,0 +1,78 @@
+"""The signatures of a regression model."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfp_setflow.distributions import marginals
+from tfp_setflow.distributions.predictive import Predictive
+from tfp_setflow.models.checks import require
+from tfp_setflow.models.regression_flow import RegressionFlow
+from tfp_setflow.regression.ensemble import Ensemble
+
+_MAX_SAMPLED_NUMBERS = 10_000_000
+
+
+def regression_signatures(model: Ensemble | RegressionFlow) -> dict[str, Any]:
+    """`predict`, `quantiles`, `log_prob` and `sample`, shaped as the estimator's results are."""
+    inputs, distribution_of = _ensemble_inputs(model) if isinstance(model, Ensemble) else _flow_inputs(model)
+    one_row = {name: tf.zeros([1, spec.shape[1]], spec.dtype) for name, spec in inputs.items()}
+    event = distribution_of(**one_row).event_shape
+
+    def rows_first(values: tf.Tensor) -> tf.Tensor:
+        return tf.transpose(values, [1, 0, 2][: 2 + event.rank])
+
+    def predict(distribution: Predictive) -> dict[str, tf.Tensor]:
+        mean, variance = distribution.mean_and_variance()
+        return {"mean": mean, "std": tf.sqrt(variance)}
+
+    def quantiles(distribution: Predictive, levels: tf.Tensor) -> dict[str, tf.Tensor]:
+        require(tf.reduce_all((levels > 0) & (levels < 1)), "levels must lie strictly between 0 and 1")
+        values = distribution.support.snap(marginals.quantiles(distribution, tf.math.ndtri(levels)[:, None]))
+        return {"quantiles": rows_first(values if event.rank else values[..., 0])}
+
+    def log_prob(distribution: Predictive, targets: tf.Tensor) -> dict[str, tf.Tensor]:
+        given, rows = tf.shape(targets)[0], distribution.batch_shape_tensor()[0]
+        require(tf.equal(given, rows), "there are {} targets for {} rows", given, rows)
+        require(tf.reduce_all(tf.math.is_finite(targets)), "targets hold NaN or infinity")
+        return {"log_prob": distribution.log_prob(targets)}
+
+    def sample(distribution: Predictive, count: tf.Tensor, seed: tf.Tensor) -> dict[str, tf.Tensor]:
+        most = _MAX_SAMPLED_NUMBERS // tf.maximum(distribution.batch_shape_tensor()[0] * distribution.size, 1)
+        require((count > 0) & (count <= most), "count is {}, but must be from 1 to {} for these rows", count, most)
+        return {"values": rows_first(distribution.sample(count, seed=tf.bitcast(seed, tf.int32)))}
+
+    def signature(answer: Callable[..., dict[str, tf.Tensor]], **own: tf.TensorSpec) -> Any:
+        def serve(**given: tf.Tensor) -> dict[str, tf.Tensor]:
+            return answer(distribution_of(**{name: given.pop(name) for name in inputs}), **given)
+
+        specs = {name: tf.TensorSpec(spec.shape, spec.dtype, name) for name, spec in {**inputs, **own}.items()}
+        return tf.function(serve, autograph=False).get_concrete_function(**specs)
+
+    return {
+        "predict": signature(predict),
+        "quantiles": signature(quantiles, levels=tf.TensorSpec([None], tf.float64)),
+        "log_prob": signature(log_prob, targets=tf.TensorSpec([None, *event], tf.float64)),
+        "sample": signature(sample, count=tf.TensorSpec([], tf.int32), seed=tf.TensorSpec([], tf.int64)),
+    }
+
+
+def _flow_inputs(model: RegressionFlow) -> tuple[dict[str, tf.TensorSpec], Callable[..., Predictive]]:
+    specs = {"numbers": tf.TensorSpec([None, model.feature_size], tf.float64)}
+    return specs, lambda numbers: model.distribution(numbers)
+
+
+def _ensemble_inputs(model: Ensemble) -> tuple[dict[str, tf.TensorSpec], Callable[..., Predictive]]:
+    def distribution(numbers: Any = None, categories: Any = None) -> Predictive:
+        rows = tf.shape(categories if numbers is None else numbers)[0]
+        numbers = tf.fill([rows, 0], np.float64(0)) if numbers is None else numbers
+        return model.distribution(numbers, tf.fill([rows, 0], "") if categories is None else categories)
+
+    numeric, categorical = (len(model.schema.features.names(kind)) for kind in (False, True))
+    specs = {
+        "numbers": tf.TensorSpec([None, numeric], tf.float64),
+        "categories": tf.TensorSpec([None, categorical], tf.string),
+    }
+    return {name: spec for name, spec in specs.items() if spec.shape[1]}, distribution
