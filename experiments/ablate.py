@@ -19,7 +19,7 @@ flags.adopt_module_key_flags(shapes)
 
 
 def run() -> None:
-    splits, _ = shapes.read_shapes(["airplane"])
+    splits, _ = shapes.read_shapes(("airplane",))
 
     from tfp_setflow.training import ablations
 

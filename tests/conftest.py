@@ -1,3 +1,4 @@
+import functools
 import os
 from pathlib import Path
 
@@ -23,12 +24,41 @@ def two_devices():
     return tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
 
 
+def real_data(name):
+    folder = Path(__file__).resolve().parents[2] / "shared" / "data" / name
+    if not folder.is_dir():
+        pytest.skip(f"the real data {name}/ is not beside the project")
+    return folder
+
+
 @pytest.fixture(scope="session")
 def modelnet_dir():
-    folder = Path(__file__).resolve().parents[2] / "shared" / "data" / "modelnet40"
-    if not folder.is_dir():
-        pytest.skip("the prepared ModelNet40 clouds are not beside the project")
-    return folder
+    return real_data("modelnet40")
+
+
+@pytest.fixture(scope="session")
+def tables_dir():
+    return real_data("tables")
+
+
+@pytest.fixture(scope="session")
+def quick_regressor():
+    """Builds regressors of one width, so that fits on as many columns share one compiled program."""
+    return functools.partial(sf.FlowRegressor, width=32, n_members=2, max_steps=300, random_state=0)
+
+
+@pytest.fixture(scope="session")
+def random_flow():
+    """Builds a regression flow with weights that are far from the identity."""
+
+    def build(feature_size=2, target_size=1, flow="spline", seed=0, **options):
+        keras.utils.set_random_seed(seed)
+        model, rng = sf.RegressionFlow(feature_size, target_size, flow, width=4, **options), np.random.default_rng(seed)
+        for weight in model.trainable_weights:
+            weight.assign(weight.numpy() + rng.normal(0, 0.25, weight.shape).astype(weight.dtype))
+        return model
+
+    return build
 
 
 @pytest.fixture(scope="session")

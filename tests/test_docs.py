@@ -28,5 +28,5 @@ def test_links_lead_somewhere(page):
 
 def test_every_public_name_is_in_the_reference():
     reference = PAGES["api.md"].read_text("utf-8")
-    names = [*sf.__all__, *sf.bijectors.__all__, *sf.metrics.__all__]
+    names = [*sf.__all__, *sf.bijectors.__all__, *sf.metrics.__all__, *sf.plots.__all__]
     assert [name for name in names if not re.search(rf"`{name}\b", reference)] == []

@@ -91,11 +91,12 @@ def test_a_mistake_gets_one_message(tmp_path, flags, message):
 
 
 @pytest.mark.parametrize(
-    "name", ["modelnet", "interpolate", "circles", "correlated", "wide", "bound", "sample_quality"]
+    "name",
+    ["modelnet", "interpolate", "circles", "correlated", "wide", "ablate", "regression", "bound", "sample_quality"],
 )
 def test_help_does_not_wait_for_tensorflow(tmp_path, name):
     traced = [sys.executable, "-X", "importtime", *command(name)[1:], "--help"]
     result = subprocess.run(traced, cwd=tmp_path, env=ENV, capture_output=True, text=True)
-    assert "--max_minutes" in result.stdout or "--runs:" in result.stdout
+    assert "--max_steps" in result.stdout or "--runs:" in result.stdout
     assert "absl" in result.stderr
     assert "tensorflow" not in result.stderr

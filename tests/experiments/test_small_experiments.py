@@ -6,7 +6,8 @@ import pytest
 from commands import output
 from matplotlib.image import imread
 
-from tfp_setflow.cli.command import PRESET_NAMES
+from tfp_setflow.cli.command import FAMILY_NAMES, PRESET_NAMES
+from tfp_setflow.models.families import FAMILIES
 from tfp_setflow.models.presets import PRESETS
 
 
@@ -17,6 +18,7 @@ def metrics_of(name, folder, *flags):
 
 def test_the_flag_offers_every_preset():
     assert tuple(PRESETS) == PRESET_NAMES
+    assert tuple(FAMILIES) == FAMILY_NAMES
 
 
 def test_circles(tmp_path):

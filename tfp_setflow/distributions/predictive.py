@@ -19,7 +19,7 @@ tfd = tfp.distributions
 _BLOCK_VALUES = 2**16  # nodes times rows times targets, at a time
 
 
-class Predictive(tfd.Distribution):
+class Predictive(tfp.distributions.Distribution):
     """A float64 distribution with one batch member a row. Its event is a scalar if `is_scalar`, else [D].
 
     `log_prob`, `sample`, and for one target `cdf` and `quantile`, are exact. Moments are by quadrature.

@@ -25,7 +25,7 @@ class Range:
     def limits(self) -> tuple[float, float]:
         return -np.inf if self.low is None else self.low, np.inf if self.high is None else self.high
 
-    def bijector(self) -> tfb.Bijector:
+    def bijector(self) -> tfp.bijectors.Bijector:
         """Increasing, from the real line into the range."""
         if self.low is not None and self.high is not None:
             return tfb.Sigmoid(np.float64(self.low), np.float64(self.high))

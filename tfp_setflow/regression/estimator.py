@@ -151,9 +151,10 @@ class FlowRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         self._ensemble, attributes = ensemble, ensemble.record.attributes
         self.n_features_in_, self.n_dropped_rows_ = attributes["n_features_in_"], attributes["n_dropped_rows_"]
         self.n_steps_ = np.array(attributes["n_steps_"])
-        vars(self).pop("feature_names_in_", None)
         if "feature_names_in_" in attributes:
             self.feature_names_in_ = np.array(attributes["feature_names_in_"], object)
+        elif hasattr(self, "feature_names_in_"):
+            del self.feature_names_in_
         return self
 
     def _fitted(self) -> Ensemble:

@@ -44,6 +44,6 @@ def highest_density_regions(distribution: Predictive, level: float) -> list[np.n
     regions, edges = [], distribution.support.snap(edges[..., None]).numpy()[..., 0]
     for ends, mass, density in zip(edges.T, masses, densities, strict=True):
         order = np.argsort(-density)
-        threshold = density[order[min(np.searchsorted(np.cumsum(mass[order]), level), len(order) - 1)]]
+        threshold = density[order[np.searchsorted(np.cumsum(mass[order])[:-1], level)]]
         regions.append(ends[np.flatnonzero(np.diff(density >= threshold, prepend=False, append=False))].reshape(-1, 2))
     return regions

@@ -1,0 +1,36 @@
+import random
+
+import numpy as np
+import pytest
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import check_estimator
+
+import tfp_setflow as sf
+from tfp_setflow.data.synthetic import PROBLEMS
+from tfp_setflow.regression.program import program_for
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
+def test_estimator_checks():
+    """As one test, so that one process compiles each shape."""
+    check_estimator(sf.FlowRegressor("affine", width=8, n_members=1, max_steps=100, learning_rate=0.03))
+
+
+def test_a_search_by_likelihood_prefers_the_flow_that_learns(quick_regressor):
+    X, y = PROBLEMS["bimodal"].generate(400, np.random.default_rng(0))
+    pipeline, grid = (
+        make_pipeline(StandardScaler(), quick_regressor()),
+        {"flowregressor__max_steps": np.array([1, 400])},
+    )
+    search = GridSearchCV(pipeline, grid, scoring=sf.metrics.likelihood_scorer, cv=2, error_score="raise").fit(X, y)
+    assert search.best_params_ == {"flowregressor__max_steps": 400}
+
+
+def test_fits_share_a_program_and_leave_the_callers_generator_alone(quick_regressor):
+    X, y = PROBLEMS["skewed"].generate(50, np.random.default_rng(0))
+    first, compiled, state = quick_regressor().fit(X, y), program_for.cache_info().misses, random.getstate()
+    other = quick_regressor(random_state=1).fit(X[1:], y[1:])
+    assert (program_for.cache_info().misses, random.getstate()) == (compiled, state)
+    assert not np.allclose(other.log_prob(X, y), first.log_prob(X, y))
