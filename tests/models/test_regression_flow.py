@@ -22,7 +22,7 @@ def test_a_family_integrates_to_one_and_inverts_far_out(random_flow, flow):
     model, stretched = random_flow(flow=flow), np.linspace(-7, 7, 4001)
     density = model.distribution(FEATURES).prob(np.sinh(stretched)[:, None])
     np.testing.assert_allclose(np.trapezoid(density * np.cosh(stretched)[:, None], stretched, axis=0), 1, atol=1e-3)
-    bijector, y = model.bijector.given(FEATURES[0]), np.array([[-1e4], [1e-3], [1e4]])
+    bijector, y = model.bijector.given(FEATURES[0]), tf.constant([[-1e4], [1e-3], [1e4]], tf.float64)
     np.testing.assert_allclose(bijector.forward_and_log_det(bijector.inverse_and_log_det(y)[0])[0], y, rtol=1e-9)
 
 
@@ -45,7 +45,7 @@ def test_a_row_bijector_is_a_layer_of_a_set_flow(name):
     noise, log_det = sf.bijectors.OnEntities(layer, 3).inverse_and_log_det({"global_noise": z, "entities": entities})
     expected, each = layer.inverse_and_log_det(entities[1], z[1])
     np.testing.assert_allclose(noise["entities"][1], expected)
-    assert log_det[1] == pytest.approx(np.sum(each))
+    assert log_det[1].numpy() == pytest.approx(np.sum(each))
 
 
 def test_fit_learns_beside_a_large_offset_and_goes_on_after_loading(tmp_path):

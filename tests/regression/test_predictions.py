@@ -70,7 +70,7 @@ def test_regions_hold_the_densest_values(bimodal, density):
         inside = ((region[:, :1] <= GRID) & (region[:, 1:] >= GRID)).any(0)
         assert len(region) == 2
         assert own[inside].sum() * 1e-3 == pytest.approx(0.8, abs=0.01)
-        assert own[inside].min() > 0.9 * own[~inside].max()
+        assert own[inside].size < 1.02 * np.searchsorted(np.cumsum(np.sort(own)[::-1]) * 1e-3, 0.8)  # the least room
 
 
 def test_several_targets_have_their_own_quantiles_and_a_joint_mode(pair):

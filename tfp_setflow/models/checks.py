@@ -8,12 +8,19 @@ import numpy as np
 import tensorflow as tf
 
 
-def require(holds: Any, message: str, *details: Any) -> None:
+def require(holds: Any, message: str, *details: Any) -> tf.Operation | None:
     """Raises a ValueError now or, in a graph, an InvalidArgumentError when it runs. `details` fill each {}."""
     if not tf.executing_eagerly():
-        tf.debugging.Assert(holds, [tf.strings.format(message, list(details))] if details else [message])
-    elif not holds:
+        return tf.debugging.Assert(holds, [tf.strings.format(message, list(details))] if details else [message])
+    if not holds:
         raise ValueError(message.format(*(np.asarray(detail).squeeze().tolist() for detail in details)))
+    return None
+
+
+def checked(value: tf.Tensor, holds: Any, message: str, *details: Any) -> tf.Tensor:
+    """`require`, for a value that decides how much memory is taken. A graph would otherwise use it during the check."""
+    with tf.control_dependencies([require(holds, message, *details)]):
+        return tf.identity(value)
 
 
 def as_float64(values: Any, name: str) -> tf.Tensor:

@@ -11,7 +11,7 @@ import tensorflow as tf
 from tfp_setflow.bijectors.base import State
 from tfp_setflow.bijectors.blocks import in_blocks
 from tfp_setflow.distributions.marginal import lower_bound
-from tfp_setflow.models.checks import require
+from tfp_setflow.models.checks import checked
 from tfp_setflow.models.flow import Flow
 from tfp_setflow.models.sets import Batch
 
@@ -76,10 +76,11 @@ class Inference:
         return tf.random.stateless_normal(shape, tf.stack([seed, stream]), dtype=self._flow.dtype, alg="philox")
 
 
-def check_sample_size(count: Any, largest: Any, entity_size: int) -> None:
-    total = tf.cast(count, tf.int64) * tf.cast(largest, tf.int64) * entity_size
+def sample_sizes(count: Any, sizes: tf.Tensor, entity_size: int) -> tf.Tensor:
+    """The size of each of `count` sets to draw, if they fit in memory."""
+    total = tf.cast(count, tf.int64) * tf.cast(tf.reduce_max(sizes), tf.int64) * entity_size
     message = f"the sample would hold {{}} numbers, past the limit of {MAX_SAMPLED_VALUES:,}; draw it in parts"
-    require(total <= MAX_SAMPLED_VALUES, message, total)
+    return tf.broadcast_to(checked(sizes, total <= MAX_SAMPLED_VALUES, message, total), [count])
 
 
 def _block(batch: Batch) -> tf.Tensor:

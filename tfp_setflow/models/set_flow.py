@@ -13,7 +13,7 @@ from tfp_setflow.models.architecture import Architecture
 from tfp_setflow.models.checks import as_float64, as_seed, float_dtype, require, whole_number
 from tfp_setflow.models.conditions import Condition, Features, Label
 from tfp_setflow.models.flow import Flow
-from tfp_setflow.models.inference import Inference, check_sample_size
+from tfp_setflow.models.inference import Inference, sample_sizes
 from tfp_setflow.models.presets import PRESETS
 from tfp_setflow.models.sets import as_ragged, as_sizes, in_size_groups, trim
 from tfp_setflow.models.trainer import FlowTrainer
@@ -89,9 +89,8 @@ class SetFlow(FlowTrainer):
         num_sets, sizes = whole_number(num_sets, "num_sets", 1), as_sizes(set_size, "set_size")
         if len(sizes) not in (1, num_sets):
             raise ValueError(f"set_size lists {len(sizes)} sizes, but num_sets is {num_sets}")
-        check_sample_size(num_sets, tf.reduce_max(sizes), self.entity_size)
-        padded_sizes, condition = tf.broadcast_to(sizes, [num_sets]), self._flow.condition.for_sets(condition, num_sets)
-        values = self._inference.sample(padded_sizes, condition, as_seed(seed))
+        each_size = sample_sizes(num_sets, sizes, self.entity_size)
+        values = self._inference.sample(each_size, self._flow.condition.for_sets(condition, num_sets), as_seed(seed))
         return values if len(sizes) == 1 else trim(values, sizes)
 
     def encode(self, sets: Any, condition: Any = None, *, seed: int = 0) -> dict[str, Any]:

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from tfp_setflow.metrics.distances import as_clouds, partners
 from tfp_setflow.models.checks import whole_number
-from tfp_setflow.models.inference import check_sample_size
+from tfp_setflow.models.inference import sample_sizes
 from tfp_setflow.models.set_flow import SetFlow
 
 
@@ -21,7 +21,7 @@ def interpolate(
     `condition` is one for the whole path.
     """
     start, end = as_clouds(start=start, end=end)
-    check_sample_size(whole_number(steps, "steps", 2), len(start), model.entity_size)
+    sample_sizes(whole_number(steps, "steps", 2), tf.constant([len(start)]), model.entity_size)
     noise = model.encode([start, end], condition, seed=seed)
     first, second = (noise["entities"][index].numpy() for index in range(2))
     second = second[partners(first, second, "sqeuclidean")]

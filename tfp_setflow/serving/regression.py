@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tfp_setflow.distributions import marginals
 from tfp_setflow.distributions.predictive import Predictive
-from tfp_setflow.models.checks import require
+from tfp_setflow.models.checks import checked, require
 from tfp_setflow.models.regression_flow import RegressionFlow
 from tfp_setflow.regression.ensemble import Ensemble
 
@@ -41,7 +41,8 @@ def regression_signatures(model: Ensemble | RegressionFlow) -> dict[str, Any]:
 
     def sample(distribution: Predictive, count: tf.Tensor, seed: tf.Tensor) -> dict[str, tf.Tensor]:
         most = _MAX_SAMPLED_NUMBERS // tf.maximum(distribution.batch_shape_tensor()[0] * distribution.size, 1)
-        require((count > 0) & (count <= most), "count is {}, but must be from 1 to {} for these rows", count, most)
+        message = "count is {}, but must be from 1 to {} for these rows"
+        count = checked(count, (count > 0) & (count <= most), message, count, most)
         return {"values": rows_first(distribution.sample(count, seed=tf.bitcast(seed, tf.int32)))}
 
     def signature(answer: Callable[..., dict[str, tf.Tensor]], **own: tf.TensorSpec) -> Any:

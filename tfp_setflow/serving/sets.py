@@ -4,7 +4,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfp_setflow.models.inference import check_sample_size
+from tfp_setflow.models.inference import sample_sizes
 from tfp_setflow.models.set_flow import SetFlow
 from tfp_setflow.models.sets import as_ragged, as_sizes, pad
 
@@ -18,8 +18,7 @@ def set_signatures(model: SetFlow) -> dict[str, Any]:
         return {"log_prob": tf.cast(inference.log_prob(batch, 1, seed), tf.float64)}
 
     def sample(sizes: tf.Tensor, seed: tf.Tensor, condition: Any = None) -> dict[str, tf.Tensor]:
-        sizes = as_sizes(sizes, "sizes")
-        check_sample_size(tf.size(sizes), tf.reduce_max(sizes), model.entity_size)
+        sizes = sample_sizes(tf.size(sizes), as_sizes(sizes, "sizes"), model.entity_size)
         return {"values": inference.sample(sizes, flow.condition.for_sets(condition, tf.size(sizes)), seed)}
 
     values = tf.TensorSpec([None, None, model.entity_size], tf.float64, "values")
