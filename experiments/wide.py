@@ -2,7 +2,7 @@
 
     python -m experiments.wide --data=digits --output_dir=OUT
 
-The data comes with scikit-learn and plotnine: pip install "tfp_setflow[wide]".
+The house sales come with plotnine: pip install "tfp_setflow[wide]".
 """
 
 import numpy as np

@@ -54,3 +54,11 @@ def test_a_mistake_gets_one_message(tmp_path, name, runs, message):
     assert result.returncode == 1
     assert message in result.stderr
     assert result.stderr.count("\n") == 1
+
+
+def test_an_ablation_is_compared_with_the_whole_model(tmp_path):
+    lines = output("ablate", tmp_path, "--preset=latent", "--only=affine", "--max_steps=2").splitlines()
+    (_, whole, _), (name, affine, change) = (line.split()[:3] for line in lines[-2:])
+    assert name == "affine"
+    assert float(change) == pytest.approx(float(affine) - float(whole), abs=2e-3)
+    assert float(change) != 0

@@ -49,6 +49,7 @@ class FlowRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         width: int | None = None,
         max_steps: int | None = None,
         learning_rate: float | None = None,
+        max_minutes: float | None = None,
         random_state: int | np.random.RandomState | None = None,
     ) -> None:
         self.flow = flow
@@ -58,6 +59,7 @@ class FlowRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         self.width = width
         self.max_steps = max_steps
         self.learning_rate = learning_rate
+        self.max_minutes = max_minutes
         self.random_state = random_state
 
     def fit(

@@ -1,6 +1,7 @@
 """Trains the members of an ensemble, each until its held-out rows stop improving."""
 
 import dataclasses
+import math
 import random
 import threading
 from collections.abc import Callable
@@ -15,6 +16,7 @@ from tfp_setflow.models.regression_flow import RegressionFlow
 from tfp_setflow.regression.folds import Fold, Rows
 from tfp_setflow.regression.program import Program, State, pair_up, program_for
 from tfp_setflow.regression.recipe import Recipe
+from tfp_setflow.training.budget import Pace
 
 _WARM_UP_STEPS = 50
 _PATIENCE = 0.4  # of the most steps; gains come late, as the rate falls
@@ -47,8 +49,10 @@ def fit_members(
         return prepared[index], first.bijector.standardize(support.free(targets)[0])[0].numpy()
 
     # XLA releases the interpreter's lock, and one small step cannot keep several cores busy.
-    training = _Training(program, recipe, read, rows.weights, threading.Event())
-    with ThreadPoolExecutor(min(len(folds), joblib.cpu_count())) as pool:
+    threads = min(len(folds), joblib.cpu_count())
+    seconds = 60 * recipe.max_minutes / math.ceil(len(folds) / threads)
+    training = _Training(program, recipe, read, rows.weights, seconds, threading.Event())
+    with ThreadPoolExecutor(threads) as pool:
         try:
             return members, list(pool.map(training.run, members, folds, map(np.random.default_rng, seeds)))
         finally:
@@ -61,6 +65,7 @@ class _Training:
     recipe: Recipe
     read: Callable[[np.ndarray, np.random.Generator], tuple[np.ndarray, np.ndarray]]
     weights: np.ndarray
+    seconds: float  # for each member
     stop: threading.Event
 
     def run(self, member: RegressionFlow, fold: Fold, rng: np.random.Generator) -> int:
@@ -71,9 +76,12 @@ class _Training:
             return np.average(self.program.log_prob(weights, *validation), weights=self.weights[held])
 
         best, best_step, best_score = state.average, 0, score(state.average)
+        budget = Pace(recipe.max_steps, self.seconds)
         for start in range(0, recipe.max_steps, recipe.steps_between_validations):
+            if start >= (last := budget.last_step(start)):
+                break
             steps = start + np.arange(recipe.steps_between_validations)
-            rates = np.minimum((steps + 1) / _WARM_UP_STEPS, 1) * np.maximum(1 - steps / recipe.max_steps, 0)
+            rates = np.minimum((steps + 1) / _WARM_UP_STEPS, 1) * np.maximum(1 - steps / last, 0)
             batches = self.read(fold.training[_resample(cumulative, (len(steps), recipe.batch_size), rng)], rng)
             arguments = *batches, recipe.learning_rate * rates, recipe.weight_decay
             state = self.program.advance(state, *(tf.constant(each, tf.float32) for each in arguments))

@@ -23,6 +23,7 @@ class Recipe:
     weight_decay: float = 0.1
     batch_size: int = 64
     steps_between_validations: int = 25
+    max_minutes: float = math.inf
 
     @classmethod
     def of(cls, rows: int, parameters: dict[str, Any]) -> "Recipe":
@@ -35,8 +36,9 @@ class Recipe:
             for name, most in _LARGEST.items()
             if parameters[name] is not None
         }
-        if (rate := parameters["learning_rate"]) is not None:
-            if not (isinstance(rate, numbers.Real) and 0 < float(rate) < math.inf):
-                raise ValueError(f"learning_rate is {rate!r}, but must be a positive number")
-            chosen["learning_rate"] = float(rate)
+        for name in ("learning_rate", "max_minutes"):
+            if (value := parameters[name]) is not None:
+                if not (isinstance(value, numbers.Real) and 0 < float(value) < math.inf):
+                    raise ValueError(f"{name} is {value!r}, but must be a positive number")
+                chosen[name] = float(value)
         return dataclasses.replace(recipe, **chosen)
