@@ -72,7 +72,7 @@ def variants(preset: str) -> dict[str, Variant]:
 def validation_scores(variant: Variant, splits: Splits, steps: int, seed: int) -> np.ndarray:
     """Each validation shape's nats a point, after `steps` steps."""
     keras.utils.set_random_seed(seed)
-    model, budget = SetFlow(3, variant.architecture), Budget(np.inf, 1, steps if variant.decays else 2**31)
+    model, budget = SetFlow(3, variant.architecture), Budget(np.inf, steps if variant.decays else 2**31)
     model.compile(keras.optimizers.Adam(_LEARNING_RATE, beta_2=0.99, global_clipnorm=1.0 if variant.clips else None))
 
     def set_rate(step: int, logs: Any) -> None:
