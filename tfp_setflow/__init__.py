@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import lazy_loader
 
 if TYPE_CHECKING:
-    from tfp_setflow import bijectors, metrics, plots
+    from tfp_setflow import bijectors, metrics, plots, queries
     from tfp_setflow.loading import load
     from tfp_setflow.models.regression_flow import RegressionFlow
     from tfp_setflow.models.set_flow import SetFlow
@@ -26,12 +26,13 @@ __all__ = [
     "load",
     "metrics",
     "plots",
+    "queries",
 ]
 
 # TensorFlow is imported on first use, so that a command's --help does not wait for it.
 __getattr__, __dir__, _ = lazy_loader.attach(
     __name__,
-    submodules=["bijectors", "metrics", "plots"],
+    submodules=["bijectors", "metrics", "plots", "queries"],
     submod_attrs={
         "loading": ["load"],
         "models.regression_flow": ["RegressionFlow"],

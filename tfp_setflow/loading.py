@@ -9,12 +9,13 @@ from typing import Any
 
 import keras
 
+from tfp_setflow.models.fitted import FittedFlow
 from tfp_setflow.models.regression_flow import RegressionFlow
 from tfp_setflow.models.set_flow import SetFlow
 from tfp_setflow.regression.ensemble import Ensemble
 from tfp_setflow.regression.estimator import FlowRegressor
 
-_MODELS = {model.__name__: model for model in (SetFlow, RegressionFlow, Ensemble)}
+_MODELS = {model.__name__: model for model in (SetFlow, FittedFlow, RegressionFlow, Ensemble)}
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, LookupError, TypeError, ValueError, RuntimeError)
 _OPTIMIZER_PARTS = {
     "keras.optimizers": (keras.optimizers, keras.optimizers.Optimizer),

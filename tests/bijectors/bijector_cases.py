@@ -69,6 +69,7 @@ CASES: dict[str, tuple[int, Callable[..., FusedBijector]]] = {
     "mean_deviation": (2, sfb.MeanDeviation),
     "global_update": (1, lambda d, **o: global_update(d, pooling="mean", **o)),
     "encoder_given": (3, lambda d, **o: global_update(d, 2, encoder=True, **o)),
+    "random_effects_given": (2, lambda d, **o: sfb.RandomEffects(d, GLOBAL_SIZE, 2, (6, 6), (6,), **o)),
     "set_coupling_given": (3, lambda d, **o: sfb.SetCoupling(d, GLOBAL_SIZE, 2, (6,), 4, bins=3, offset=1, **o)),
     "stack_given": (2, lambda d, **o: stack(d, 2, **o)),
     "neighbor_mixture_given": (2, lambda d, **o: neighbor_mixture(d, 2, **o)),

@@ -10,6 +10,7 @@ from tfp_setflow.bijectors.neighbor_mixture import NeighborMixture
 from tfp_setflow.bijectors.normalization import ActNorm, BatchNorm
 from tfp_setflow.bijectors.parts import OnEntities, OnGlobalNoise
 from tfp_setflow.bijectors.planar import Planar
+from tfp_setflow.bijectors.random_effects import RandomEffects
 from tfp_setflow.bijectors.set_coupling import SetCoupling
 from tfp_setflow.bijectors.stack import Stack
 from tfp_setflow.bijectors.triangular import TriangularAffine
@@ -28,6 +29,7 @@ __all__ = [
     "OnEntities",
     "OnGlobalNoise",
     "Planar",
+    "RandomEffects",
     "SetCoupling",
     "Stack",
     "TriangularAffine",

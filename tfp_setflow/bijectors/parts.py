@@ -23,12 +23,18 @@ class OnEntities(SetBijector):
         self._bijector = bijector
 
     def _pass(self, forward: bool, value: State, context: Context) -> Result:
-        condition = tf.concat([value["global_noise"], context.condition], -1)
-        condition = condition[:, None, : self._bijector.condition_size]  # [sets, 1, C]: projected once a set
-        rows = dataclasses.replace(context, condition=condition)
-        entities, log_det = self._bijector._pass(forward, value["entities"], rows)
+        entities, log_det = self._bijector._pass(forward, value["entities"], self._row_context(value, context))
         # Padded rows are reset so that a deep stack cannot carry them off to infinity.
         return {**value, "entities": entities * context.mask[..., None]}, tf.reduce_sum(context.mask * log_det, -1)
+
+    def _entities_to_noise(self, value: State, context: Context) -> tuple[tf.Tensor, tf.Tensor]:
+        """The entities, and the log-determinant of each."""
+        return self._bijector._pass(False, value["entities"], self._row_context(value, context))
+
+    def _row_context(self, value: State, context: Context) -> Context:
+        condition = tf.concat([value["global_noise"], context.condition], -1)
+        # [sets, 1, C]: projected once a set
+        return dataclasses.replace(context, condition=condition[:, None, : self._bijector.condition_size])
 
 
 class OnGlobalNoise(SetBijector):

@@ -29,17 +29,17 @@ class Stack(SetBijector):
         self._members = tuple(bijectors)
 
     def _pass(self, forward: bool, value: State, context: Context) -> Result:
-        return _compose(self._members[::-1] if forward else self._members, forward, value, context)
+        return compose(self._members[::-1] if forward else self._members, forward, value, context)
 
     def _score_entities(self, state: State, context: Context) -> tuple[tf.Tensor, tf.Tensor]:
         last = max((index for index, member in enumerate(self._members) if member.reads_entities), default=0)
-        state, before = _compose(self._members[:last], False, state, context)
+        state, before = compose(self._members[:last], False, state, context)
         global_noise, score = self._members[last]._score_entities(state, context)
-        state, after = _compose(self._members[last + 1 :], False, {**state, "global_noise": global_noise}, context)
+        state, after = compose(self._members[last + 1 :], False, {**state, "global_noise": global_noise}, context)
         return state["global_noise"], before + score + after
 
 
-def _compose(bijectors: Sequence[SetBijector], forward: bool, state: State, context: Context) -> Result:
+def compose(bijectors: Sequence[SetBijector], forward: bool, state: State, context: Context) -> Result:
     total = tf.zeros_like(context.mask[:, 0])
     for bijector in bijectors:
         state, log_det = bijector._pass(forward, state, context)

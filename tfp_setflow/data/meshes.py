@@ -11,13 +11,18 @@ import trimesh
 _HEADER = re.compile(r"\s*OFF\s*(\d+)[ \t]+(\d+).*\n?")
 
 
-def sample_surface(triangles: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    """Draws `count` points uniformly by area from [triangles, 3, 3], and centres them on their mean."""
+def surface_points(triangles: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Draws `count` points uniformly by area from [triangles, 3, 3]."""
     mesh = trimesh.Trimesh(**trimesh.triangles.to_kwargs(triangles), process=False)
     # Relative to the mesh's size, since rounding gives collinear corners a trace of area.
     if not 1e-12 * np.ptp(mesh.vertices, axis=0).max() ** 2 < mesh.area < np.inf:
         raise ValueError(f"its surface area is {mesh.area:g}, but must be finite and clearly above zero")
-    points = trimesh.sample.sample_surface(mesh, count, seed=rng)[0]
+    return trimesh.sample.sample_surface(mesh, count, seed=rng)[0]
+
+
+def sample_surface(triangles: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """`surface_points`, centred on their mean."""
+    points = surface_points(triangles, count, rng)
     # The protocol's range spans all axes at once, so it would depend on where the mesh stands.
     return (points - points.mean(axis=0)).astype(np.float32)
 
@@ -25,23 +30,28 @@ def sample_surface(triangles: np.ndarray, count: int, rng: np.random.Generator) 
 def sample_off(path: Path, count: int, rng: np.random.Generator) -> np.ndarray:
     """Draws a centred cloud of `count` points from the surface of the mesh in an OFF file."""
     try:
-        return sample_surface(_parse_off(path.read_text(encoding="utf-8-sig", errors="replace")), count, rng)
+        vertices, faces = parse_off(path.read_text(encoding="utf-8-sig", errors="replace"))
+        if not len(faces):
+            raise ValueError(f"it has {len(vertices)} vertices and 0 faces, so no surface")
+        return sample_surface(vertices[faces], count, rng)
     except (ValueError, OverflowError) as error:
         raise ValueError(f"{path} is not a usable OFF mesh: {error}. Replace or remove the file") from error
 
 
-def _parse_off(text: str) -> np.ndarray:
-    """Returns [triangles, 3, 3], after the checks that trimesh leaves out."""
+def parse_off(text: str) -> tuple[np.ndarray, np.ndarray]:
+    """The vertices and the triangles' indices, after the checks that trimesh leaves out."""
     text = re.sub(r"#.*", "", text)
     header = _HEADER.match(text)
     if header is None:
         raise ValueError(f"it starts with {text[:20]!r}, not with OFF and the numbers of vertices and faces")
     vertices, faces = int(header[1]), int(header[2])
-    if vertices == 0 or faces == 0:
+    if vertices == 0:
         raise ValueError(f"it has {vertices} vertices and {faces} faces, so no surface")
     lines = [line for line in text[header.end() :].splitlines() if line.strip()]
     if len(lines) != vertices + faces:
         raise ValueError(f"its header promises {vertices} vertices and {faces} faces, but {len(lines)} lines follow")
+    if faces == 0:
+        return np.loadtxt(lines, usecols=range(3), ndmin=2), np.empty((0, 3), int)
     mesh = trimesh.exchange.off.load_off(io.StringIO(text))
     if not np.isfinite(mesh["vertices"]).all():
         raise ValueError("a vertex holds NaN or infinity")
@@ -50,4 +60,6 @@ def _parse_off(text: str) -> np.ndarray:
         raise ValueError("a face is cut short, with fewer corners than it declares")
     if triangles == 0:
         raise ValueError("none of its faces has three corners, so it has no surface")
-    return mesh["vertices"][mesh["faces"]]
+    if not 0 <= np.min(mesh["faces"]) <= np.max(mesh["faces"]) < vertices:
+        raise ValueError(f"a face names a vertex that is not among its {vertices}")
+    return mesh["vertices"], np.asarray(mesh["faces"])

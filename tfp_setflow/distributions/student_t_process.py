@@ -29,15 +29,18 @@ class StudentTProcess(DependentLaw):
         values, mask = tf.cast(entities, tf.float64), tf.cast(context.mask, tf.float64)
         size, mean = set_size(mask)[:, None], masked_mean(values, mask)
         scatter = tf.reduce_sum(mask[..., None] * tf.square(values - mean), 1)
+        return tf.cast(self.log_prob_of(size, mean[:, 0], scatter), entities.dtype)
+
+    def log_prob_of(self, size: tf.Tensor, mean: tf.Tensor, scatter: tf.Tensor) -> tf.Tensor:
         own, shared, freedom = self._parameters()
         log_det = (size - 1) * tf.math.log(own) + tf.math.log(own + size * shared)
         log_prob = (
             tf.math.lgamma((freedom + size) / 2)
             - tf.math.lgamma(freedom / 2)
             - 0.5 * (size * tf.math.log((freedom - 2) * math.pi) + log_det)
-            - (freedom + size) / 2 * tf.math.log1p(self._distance(size, mean[:, 0], scatter) / (freedom - 2))
+            - (freedom + size) / 2 * tf.math.log1p(self._distance(size, mean, scatter) / (freedom - 2))
         )
-        return tf.cast(tf.reduce_sum(log_prob, -1), entities.dtype)
+        return tf.reduce_sum(log_prob, -1)
 
     def predictive(self, size: int, mean: tf.Tensor, scatter: tf.Tensor) -> tfp.distributions.Distribution:
         """The float64 law of one more entity, given the size, mean [D] and scatter [D] of those before it."""
@@ -47,6 +50,21 @@ class StudentTProcess(DependentLaw):
         stretch = (freedom - 2 + self._distance(size, mean, scatter)) / (freedom + size)
         each = tfp.distributions.StudentT(freedom + size, size * shared / total * mean, tf.sqrt(stretch * variance))
         return tfp.distributions.Independent(each, 1)
+
+    def shared_noise(self, size: int, mean: tf.Tensor) -> tf.Tensor:
+        """The posterior mean of the shared term, in its prior's deviations."""
+        own, shared, _ = self._parameters()
+        return size * tf.sqrt(shared) * mean / (own + size * shared)
+
+    def sample_next(
+        self, count: int, size: int, mean: np.ndarray, scatter: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
+        """Several more entities [count, D], jointly: the scale and then the shared term come from their posteriors."""
+        own, shared, freedom = (each.numpy() for each in self._parameters())
+        scale = np.sqrt((freedom - 2 + self._distance(size, mean, scatter).numpy()) / rng.chisquare(freedom + size))
+        total = own + size * shared
+        center = rng.normal(size * shared / total * mean, scale * np.sqrt(own * shared / total))
+        return rng.normal(center, scale * np.sqrt(own), (count, self.entity_size))
 
     def sample(self, sizes: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
         own, shared, freedom = (tf.cast(each, self.dtype) for each in self._parameters())

@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfp_setflow.models.flow import Flow
-from tfp_setflow.models.sets import Batch, as_ragged, pad
+from tfp_setflow.models.sets import Batch, pad
 
 _ADAPTATION_BATCHES = 32
 _ADAPTATION_ENTITIES = 16_384
@@ -17,7 +17,7 @@ def as_batch(flow: Flow, data: Any) -> Batch:
     if isinstance(data, Batch):
         return data
     sets, condition = (*data, None)[:2] if isinstance(data, tuple) else (data, None)
-    sets = as_ragged(sets, flow.entity_size)
+    sets = flow.read(sets)
     return pad(sets, flow.condition.for_sets(condition, sets.nrows(tf.int32)))
 
 

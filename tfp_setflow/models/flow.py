@@ -12,22 +12,29 @@ from tfp_setflow.bijectors.scaling import Scaling
 from tfp_setflow.distributions.marginal import log_weight
 from tfp_setflow.models.architecture import Architecture
 from tfp_setflow.models.conditions import Condition
-from tfp_setflow.models.sets import Batch
+from tfp_setflow.models.normalizing import normalized
+from tfp_setflow.models.sets import Batch, as_ragged
 from tfp_setflow.networks.pooling import SizeRange
 
 
 class Flow(SetBijector):
     """The scaling of the data and then an architecture's layers, conditioned on a label or features as given."""
 
-    def __init__(self, entity_size: int, architecture: Architecture, condition: Condition, dtype: str) -> None:
+    def __init__(
+        self, entity_size: int, architecture: Architecture, condition: Condition, dtype: str, normalize: str | None
+    ) -> None:
         scaling, stack = Scaling(entity_size, dtype), Stack(architecture.build(dtype))
         law = architecture.base.build(entity_size, dtype)
         layers = [*scaling.layers, *condition.layers, *stack.layers, *law.layers]
         columns = {"entities": entity_size, "global_noise": architecture.global_size}
         super().__init__(layers, condition.size, dtype, "set_flow", **columns)
         self.entity_size, self.global_size, self.condition = entity_size, architecture.global_size, condition
-        self.law, self._scaling, self._stack = law, scaling, stack
+        self.law, self.normalize, self._scaling, self._stack = law, normalize, scaling, stack
         self._whole = Stack([OnEntities(scaling, self.global_size), stack])
+
+    def read(self, sets: Any) -> tf.RaggedTensor:
+        """A caller's sets, checked and, if the model asks for it, normalised."""
+        return normalized(as_ragged(sets, self.entity_size), self.normalize)
 
     def log_weight(self, batch: Batch, global_noise: tf.Tensor, training: bool = False) -> tf.Tensor:
         """log p(z, X) - log N(z) in the user's units, computed in the dtype of z."""

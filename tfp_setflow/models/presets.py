@@ -1,5 +1,6 @@
 """The named architectures, each a function of the entity's size D and the encoded condition's size H."""
 
+import dataclasses
 from collections.abc import Callable
 
 from tfp_setflow.bijectors import (
@@ -11,6 +12,7 @@ from tfp_setflow.bijectors import (
     LinearMixing,
     MeanDeviation,
     NeighborMixture,
+    RandomEffects,
     SetCoupling,
 )
 from tfp_setflow.distributions.sorted_scan import SortedScan
@@ -85,6 +87,27 @@ PRESETS: dict[str, Callable[[int, int], Architecture]] = {
     "pilet": pilet,
     "pilet_vae": pilet_vae,
 }
+
+
+def sized_latent(size: int, condition_size: int, others: int, couplings: int, width: int) -> Architecture:
+    """`latent` at a chosen size, starting as Gaussian random effects. z has `others` coordinates besides the effect."""
+    global_size, hidden = size + others, (width, width)
+    widths = {"entity_hidden": (32, width), "set_hidden": (4 * width,) * (1 + (width > 32))}
+    encoder = Layer.of(
+        RandomEffects, "set", entity_size=size, global_size=global_size, condition_size=condition_size, **widths
+    )
+    decoder = [
+        dataclasses.replace(layer, settings={**layer.settings, "hidden": hidden})
+        if "hidden" in layer.settings
+        else layer
+        for layer in _splines(size, global_size + condition_size, couplings)
+    ]
+    given = {"size": global_size, "condition_size": condition_size, "hidden": (2 * width,) * (1 + (width > 32))}
+    offsets = [index % 2 * (global_size // 2) + index // 2 * (global_size // 5) for index in range(2 * couplings // 3)]
+    prior = [Layer.of(LinearMixing, "global_noise", size=global_size)]
+    prior += [Layer.of(ConditionalAffine, "global_noise", **{**given, "hidden": ()})] * (condition_size > 0)
+    prior += [Layer.of(Coupling, "global_noise", **given, offset=offset) for offset in offsets]
+    return Architecture(global_size, (encoder, *decoder, *prior))
 
 
 def _autoencoder(size: int, condition_size: int, decoder: list[Layer]) -> Architecture:

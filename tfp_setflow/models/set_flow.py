@@ -14,6 +14,7 @@ from tfp_setflow.models.checks import as_float64, as_seed, float_dtype, require,
 from tfp_setflow.models.conditions import Condition, Features, Label
 from tfp_setflow.models.flow import Flow
 from tfp_setflow.models.inference import Inference, sample_sizes
+from tfp_setflow.models.normalizing import NORMALIZATIONS
 from tfp_setflow.models.presets import PRESETS
 from tfp_setflow.models.sets import as_ragged, as_sizes, in_size_groups, trim
 from tfp_setflow.models.trainer import FlowTrainer
@@ -30,7 +31,8 @@ class SetFlow(FlowTrainer):
     `preset` is "default", "latent", "exact", "sorted" or "paper", or one of the baselines "independent", "bruno",
     "pilet" and "pilet_vae". With `num_classes` each set has a class label as its condition; with `condition_size`,
     a vector of features. Sets are an array [sets, n, D], a list of arrays [n_i, D], a ragged tensor, or
-    {"values": padded array, "sizes": sizes}. Everything is in the data's own units.
+    {"values": padded array, "sizes": sizes}. Everything is in the data's own units, unless `normalize` is
+    "center" or "scale": the model is then one of sets that are centred, or also scaled to a radius of 1.
     """
 
     def __init__(
@@ -40,6 +42,7 @@ class SetFlow(FlowTrainer):
         *,
         num_classes: int = 0,
         condition_size: int = 0,
+        normalize: str | None = None,
         dtype: str = "float32",
         name: str | None = None,
     ) -> None:
@@ -48,6 +51,8 @@ class SetFlow(FlowTrainer):
         condition_size = whole_number(condition_size, "condition_size", 0, 100_000)
         if num_classes and condition_size:
             raise ValueError("give num_classes or condition_size, not both; a label can be one-hot among the features")
+        if normalize not in NORMALIZATIONS:
+            raise ValueError(f"normalize is {normalize!r}, but must be one of {NORMALIZATIONS}")
         dtype = float_dtype(dtype)
         condition = Features(condition_size) if condition_size else Condition()
         if num_classes:
@@ -56,9 +61,9 @@ class SetFlow(FlowTrainer):
             if preset not in PRESETS:
                 raise ValueError(f"preset is {preset!r}, but must be one of {', '.join(PRESETS)}")
             preset = PRESETS[preset](entity_size, condition.size)
-        super().__init__(Flow(entity_size, preset, condition, dtype), name)
+        super().__init__(Flow(entity_size, preset, condition, dtype, normalize), name)
         self.entity_size, self.global_size = entity_size, preset.global_size
-        self.num_classes, self.condition_size = num_classes, condition_size
+        self.num_classes, self.condition_size, self.normalize = num_classes, condition_size, normalize
         self._architecture, self._inference = preset, Inference(self._flow)
 
     @property
@@ -102,7 +107,8 @@ class SetFlow(FlowTrainer):
         """The sets that noise stands for: the inverse of `encode`."""
         if not isinstance(noise, dict) or set(noise) != {"global_noise", "entities"}:
             raise ValueError("noise must be a dict of 'global_noise' and 'entities', as encode returns")
-        entities, condition = self._read(noise["entities"], condition)
+        entities = as_ragged(noise["entities"], self.entity_size)
+        condition = self._flow.condition.for_sets(condition, entities.nrows(tf.int32))
         z, expected = as_float64(noise["global_noise"], "global_noise"), [entities.shape[0], self.global_size]
         if not z.shape.is_compatible_with(expected):
             raise ValueError(f"global_noise has shape {z.shape}, but must be {expected}")
@@ -123,6 +129,7 @@ class SetFlow(FlowTrainer):
             "entity_size": self.entity_size,
             "num_classes": self.num_classes,
             "condition_size": self.condition_size,
+            "normalize": self.normalize,
             "dtype": self.dtype,
             "name": self.name,
             "architecture": dataclasses.asdict(self._architecture),
@@ -133,5 +140,5 @@ class SetFlow(FlowTrainer):
         return cls(preset=Architecture.from_dict(settings.pop("architecture")), **settings)
 
     def _read(self, sets: Any, condition: Any) -> tuple[tf.RaggedTensor, tf.Tensor]:
-        sets = as_ragged(sets, self.entity_size)
+        sets = self._flow.read(sets)
         return sets, self._flow.condition.for_sets(condition, sets.nrows(tf.int32))

@@ -12,7 +12,7 @@ from tfp_setflow.models.base import LikelihoodModel, training_count
 from tfp_setflow.models.checks import whole_number
 from tfp_setflow.models.divergence import DivergenceGuard
 from tfp_setflow.models.flow import Flow
-from tfp_setflow.models.sets import MAX_SET_SIZE, Batch, as_ragged
+from tfp_setflow.models.sets import MAX_SET_SIZE, Batch
 from tfp_setflow.networks.dense import Parameter
 
 _MAX_SET_SIZE = 2048
@@ -56,7 +56,7 @@ class FlowTrainer(LikelihoodModel):
                 raise ValueError("validation_split cannot split a dataset: pass validation_data")
             batches = self._batches(x, condition, batch_size, max_set_size)
         else:
-            x = as_ragged(x, self._flow.entity_size)
+            x = self._flow.read(x)
             condition = self._flow.condition.for_sets(condition, x.nrows(tf.int32))
             if validation_split and validation_data is None:
                 kept = training_count(int(x.nrows()), validation_split, "sets")
@@ -125,7 +125,7 @@ class FlowTrainer(LikelihoodModel):
             if condition is not None:
                 raise ValueError("a dataset brings its own condition: make its elements (sets, condition)")
             return datasets.from_dataset(self._flow, x, batch_size, max_set_size)
-        sets = as_ragged(x, self._flow.entity_size)
+        sets = self._flow.read(x)
         condition = self._flow.condition.for_sets(condition, sets.nrows(tf.int32))
         return datasets.from_sets(sets, condition, batch_size, False, max_set_size)
 

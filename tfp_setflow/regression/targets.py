@@ -1,4 +1,4 @@
-"""Reads targets and their bounds, and gives tied values a width so that no density can spike on them."""
+"""Reads targets and their bounds, and gives each the interval that it stands for."""
 
 from typing import Any
 
@@ -6,11 +6,10 @@ import numpy as np
 import pandas as pd
 from sklearn.utils import check_array
 
+from tfp_setflow.data.ties import robust_spread, tie_widths
 from tfp_setflow.distributions.support import Range, Support
 from tfp_setflow.models.regression_flow import MAX_TARGETS
 from tfp_setflow.regression.features import as_numbers
-
-_WIDEST_TIE = 0.25  # of the column's spread
 
 
 def read_targets(y: Any, rows: int, name: str = "y") -> tuple[np.ndarray, list[str], bool]:
@@ -62,20 +61,6 @@ def require_present(targets: np.ndarray, labels: list[str], advice: str) -> None
         raise ValueError(f"{labels[column]} is NaN in row {row}: {advice}")
 
 
-def tie_widths(values: np.ndarray, weights: np.ndarray, limits: np.ndarray) -> np.ndarray:
-    """The width over which to spread each of one column's values: 0 unless it is tied or on a bound.
-
-    On a grid that is the step. A value that holds the share p of the rows gets at least p of the column's spread,
-    so that it adds about as much density as the rest of the data has.
-    """
-    distinct, index, counts = np.unique(values, return_inverse=True, return_counts=True)
-    gaps = np.diff(distinct)
-    step = np.minimum(np.minimum(np.append(gaps, np.inf), np.append(np.inf, gaps)), np.median(gaps))
-    share = np.bincount(index, weights) / weights.sum()
-    widths = np.maximum(step, np.minimum(share, _WIDEST_TIE) * _spread(distinct))
-    return np.where((counts > 1) | np.isin(distinct, limits), widths, 0)[index]
-
-
 def cells(targets: np.ndarray, weights: np.ndarray, limits: np.ndarray) -> np.ndarray:
     """The interval, within its bounds, that each target stands for: [rows, D, 2]."""
     widths = np.column_stack([tie_widths(column, weights, own) for column, own in zip(targets.T, limits, strict=True)])
@@ -92,11 +77,6 @@ def support_of(cells: np.ndarray, limits: np.ndarray) -> Support:
         distances = np.abs(middles[:, None] - own)
         # A value on a bound is scored where training put such values, or else very near the bound.
         touched = np.isin(own, cells[:, len(ranges)])
-        margins = np.minimum(distances.min(0), np.where(touched, np.inf, 1e-3 * _spread(middles)))
+        margins = np.minimum(distances.min(0), np.where(touched, np.inf, 1e-3 * robust_spread(middles)))
         ranges.append(Range(low, high, float(distances.min(1).mean()), *map(float, margins)))
     return Support(ranges)
-
-
-def _spread(values: np.ndarray) -> float:
-    """A standard deviation that a long tail does not inflate."""
-    return float(np.subtract(*np.percentile(values, [75, 25])) / 1.349) or float(values.std())

@@ -6,14 +6,14 @@ import tensorflow as tf
 
 from tfp_setflow.models.inference import sample_sizes
 from tfp_setflow.models.set_flow import SetFlow
-from tfp_setflow.models.sets import as_ragged, as_sizes, pad
+from tfp_setflow.models.sets import as_sizes, pad
 
 
 def set_signatures(model: SetFlow) -> dict[str, Any]:
     flow, inference = model.bijector, model._inference
 
     def log_prob(values: tf.Tensor, sizes: tf.Tensor, seed: tf.Tensor, condition: Any = None) -> dict[str, tf.Tensor]:
-        sets = as_ragged({"values": values, "sizes": sizes}, model.entity_size)
+        sets = flow.read({"values": values, "sizes": sizes})
         batch = pad(sets, flow.condition.for_sets(condition, tf.size(sizes)))
         return {"log_prob": tf.cast(inference.log_prob(batch, 1, seed), tf.float64)}
 

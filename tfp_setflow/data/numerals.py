@@ -1,0 +1,67 @@
+"""Reads numbers as people write them: with a decimal point or comma, and perhaps in groups of three."""
+
+import re
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+
+GAPS = ("", "na", "n/a", "#n/a", "nan", "-nan", "null", "<na>", "-", "?")
+_SIGN, _EXPONENT, _SPACES = "[-+\u2212]?", "(?:[eE][-+]?[0-9]+)?", " '\u00a0\u2009\u202f\u2019"
+
+
+def _pattern(decimal: str) -> str:
+    whole = f"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:[{_other(decimal)}{_SPACES}][0-9]{{3}})+)"
+    return f"{_SIGN}(?:{whole}(?:[{decimal}][0-9]*)?|[{decimal}][0-9]+){_EXPONENT}"
+
+
+def _other(decimal: str) -> str:
+    return "," if decimal == "." else "."
+
+
+_WITH = {decimal: _pattern(decimal) for decimal in ".,"}
+_ANY = f"(?:{_WITH['.']}|{_WITH[',']}|{_SIGN}(?:[nN]a[nN]|[iI]nf))"
+
+
+def is_numeral(cell: str) -> bool:
+    return re.fullmatch(_ANY, cell.strip()) is not None
+
+
+def is_gap(cells: pd.Series) -> pd.Series:
+    return cells.str.lower().isin(GAPS)
+
+
+def mostly_numerals(cells: pd.Series) -> bool:
+    filled = cells[~is_gap(cells)]
+    return 2 * int(filled.str.fullmatch(_ANY).sum()) > len(filled)
+
+
+def decimal_mark(columns: Iterable[pd.Series]) -> str | None:
+    """The mark that some number can only be read with, if there is one."""
+    proofs = {}
+    for cells in columns:
+        fits = {decimal: cells.str.fullmatch(pattern) for decimal, pattern in _WITH.items()}
+        for decimal in _WITH:
+            for line, cell in cells[fits[decimal] & ~fits[_other(decimal)]].head(1).items():
+                proofs.setdefault(decimal, f"{cell!r} (column {cells.name!r}, line {line})")
+    if len(proofs) > 1:
+        raise ValueError(f"it mixes decimal points and commas: {' and '.join(proofs.values())}")
+    return next(iter(proofs), None)
+
+
+def parse(cells: pd.Series, decimal: str | None) -> np.ndarray:
+    """Float64, with NaN in gaps. Without a `decimal`, a point is one and a comma is ambiguous."""
+    if decimal is None:
+        for line, cell in cells[cells.str.fullmatch(_WITH[","]) & cells.str.contains(",")].head(1).items():
+            raise ValueError(
+                f"{cell!r} (column {cells.name!r}, line {line}) may have a decimal comma or a thousands separator: "
+                "pass --decimal=comma or --decimal=point"
+            )
+        decimal = "."
+    gaps = is_gap(cells)
+    for line, cell in cells[~gaps & ~cells.str.fullmatch(_WITH[decimal])].head(1).items():
+        raise ValueError(f"column {cells.name!r} must hold numbers, but line {line} has {cell!r}")
+    plain = cells.str.replace(f"[{_other(decimal)}{_SPACES}+]", "", regex=True).str.replace("\u2212", "-")
+    return (
+        plain.str.replace(",", ".").mask(gaps, "nan").astype("float64[pyarrow]").to_numpy(np.float64, na_value=np.nan)
+    )

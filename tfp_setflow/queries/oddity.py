@@ -1,0 +1,72 @@
+"""The ways in which a set can be odd, each as one number that grows with it."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import scipy.special
+import tensorflow as tf
+from scipy.spatial import KDTree
+
+from tfp_setflow.data.ties import grid_step
+from tfp_setflow.models.normalizing import frame_of
+from tfp_setflow.models.set_flow import SetFlow
+from tfp_setflow.queries.posterior import Posterior, shuffled
+from tfp_setflow.queries.questions import posterior_of
+
+# The reason that each of an `Oddity`'s statistics gives. Where several are clear, the first explains the later ones.
+REASONS = ("too regular", "odd group", "odd group", "odd rows")
+_NEIGHBOR, _CLOSEST, _MOST_SPACED_ROWS = 3, 1e-3, 1024
+_MOST_SET_ASIDE, _ASIDE_NATS = 0.1, 8.0
+
+
+class Oddity(NamedTuple):
+    statistics: np.ndarray  # crowding, the embedding's length, the usual row's surprise, and the oddest row's
+    surprises: np.ndarray  # -log p(row | the rest of its set)
+    log_prob: float
+
+
+@dataclasses.dataclass(frozen=True)
+class Ruler:
+    """Measures how crowded a set's rows are. It uses no model, which could explain copies as a very narrow set."""
+
+    steps: list[float]  # of each column's grid
+    units: list[float]
+    most_rows: int
+    normalize: str | None
+
+    @classmethod
+    def of(cls, sets: Sequence[np.ndarray], normalize: str | None) -> "Ruler":
+        spreads = np.mean([rows.std(0) / frame_of(rows, normalize)[1] for rows in sets], 0)
+        steps = [grid_step(column) for column in np.concatenate(sets).T]
+        return cls(
+            steps, np.where(spreads > 0, spreads, 1).tolist(), min(max(map(len, sets)), _MOST_SPACED_ROWS), normalize
+        )
+
+    def crowding(self, rows: np.ndarray) -> float:
+        """Minus Kozachenko and Leonenko's estimate of the entropy, a column. NaN for a single row."""
+        kept = rows[shuffled(rows)[: self.most_rows]]
+        if (size := len(kept)) == 1:
+            return np.nan
+        kept = kept + np.random.default_rng(0).uniform(-0.5, 0.5, kept.shape) * self.steps
+        points, neighbor = kept / frame_of(rows, self.normalize)[1] / self.units, min(_NEIGHBOR, size - 1)
+        distances = np.clip(KDTree(points).query(points, [neighbor + 1])[0], _CLOSEST, 1e30)
+        count = scipy.special.digamma(size) - scipy.special.digamma(neighbor)
+        return -float(np.log(distances).mean() + count / rows.shape[1])
+
+
+def measure(model: SetFlow, ruler: Ruler, rows: np.ndarray, condition: tf.Tensor) -> Oddity:
+    whole, center, radius = posterior_of(model, rows, condition)
+    posterior, surprises, (size, width) = whole, -whole.held_out, rows.shape
+    # A wild row would drag the posterior, and make the rest look odd too. So it is scored from outside the set.
+    worst = np.argsort(-surprises)[: int(np.ceil(_MOST_SET_ASIDE * size)) * (size > 2)]
+    if len(aside := worst[surprises[worst] > np.median(surprises) + _ASIDE_NATS + width]):
+        rest, seen = np.setdiff1d(np.arange(size), aside), (rows - center) / radius
+        posterior = Posterior.of(model, seen[rest], condition, whole.draws)
+        surprises[rest], surprises[aside] = -posterior.held_out, -posterior.log_prob(seen[aside])
+    usual = np.median(surprises)
+    # For normal rows, the first root is the oddest one's distance from the centre, and the second what to expect.
+    oddest = np.sqrt(2 * (surprises.max() - usual) + width) - np.sqrt(2 * np.log(size) + width)
+    statistics = [ruler.crowding(rows), np.linalg.norm(posterior.embedding), usual, oddest if size > 1 else np.nan]
+    return Oddity(np.array(statistics), surprises, whole.log_evidence)
