@@ -40,15 +40,18 @@ setup(
         "numpy>=2,<3",
         "pandas>=2.2",
         "pooch>=1.8",
+        "pyarrow>=16",
         "scikit-learn>=1.7",
         "scipy>=1.15",
         "tensorboard==2.22.*",
         "tensorflow==2.22.*",
         "tensorflow-probability==0.25.*",
+        "tensorflow-serving-api>=2.21",  # for the warm-up file's messages
         "tf-keras==2.22.*",  # TensorFlow Probability does not import without it.
         "tqdm>=4.66",
         "trimesh>=5",
     ],
+    entry_points={"console_scripts": ["setflow = tfp_setflow.cli.setflow:main"]},
     extras_require={
         "wide": WIDE_REQUIREMENTS,
         "benchmarks": ["ngboost>=0.5"],

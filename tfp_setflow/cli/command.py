@@ -1,10 +1,12 @@
 """How a command starts and ends."""
 
+import contextlib
 import json
 import logging
 import os
 import sys
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -18,22 +20,35 @@ FAMILY_NAMES = ("affine", "planar", "coupling", "autoregressive", "spline", "mon
 
 
 def run_command(run: Callable[[], None]) -> None:
-    """Parses the flags and calls `run`, without TensorFlow's chatter and with one message for a user's mistake."""
+    """Parses the flags and calls `run`."""
 
     def main(argv: list[str]) -> None:
         if len(argv) > 1:
             raise app.UsageError(f"unexpected argument {argv[1]!r}: options are flags, which --help lists")
-        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-        for library in ("tensorflow", "absl", "matplotlib.font_manager"):
-            logging.getLogger(library).addFilter(lambda record: record.levelno >= logging.ERROR)
-        try:
+        with quietly("Interrupted. The same command resumes any training from its last checkpoint."):
             run()
-        except (ValueError, OSError, FloatingPointError) as error:
-            sys.exit(f"Error: {error}")
-        except KeyboardInterrupt:
-            sys.exit("Interrupted. The same command resumes any training from its last checkpoint.")
 
     app.run(main)
+
+
+@contextlib.contextmanager
+def quietly(interrupted: str) -> Iterator[None]:
+    """Without TensorFlow's chatter, and with one message for a user's mistake."""
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    # Where oneDNN is on by default, it says so at any log level.
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
+    for library in ("tensorflow", "absl", "matplotlib.font_manager"):
+        logging.getLogger(library).addFilter(lambda record: record.levelno >= logging.ERROR)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: print(f"Warning: {message}", file=sys.stderr)
+            yield
+    except BrokenPipeError:  # The reader, such as `head`, has what it wanted.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (ValueError, OSError, FloatingPointError) as error:
+        sys.exit(f"Error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(interrupted)
 
 
 def write_json(path: Path, fields: dict[str, Any]) -> None:

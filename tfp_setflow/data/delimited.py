@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from tfp_setflow.data.numerals import is_numeral
@@ -22,6 +23,14 @@ Line = tuple[int, list[str]]  # its number in the file, and its cells
 def folded(name: str) -> str:
     """What two spellings of one name have in common."""
     return " ".join(name.split()).casefold()
+
+
+def unified(texts: Sequence[str] | np.ndarray, known: Iterable[str] = ()) -> np.ndarray:
+    """One spelling of each text: a `known` one, or else its first. An empty text becomes None."""
+    known, distinct = list(known), list(dict.fromkeys(texts))
+    spellings = {folded(text): text for text in reversed([*known, *distinct])}
+    chosen = {text: spellings[folded(text)] or None for text in distinct} | {text: text for text in known}
+    return np.array([chosen[text] for text in texts], object)
 
 
 def read_cells(path: Path, encoding: str, wanted: Sequence[str]) -> pd.DataFrame:

@@ -30,7 +30,7 @@ def read_points(path: Path, points_per_mesh: int) -> np.ndarray:
     if not len(faces):
         return vertices
     if faces.min() < 0 or faces.max() >= len(vertices):
-        raise ValueError(f"a face names a vertex that is not among its {len(vertices)}")
+        raise ValueError(f"a face has an index that is not among its {len(vertices)} vertices")
     if not np.isfinite(vertices).all():
         raise ValueError("a vertex holds NaN or infinity")
     return meshes.surface_points(vertices[faces], points_per_mesh, np.random.default_rng(0))

@@ -61,5 +61,5 @@ def parse_off(text: str) -> tuple[np.ndarray, np.ndarray]:
     if triangles == 0:
         raise ValueError("none of its faces has three corners, so it has no surface")
     if not 0 <= np.min(mesh["faces"]) <= np.max(mesh["faces"]) < vertices:
-        raise ValueError(f"a face names a vertex that is not among its {vertices}")
+        raise ValueError(f"a face has an index that is not among its {vertices} vertices")
     return mesh["vertices"], np.asarray(mesh["faces"])

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from tfp_setflow.data import arrays, geometry
-from tfp_setflow.data.delimited import folded
+from tfp_setflow.data.delimited import folded, unified
 from tfp_setflow.data.layout import FOLDER, Layout
 from tfp_setflow.data.tables import (
     TABLE_SUFFIXES,
@@ -27,7 +27,7 @@ SUFFIXES = (*geometry.GEOMETRY_SUFFIXES, *arrays.ARRAY_SUFFIXES, *TABLE_SUFFIXES
 class Reading:
     """What to do about imperfect files."""
 
-    text_format: TextFormat = TextFormat()
+    text_format: TextFormat = dataclasses.field(default_factory=TextFormat)
     drop_gaps: bool = False
     skip_bad_files: bool = False
 
@@ -62,6 +62,12 @@ def list_files(paths: Sequence[Path]) -> dict[Path, str]:
             raise ValueError(f"{path} holds no file that ends in {', '.join(SUFFIXES)}")
         files |= {path / file: (path / file if len(paths) > 1 else file).as_posix() for file in known}
     return files
+
+
+def only_table(paths: Sequence[Path]) -> Path:
+    if len(paths) != 1 or paths[0].is_dir():
+        raise ValueError(f"a regressor reads one table, but got {' '.join(map(str, paths)) or 'none'}")
+    return paths[0]
 
 
 def gather(paths: Sequence[Path], layout: Layout, reading: Reading) -> Gathered:
@@ -161,17 +167,10 @@ def _table_sets(path: Path, result: Gathered, reading: Reading) -> Iterator[Name
             f"column {columns[column]!r} has a gap in {table.place(row)}; --drop_gaps leaves such rows out"
         )
 
-    names = _filled(table, set_column) if set_column else np.full(len(table), "")
-    labels = _filled(table, label) if label else None
+    names = table.filled(set_column) if set_column else np.full(len(table), "")
+    labels = unified(table.filled(label)) if label else None
     for name, members in pd.Series(names).groupby(names, sort=False).indices.items():
         own = [None] if labels is None else list(dict.fromkeys(labels[members]))
         if len(own) > 1:
             raise ValueError(f"a set has one label, but {name or 'it'!r} has {label} {own[0]!r} and {own[1]!r}")
         yield NamedSet(str(name), rows[members], members + 1, own[0])
-
-
-def _filled(table: Table, name: str) -> np.ndarray:
-    cells = table.text(name)
-    for row in np.flatnonzero(cells == "")[:1]:
-        raise ValueError(f"column {name!r} is empty in {table.place(row)}, but every row needs one")
-    return cells

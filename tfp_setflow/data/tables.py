@@ -95,6 +95,13 @@ class Table:
         cells = self._cells[self.find(name)]
         return cells.convert_dtypes().astype(TEXT).fillna("").to_numpy(object)
 
+    def filled(self, name: str) -> np.ndarray:
+        """The text of a column that may have no gaps."""
+        cells = self.text(name)
+        for row in np.flatnonzero(cells == "")[:1]:
+            raise ValueError(f"column {name!r} is empty in {self.place(row)}, but every row needs a value")
+        return cells
+
     def measurements(self, besides: Sequence[str]) -> tuple[list[str], dict[str, str]]:
         """The columns of numbers, other than `besides`; and why each of the rest is not one."""
         taken, reasons = {self.find(name) for name in besides}, {}

@@ -3,6 +3,7 @@
 import numpy as np
 
 _WIDEST_TIE = 0.25  # of the column's spread
+_FEW_LEVELS = 10
 
 
 def tie_widths(values: np.ndarray, weights: np.ndarray, limits: np.ndarray, spread: float | None = None) -> np.ndarray:
@@ -31,3 +32,17 @@ def grid_step(values: np.ndarray) -> float:
         return 0.0
     multiples = gaps / gaps.min()
     return float(f"{gaps.min():.6g}") if np.allclose(multiples, multiples.round(), rtol=1e-5, atol=0) else 0.0
+
+
+def grid_of(values: np.ndarray) -> list[float]:
+    """One column's step, least value and greatest value."""
+    return [grid_step(values), float(values.min()), float(values.max())]
+
+
+def snapped(values: np.ndarray, grid: list[float]) -> np.ndarray:
+    """On the `grid_of` a column. One with few levels, such as yes and no, gets no new ones."""
+    step, least, greatest = grid
+    if not step:
+        return values
+    values = values.clip(least, greatest) if greatest - least < _FEW_LEVELS * step else values
+    return np.round(least + step * np.round((values - least) / step), 5 - int(np.floor(np.log10(step)))) + 0.0

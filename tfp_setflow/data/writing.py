@@ -51,12 +51,16 @@ def set_paths(path: Path, count: int, entity_size: int) -> list[Path]:
     return [path.with_stem(f"{path.stem}_{index + 1:0{len(str(count))}}") for index in range(count)]
 
 
+def sets_as_table(sets: Mapping[str, np.ndarray], columns: Sequence[str], set_column: str) -> pd.DataFrame:
+    table = pd.DataFrame(np.concatenate(list(sets.values())), columns=columns)
+    table.insert(0, set_column, np.repeat(np.array(list(sets), object), [len(rows) for rows in sets.values()]))
+    return table
+
+
 def write_sets(path: Path, sets: Mapping[str, np.ndarray], columns: Sequence[str], set_column: str) -> None:
     suffix = path.suffix.lower()
     if suffix in RESULT_SUFFIXES:
-        table = pd.DataFrame(np.concatenate(list(sets.values())), columns=columns)
-        table.insert(0, set_column, np.repeat(list(sets), [len(rows) for rows in sets.values()]))
-        write_table(path, table)
+        write_table(path, sets_as_table(sets, columns, set_column))
     elif suffix in _MANY_SETS:
         # Numbered, since a user's name may hold a slash.
         arrays = {f"set_{index + 1:0{len(str(len(sets)))}}": rows for index, rows in enumerate(sets.values())}

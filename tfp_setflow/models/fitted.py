@@ -22,7 +22,7 @@ class Origin:
     layout: Layout
     set_size: int = 100  # a usual one
     labels: dict[str, int] = dataclasses.field(default_factory=dict)  # each class, and how many sets it has
-    grids: list[list[float]] = dataclasses.field(default_factory=list)  # each column's step and one of its values
+    grids: list[list[float]] = dataclasses.field(default_factory=list)  # each column's, from `ties.grid_of`
     folds: dict[str, int] = dataclasses.field(default_factory=dict)  # by `fingerprint`: the fold that held a set out
     reference: dict[str, Any] | None = None  # of anomaly scores
     report: dict[str, Any] = dataclasses.field(default_factory=dict)

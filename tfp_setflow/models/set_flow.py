@@ -19,7 +19,7 @@ from tfp_setflow.models.presets import PRESETS
 from tfp_setflow.models.sets import as_ragged, as_sizes, in_size_groups, trim
 from tfp_setflow.models.trainer import FlowTrainer
 
-_EMBEDDING_SIZE = 10
+EMBEDDING_SIZE = 10
 _MAX_ENTITY_SIZE = 4096
 _MAX_IMPORTANCE_SAMPLES = 1_000_000
 
@@ -56,7 +56,7 @@ class SetFlow(FlowTrainer):
         dtype = float_dtype(dtype)
         condition = Features(condition_size) if condition_size else Condition()
         if num_classes:
-            condition = Label(num_classes, _EMBEDDING_SIZE, dtype)
+            condition = Label(num_classes, EMBEDDING_SIZE, dtype)
         if not isinstance(preset, Architecture):
             if preset not in PRESETS:
                 raise ValueError(f"preset is {preset!r}, but must be one of {', '.join(PRESETS)}")

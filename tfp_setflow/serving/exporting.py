@@ -10,6 +10,7 @@ from tfp_setflow.files import atomic_write
 from tfp_setflow.models.regression_flow import RegressionFlow
 from tfp_setflow.models.set_flow import SetFlow
 from tfp_setflow.serving.sets import set_signatures
+from tfp_setflow.serving.warm_up import write_warm_up
 
 if TYPE_CHECKING:
     from tfp_setflow.regression.estimator import FlowRegressor
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 def export(model: "SetFlow | RegressionFlow | FlowRegressor", directory: str | os.PathLike[str]) -> None:
     """Writes a model's signatures, for any number of rows or sets of any size. The first is also the default.
 
-    The folder appears only when complete, and replaces an earlier export. They are plain graphs: XLA would
+    The folder, with its warm-up file, appears only when complete, and replaces an earlier export. They are plain graphs: XLA would
     compile again for each size.
     """
     folder = Path(directory)
@@ -32,8 +33,9 @@ def export(model: "SetFlow | RegressionFlow | FlowRegressor", directory: str | o
         served = model if isinstance(model, RegressionFlow) else model._fitted()
         signatures = regression_signatures(served)
         flows = [member.bijector for member in getattr(served, "members", [served])]
-    root, default = tf.Module(), next(iter(signatures.values()))
+    root, signatures = tf.Module(), {**signatures, "serving_default": next(iter(signatures.values()))}
     root.weights = [variable for flow in flows for variable in flow.variables]
     with atomic_write(folder) as temporary:
         options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
-        tf.saved_model.save(root, temporary, {**signatures, "serving_default": default}, options)
+        tf.saved_model.save(root, temporary, signatures, options)
+        write_warm_up(temporary, signatures)

@@ -1,0 +1,3 @@
+from tfp_setflow.cli.setflow import main
+
+main()

@@ -1,0 +1,94 @@
+"""One run of a subcommand: what it reads, and where its results go."""
+
+import codecs
+import dataclasses
+import os
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from absl import flags
+
+from tfp_setflow.data import set_files, writing
+from tfp_setflow.data.layout import Layout
+from tfp_setflow.data.tables import TextFormat
+
+
+@dataclasses.dataclass(frozen=True)
+class Call:
+    name: str
+    paths: list[Path]
+    options: flags.FlagValues
+
+    def __getitem__(self, flag: str) -> Any:
+        """None for a flag that this subcommand does not have."""
+        return self.options[flag].value if flag in self.options else None
+
+    def refuse(self, names: str, reason: str) -> None:
+        """Stops if one of the flags was given, so that none is silently ignored."""
+        for flag in names.split():
+            if flag in self.options and self.options[flag].present:
+                raise ValueError(f"--{flag} {reason}")
+
+    def path(self, flag: str = "output") -> Path | None:
+        return Path(self[flag]).expanduser() if self[flag] else None
+
+    @property
+    def text_format(self) -> TextFormat:
+        try:
+            codecs.lookup(self["encoding"])
+        except LookupError:
+            raise ValueError(f"--encoding is {self['encoding']!r}, but must be one such as utf-8 or cp1252") from None
+        return TextFormat(self["encoding"], {"point": ".", "comma": ","}.get(self["decimal"]))
+
+    def layout(self, remembered: Layout) -> Layout:
+        """The flags that were given replace what a model remembers; an empty one removes it."""
+        given = {name: self[name] for name in ("set_column", "label", "key") if self[name] is not None}
+        columns = tuple(self["columns"] or remembered.columns)
+        return dataclasses.replace(remembered, columns=columns, **{name: own or None for name, own in given.items()})
+
+    def gather(self, paths: Sequence[Path], layout: Layout) -> set_files.Gathered:
+        reading = set_files.Reading(self.text_format, bool(self["drop_gaps"]), bool(self["skip_bad_files"]))
+        gathered = set_files.gather(paths, layout, reading)
+        note(*gathered.notes)
+        return dataclasses.replace(gathered, notes=[])
+
+    def claim(self, outputs: Iterable[Path]) -> None:
+        """Checks, before the work, that these files can be written and that none is an input."""
+        inputs = set_files.list_files([*self.paths, *filter(None, [self.path("reference")])])
+        taken, seen = {_identity(path) for path in inputs if path.exists()}, set()
+        for output in outputs:
+            folder = next(parent for parent in output.resolve().parents if parent.exists())
+            if output.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
+                raise ValueError(f"cannot write {output}: it must be a file in a folder that you may write to")
+            if output.exists() and _identity(output) in taken:
+                raise ValueError(f"{output} is one of the inputs, which are never overwritten: choose another name")
+            if output.resolve() in seen:
+                raise ValueError(f"two results would be written to {output}: choose another name for one")
+            seen.add(output.resolve())
+
+    def claim_tables(self) -> None:
+        outputs = list(filter(None, map(self.path, ("output", "rows_output"))))
+        for output in outputs:
+            writing.require_suffix(output, writing.RESULT_SUFFIXES)
+        self.claim(outputs)
+
+    def emit(self, table: pd.DataFrame, flag: str = "output") -> None:
+        if path := self.path(flag):
+            writing.write_table(path, table)
+            note(f"Wrote {len(table):,} rows to {path}")
+        else:
+            sys.stdout.write(writing.as_text(table))
+
+
+def note(*lines: str) -> None:
+    """For the person; standard output holds only results."""
+    for line in lines:
+        print(line, file=sys.stderr, flush=True)
+
+
+def _identity(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_dev, status.st_ino

@@ -1,0 +1,150 @@
+"""The subcommands, their flags and their help."""
+
+import dataclasses
+import functools
+import sys
+import textwrap
+from pathlib import Path
+from typing import Any, NoReturn
+
+from absl import flags
+
+import tfp_setflow
+from tfp_setflow.cli.command import FAMILY_NAMES, PRESET_NAMES
+
+_TEXT, _LIST, _SWITCH = flags.DEFINE_string, flags.DEFINE_list, flags.DEFINE_bool
+
+
+def _whole(least: int, most: int = 2**31 - 1) -> Any:
+    return functools.partial(flags.DEFINE_integer, lower_bound=least, upper_bound=most)
+
+
+def _one_of(*choices: str) -> Any:
+    return functools.partial(flags.DEFINE_enum, enum_values=choices)
+
+
+_FLAGS = {
+    "output": (_TEXT, None, "Where to write; the name's ending gives the format. Tables are printed without it."),
+    "set_column": (_TEXT, None, "The column that names each row's set. If there is none, a file is one set."),
+    "columns": (_LIST, None, "The columns to model, or with --target the features. Default: all that can be."),
+    "label": (_TEXT, None, "The column of each set's class; 'folder' takes the name of each file's folder."),
+    "key": (_TEXT, None, "The array to read from NPZ and HDF5 files."),
+    "encoding": (_TEXT, "utf-8", "The encoding of text tables."),
+    "decimal": (_one_of("point", "comma"), None, "The decimal mark, for a table whose numbers do not tell."),
+    "drop_gaps": (_SWITCH, False, "Leave out rows that lack a value, and count them."),
+    "skip_bad_files": (_SWITCH, False, "Go on without the files that cannot be read, and list them."),
+    "points_per_mesh": (_whole(2, 4_000_000), 2048, "How many points to draw from a mesh, by area."),
+    "normalize": (_one_of("center", "scale"), None, "Centre each set, or also scale it. The model remembers this."),
+    "preset": (_one_of(*PRESET_NAMES), "latent", "The model of sets. Most queries need latent or bruno."),
+    "folds": (_whole(0, 20), None, "Further fits that score the data out of fold. Default: 5, or 3 for large data."),
+    "target": (_LIST, None, "The columns to predict, for a regressor."),
+    "categorical": (_LIST, None, "Features whose numbers are codes."),
+    "bounds": (_TEXT, None, "The targets' range: 'positive', or LOW,HIGH with either side empty."),
+    "flow": (_one_of(*FAMILY_NAMES), "spline", "The regressor's family."),
+    "max_minutes": (flags.DEFINE_float, 10, "The most time for training, of all fits together."),
+    "max_steps": (_whole(1, 10_000_000), None, "The most steps of each fit. Default: by the size of the data."),
+    "seed": (_whole(0), 0, "One seed gives one result, unless --max_minutes cuts a fit short."),
+    "rows_output": (_TEXT, None, "Where to write a score for each row, given its set."),
+    "reference": (_TEXT, None, "Ordinary sets that the model did not train on, to score against instead of its own."),
+    "keep": (_LIST, None, "Columns to copy into a regressor's results, such as an id."),
+    "quantiles": (_LIST, "0.05,0.5,0.95", "The quantiles that a regressor predicts."),
+    "count": (_whole(1, 4_000_000), None, "How many to draw."),
+    "size": (_whole(1, 4_000_000), None, "The rows of each set. Default: the median of the fitted sets."),
+    "class": (_TEXT, None, "The class to take every set for, with a model that has labels."),
+    "version": (_whole(1), None, "The version to write. Default: the next."),
+}
+_READING = "set_column columns label key encoding decimal drop_gaps skip_bad_files"
+SET_FITTING = "label key skip_bad_files points_per_mesh normalize preset folds"
+TABLE_FITTING = "target categorical bounds flow"
+
+
+@dataclasses.dataclass(frozen=True)
+class _Usage:
+    arguments: str
+    about: str
+    flags: str
+
+
+_COMMANDS = {
+    "fit": _Usage(
+        "DATA...",
+        "Fits a model of sets, or with --target a regressor, and reports on held-out data.",
+        f"output {_READING} {SET_FITTING} {TABLE_FITTING} max_minutes max_steps seed",
+    ),
+    "score": _Usage(
+        "MODEL DATA...",
+        "Lists sets from the oddest down, with reasons and p-values; a regressor scores each row's target.",
+        f"output rows_output reference class {_READING} target keep",
+    ),
+    "sample": _Usage(
+        "MODEL [TABLE]",
+        "Draws --count sets (10); a regressor draws --count targets (1) for each row of TABLE.",
+        "output count size class seed keep encoding decimal",
+    ),
+    "complete": _Usage(
+        "MODEL DATA...",
+        "Draws --count new rows for each set (as many as a usual set has), given the ones in DATA.",
+        f"output count class seed {_READING}",
+    ),
+    "predict": _Usage(
+        "MODEL DATA...",
+        "Gives a regressor's mean, deviation and quantiles for each row, or each set's class.",
+        f"output quantiles keep {_READING}",
+    ),
+    "rank": _Usage(
+        "MODEL QUERY CANDIDATES",
+        "Lists the rows of CANDIDATES by how well they fit the rows of QUERY, taken as one set.",
+        "output class columns key encoding decimal drop_gaps",
+    ),
+    "embed": _Usage("MODEL DATA...", "Gives a vector for each set.", f"output class {_READING}"),
+    "export": _Usage("MODEL", "Adds a version to the TF Serving folder --output.", "output version"),
+    "info": _Usage("MODEL", "Says what a model reads, and how its fit went.", ""),
+}
+
+
+def parse(argv: list[str]) -> tuple[str, list[Path], flags.FlagValues]:
+    """The subcommand, its files and its flags. Help, or a mistake, ends the process."""
+    name, wants_help = argv[0] if argv else "help", bool({"-h", "--help"} & set(argv))
+    if name in ("help", "-h", "--help", "--version"):
+        print(tfp_setflow.__version__ if name == "--version" else _overview())
+        sys.exit()
+    if name not in _COMMANDS:
+        sys.exit(f"Error: {name!r} is not a command. The commands are {', '.join(_COMMANDS)}.")
+    usage, values = _COMMANDS[name], flags.FlagValues()
+    for flag in dict.fromkeys(usage.flags.split()):
+        define, default, text = _FLAGS[flag]
+        define(flag, default, help=text, flag_values=values)
+    if wants_help:
+        print(_help(name, values))
+        sys.exit()
+    try:
+        values.set_gnu_getopt()
+        paths = values(argv)[1:]
+    except flags.Error as error:
+        _refuse(name, str(error))
+    words = usage.arguments.split()
+    if len(paths) < sum("[" not in word for word in words) or (len(paths) > len(words) and "..." not in words[-1]):
+        _refuse(name, f"it takes {usage.arguments}, but got {' '.join(paths) or 'nothing'}")
+    return name, [Path(path).expanduser() for path in paths], values
+
+
+def _refuse(name: str, cause: str) -> NoReturn:
+    sys.exit(f"Error: {cause}\nSee 'setflow {name} --help'.")
+
+
+def _overview() -> str:
+    lines = [_entry(f"{name} {usage.arguments}", usage.about) for name, usage in _COMMANDS.items()]
+    about = "Densities of sets, and predictive distributions, from your own files."
+    return "\n".join(["Usage: setflow COMMAND FILES [FLAGS]", about, "", *lines, "", "See 'setflow COMMAND --help'."])
+
+
+def _help(name: str, values: flags.FlagValues) -> str:
+    usage = _COMMANDS[name]
+    lines = [f"Usage: setflow {name} {usage.arguments}{' [FLAGS]' * bool(usage.flags)}", usage.about, ""]
+    for flag in (values[each] for each in dict.fromkeys(usage.flags.split())):
+        lines.append(_entry(f"--{flag.name}" + f"={flag.default_unparsed}" * bool(flag.default), flag.help))
+    return "\n".join(lines).rstrip()
+
+
+def _entry(head: str, text: str) -> str:
+    return textwrap.fill(text, 110, initial_indent=f"  {head:30}", subsequent_indent=" " * 32)
