@@ -19,8 +19,8 @@ if TYPE_CHECKING:
 def export(model: "SetFlow | RegressionFlow | FlowRegressor", directory: str | os.PathLike[str]) -> None:
     """Writes a model's signatures, for any number of rows or sets of any size. The first is also the default.
 
-    The folder, with its warm-up file, appears only when complete, and replaces an earlier export. They are plain graphs: XLA would
-    compile again for each size.
+    The folder, with its warm-up file, appears only when complete, and replaces an earlier export. They are plain
+    graphs: XLA would compile again for each size.
     """
     folder = Path(directory)
     if folder.is_dir() and any(folder.iterdir()) and not (folder / "saved_model.pb").exists():

@@ -1,0 +1,137 @@
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.stats
+
+import tfp_setflow as sf
+from tfp_setflow.cli.setflow import main
+from tfp_setflow.models.fitted import assign_flat_weights, fingerprint
+
+
+def readings(count, seed):
+    """Batches of 5 to 30 rows, of two kinds: a map coordinate in centimetres, and a count."""
+    rng, parts = np.random.default_rng(seed), []
+    for index in range(count):
+        size, (north, level) = rng.integers(5, 31), rng.normal(size=2)
+        part = {
+            "north": (5e6 + rng.normal(north, 0.5, size)).round(2),
+            "parts": rng.poisson(40 + 30 * (index % 2) + 3 * level, size),
+        }
+        parts.append(
+            pd.DataFrame({"batch": f"b{index}", "kind": ["day", "night"][index % 2], **part, "site": 3, "shift": index})
+        )
+    return pd.concat(parts, ignore_index=True)
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sets")
+    readings(50, 0).to_csv(folder / "old.csv", index=False)
+    flags = "--set_column=batch", "--label=kind", "--folds=3", "--max_steps=200", f"--output={folder}/m.keras"
+    main(["fit", str(folder / "old.csv"), *flags])
+    return folder
+
+
+@pytest.fixture(scope="module")
+def model(folder):
+    return sf.load(folder / "m.keras")
+
+
+@pytest.fixture(autouse=True)
+def load_once(model, monkeypatch):
+    """So that the commands share its traced graphs."""
+    monkeypatch.setattr(
+        "tfp_setflow.cli.setflow.use.load", lambda path: model if path.name == "m.keras" else sf.load(path)
+    )
+
+
+def test_fifty_small_sets_do_not_overfit(setflow, folder, model):
+    scores = model.origin.report["scores"]
+    # The truth is all but Gaussian random effects, and the baseline is told each kind's mean.
+    assert scores["Gaussian random effects"][1] > -0.1 and scores["independent Gaussian rows"][1] > 0.3
+    assert "north, parts" in setflow("info m.keras") and (folder / "m_report.png").exists()
+
+
+def test_a_later_file_matches_by_name_and_its_odd_sets_come_first(setflow, folder):
+    new = readings(30, 1).replace({"b0": "=odd"})
+    new.loc[new.batch == "=odd", "north"] += 9
+    new.loc[new.batch == "b1", ["north", "parts"]] = 5e6, 70
+    new.loc[wild := new.index[new.batch == "b2"][2], "parts"] = 150
+    new.iloc[:, ::-1].rename(columns=str.upper).to_csv(folder / "new.csv", sep=";", decimal=",", index=False)
+    table = setflow("score m.keras new.csv --rows_output=rows.parquet")
+    assert dict(table[["set", "reason"]][:3].values) == {"'=odd": "odd group", "b1": "too regular", "b2": "odd rows"}
+    assert table.p_value[:3].max() < 0.05 and scipy.stats.kstest(table.p_value[3:], "uniform").pvalue > 0.01
+    assert pd.read_parquet("rows.parquet").query("set == 'b2'").nsmallest(1, "log_prob").row.item() == wild + 1
+
+
+def test_the_training_file_is_scored_out_of_fold(setflow, model):
+    table = setflow("score m.keras old.csv").set_index("set")
+    np.testing.assert_allclose(table.p_value, np.arange(1, 51) / 50)
+    rows, other = readings(50, 0).query("batch == 'b4'")[["north", "parts"]].to_numpy(), model.blank()
+    assign_flat_weights(other, model.fold_weights.weight[model.origin.folds[fingerprint(rows)]].numpy())
+    by_fold, by_main = (sf.queries.AnomalyDetector(each, [rows + 1] * 5, 0) for each in (other, model))
+    assert table.log_prob["b4"] == pytest.approx(by_fold.score([rows], 0).sets.log_prob[0], abs=1e-3)
+    assert abs(table.log_prob["b4"] - by_main.score([rows + 1e-7], 0).sets.log_prob[0]) > 0.01
+
+
+def test_samples_look_like_the_data(setflow):
+    table = setflow("sample m.keras --count=60 --size=10 --class=Night --seed=1")
+    assert list(table) == ["batch", "north", "parts"] and table.batch.nunique() == 60
+    assert (table.parts % 1 == 0).all() and np.allclose(table.north, table.north.round(2), rtol=0, atol=1e-8)
+    assert table.parts.mean() == pytest.approx(70, abs=6)
+    assert table.groupby("batch").north.std().mean() == pytest.approx(0.5, rel=0.25)
+
+
+def test_the_other_queries(setflow, folder):
+    new = readings(6, 2)
+    new.drop(columns="kind").to_csv(folder / "few.csv", index=False)
+    assert list(setflow("predict m.keras few.csv")["class"]) == ["day", "night"] * 3
+    means = new.groupby("batch").north.mean()
+    completed = setflow("complete m.keras few.csv --count=200 --class=day")
+    np.testing.assert_allclose(completed.groupby("batch").north.mean()[::2], means[::2], rtol=0, atol=0.6)
+    assert setflow("embed m.keras few.csv --class=day").shape == (6, 5)
+    new.query("batch == 'b0'")[["north", "parts"]].to_csv(folder / "query.csv", index=False)
+    pd.DataFrame({"north": means["b0"] + np.array([3, 0, -2]), "parts": 40}).to_csv(folder / "candidates.csv")
+    assert setflow("rank m.keras query.csv candidates.csv --class=day").row[0] == 2
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("score m.keras old.csv --output=./old.csv", "never overwritten"),
+        ("sample m.keras --output=x.ply", "holds 3 columns, not 2"),
+        ("score m.keras old.csv --output=x.xlsx", "must end in one of"),
+        ("score m.keras old.csv --output=x.csv --rows_output=x.csv", "two results"),
+        ("score m.keras old.csv --class=dusk", "knows day, night"),
+        ("score m.keras old.csv --encoding=klingon", "--encoding is"),
+        ("score m.keras gone.csv", "gone.csv does not exist"),
+        ("score old.csv m.keras", "not a readable tfp_setflow model"),
+        ("score m.keras", "takes MODEL DATA"),
+        ("scor m.keras", "not a command"),
+        ("fit old.csv --set_colum=batch", "Did you mean: set_column"),
+        ("fit old.csv --set_column=batch", "--output must name"),
+        ("fit old.csv --output=x.keras", "holds 1 set.*--set_column"),
+        ("fit old.csv --output=old.csv/x.keras", "cannot write"),
+        (
+            "fit old.csv --output=x.keras --set_column=batch --columns=north,shift",
+            "'shift' is constant within each set",
+        ),
+        ("fit old.csv --output=x.keras --set_column=batch --columns=north,North", "named twice"),
+        ("fit old.csv --output=x.keras --set_column=batch --flow=affine", "needs a --target"),
+        ("fit old.csv --output=x.keras --set_column=site --label=kind", "a set has one label"),
+    ],
+)
+def test_a_mistake_gets_one_message(setflow, folder, line, message):
+    before = {path: path.read_bytes() for path in folder.iterdir()}
+    with pytest.raises(SystemExit, match=message):
+        setflow(line)
+    assert {path: path.read_bytes() for path in folder.iterdir()} == before
+
+
+def test_help_does_not_wait_for_tensorflow():
+    command = [sys.executable, "-X", "importtime", "-m", "tfp_setflow.cli.setflow", "fit", "--help"]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "--max_minutes=10" in result.stdout and " tensorflow" not in result.stderr

@@ -1,0 +1,61 @@
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.stats
+
+import tfp_setflow as sf
+from tfp_setflow.cli.setflow import main
+
+
+def houses(count, seed):
+    rng = np.random.default_rng(seed)
+    area, town = rng.uniform(-2, 2, count), rng.choice(["Ash", "Elm"], count)
+    price = 100 + 10 * area**2 + 20 * (town == "Elm") + rng.normal(0, 2, count)
+    return pd.DataFrame({"id": [f"{index:04}h" for index in range(count)], "area": area, "town": town, "price": price})
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder, old = tmp_path_factory.mktemp("tables"), houses(400, 0)
+    old.loc[3, "price"] = np.nan
+    old.to_csv(folder / "old.csv")
+    new = houses(100, 1)
+    new.assign(town=new.town.str.upper()).iloc[:, ::-1].rename(columns=str.title).to_csv(folder / "new.tsv", sep="\t")
+    flags = "--target=price", "--bounds=positive", "--drop_gaps", "--max_steps=300", f"--output={folder}/m.keras"
+    main(["fit", str(folder / "old.csv"), *flags])
+    return folder
+
+
+def test_the_report_beats_a_line_and_leaves_names_out(setflow):
+    text = setflow("info m.keras")
+    assert "Numbers:       area\nCategories:    town\nFitted on:     399 rows" in text
+    assert "better than the best baseline" in text
+
+
+def test_predictions_scores_and_samples(setflow, folder):
+    new = houses(100, 1)
+    mean = 100 + 10 * new.area**2 + 20 * (new.town == "Elm")
+    table = setflow("predict m.keras new.tsv --keep=id --quantiles=0.1,0.9")
+    assert list(table) == ["row", "id", "price_mean", "price_std", "price_q0.1", "price_q0.9"]
+    assert list(table.id) == list(new.id) and np.abs(table.price_mean - mean).mean() < 1
+    scores = setflow("score m.keras new.tsv")
+    np.testing.assert_allclose(scores.log_prob, sf.load(folder / "m.keras").log_prob(new[["area", "town"]], new.price))
+    assert scipy.stats.kstest(scores.p_value, "uniform").pvalue > 0.01
+    assert np.abs(setflow("sample m.keras new.tsv --count=20").groupby("row").price.mean().values - mean).mean() < 1.5
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("fit old.csv --target=price --output=x.keras", "'price' has a gap in line 5"),
+        ("fit new.tsv --target=price --output=x.keras --bounds=0,50", "in line 2, outside --bounds"),
+        ("fit new.tsv --target=price --output=x.keras --bounds=5", "--bounds is '5'"),
+        ("fit new.tsv --target=town --output=x.keras", "must hold numbers"),
+        ("fit new.tsv --target=price --output=x.keras --normalize=scale", "does not go with --target"),
+        ("embed m.keras new.tsv", "is a regressor"),
+        ("predict m.keras new.tsv --quantiles=5%", "--quantiles is 5%"),
+    ],
+)
+def test_a_mistake_gets_one_message(setflow, line, message):
+    with pytest.raises(SystemExit, match=message):
+        setflow(line)
