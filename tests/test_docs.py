@@ -1,5 +1,6 @@
 import os
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -10,7 +11,19 @@ import tfp_setflow as sf
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
-CODE = {name: re.findall(r"```python\n(.*?)```", path.read_text("utf-8"), re.DOTALL) for name, path in PAGES.items()}
+
+
+def program(page):
+    """Its Python blocks and `setflow` lines, in order. Fits are cut short."""
+    for language, block in re.findall(r"```(\w+)\n(.*?)```", page.read_text("utf-8"), re.DOTALL):
+        if language == "python":
+            yield block
+        for name, *words in map(shlex.split, re.findall(r"(?m)^setflow (.*)", block)):
+            words += ["--max_steps=3"] * (name == "fit")
+            yield f"from tfp_setflow.cli.setflow import main; main({[name, *words]})"
+
+
+CODE = {name: list(program(path)) for name, path in PAGES.items()}
 
 
 @pytest.mark.parametrize("page", [name for name in PAGES if CODE[name]])
@@ -28,5 +41,5 @@ def test_links_lead_somewhere(page):
 
 def test_every_public_name_is_in_the_reference():
     reference = PAGES["api.md"].read_text("utf-8")
-    names = [*sf.__all__, *sf.bijectors.__all__, *sf.metrics.__all__, *sf.plots.__all__]
+    names = [*sf.__all__, *sf.bijectors.__all__, *sf.metrics.__all__, *sf.plots.__all__, *sf.queries.__all__]
     assert [name for name in names if not re.search(rf"`{name}\b", reference)] == []

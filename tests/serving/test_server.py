@@ -1,0 +1,103 @@
+"""Exports as TF Serving uses them: its folders, its messages and its warm-up file."""
+
+import json
+import shutil
+import socket
+import subprocess
+import sys
+import urllib.request
+
+import grpc
+import numpy as np
+import pytest
+import tensorflow as tf
+from tensorflow.core.protobuf import saved_model_pb2
+from tensorflow_serving.apis import predict_pb2, prediction_service_pb2_grpc
+
+from tfp_setflow.cli.setflow import main
+
+# As the server does: a session, with tensors fed and fetched by the names in a signature.
+STAND_IN = """
+import pathlib, sys, tensorflow as tf
+from tensorflow_serving.apis import predict_pb2, prediction_log_pb2
+
+def answer(request):
+    signature = graph.signature_def[request.model_spec.signature_name]
+    assert {k: v.dtype for k, v in request.inputs.items()} == {k: v.dtype for k, v in signature.inputs.items()}
+    feeds = {signature.inputs[name].name: tf.make_ndarray(value) for name, value in request.inputs.items()}
+    outputs = session.run({name: each.name for name, each in signature.outputs.items()}, feeds)
+    return predict_pb2.PredictResponse(outputs={name: tf.make_tensor_proto(each) for name, each in outputs.items()})
+
+for folder in sys.argv[1:]:
+    session = tf.compat.v1.Session(graph=tf.Graph())
+    with session.graph.as_default():
+        graph = tf.compat.v1.saved_model.load(session, ["serve"], folder)
+    records = tf.data.TFRecordDataset(folder + "/assets.extra/tf_serving_warmup_requests").as_numpy_iterator()
+    requests = [prediction_log_pb2.PredictionLog.FromString(each).predict_log.request for each in records]
+    print(*sorted(each.model_spec.signature_name for each in requests if answer(each).outputs))
+request = predict_pb2.PredictRequest.FromString(pathlib.Path("request").read_bytes())
+pathlib.Path("response").write_bytes(answer(request).SerializeToString())
+assert not {"tfp_setflow", "tensorflow_probability"} & set(sys.modules)
+"""
+INPUTS = {
+    "values": 5e6 + np.random.default_rng(0).normal(size=(2, 4, 2)),
+    "sizes": np.int32([4, 2]),
+    "seed": np.int64(7),
+    "condition": np.int32([1, 0]),
+}
+REQUEST = predict_pb2.PredictRequest(
+    model_spec={"name": "sets", "signature_name": "log_prob"},
+    inputs={name: tf.make_tensor_proto(value) for name, value in INPUTS.items()},
+)
+
+
+@pytest.fixture(scope="module")
+def exported(tiny_model, random_flow, tmp_path_factory):
+    """The folder, and the answer to the request."""
+    folder, model = tmp_path_factory.mktemp("serve"), tiny_model(num_classes=2, normalize="scale")
+    (folder / "sets" / "9").mkdir(parents=True)
+    for name, each in {"sets": model, "rows": random_flow(flow="affine")}.items():
+        each.save(folder / f"{name}.keras")
+        main(["export", str(folder / f"{name}.keras"), f"--output={folder / name}"])
+    return folder, model.log_prob({name: INPUTS[name] for name in ("values", "sizes")}, INPUTS["condition"], seed=7)
+
+
+def test_the_warm_up_file_and_a_request_run_in_a_session(exported):
+    folder, expected = exported
+    (folder / "request").write_bytes(REQUEST.SerializeToString())
+    warmed = subprocess.check_output([sys.executable, "-c", STAND_IN, "rows/1", "sets/10"], cwd=folder, text=True)
+    assert warmed == "log_prob predict quantiles sample serving_default\nlog_prob sample serving_default\n"
+    response = predict_pb2.PredictResponse.FromString((folder / "response").read_bytes())
+    np.testing.assert_allclose(tf.make_ndarray(response.outputs["log_prob"]), expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize("version", ["rows/1", "sets/10"])
+def test_no_op_needs_python_or_a_compiler(exported, version):
+    stored = saved_model_pb2.SavedModel.FromString((exported[0] / version / "saved_model.pb").read_bytes())
+    ops = [op.name for op in stored.meta_graphs[0].meta_info_def.stripped_op_list.op]
+    assert "MatMul" in ops and [op for op in ops if "PyFunc" in op or op.startswith("Xla")] == []
+
+
+def test_a_version_is_never_replaced(exported):
+    with pytest.raises(SystemExit, match="choose a new --version"):
+        main(["export", str(exported[0] / "sets.keras"), f"--output={exported[0] / 'sets'}", "--version=10"])
+
+
+@pytest.mark.skipif(not shutil.which("tensorflow_model_server"), reason="tensorflow_model_server is not on the PATH")
+def test_the_real_server_answers_grpc_and_rest(exported):
+    folder, expected = exported
+    with socket.create_server(("127.0.0.1", 0)) as first, socket.create_server(("127.0.0.1", 0)) as second:
+        port, rest_port = first.getsockname()[1], second.getsockname()[1]
+    flags = f"--port={port}", f"--rest_api_port={rest_port}", "--model_name=sets", f"--model_base_path={folder}/sets"
+    with subprocess.Popen(["tensorflow_model_server", *flags]) as server:
+        try:
+            with grpc.insecure_channel(f"127.0.0.1:{port}", [("grpc.enable_http_proxy", 0)]) as channel:
+                stub = prediction_service_pb2_grpc.PredictionServiceStub(channel)
+                response = stub.Predict(REQUEST, timeout=120, wait_for_ready=True)
+            body = json.dumps({"signature_name": "log_prob", "inputs": {k: v.tolist() for k, v in INPUTS.items()}})
+            direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+            with direct.open(f"http://127.0.0.1:{rest_port}/v1/models/sets:predict", body.encode(), 60) as reply:
+                answers = [tf.make_ndarray(response.outputs["log_prob"]), json.load(reply)["outputs"]]
+        finally:
+            server.terminate()
+    np.testing.assert_allclose(answers, [expected] * 2, rtol=1e-5)
