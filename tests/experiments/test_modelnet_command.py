@@ -92,11 +92,22 @@ def test_a_mistake_gets_one_message(tmp_path, flags, message):
 
 @pytest.mark.parametrize(
     "name",
-    ["modelnet", "interpolate", "circles", "correlated", "wide", "ablate", "regression", "bound", "sample_quality"],
+    [
+        "modelnet",
+        "interpolate",
+        "circles",
+        "correlated",
+        "wide",
+        "ablate",
+        "regression",
+        "bound",
+        "sample_quality",
+        "queries",
+    ],
 )
 def test_help_does_not_wait_for_tensorflow(tmp_path, name):
     traced = [sys.executable, "-X", "importtime", *command(name)[1:], "--help"]
     result = subprocess.run(traced, cwd=tmp_path, env=ENV, capture_output=True, text=True)
-    assert "--max_steps" in result.stdout or "--runs:" in result.stdout
+    assert "--max_" in result.stdout or "--runs:" in result.stdout
     assert "absl" in result.stderr
     assert "tensorflow" not in result.stderr

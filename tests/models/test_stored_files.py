@@ -4,12 +4,37 @@ from pathlib import Path
 
 import keras
 import numpy as np
+import pandas as pd
 import pytest
 
 import tfp_setflow as sf
 from tfp_setflow.training import checkpoint
 
 STORED = Path(__file__).parent / "stored"
+
+ROWS = np.sin(np.arange(12.0) ** 2).reshape(6, 2)
+TABLE = pd.DataFrame({"size": [0.5, None, 2], "kind": ["a", "b", None]})
+
+
+def fitted_answers(model):
+    """The first set is one that the model was fitted on."""
+    found = sf.queries.AnomalyDetector(model).score([ROWS, ROWS**2], [0, 1])
+    return {
+        "sets": found.sets[["score", "p_value", "log_prob"]],
+        "entities": found.entities,
+        "sample": model.sample(1, 4, 1, seed=1),
+        "layout": np.array([model.columns == ("u", "v"), model.origin.labels == {"a": 5, "b": 5}], int),
+    }
+
+
+ANSWERS = {
+    "v1_families": lambda model: {"log_prob": model.log_prob(ROWS, ROWS[::-1])},
+    "v1_regressor": lambda model: {
+        "log_prob": model.log_prob(TABLE, [0, 1, 2]),
+        "interval": model.predict_interval(TABLE, conformal=True),
+    },
+    "v1_fitted": fitted_answers,
+}
 
 
 def assert_unchanged(model, path):
@@ -33,3 +58,12 @@ def test_a_stored_checkpoint():
     assert (state.settings, state.seconds, state.best_score, state.best_step) == ({"seed": 3}, 12.5, -1.25, 2)
     model.set_weights(state.best_weights)
     assert_unchanged(model, path)
+
+
+@pytest.mark.parametrize("name", ["v1_families", "v1_regressor", "v1_fitted"])
+def test_stored_answers(name):
+    with np.load(STORED / f"{name}_expected.npz") as expected:
+        answers = ANSWERS[name](sf.load(STORED / f"{name}.keras"))
+        assert set(answers) == set(expected)
+        for key, answer in answers.items():
+            np.testing.assert_allclose(answer, expected[key], rtol=1e-3, atol=1e-3, err_msg=key)
