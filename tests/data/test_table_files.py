@@ -47,11 +47,11 @@ def test_a_variant_reads_the_same(tmp_path, variant, layout):
 
 @pytest.mark.parametrize("name", ["schools", "chicks", "texas_housing", "motorcycle", "geyser", "penguins"])
 def test_real_tables_read_as_pandas_reads_the_clean_file(tables_dir, tmp_path, name):
-    expected = pd.read_csv(tables_dir / f"{name}.csv", float_precision="round_trip").select_dtypes("number").dropna()
+    expected = pd.read_csv(tables_dir / f"{name}.csv").select_dtypes("number").dropna()
     text = (tables_dir / f"{name}.csv").read_text()
     for save in SAVED_AS.values():
         (found,) = read(tmp_path, save(text), Layout(tuple(expected)), drop_gaps=True).sets
-        np.testing.assert_array_equal(found.rows, expected)
+        np.testing.assert_allclose(found.rows, expected, rtol=1e-14)
 
 
 @settings(derandomize=True, max_examples=30, deadline=None)

@@ -32,7 +32,7 @@ def draw(sizes, seed):
 
 @pytest.fixture(scope="module")
 def gaussian():
-    """Its encoder is a little off, so that the importance weights have work to do."""
+    """Its encoder is a little off, as a trained one is."""
     keras.utils.set_random_seed(0)
     layer = Layer.of(sf.bijectors.RandomEffects, "set", entity_size=1, global_size=1, set_hidden=(8,))
     model = sf.SetFlow(1, Architecture(1, (layer,)))

@@ -34,3 +34,9 @@ def test_fits_share_a_program_and_leave_the_callers_generator_alone(quick_regres
     other = quick_regressor(random_state=1).fit(X[1:], y[1:])
     assert (program_for.cache_info().misses, random.getstate()) == (compiled, state)
     assert not np.allclose(other.log_prob(X, y), first.log_prob(X, y))
+
+
+def test_a_new_model_brings_no_new_variable_names():
+    """TensorFlow would keep memory for each."""
+    first, second = ({weight.value.name for weight in sf.RegressionFlow(2, 2).weights} for _ in range(2))
+    assert first == second

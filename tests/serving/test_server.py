@@ -74,7 +74,8 @@ def test_the_warm_up_file_and_a_request_run_in_a_session(exported):
 @pytest.mark.parametrize("version", ["rows/1", "sets/10"])
 def test_no_op_needs_python_or_a_compiler(exported, version):
     stored = saved_model_pb2.SavedModel.FromString((exported[0] / version / "saved_model.pb").read_bytes())
-    ops = [op.name for op in stored.meta_graphs[0].meta_info_def.stripped_op_list.op]
+    graph = stored.meta_graphs[0].graph_def
+    ops = {node.op for nodes in (graph.node, *(each.node_def for each in graph.library.function)) for node in nodes}
     assert "MatMul" in ops and [op for op in ops if "PyFunc" in op or op.startswith("Xla")] == []
 
 

@@ -15,7 +15,8 @@ class Network(keras.layers.Layer):
     """
 
     def __init__(self, dtype: str) -> None:
-        super().__init__(dtype=dtype, autocast=False)
+        # TensorFlow keeps a kernel for each variable name that it has seen, so Keras's numbered names would leak.
+        super().__init__(dtype=dtype, autocast=False, name=type(self).__name__)
         self.built = True
 
     def __call__(self, *args: object, **kwargs: object) -> tf.Tensor:
@@ -37,6 +38,7 @@ class Parameter(Network):
         self.weight = self.add_weight(
             shape=initial.shape,
             initializer=lambda shape, dtype: initial,
+            name="weight",
             trainable=trainable,
             aggregation="only_first_replica",
         )
@@ -70,11 +72,13 @@ class Linear(Network):
         deviations = [gain / np.sqrt(input_sizes[index] * len(self._used)) for index in self._used]
         self.kernels = [
             self.add_weight(
-                shape=(input_sizes[index], units), initializer=keras.initializers.RandomNormal(0, deviation)
+                shape=(input_sizes[index], units),
+                initializer=keras.initializers.RandomNormal(0, deviation),
+                name="kernel",
             )
             for index, deviation in zip(self._used, deviations, strict=True)
         ]
-        self.bias = self.add_weight(shape=(units,), initializer="zeros") if use_bias else None
+        self.bias = self.add_weight(shape=(units,), initializer="zeros", name="bias") if use_bias else None
         self.connections: np.ndarray | None = None  # which entries of the first input's kernel count; by default all
 
     def call(self, *inputs: tf.Tensor) -> tf.Tensor:
