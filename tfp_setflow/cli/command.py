@@ -34,9 +34,11 @@ def run_command(run: Callable[[], None]) -> None:
 @contextlib.contextmanager
 def quietly(interrupted: str) -> Iterator[None]:
     """Without TensorFlow's chatter, and with one message for a user's mistake."""
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    # Where oneDNN is on by default, it says so at any log level.
-    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
+    if "TF_CPP_MIN_LOG_LEVEL" not in os.environ:
+        os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
+        # On some CPUs TensorFlow announces oneDNN at any level. So only Python keeps the standard error.
+        sys.stderr = os.fdopen(os.dup(2), "w", 1, errors="backslashreplace")
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
     for library in ("tensorflow", "absl", "matplotlib.font_manager"):
         logging.getLogger(library).addFilter(lambda record: record.levelno >= logging.ERROR)
     try:
