@@ -80,6 +80,7 @@ def test_any_number_and_name_come_back(tmp_path_factory, values, name, marks):
         (CLEAN.replace("-2.25", '"-2,25"'), "mixes decimal points and commas"),
         (CLEAN.replace("\nb,", "\n,"), "'batch' is empty in line 4"),
         (CLEAN.replace("\nb,", '\n"b,'), "quotes from line 4"),
+        (CLEAN + "Total,-0.747,15000000.07\n", "line 5 looks like a summary"),
         ("batch;temp;flow\na;1,234;5\n", "'1,234' .* may have a decimal comma or a thousands separator"),
         (CLEAN.replace("\nb", "\né").encode("cp1252"), "not utf-8 text"),
     ],
@@ -99,6 +100,14 @@ def test_gaps_are_dropped_on_request_and_rows_keep_their_places(tmp_path):
     found = read(tmp_path, CLEAN.replace("1.5", ""), drop_gaps=True)
     assert [each.places.tolist() for each in found.sets] == [[2], [3]]
     assert found.notes == ["Left out 1 rows of table.csv that have gaps."]
+
+
+def test_columns_that_are_no_measurements_are_named(tmp_path):
+    text = "n,cost,length,kind,Flow Rate\n" + "".join(f"{row},${row},{row}.5 mm,a,{row % 3}\n" for row in range(12))
+    found = read(tmp_path, text, Layout())
+    assert found.layout.columns == ("Flow Rate",)
+    assert [note.split(": ")[1][:12] for note in found.notes] == ["a row number", *2 * ["its numbers "], "not numbers."]
+    assert contents(read(tmp_path, text, Layout(("flow_rate",)))) == contents(found)
 
 
 def test_parquet_reads_as_text_does(tmp_path):

@@ -5,6 +5,7 @@ import csv
 import io
 import itertools
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from tfp_setflow.data.numerals import is_numeral
 
 _SEPARATORS = ("\t", ";", "|", ",", " ")  # the least likely to occur inside a cell first
 _LEADING_LINES, _BLOCK_CELLS = 200, 500_000
+_TOTALS = ("total", "totals", "grand total", "sum")
 TEXT = pd.StringDtype("pyarrow")
 
 Line = tuple[int, list[str]]  # its number in the file, and its cells
@@ -22,7 +24,7 @@ Line = tuple[int, list[str]]  # its number in the file, and its cells
 
 def folded(name: str) -> str:
     """What two spellings of one name have in common."""
-    return " ".join(name.split()).casefold()
+    return " ".join(unicodedata.normalize("NFKC", name).replace("_", " ").split()).casefold() or name.strip()
 
 
 def unified(texts: Sequence[str] | np.ndarray, known: Iterable[str] = ()) -> np.ndarray:
@@ -56,7 +58,15 @@ def read_cells(path: Path, encoding: str, wanted: Sequence[str]) -> pd.DataFrame
     counts = [int(cells[0]) for line, cells in sample if line < first and len(cells) == 1 and cells[0].isdecimal()]
     if is_xyz and counts and len(cells) not in counts:
         raise ValueError(f"it starts with the count {counts[0]}, but {len(cells)} rows follow")
+    _refuse_totals(cells)
     return cells
+
+
+def _refuse_totals(cells: pd.DataFrame) -> None:
+    """A spreadsheet's last line, unless its word is one that other lines have there too."""
+    for column, word in enumerate(cells.iloc[-1]):
+        if folded(word).rstrip(":") in _TOTALS and (cells.iloc[:, column] == word).sum() == 1:
+            raise ValueError(f"line {cells.index[-1]} looks like a summary ({word!r}), not data: remove or rename it")
 
 
 def _lines(text: Iterable[str], separator: str, strict: bool, skipped: int = 0) -> Iterator[Line]:

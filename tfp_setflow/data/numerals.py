@@ -36,6 +36,12 @@ def mostly_numerals(cells: pd.Series) -> bool:
     return 2 * int(filled.str.fullmatch(_ANY).sum()) > len(filled)
 
 
+def mostly_amounts(cells: pd.Series) -> bool:
+    """Such as $5, 12% and 3.5 mm."""
+    filled = cells[~is_gap(cells)]
+    return 2 * int(filled.str.fullmatch(f"-?[$€£¥] ?{_ANY}|{_ANY}(?:[%$€£°]| [^ 0-9]{{1,4}})").sum()) > len(filled)
+
+
 def decimal_mark(columns: Iterable[pd.Series]) -> str | None:
     """The mark that some number can only be read with, if there is one."""
     proofs = {}

@@ -136,7 +136,7 @@ def _plain_sets(path: Path, result: Gathered, reading: Reading) -> Iterator[Name
 
 
 def _positions(columns: Sequence[str], count: int, where: str) -> list[int]:
-    own = default_names(count)
+    own = list(map(folded, default_names(count)))
     if set(map(folded, columns)) <= set(own):
         return [own.index(folded(name)) for name in columns]
     if len(columns) != count:

@@ -16,6 +16,7 @@ from tfp_setflow.data import numerals
 from tfp_setflow.data.delimited import TEXT, folded, read_cells
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xyz", ".parquet")
+NOT_NUMBERS = "not numbers"
 MAX_FILE_BYTES, MAX_VALUES = 2 * 1024**3, 500_000_000
 
 
@@ -107,7 +108,9 @@ class Table:
         taken, reasons = {self.find(name) for name in besides}, {}
         for name in (name for name in self.names if name and name not in taken):
             if not self.is_numeric(name):
-                reasons[name] = "not numbers"
+                cells = self._cells[name]
+                has_units = cells.dtype == TEXT and numerals.mostly_amounts(cells)
+                reasons[name] = "its numbers have units; remove those to use it" if has_units else NOT_NUMBERS
             elif self.has_header and len(self) > 9 and self._counts_rows(name):
                 reasons[name] = "a row number"
         return [name for name in self.names if name and name not in {*taken, *reasons}], reasons

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from tfp_setflow.data.delimited import folded, unified
-from tfp_setflow.data.tables import Table
+from tfp_setflow.data.tables import NOT_NUMBERS, Table
 
 _FEW_TEXTS = 20
 
@@ -14,7 +14,7 @@ _FEW_TEXTS = 20
 def choose_features(table: Table, besides: Sequence[str], categorical: Sequence[str]) -> tuple[list[str], list[str]]:
     """Numbers and categories; and a note on each column that is neither, such as a row's name."""
     numeric, reasons = table.measurements(besides)
-    for name in [name for name in reasons if not table.is_numeric(name)]:
+    for name in [name for name in reasons if reasons[name] == NOT_NUMBERS]:
         distinct = len(set(map(folded, table.text(name))) - {""})
         reasons[name] = "empty" if not distinct else "names, not categories"
         if 0 < distinct <= max(_FEW_TEXTS, len(table) // 2) and distinct < len(table):
