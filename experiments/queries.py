@@ -88,6 +88,7 @@ def report_completion(model: Any, airplanes: np.ndarray, picture: Path) -> None:
     ):
         best = f"copies with the best jitter ({jitter:.3f}) {other.mean():.3f}"
         print(f"{name}: completion {own.mean():.3f}, {best}, difference {with_margin(own - other)}")
+        print(f"  completion is the higher on {np.mean(own > other):.0%} of shapes")
     rows = {"observed": observed, "completed": completed, "jittered": copies[nearest], "unseen": unseen}
     with atomic_write(picture) as temporary:
         plot_cloud_rows({name: list(row[:6]) for name, row in rows.items()}).savefig(temporary)

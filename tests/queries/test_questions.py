@@ -10,6 +10,7 @@ from scipy.stats import norm
 import tfp_setflow as sf
 from tfp_setflow.distributions.student_t_process import StudentTProcess
 from tfp_setflow.models.architecture import Architecture, Base, Layer
+from tfp_setflow.queries.oddity import Ruler
 
 OBSERVED, CANDIDATES = np.array([[12.5], [13.1], [11.2]]), np.array([[6.0], [10], [12], [14]])
 
@@ -92,6 +93,14 @@ def test_each_kind_of_oddity_is_caught_and_named(detector):
     assert found.sets.p_value[:4].max() < 0.02 < 0.2 < found.sets.p_value[4]
     assert found.sets.log_prob.idxmax() == 3  # Likelihood alone calls the copies the most normal.
     assert found.entities.query("set == 1").nsmallest(1, "p_value").row.item() == 20
+
+
+def test_strays_show_in_dense_sets_if_the_reference_has_such(detector):
+    rng = np.random.default_rng(0)
+    ruler, line = Ruler([0, 0], [1, 1], 300, None), np.column_stack([np.arange(300.0), np.zeros(300)])
+    line[[50, 150, 250], 1] = np.sqrt(24)  # 5 from their neighbours, where the others are 1
+    assert ruler.spacing(line)[1] == pytest.approx(np.log(5))
+    assert detector.score([rng.normal(10, 1, (300, 1))]).sets.odd_rows.item() < 3
 
 
 def test_the_order_of_rows_does_not_matter(detector):

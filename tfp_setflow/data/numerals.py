@@ -44,7 +44,7 @@ def mostly_amounts(cells: pd.Series) -> bool:
 
 def decimal_mark(columns: Iterable[pd.Series]) -> str | None:
     """The mark that some number can only be read with, if there is one."""
-    proofs = {}
+    proofs: dict[str, str] = {}
     for cells in columns:
         fits = {decimal: cells.str.fullmatch(pattern) for decimal, pattern in _WITH.items()}
         for decimal in _WITH:

@@ -14,8 +14,9 @@ def plot_set_fit(data: Sequence[np.ndarray], samples: Sequence[np.ndarray], name
     figure = Figure(figsize=(3.2 * len(names) + 0.4, 5.6), dpi=100, layout="constrained")
     for column, (above, below) in enumerate(figure.subplots(2, len(names), squeeze=False).T):
         values = np.concatenate(data)[:, column]
-        distinct, edges = np.unique(values), np.linspace(*np.quantile(values, [0.002, 0.998]), 31)
-        if len(distinct) < len(edges) or edges[0] == edges[-1]:
+        distinct, (low, high) = np.unique(values), np.quantile(values, [0.002, 0.998])
+        edges = np.linspace(low, high, 31)
+        if len(distinct) < len(edges) or low == high:
             edges = np.append(distinct, distinct[-1] + np.diff(distinct).min()) - np.diff(distinct).min() / 2
         for label, sets, color in (("data", data, "0.45"), ("samples", samples, "C0")):
             shares = np.histogram(np.concatenate(sets)[:, column], edges)[0] / sum(map(len, sets))

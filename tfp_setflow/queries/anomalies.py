@@ -8,8 +8,8 @@ import pandas as pd
 from tfp_setflow.models.fitted import IN_SAMPLE, FittedFlow, assign_flat_weights, fingerprint
 from tfp_setflow.models.set_flow import SetFlow
 from tfp_setflow.queries.calibration import LEAST_SETS, MOST_SETS, Reference
+from tfp_setflow.queries.consistent import require_consistent
 from tfp_setflow.queries.oddity import REASONS, Oddity, Ruler, measure
-from tfp_setflow.queries.posterior import require_consistent
 from tfp_setflow.queries.questions import each_set
 
 _CLEAR = 4.0  # deviations
@@ -72,7 +72,8 @@ class AnomalyDetector:
 
     def _measure(self, sets: list[tuple[np.ndarray, Any]], ruler: Ruler) -> tuple[list[Oddity], list[int | None]]:
         """Each set by a model that did not train on it, if there is one; and that model's fold."""
-        folds, oddities = [self._folds.get(fingerprint(rows)) for rows, _ in sets], {}
+        folds = [self._folds.get(fingerprint(rows)) for rows, _ in sets]
+        oddities: dict[int, Oddity] = {}
         for fold in dict.fromkeys(folds):
             model = self._model if fold is None or fold == IN_SAMPLE else self._without(fold)
             oddities |= {at: measure(model, ruler, *sets[at]) for at, own in enumerate(folds) if own == fold}

@@ -26,8 +26,9 @@ class Trend:
 
     @classmethod
     def of(cls, sizes: np.ndarray, values: np.ndarray) -> "Trend":
-        known = ~np.isnan(values)
-        x, values = (np.log(sizes[known]), values[known]) if known.any() else np.zeros((2, 1))
+        if (known := ~np.isnan(values)).sum() < LEAST_SETS:
+            return cls(0, [0, 0], np.nan, 0, 1, 0)  # Nothing is usual, so nothing is scored.
+        x, values = np.log(sizes[known]), values[known]
         middle = float(np.median(x))
         x, slope = x - middle, _slope(x, values)
         level = float(np.median(values - slope * x))
@@ -40,10 +41,10 @@ class Trend:
 
     def standardize(self, sizes: np.ndarray, values: np.ndarray) -> np.ndarray:
         x = np.log(sizes) - self.middle
-        within = np.clip(x, *self.reach)
+        within = np.clip(x, self.reach[0], self.reach[1])
         # A set smaller than any of the reference is taken to be as much noisier as it can be.
         scale = self.scale * np.exp(self.scale_slope * within + 0.5 * np.maximum(within - x, 0))
-        return np.nan_to_num((values - self.level - self.slope * within) / scale)
+        return np.nan_to_num((values - self.level - self.slope * within) / scale, nan=-np.inf)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,7 +72,7 @@ class Reference:
         )
 
     def standardize(self, oddities: Sequence[Oddity]) -> np.ndarray:
-        """[sets, statistics], in deviations above what is usual at each set's size."""
+        """[sets, statistics], in deviations above what is usual at each set's size; -inf where that is unknown."""
         sizes, statistics = _columns(oddities)
         return np.transpose([trend.standardize(sizes, own) for trend, own in zip(self.trends, statistics, strict=True)])
 

@@ -16,20 +16,21 @@ from tfp_setflow.queries.posterior import Posterior, shuffled
 from tfp_setflow.queries.questions import posterior_of
 
 # The reason that each of an `Oddity`'s statistics gives. Where several are clear, the first explains the later ones.
-REASONS = ("too regular", "odd group", "odd group", "odd rows")
+REASONS = ("too regular", "odd group", "odd group", "odd rows", "odd rows")
 _NEIGHBOR, _CLOSEST, _MOST_SPACED_ROWS = 3, 1e-3, 1024
+_LEAST_DENSE_ROWS, _STRAYS = 256, 3
 _MOST_SET_ASIDE, _ASIDE_NATS = 0.1, 8.0
 
 
 class Oddity(NamedTuple):
-    statistics: np.ndarray  # crowding, the embedding's length, the usual row's surprise, and the oddest row's
+    statistics: np.ndarray  # crowding, embedding's length, usual and oddest row's surprise, isolation; NaN if unknown
     surprises: np.ndarray  # -log p(row | the rest of its set)
     log_prob: float
 
 
 @dataclasses.dataclass(frozen=True)
 class Ruler:
-    """Measures how crowded a set's rows are. It uses no model, which could explain copies as a very narrow set."""
+    """Measures the spacing of a set's rows. It uses no model, which could explain copies as a very narrow set."""
 
     steps: list[float]  # of each column's grid
     units: list[float]
@@ -44,16 +45,20 @@ class Ruler:
             steps, np.where(spreads > 0, spreads, 1).tolist(), min(max(map(len, sets)), _MOST_SPACED_ROWS), normalize
         )
 
-    def crowding(self, rows: np.ndarray) -> float:
-        """Minus Kozachenko and Leonenko's estimate of the entropy, a column. NaN for a single row."""
+    def spacing(self, rows: np.ndarray) -> tuple[float, float]:
+        """Crowding, which is minus Kozachenko and Leonenko's estimate of the entropy a column, and isolation.
+
+        That is how much farther from any neighbour the loneliest rows are than most. Only a dense set shows it.
+        """
         kept = rows[shuffled(rows)[: self.most_rows]]
         if (size := len(kept)) == 1:
-            return np.nan
+            return np.nan, np.nan
         kept = kept + np.random.default_rng(0).uniform(-0.5, 0.5, kept.shape) * self.steps
         points, neighbor = kept / frame_of(rows, self.normalize)[1] / self.units, min(_NEIGHBOR, size - 1)
-        distances = np.clip(KDTree(points).query(points, [neighbor + 1])[0], _CLOSEST, 1e30)
+        nearest, farther = np.log(np.clip(KDTree(points).query(points, [2, neighbor + 1])[0], _CLOSEST, 1e30)).T
         count = scipy.special.digamma(size) - scipy.special.digamma(neighbor)
-        return -float(np.log(distances).mean() + count / rows.shape[1])
+        isolation = np.sort(nearest)[-_STRAYS:].mean() - np.quantile(nearest, 0.9)
+        return -(farther.mean() + count / rows.shape[1]), isolation if size >= _LEAST_DENSE_ROWS else np.nan
 
 
 def measure(model: SetFlow, ruler: Ruler, rows: np.ndarray, condition: tf.Tensor) -> Oddity:
@@ -68,5 +73,6 @@ def measure(model: SetFlow, ruler: Ruler, rows: np.ndarray, condition: tf.Tensor
     usual = np.median(surprises)
     # For normal rows, the first root is the oddest one's distance from the centre, and the second what to expect.
     oddest = np.sqrt(2 * (surprises.max() - usual) + width) - np.sqrt(2 * np.log(size) + width)
-    statistics = [ruler.crowding(rows), np.linalg.norm(posterior.embedding), usual, oddest if size > 1 else np.nan]
+    crowding, isolation = ruler.spacing(rows)
+    statistics = [crowding, np.linalg.norm(posterior.embedding), usual, oddest if size > 1 else np.nan, isolation]
     return Oddity(np.array(statistics), surprises, whole.log_evidence)

@@ -2,41 +2,21 @@
 
 import abc
 import weakref
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import scipy.optimize
 import scipy.special
 import tensorflow as tf
 
-from tfp_setflow.bijectors import GlobalUpdate, OnEntities, OnGlobalNoise, RandomEffects
-from tfp_setflow.bijectors.base import normal_log_prob
-from tfp_setflow.bijectors.stack import compose
-from tfp_setflow.distributions.entity_law import EntityLaw
 from tfp_setflow.distributions.student_t_process import StudentTProcess
-from tfp_setflow.models.flow import Flow
 from tfp_setflow.models.set_flow import SetFlow
 from tfp_setflow.models.sets import Batch
+from tfp_setflow.queries.consistent import ConsistentFlow, require_consistent
 
 IMPOSSIBLE = -1e30  # stands for a log-density that overflowed
-_ENCODED_ROWS, _BLOCK_ROWS, _FARTHEST = 2048, 16_384, 30.0
+_ENCODED_ROWS, _BLOCK_ROWS = 2048, 16_384
 _LEAST_EFFECTIVE = 0.25  # share of the draws
-
-
-def is_consistent(model: SetFlow) -> bool:
-    """Whether the density of n entities is a marginal of the density of n + 1."""
-    kinds = [type(member) for member in model.bijector._stack._members]
-    kinds = kinds[1:] if kinds[0] in (GlobalUpdate, RandomEffects) else kinds
-    in_order = [OnEntities] * kinds.count(OnEntities) + [OnGlobalNoise] * kinds.count(OnGlobalNoise)
-    law = type(model.bijector.law)
-    return kinds == in_order and (law is EntityLaw or (law is StudentTProcess and not model.global_size))
-
-
-def require_consistent(model: SetFlow) -> None:
-    if not isinstance(model, SetFlow) or not is_consistent(model):
-        raise ValueError(
-            "this query needs a set model whose densities agree across set sizes: fit the preset 'latent' or 'bruno'"
-        )
 
 
 def shuffled(rows: np.ndarray) -> np.ndarray:
@@ -55,7 +35,7 @@ class Posterior(abc.ABC):
     def __init__(self, model: SetFlow, condition: tf.Tensor) -> None:
         require_consistent(model)
         self._model, self._condition = model, condition
-        self._graphs = _GRAPHS.get(model) or _GRAPHS.setdefault(model, _Graphs(model.bijector))
+        self._graphs = _GRAPHS.get(model) or _GRAPHS.setdefault(model, ConsistentFlow(model.bijector))
 
     @staticmethod
     def of(model: SetFlow, rows: np.ndarray, condition: tf.Tensor, draws: int) -> "Posterior":
@@ -77,7 +57,7 @@ class Posterior(abc.ABC):
         """The set's next `count` entities, jointly."""
 
     def _decode(self, global_noise: np.ndarray, noise: np.ndarray) -> np.ndarray:
-        batches = (Batch(block[None], np.int32([len(block)]), self._condition) for block in _blocks(noise, 1))
+        batches = (Batch(block[None], np.full(1, len(block), np.int32), self._condition) for block in _blocks(noise, 1))
         return np.concatenate([self._model._inference.decode(batch, global_noise[None])[0] for batch in batches])
 
 
@@ -92,7 +72,7 @@ class _LatentPosterior(Posterior):
         each = self._each(self._z, rows)  # [draws, n]
         log_weights = _finite(log_ratio) + each.sum(1)
         self.draws = draws
-        self._noise, self._log_weights = np.nan_to_num(np.float64(noise)), _tempered(log_weights)
+        self._noise, self._log_weights = np.nan_to_num(np.asarray(noise, float)), _tempered(log_weights)
         self.log_evidence = float(scipy.special.logsumexp(log_weights) - np.log(draws))
         self.held_out = -scipy.special.logsumexp(self._log_weights[:, None] - each, 0)
         self.embedding = np.exp(self._log_weights) @ self._noise
@@ -127,7 +107,7 @@ class _StudentPosterior(Posterior):
 
     def __init__(self, model: SetFlow, rows: np.ndarray, condition: tf.Tensor) -> None:
         super().__init__(model, condition)
-        self._process: Any = model.bijector.law
+        self._process = cast(StudentTProcess, model.bijector.law)
         noise, log_det = self._to_noise(rows)
         size, mean = len(rows), noise.mean(0)
         self._summary = size, mean, np.square(noise - mean).sum(0)
@@ -158,53 +138,7 @@ class _StudentPosterior(Posterior):
         return np.concatenate(noise, 1, dtype=float)[0], np.concatenate(log_det, 1, dtype=float)[0]
 
 
-class _Graphs:
-    """The encoder, the map of single entities and the prior of a consistent flow, each traced once."""
-
-    def __init__(self, flow: Flow) -> None:
-        members, self._flow = flow._stack._members, flow
-        self._encoder = [member for member in members if isinstance(member, GlobalUpdate | RandomEffects)]
-        self._decoder = [member for member in members if isinstance(member, OnEntities | RandomEffects)]
-        self._prior = [member for member in members if isinstance(member, OnGlobalNoise)]
-        rows, z = (
-            tf.TensorSpec([None, flow.entity_size], tf.float64),
-            tf.TensorSpec([None, flow.global_size], flow.dtype),
-        )
-        condition = tf.TensorSpec([1, *flow.condition.event_shape], tf.float64)
-        self.propose = tf.function(self._propose, input_signature=[rows, condition, z], autograph=False)
-        self.to_noise = tf.function(self._to_noise, input_signature=[z, rows, condition], autograph=False)
-
-    def from_prior(self, noise: tf.Tensor, condition: tf.Tensor) -> tf.Tensor:
-        state, context, _ = self._start(tf.zeros([1, self._flow.entity_size], tf.float64), condition, noise)
-        return compose(self._prior[::-1], True, state, context)[0]["global_noise"]
-
-    def _propose(self, rows: tf.Tensor, condition: tf.Tensor, normal: tf.Tensor) -> tuple[tf.Tensor, ...]:
-        """Draws of z, their noise under the prior, and log p(z) - log q(z)."""
-        # An encoder is affine in z, so where it takes 0 and 1 tells where it takes any draw.
-        ends = tf.constant([[0], [1]], normal.dtype) * tf.ones_like(normal[:1])
-        state, context, _ = self._start(rows, condition, ends)
-        state["entities"] = tf.clip_by_value(state["entities"], -_FARTHEST, _FARTHEST)
-        shift, moved = tf.unstack(compose(self._encoder, False, state, context)[0]["global_noise"], 2)
-        z = shift + (moved - shift) * normal
-        state, log_det = compose(self._prior, False, *self._start(rows[:1], condition, z)[:2])
-        log_proposal = normal_log_prob(normal) - tf.reduce_sum(tf.math.log(moved - shift))
-        return z, state["global_noise"], normal_log_prob(state["global_noise"]) + log_det - log_proposal
-
-    def _to_noise(self, z: tf.Tensor, rows: tf.Tensor, condition: tf.Tensor) -> tuple[tf.Tensor, ...]:
-        """Given each z, each row's noise, log-determinant and log-density under a normal base."""
-        state, context, scaling = self._start(rows, condition, z)
-        total = scaling[:, None] / tf.cast(tf.shape(rows)[0], z.dtype) * context.mask
-        for member in self._decoder:
-            state["entities"], log_det = member._entities_to_noise(state, context)
-            total += log_det
-        return state["entities"], total, total + normal_log_prob(state["entities"])
-
-    def _start(self, rows: tf.Tensor, condition: tf.Tensor, z: tf.Tensor) -> Any:
-        one = Batch(rows[None], tf.shape(rows)[:1], condition)
-        return self._flow._standardize(Batch(*(tf.repeat(part, tf.shape(z)[0], 0) for part in one)), z)
-
-
-_GRAPHS: weakref.WeakKeyDictionary[SetFlow, _Graphs] = weakref.WeakKeyDictionary()
+_GRAPHS: weakref.WeakKeyDictionary[SetFlow, ConsistentFlow] = weakref.WeakKeyDictionary()
 
 
 def _blocks(rows: np.ndarray, copies: int) -> list[np.ndarray]:

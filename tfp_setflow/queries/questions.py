@@ -13,7 +13,8 @@ from tfp_setflow.models.inference import MAX_SAMPLED_VALUES
 from tfp_setflow.models.normalizing import frame_of
 from tfp_setflow.models.set_flow import SetFlow
 from tfp_setflow.models.sets import as_ragged
-from tfp_setflow.queries.posterior import Posterior, require_consistent
+from tfp_setflow.queries.consistent import require_consistent
+from tfp_setflow.queries.posterior import Posterior
 
 _MOST_DRAWS, _LEAST_DRAWS = 256, 8
 

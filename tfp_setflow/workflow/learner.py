@@ -24,6 +24,7 @@ class Learner:
     def __init__(self, model: SetFlow, corpus: Corpus, recipe: Recipe, seed: int) -> None:
         self._model, self._corpus, self._recipe, self._seed = model, corpus, recipe, seed
         model.compile(keras.optimizers.AdamW(weight_decay=recipe.weight_decay, beta_2=0.99, global_clipnorm=1.0))
+        self.steps_taken = 0  # by `fit`
         self._fresh = [(each, each.numpy()) for each in (*model.variables, *model.optimizer.variables)]
         shapes = [None, None, model.entity_size], [None], [None, *corpus.conditions.shape[1:]]
         batch = Batch(*map(tf.TensorSpec, shapes, (tf.float64, tf.int32, tf.float64)))
@@ -61,7 +62,7 @@ class Learner:
     def log_prob(self, sets: list[np.ndarray], chosen: np.ndarray, effort: int = 1) -> np.ndarray:
         draws = int(np.clip(effort * _SCORED_ROWS // sum(map(len, sets)), 1, effort * _MOST_DRAWS))
         condition = self._corpus.conditions[chosen] if self._model.num_classes else None
-        return np.float64(self._model.log_prob(sets, condition, importance_samples=draws))
+        return np.asarray(self._model.log_prob(sets, condition, importance_samples=draws), float)
 
     def _restart(self, training: np.ndarray) -> np.random.Generator:
         for variable, value in self._fresh:

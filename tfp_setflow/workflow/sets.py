@@ -13,8 +13,8 @@ from tfp_setflow.data.set_files import Gathered
 from tfp_setflow.data.ties import grid_of
 from tfp_setflow.models.fitted import IN_SAMPLE, FittedFlow, Origin, assign_flat_weights, fingerprint, flat_weights
 from tfp_setflow.queries.calibration import LEAST_SETS, MOST_SETS, Reference
+from tfp_setflow.queries.consistent import is_consistent
 from tfp_setflow.queries.oddity import Ruler, measure
-from tfp_setflow.queries.posterior import is_consistent
 from tfp_setflow.workflow.corpus import Corpus
 from tfp_setflow.workflow.learner import Learner
 from tfp_setflow.workflow.recipe import Recipe

@@ -1,6 +1,6 @@
 """A user's table as the features and targets of a regressor."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -25,7 +25,7 @@ def choose_features(table: Table, besides: Sequence[str], categorical: Sequence[
     return [name for name in table.names if name in kept], notes
 
 
-def read_features(table: Table, columns: dict[str, Iterable[str] | None]) -> pd.DataFrame:
+def read_features(table: Table, columns: Mapping[str, Iterable[str] | None]) -> pd.DataFrame:
     """`columns` has None for each of numbers, and for each other the categories whose spelling to use."""
 
     def read(name: str, known: Iterable[str] | None) -> np.ndarray | pd.Categorical:

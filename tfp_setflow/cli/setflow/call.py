@@ -45,9 +45,9 @@ class Call:
 
     def layout(self, remembered: Layout) -> Layout:
         """The flags that were given replace what a model remembers; an empty one removes it."""
-        given = {name: self[name] for name in ("set_column", "label", "key") if self[name] is not None}
+        given: Any = {name: self[name] or None for name in ("set_column", "label", "key") if self[name] is not None}
         columns = tuple(self["columns"] or remembered.columns)
-        return dataclasses.replace(remembered, columns=columns, **{name: own or None for name, own in given.items()})
+        return dataclasses.replace(remembered, columns=columns, **given)
 
     def gather(self, paths: Sequence[Path], layout: Layout) -> set_files.Gathered:
         reading = set_files.Reading(self.text_format, bool(self["drop_gaps"]), bool(self["skip_bad_files"]))

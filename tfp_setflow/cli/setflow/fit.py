@@ -95,7 +95,7 @@ def _fit_table(call: Call) -> tuple[Any, Any]:
         codes = set(map(table.find, categorical))
         if codes & set(map(table.find, keys)):
             raise ValueError("--categorical names the target or the set column, but is for features")
-        kinds = {name: None if table.is_numeric(name) and table.find(name) not in codes else [] for name in names}
+        kinds = {name: None if table.is_numeric(name) and table.find(name) not in codes else () for name in names}
         features = table_columns.read_features(table, kinds)
         targets, is_whole = table_columns.read_targets(table, call["target"], call["drop_gaps"], bounds)
         groups = table.filled(call["set_column"])[is_whole] if call["set_column"] else None

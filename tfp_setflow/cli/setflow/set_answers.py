@@ -4,6 +4,7 @@ import dataclasses
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,7 +19,7 @@ from tfp_setflow.data.tables import default_names, require_few_values
 from tfp_setflow.data.ties import snapped
 from tfp_setflow.models.fitted import FittedFlow, Origin
 from tfp_setflow.models.set_flow import SetFlow
-from tfp_setflow.queries.posterior import is_consistent
+from tfp_setflow.queries.consistent import is_consistent
 
 _SAMPLED_SETS, _BOUND_SAMPLES = 10, 8
 
@@ -48,7 +49,7 @@ def sample(call: Call, model: SetFlow) -> None:
         raise ValueError(f"a model of sets samples without data; 'setflow complete' adds rows to {call.paths[1]}")
     origin, count = origin_of(model), call["count"] or _SAMPLED_SETS
     _claim_sets(call, count, model)
-    classes = np.resize(np.array(list(origin.labels) or [None]), count)  # each in turn
+    classes = np.resize(np.array(list(origin.labels) or [""]), count)  # each in turn
     labels = _labels(call, model, [NamedSet("", np.zeros(0), np.zeros(0), name) for name in classes])
     prefixes = [""] * count if labels is None else np.array([f"{name} " for name in origin.labels])[labels]
     drawn = model.sample(count, call["size"] or origin.set_size, labels, seed=call["seed"]).numpy()
@@ -112,7 +113,7 @@ def on_grids(origin: Origin, rows: np.ndarray) -> np.ndarray:
     return np.transpose(list(map(snapped, rows.T, origin.grids))) if origin.grids else rows
 
 
-def _read(call: Call, model: SetFlow, paths: Sequence[Path], **fixed: None) -> list[NamedSet]:
+def _read(call: Call, model: SetFlow, paths: Sequence[Path], **fixed: Any) -> list[NamedSet]:
     fixed |= {"label": None} if call["class"] else {}
     data = call.gather(paths, dataclasses.replace(call.layout(origin_of(model).layout), **fixed))
     if len(found := data.layout.columns) != model.entity_size:
