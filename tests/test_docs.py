@@ -18,7 +18,7 @@ def program(page):
     for language, block in re.findall(r"```(\w+)\n(.*?)```", page.read_text("utf-8"), re.DOTALL):
         if language == "python":
             yield block
-        for name, *words in map(shlex.split, re.findall(r"(?m)^setflow (.*)", block)):
+        for name, *words in map(shlex.split, re.findall(r"(?m)^setflow (.*)", block if language == "bash" else "")):
             words += ["--max_steps=3"] * (name == "fit")
             yield f"from tfp_setflow.cli.setflow import main; main({[name, *words]})"
 
