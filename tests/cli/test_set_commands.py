@@ -29,7 +29,9 @@ def readings(count, seed):
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("sets")
-    readings(50, 0).to_csv(folder / "old.csv", index=False)
+    old = readings(50, 0)
+    old.loc[1, "parts"] = 99999
+    old.to_csv(folder / "old.csv", index=False)
     flags = "--set_column=batch", "--label=kind", "--folds=3", "--max_steps=200", f"--output={folder}/m.keras"
     main(["fit", str(folder / "old.csv"), *flags])
     return folder
@@ -70,6 +72,7 @@ def test_a_later_file_matches_by_name_and_its_odd_sets_come_first(setflow, folde
 def test_the_training_file_is_scored_out_of_fold(setflow, model):
     table = setflow("score m.keras old.csv").set_index("set")
     np.testing.assert_allclose(table.p_value, np.arange(1, 51) / 50, atol=0.021)  # Two may all but tie.
+    assert table.index[0] == "b0" and model.origin.report["wild_rows"] == 1
     rows, other = readings(50, 0).query("batch == 'b4'")[["north", "parts"]].to_numpy(), model.blank()
     assign_flat_weights(other, model.fold_weights.weight[model.origin.folds[fingerprint(rows)]].numpy())
     by_fold, by_main = (sf.queries.AnomalyDetector(each, [rows + 1] * 5, 0) for each in (other, model))

@@ -5,6 +5,7 @@ import pytest
 from tfp_setflow.training import budget
 from tfp_setflow.workflow.corpus import Corpus
 from tfp_setflow.workflow.report import compared
+from tfp_setflow.workflow.screening import tamed
 
 
 def test_whole_values_are_spread_evenly_over_their_step():
@@ -20,6 +21,16 @@ def test_a_batch_holds_subsets_of_the_chosen_sets():
     batch = Corpus(sets, np.array([2, 0, 1]), None).batch(np.array([1, 0]), 5, np.random.default_rng(0))
     assert (batch.sizes.tolist(), batch.condition.tolist()) == ([5, 3], [0, 2])
     assert np.round(batch.values[..., 0] / 100).tolist() == [[1] * 5, [0] * 5]
+
+
+def test_wild_codes_are_left_out_but_long_tails_and_rare_events_stay():
+    rng = np.random.default_rng(0)
+    sets = [np.column_stack([rng.lognormal(0, 1.5, n), rng.random(n) < 0.01]) for n in [1, 5, 40] * 30]
+    assert sum(map(len, tamed(sets))) == 1380
+    sets = [rng.normal(0, 1, (n, 2)) for n in [1, 5, 40] * 30]
+    sets[1][3, 0] = sets[2][0, 1] = 99999
+    kept = np.concatenate(tamed(sets))
+    assert len(kept) == 1378 and kept.max() < 10
 
 
 def test_a_lead_s_margin_is_over_sets():

@@ -17,7 +17,8 @@ def plot_set_fit(data: Sequence[np.ndarray], samples: Sequence[np.ndarray], name
         distinct, (low, high) = np.unique(values), np.quantile(values, [0.002, 0.998])
         edges = np.linspace(low, high, 31)
         if len(distinct) < len(edges) or low == high:
-            edges = np.append(distinct, distinct[-1] + np.diff(distinct).min()) - np.diff(distinct).min() / 2
+            step = min(np.diff(distinct), default=1.0)
+            edges = np.append(distinct, distinct[-1] + step) - step / 2
         for label, sets, color in (("data", data, "0.45"), ("samples", samples, "C0")):
             shares = np.histogram(np.concatenate(sets)[:, column], edges)[0] / sum(map(len, sets))
             above.stairs(shares, edges, color=color, label=label, fill=sets is data, alpha=0.4 if sets is data else 1)

@@ -29,6 +29,8 @@ def describe(report: dict[str, Any], likelihood: str) -> list[str]:
     name, (_, lead, margin) = max(baselines, key=lambda baseline: baseline[1][0])
     verdict = "better than" if lead > margin else "not clearly different from" if lead >= -margin else "worse than"
     lines.append(f"The model is {verdict} the best baseline, {name}.")
+    if wild := report.get("wild_rows"):
+        lines.append(f"Wild rows, left out of the fit and of these figures: {wild:,}. 'setflow score' finds them.")
     if "coverage" in report:
         lines.append(f"Its 90% intervals cover {report['coverage']:.1%} of those rows.")
     if "steps" in report:

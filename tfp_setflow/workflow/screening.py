@@ -1,4 +1,4 @@
-"""Refuses sets that no density can be fitted to, and leaves out the columns that have none."""
+"""Refuses sets that no density can be fitted to, and leaves out the columns and rows that would spoil one."""
 
 import dataclasses
 
@@ -8,6 +8,7 @@ from tfp_setflow.data.set_files import Gathered
 
 LEAST_SETS = 5
 _MOST_COLUMNS = 1000
+_FAR_RANGES, _DOMINANCE, _MOST_WILD_SHARE = 30, 3, 0.02
 
 
 def screened(gathered: Gathered, is_chosen: bool) -> Gathered:
@@ -36,3 +37,16 @@ def screened(gathered: Gathered, is_chosen: bool) -> Gathered:
         [dataclasses.replace(each, rows=each.rows[:, varies]) for each in sets],
         [*gathered.notes, *(f"Left out the column {name!r}: {reason}." for name, reason in reasons.items())],
     )
+
+
+def tamed(sets: list[np.ndarray]) -> list[np.ndarray]:
+    """Without the few rows, such as a code 99999, that are so far from their sets that they would set the scale."""
+    sizes = [len(rows) for rows in sets]
+    low, middle, high = np.transpose([np.quantile(rows, [0.25, 0.5, 0.75], 0) for rows in sets], (1, 0, 2))
+    ranges = np.repeat(high - low, sizes, 0)
+    usual, distances = np.median(ranges, 0), np.abs(np.concatenate(sets) - np.repeat(middle, sizes, 0))
+    is_far = (distances > _FAR_RANGES * np.maximum(ranges, usual)) & (usual > 0)
+    dominates = np.square(distances * is_far).sum(0) > _DOMINANCE * np.square(distances * ~is_far).sum(0)
+    is_wild = (is_far & dominates & (is_far.mean(0) < _MOST_WILD_SHARE)).any(1)
+    masks = np.split(is_wild, np.cumsum(sizes)[:-1])
+    return [rows if mask.all() or not mask.any() else rows[~mask] for rows, mask in zip(sets, masks, strict=True)]

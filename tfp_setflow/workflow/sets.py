@@ -19,6 +19,7 @@ from tfp_setflow.workflow.corpus import Corpus
 from tfp_setflow.workflow.learner import Learner
 from tfp_setflow.workflow.recipe import Recipe
 from tfp_setflow.workflow.report import compared
+from tfp_setflow.workflow.screening import tamed
 
 _VALIDATION_SHARE, _MOST_VALIDATION_SETS = 0.15, 500
 _REPORTED_ROWS, _REPORT_EFFORT = 1024, 4
@@ -49,7 +50,8 @@ def fit_sets(data: Gathered, settings: Settings) -> FittedFlow:
     validation, training = order[places[order] < held], order[places[order] >= held]
 
     keras.utils.set_random_seed(settings.seed)
-    corpus = Corpus(sets, labels, settings.normalize)
+    tame = tamed(sets)
+    corpus = Corpus(tame, labels, settings.normalize)
     recipe = Recipe.of(len(corpus.rows))
     model = recipe.model(corpus, settings.preset, len(counts))
     folds = min(recipe.folds * is_consistent(model) if settings.folds is None else settings.folds, len(marks))
@@ -59,7 +61,7 @@ def fit_sets(data: Gathered, settings: Settings) -> FittedFlow:
     )
     main, weights, scores, oddities = flat_weights(model), [], [], []
 
-    ruler = Ruler.of([sets[index] for index in order[:MOST_SETS]], settings.normalize)
+    ruler = Ruler.of([tame[index] for index in order[:MOST_SETS]], settings.normalize)
     splits = [(order[places[order] % folds != fold], order[places[order] % folds == fold]) for fold in range(folds)]
     for fold, (seen, unseen) in enumerate(splits or [(training, validation)]):
         if folds:
@@ -75,6 +77,7 @@ def fit_sets(data: Gathered, settings: Settings) -> FittedFlow:
     report = {
         "sets": len(sets),
         "rows": len(corpus.rows),
+        "wild_rows": sum(map(len, sets)) - len(corpus.rows),
         "preset": settings.preset,
         "steps": [len(rates), learner.steps_taken, settings.max_steps or recipe.steps],
         "held_out": f"{len(table):,} sets, "

@@ -17,7 +17,7 @@ from tfp_setflow.files import atomic_write
 from tfp_setflow.plots.clouds import plot_cloud_rows
 from tfp_setflow.plots.fits import plot_regression_fit, plot_set_fit
 from tfp_setflow.workflow import table_columns
-from tfp_setflow.workflow.screening import screened
+from tfp_setflow.workflow.screening import screened, tamed
 
 _PICTURED_SETS, _PICTURED_ROWS, _PICTURED_CLOUDS = 200, 1000, 6
 
@@ -65,9 +65,9 @@ def _set_pictures(model: Any, data: Gathered) -> dict[str, Figure]:
 
     rng, real = np.random.default_rng(0), []
     shown = [data.sets[index] for index in rng.permutation(len(data.sets))[:_PICTURED_SETS]]
-    for each in shown:
-        center, radius = frame_of(each.rows, model.normalize)
-        real.append((rng.permutation(each.rows)[:_PICTURED_ROWS] - center) / radius)
+    for own in tamed([each.rows for each in shown]):
+        center, radius = frame_of(own, model.normalize)
+        real.append((rng.permutation(own)[:_PICTURED_ROWS] - center) / radius)
     labels = [list(model.origin.labels).index(each.label) for each in shown] if model.num_classes else None
     samples = [
         on_grids(model.origin, rows.numpy()) for rows in model.sample(len(real), [*map(len, real)], labels, seed=0)
