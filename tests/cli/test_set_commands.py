@@ -63,9 +63,10 @@ def test_a_later_file_matches_by_name_and_its_odd_sets_come_first(setflow, folde
     new.loc[new.batch == "b1", ["north", "parts"]] = 5e6, 70
     new.loc[wild := new.index[new.batch == "b2"][2], "parts"] = 150
     new.iloc[:, ::-1].rename(columns=str.upper).to_csv(folder / "new.csv", sep=";", decimal=",", index=False)
+    ranks = np.arange(1, 51) / 50  # The p-values share one reference, which is a sample too.
     table = setflow("score m.keras new.csv --rows_output=rows.parquet")
     assert dict(table[["set", "reason"]][:3].values) == {"'=odd": "odd group", "b1": "too regular", "b2": "odd rows"}
-    assert table.p_value[:3].max() < 0.05 and scipy.stats.kstest(table.p_value[3:], "uniform").pvalue > 0.01
+    assert table.p_value[:3].max() < 0.05 and scipy.stats.ks_2samp(table.p_value[3:], ranks).pvalue > 0.01
     assert pd.read_parquet("rows.parquet").query("set == 'b2'").nsmallest(1, "log_prob").row.item() == wild + 1
 
 
