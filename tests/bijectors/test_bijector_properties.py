@@ -1,5 +1,7 @@
 """What holds for every bijector in `CASES`."""
 
+import itertools
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -114,17 +116,25 @@ def test_batch_shapes(case, forward):
     assert_close(unbatched, each(lambda part: part[1, 2], broadcast), tolerance)
 
 
-def test_eager_graph_and_xla_agree(case):
+def compilations():
+    for name, dtype, xla in itertools.product(CASES, DTYPES, (False, True)):
+        is_slow = xla and (dtype == "float64" or name in SLOW_TO_COMPILE)
+        if not (xla and dtype == "float64" and name in SLOW_TO_COMPILE):
+            yield pytest.param(name, dtype, xla, marks=[pytest.mark.slow] * is_slow)
+
+
+@pytest.mark.parametrize(("name", "dtype", "xla"), list(compilations()))
+def test_eager_graph_and_xla_agree(name, dtype, xla):
+    case = shared(name, dtype)
+
     def both(value, condition):
         return [case.run(forward, value, condition) for forward in (True, False)]
 
     arguments = [case.value(), case.condition()]
     # Batch and set sizes are unknown while tracing.
     signature = each(lambda part: tf.TensorSpec([None] * (part.ndim - 1) + [part.shape[-1]], part.dtype), arguments)
-    expected = both(*arguments)
-    for xla in (False, True) if case.dtype == "float32" or case.name not in SLOW_TO_COMPILE else (False,):
-        graph = tf.function(both, input_signature=signature, jit_compile=xla, autograph=False)
-        assert_close(graph(*arguments), expected, TOLERANCE[case.dtype])
+    graph = tf.function(both, input_signature=signature, jit_compile=xla, autograph=False)
+    assert_close(graph(*arguments), both(*arguments), TOLERANCE[dtype])
 
 
 def test_a_checkpoint_restores_every_weight(case, tmp_path):

@@ -15,6 +15,16 @@ from tfp_setflow.data import modelnet, procedural, protocol
 COMMAND = command("modelnet")
 
 
+def test_a_few_steps_write_everything(tmp_path):
+    text = output("modelnet", tmp_path, "--class=lamp", "--preset=independent", "--max_steps=3", "--output_dir=.")
+    metrics = json.loads((tmp_path / "metrics.json").read_text())
+    assert (metrics["steps"], len(metrics["test_nats_per_point_by_shape"])) == (3, 64)
+    assert f"Test: {metrics['test_nats_per_point']:.3f}" in text
+    assert (tmp_path / "saved_model" / "saved_model.pb").exists()
+    assert imread(tmp_path / "samples.png").std() > 0.05
+
+
+@pytest.mark.slow
 def test_a_killed_run_without_data_resumes_and_writes_everything(tmp_path):
     flags = [
         "--class=Airplane",
@@ -49,6 +59,7 @@ def test_a_killed_run_without_data_resumes_and_writes_everything(tmp_path):
     assert {"train_nats_per_point", "validation_nats_per_point"} <= {v.tag for e in events for v in e.summary.value}
 
 
+@pytest.mark.slow
 def test_real_shapes_train_and_divergence_is_one_message(modelnet_dir, tmp_path):
     result = run(
         "modelnet",

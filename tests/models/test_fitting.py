@@ -59,6 +59,7 @@ def test_two_devices_step_like_one(tiny_model, make_sets, two_devices, sizes):
     assert np.abs(runs[2] - runs[0]).max() > 1e-2, "the clipping never took effect"
 
 
+@pytest.mark.slow
 def test_xla_steps_like_the_graph_and_compiles_few_shapes(tiny_model, make_sets):
     sets, runs = make_sets(range(20, 60)), []
     for jit_compile in (False, True):

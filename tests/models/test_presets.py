@@ -9,10 +9,11 @@ import tfp_setflow as sf
 @pytest.mark.parametrize(
     ("preset", "entity_size", "dtype"),
     [
-        ("default", 3, "float32"),
-        ("default", 1, "float64"),
         ("paper", 2, "float32"),
-        ("sorted", 2, "float32"),
+        # Other tests train these presets too.
+        pytest.param("default", 3, "float32", marks=pytest.mark.slow),
+        pytest.param("default", 1, "float64", marks=pytest.mark.slow),
+        pytest.param("sorted", 2, "float32", marks=pytest.mark.slow),
     ],
 )
 def test_preset_learns_and_composes(make_sets, preset, entity_size, dtype):

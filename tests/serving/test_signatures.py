@@ -20,6 +20,7 @@ assert not {"tfp_setflow", "tensorflow_probability"} & set(sys.modules)
 """
 
 
+@pytest.mark.slow
 def test_the_default_model_serves_the_same_numbers_without_the_package(make_sets, tmp_path):
     keras.utils.set_random_seed(0)
     sizes, labels = np.array([900, 1, 300], np.int32), np.array([1, 0, 1], np.int32)

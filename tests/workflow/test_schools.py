@@ -6,6 +6,8 @@ from tfp_setflow.data.layout import Layout
 from tfp_setflow.data.set_files import Reading, gather
 from tfp_setflow.workflow.sets import Settings, fit_sets
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def schools(tables_dir):
