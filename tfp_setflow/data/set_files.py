@@ -162,10 +162,8 @@ def _table_sets(path: Path, result: Gathered, reading: Reading) -> Iterator[Name
     if not table.has_header:
         columns = [table.names[index] for index in _positions(columns, len(table.names), "it")]
     rows = np.column_stack([table.numbers(name) for name in columns])
-    for row, column in np.argwhere(np.isnan(rows))[: 0 if reading.drop_gaps else 1]:
-        raise ValueError(
-            f"column {columns[column]!r} has a gap in {table.place(row)}; --drop_gaps leaves such rows out"
-        )
+    if not reading.drop_gaps:
+        table.refuse_gaps(columns, rows)
 
     names = table.filled(set_column) if set_column else np.full(len(table), "")
     labels = unified(table.filled(label)) if label else None

@@ -103,6 +103,13 @@ class Table:
             raise ValueError(f"column {name!r} is empty in {self.place(row)}, but every row needs a value")
         return cells
 
+    def refuse_gaps(self, names: Sequence[str], values: np.ndarray) -> None:
+        """`values` are the `numbers` of those columns, side by side."""
+        for row, column in np.argwhere(np.isnan(values))[:1]:
+            raise ValueError(
+                f"column {names[column]!r} has a gap in {self.place(row)}; --drop_gaps leaves such rows out"
+            )
+
     def measurements(self, besides: Sequence[str]) -> tuple[list[str], dict[str, str]]:
         """The columns of numbers, other than `besides`; and why each of the rest is not one."""
         taken, reasons = {self.find(name) for name in besides}, {}

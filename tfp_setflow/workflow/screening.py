@@ -6,7 +6,7 @@ import numpy as np
 
 from tfp_setflow.data.set_files import Gathered
 
-LEAST_SETS = 5
+LEAST_FITTED_SETS = 5
 _MOST_COLUMNS = 1000
 _FAR_RANGES, _DOMINANCE, _MOST_WILD_SHARE = 30, 3, 0.02
 
@@ -14,10 +14,10 @@ _FAR_RANGES, _DOMINANCE, _MOST_WILD_SHARE = 30, 3, 0.02
 def screened(gathered: Gathered, is_chosen: bool) -> Gathered:
     """`is_chosen`: the user named the columns, so none may be left out."""
     sets, names = gathered.sets, gathered.layout.columns
-    if len(sets) < LEAST_SETS:
+    if len(sets) < LEAST_FITTED_SETS:
         advice = "; --set_column names the column that groups a table's rows, and --target one to predict"
         raise ValueError(
-            f"the data holds {len(sets)} set(s), but fitting needs {LEAST_SETS}{advice * (len(sets) == 1)}"
+            f"the data holds {len(sets)} set(s), but fitting needs {LEAST_FITTED_SETS}{advice * (len(sets) == 1)}"
         )
     if max(len(each.rows) for each in sets) == 1:
         raise ValueError("every set has a single row, so nothing shows how the rows of a set belong together")

@@ -19,7 +19,7 @@ from tfp_setflow.workflow.corpus import Corpus
 from tfp_setflow.workflow.learner import Learner
 from tfp_setflow.workflow.recipe import Recipe
 from tfp_setflow.workflow.report import compared
-from tfp_setflow.workflow.screening import tamed
+from tfp_setflow.workflow.screening import LEAST_FITTED_SETS, tamed
 
 _VALIDATION_SHARE, _MOST_VALIDATION_SETS = 0.15, 500
 _REPORTED_ROWS, _REPORT_EFFORT = 1024, 4
@@ -41,8 +41,8 @@ def fit_sets(data: Gathered, settings: Settings) -> FittedFlow:
     labels = pd.Index(counts).get_indexer([each.label for each in data.sets]) if counts else None
     # Copies of a set share a place, so that none is held out while another is trained on.
     marks, kinds = np.unique([fingerprint(rows) for rows in sets], return_inverse=True)
-    if len(marks) < LEAST_SETS:
-        raise ValueError(f"only {len(marks)} of the sets differ from each other, but fitting needs {LEAST_SETS}")
+    if len(marks) < LEAST_FITTED_SETS:
+        raise ValueError(f"only {len(marks)} of the sets differ from each other, but fitting needs {LEAST_FITTED_SETS}")
     place_of_mark = np.random.default_rng(settings.seed).permutation(len(marks))
     places = place_of_mark[kinds]
     order = np.argsort(places, kind="stable")
@@ -55,10 +55,8 @@ def fit_sets(data: Gathered, settings: Settings) -> FittedFlow:
     recipe = Recipe.of(len(corpus.rows))
     model = recipe.model(corpus, settings.preset, len(counts))
     folds = min(recipe.folds * is_consistent(model) if settings.folds is None else settings.folds, len(marks))
-    learner = Learner(model, corpus, recipe, settings.seed)
-    rates = learner.fit(
-        training, validation, settings.max_steps or recipe.steps, 60 * settings.max_minutes / (1 + folds)
-    )
+    learner, steps = Learner(model, corpus, recipe, settings.seed), settings.max_steps or recipe.steps
+    rates = learner.fit(training, validation, steps, 60 * settings.max_minutes / (1 + folds))
     main, weights, scores, oddities = flat_weights(model), [], [], []
 
     ruler = Ruler.of([tame[index] for index in order[:MOST_SETS]], settings.normalize)
@@ -79,7 +77,7 @@ def fit_sets(data: Gathered, settings: Settings) -> FittedFlow:
         "rows": len(corpus.rows),
         "wild_rows": sum(map(len, sets)) - len(corpus.rows),
         "preset": settings.preset,
-        "steps": [len(rates), learner.steps_taken, settings.max_steps or recipe.steps],
+        "steps": [len(rates), learner.steps_taken, steps],
         "held_out": f"{len(table):,} sets, "
         + (f"each out of one of {folds} folds" if folds else "used for validation"),
         **compared(table.drop(columns="size"), table["size"].to_numpy()),

@@ -43,8 +43,8 @@ def read_targets(
         raise ValueError(
             f"column {names[column]!r} is {targets.iat[row, column]:g} in {table.place(row)}, outside --bounds"
         )
-    for row, column in np.argwhere(targets.isna())[: 0 if drop_gaps else 1]:
-        raise ValueError(f"column {names[column]!r} has a gap in {table.place(row)}; --drop_gaps leaves such rows out")
+    if not drop_gaps:
+        table.refuse_gaps(names, targets.to_numpy(float))
     if not (is_whole := targets.notna().all(axis=1).to_numpy()).any():
         raise ValueError(f"no row has a value for {' and '.join(names)}")
     return targets, is_whole
