@@ -38,7 +38,7 @@ Objective = Callable[[sf.SetFlow, Batch, tf.Tensor], tf.Tensor]
 
 
 def fused_loss(model: sf.SetFlow, batch: Batch, global_noise: tf.Tensor) -> tf.Tensor:
-    return -tf.reduce_mean(model.bijector.log_weight(batch, global_noise, training=True)) / batch.values.shape[1]
+    return -tf.reduce_mean(model.bijector.log_weight(batch, global_noise, seed=(0, 0))) / batch.values.shape[1]
 
 
 def plain_loss(model: sf.SetFlow, batch: Batch, global_noise: tf.Tensor) -> tf.Tensor:

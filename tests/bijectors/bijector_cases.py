@@ -63,6 +63,10 @@ CASES: dict[str, tuple[int, Callable[..., FusedBijector]]] = {
     "autoregressive": (3, lambda d, **o: sfb.Autoregressive(d, 0, (12, 12), **o)),
     "autoregressive_spline_given": (2, lambda d, **o: sfb.Autoregressive(d, 2, (), bins=4, **o)),
     "monotone_given": (2, lambda d, **o: sfb.Monotone(d, 2, (6,), units=2, steps=8, **o)),
+    "ode_given": (2, lambda d, **o: sfb.NeuralODE(d, 2, (6, 6), **o)),
+    "flow_matching": (1, lambda d, **o: sfb.FlowMatching(d, 0, (6,), **o)),
+    "diffusion_given": (1, lambda d, **o: sfb.Diffusion(d, 2, (6,), **o)),
+    "transport_given": (2, lambda d, **o: sfb.OptimalTransport(d, 2, (), units=2, planes=3, **o)),
     "on_entities": (2, lambda d, **o: sfb.OnEntities(sfb.BatchNorm(d, **o), GLOBAL_SIZE)),
     "on_entities_given": (1, lambda d, **o: sfb.OnEntities(coupling(d, GLOBAL_SIZE + 1, **o), GLOBAL_SIZE)),
     "on_global_noise_given": (1, lambda d, **o: sfb.OnGlobalNoise(coupling(GLOBAL_SIZE, 2, **o))),
@@ -71,6 +75,7 @@ CASES: dict[str, tuple[int, Callable[..., FusedBijector]]] = {
     "encoder_given": (3, lambda d, **o: global_update(d, 2, encoder=True, **o)),
     "random_effects_given": (2, lambda d, **o: sfb.RandomEffects(d, GLOBAL_SIZE, 2, (6, 6), (6,), **o)),
     "set_coupling_given": (3, lambda d, **o: sfb.SetCoupling(d, GLOBAL_SIZE, 2, (6,), 4, bins=3, offset=1, **o)),
+    "set_flow_matching_given": (2, lambda d, **o: sfb.SetFlowMatching(d, GLOBAL_SIZE, 2, (6, 6), 1e-4, **o)),
     "stack_given": (2, lambda d, **o: stack(d, 2, **o)),
     "neighbor_mixture_given": (2, lambda d, **o: neighbor_mixture(d, 2, **o)),
 }
@@ -97,6 +102,11 @@ class Case:
     @property
     def is_set(self):
         return isinstance(self.bijector, SetBijector)
+
+    @property
+    def tolerance(self):
+        """Of rounding, or of a solver, whose errors add up over its steps."""
+        return max({"float32": 2e-4, "float64": 1e-9}[self.dtype], 20 * self.bijector.tolerance)
 
     def value(self, batch=(2,), set_size=SET_SIZE, seed=0):
         rng = np.random.default_rng(seed)

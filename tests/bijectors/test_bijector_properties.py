@@ -26,7 +26,6 @@ from hypothesis import strategies as st
 from tfp_setflow import bijectors
 from tfp_setflow.bijectors.base import Context, normal_log_prob
 
-TOLERANCE = {"float32": 2e-4, "float64": 1e-9}
 SLOW_TO_COMPILE = {"neighbor_mixture_given"}  # XLA takes these in float32 only
 SETS = [name for name in CASES if shared(name, "float64").is_set]
 
@@ -56,14 +55,14 @@ def test_round_trip(case, forward):
     moved, log_det = case.run(forward, value, condition)
     assert np.abs(pack(moved) - pack(value)).max() > 0.01
     assert log_det.dtype == case.dtype
-    assert_close(case.run(not forward, moved, condition), (value, -log_det), TOLERANCE[case.dtype])
+    assert_close(case.run(not forward, moved, condition), (value, -log_det), case.tolerance)
 
 
 @both_directions
 def test_log_det_is_that_of_the_jacobian(case, forward):
     value, condition = case.value((1,)), case.condition(())
     expected = jacobian_log_det(lambda copies: case.run(forward, copies, condition)[0], value)
-    assert_close(case.run(forward, value, condition)[1][0], expected, TOLERANCE[case.dtype])
+    assert_close(case.run(forward, value, condition)[1][0], expected, case.tolerance)
 
 
 def test_density_integrates_to_one(case):
@@ -108,7 +107,7 @@ def test_an_outlier_whose_square_overflows_stays_finite(case, forward):
 
 @both_directions
 def test_batch_shapes(case, forward):
-    tolerance = TOLERANCE[case.dtype]
+    tolerance = case.tolerance
     value, condition = case.value((2, 1)), case.condition((3,))
     broadcast = case.run(forward, value, condition)
     assert broadcast[1].shape == (2, 3)
@@ -134,7 +133,7 @@ def test_eager_graph_and_xla_agree(name, dtype, xla):
     # Batch and set sizes are unknown while tracing.
     signature = each(lambda part: tf.TensorSpec([None] * (part.ndim - 1) + [part.shape[-1]], part.dtype), arguments)
     graph = tf.function(both, input_signature=signature, jit_compile=xla, autograph=False)
-    assert_close(graph(*arguments), both(*arguments), TOLERANCE[dtype])
+    assert_close(graph(*arguments), both(*arguments), case.tolerance)
 
 
 def test_a_checkpoint_restores_every_weight(case, tmp_path):
@@ -152,7 +151,7 @@ def test_float32_weights_run_in_float64(name):
     single, double = shared(name, "float32"), shared(name, "float64")
     value, condition = double.value(), double.condition()
     noise, log_det = single.run(False, value, condition)
-    assert_close(single.run(True, noise, condition), (value, -log_det), TOLERANCE["float64"])
+    assert_close(single.run(True, noise, condition), (value, -log_det), double.tolerance)
 
 
 @both_directions
@@ -185,7 +184,7 @@ def test_padding_changes_no_result_and_no_gradient(case, forward):
         value["entities"] = spoil(value["entities"])
     else:
         value, condition = spoil(case.value(mask.shape)), spoil(case.condition(mask.shape))
-    assert_close(results(value, condition, True), results(value, condition, False), TOLERANCE[case.dtype])
+    assert_close(results(value, condition, True), results(value, condition, False), case.tolerance)
 
 
 @both_directions
@@ -197,11 +196,11 @@ def test_permutation_equivariance(set_case, forward):
         return {**state, "entities": tf.gather(state["entities"], order, axis=1)}
 
     moved, log_det = set_case.run(forward, value, condition)
-    assert_close(set_case.run(forward, permute(value), condition), (permute(moved), log_det), TOLERANCE[set_case.dtype])
+    assert_close(set_case.run(forward, permute(value), condition), (permute(moved), log_det), set_case.tolerance)
 
 
 def test_sets_of_one_entity(set_case):
-    value, condition, tolerance = set_case.value((1,), set_size=1), set_case.condition(()), TOLERANCE[set_case.dtype]
+    value, condition, tolerance = set_case.value((1,), set_size=1), set_case.condition(()), set_case.tolerance
     noise, log_det = set_case.run(False, value, condition)
     assert_close(
         log_det[0], jacobian_log_det(lambda copies: set_case.run(False, copies, condition)[0], value), tolerance
@@ -220,7 +219,7 @@ def test_a_set_does_not_depend_on_its_batch(name, sizes, seed):
     def last(state):
         return {"entities": state["entities"][-1, : sizes[-1]], "global_noise": state["global_noise"][-1]}
 
-    assert_close(case.run(False, last(value), condition[-1]), (last(noise), log_det[-1]), 1e-9)
+    assert_close(case.run(False, last(value), condition[-1]), (last(noise), log_det[-1]), case.tolerance)
     assert_close(noise["entities"][~mask], value["entities"][~mask], 0)
 
 
@@ -231,7 +230,7 @@ def test_scoring_entities_adds_their_normal_density_to_the_log_det(name):
     noise, log_det = case.run(False, value, condition, mask)
     expected = log_det + tf.reduce_sum(mask * normal_log_prob(noise["entities"]), -1)
     actual = case.bijector._score_entities(value, Context(condition, mask))
-    assert_close(actual, (noise["global_noise"], expected), 1e-9)
+    assert_close(actual, (noise["global_noise"], expected), case.tolerance)
 
 
 @pytest.mark.parametrize("name", SETS)
@@ -239,7 +238,7 @@ def test_an_empty_set_moves_only_its_global_noise(name):
     case = shared(name, "float64")
     value, condition, mask = case.value((1,), set_size=2), case.condition(()), [False, False]
     expected = jacobian_log_det(lambda copies: case.run(False, copies, condition, mask)[0], value)
-    assert_close(case.run(False, value, condition, mask)[1][0], expected, 1e-9)
+    assert_close(case.run(False, value, condition, mask)[1][0], expected, case.tolerance)
 
 
 @settings(derandomize=True, max_examples=25, deadline=None, database=None)

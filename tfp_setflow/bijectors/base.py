@@ -28,6 +28,9 @@ class Context:
     training: bool = False
     adapting: bool = False  # layers that start from the data's statistics take them now
     drawing: bool = False  # a forward pass whose result need only have the right law, and no log-determinant
+    # Lets layers draw. A forward pass may then take a random path. A pass toward noise is only for training: a layer
+    # that learns by matching leaves the value where it is, and gives minus its loss as the log-determinant.
+    seed: tf.Tensor | None = None
 
 
 def normal_log_prob(values: tf.Tensor) -> tf.Tensor:
@@ -56,6 +59,8 @@ class FusedBijector(tfp.bijectors.Bijector):
     Subclasses write `_to_data` (TFP's forward) and `_to_noise` (its inverse), or `_pass` where the two
     directions share their work. They compute in the dtype of the value.
     """
+
+    tolerance = 0.0  # of its solver, if that stops short of rounding
 
     def __init__(
         self,
@@ -96,7 +101,7 @@ class FusedBijector(tfp.bijectors.Bijector):
     def _to_noise(self, value: Value, context: Context) -> Result:
         raise NotImplementedError
 
-    def _run(self, forward: bool, value: Value, condition: Any, mask: Any, training: bool) -> Result:
+    def _run(self, forward: bool, value: Value, condition: Any, mask: Any, training: bool, seed: Any = None) -> Result:
         """Checks and broadcasts a caller's arguments, runs one pass and leaves padded rows as they were."""
         raise NotImplementedError
 
@@ -157,7 +162,7 @@ class RowBijector(FusedBijector):
         super().__init__(layers, 1, condition_size, dtype, name)
         self.size = size
 
-    def _run(self, forward: bool, value: Value, condition: Any, mask: Any, training: bool) -> Result:
+    def _run(self, forward: bool, value: Value, condition: Any, mask: Any, training: bool, seed: Any = None) -> Result:
         value = self._rows(value)
         if not value.shape[-1:].is_compatible_with([self.size]):
             raise ValueError(f"{self.name} maps rows of {self.size} columns, but got shape {value.shape}")
@@ -167,7 +172,7 @@ class RowBijector(FusedBijector):
         mask = tf.cast(True if mask is None else mask, value.dtype)
         mask += tf.zeros_like(value[..., 0]) + _zero_per_row(condition)
         present = mask[..., None] > 0
-        context = Context(condition, mask, training)
+        context = Context(condition, mask, training, seed=seed)
         moved, log_det = self._pass(forward, tf.where(present, value, 0), context)
         return tf.where(present, moved, value), mask * log_det
 
@@ -195,7 +200,7 @@ class SetBijector(FusedBijector):
         noise, log_det = self._pass(False, state, context)
         return noise["global_noise"], log_det + tf.reduce_sum(context.mask * normal_log_prob(noise["entities"]), -1)
 
-    def _run(self, forward: bool, value: Value, condition: Any, mask: Any, training: bool) -> Result:
+    def _run(self, forward: bool, value: Value, condition: Any, mask: Any, training: bool, seed: Any = None) -> Result:
         parts = {part: self._rows(value[part]) for part in SET_EVENT_NDIMS}
         for part, size in self._columns:
             if not parts[part].shape[-1:].is_compatible_with([size]):
@@ -217,7 +222,7 @@ class SetBijector(FusedBijector):
             return tf.ensure_shape(tensor, batch.shape.concatenate(flat.shape[1:]))
 
         state = {"global_noise": flatten(global_noise, 1), "entities": flatten(tf.where(present, entities, 0), 2)}
-        context = Context(flatten(condition, 1), flatten(mask, 1), training)
+        context = Context(flatten(condition, 1), flatten(mask, 1), training, seed=seed)
         moved, log_det = self._pass(forward, state, context)
         moved = tf.nest.map_structure(unflatten, moved)
         return {**moved, "entities": tf.where(present, moved["entities"], entities)}, unflatten(log_det)
@@ -236,7 +241,7 @@ class _Given(FusedBijector):
         self._bijector = bijector
         self._bound = self._no_dependency((condition, mask, training))
 
-    def _run(self, forward: bool, value: Value, condition: Any, mask: Any, training: bool) -> Result:
+    def _run(self, forward: bool, value: Value, condition: Any, mask: Any, training: bool, seed: Any = None) -> Result:
         if condition is not None or mask is not None or training:
             raise ValueError(f"{self.name} already has its condition, mask and mode bound")
         return self._bijector._run(forward, value, *self._bound)

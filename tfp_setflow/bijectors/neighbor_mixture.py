@@ -8,9 +8,9 @@ import numpy as np
 import tensorflow as tf
 
 from tfp_setflow.bijectors.base import Context, Result, SetBijector, State
-from tfp_setflow.bijectors.blocks import Rank, in_blocks, over_stages
 from tfp_setflow.bijectors.gaussian_mixture import draw_rest, log_densities, move_first, move_rest
 from tfp_setflow.bijectors.normal_mixture import logsumexp
+from tfp_setflow.networks.blocks import Rank, in_blocks, over_stages
 from tfp_setflow.networks.components import CoarseComponents, LocalComponents
 from tfp_setflow.networks.gaussians import Gaussians
 from tfp_setflow.networks.pooling import SizeRange

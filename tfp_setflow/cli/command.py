@@ -15,8 +15,30 @@ from absl import app
 from tfp_setflow.files import atomic_write
 
 # The keys of models.presets.PRESETS and models.families.FAMILIES, which cannot be imported without TensorFlow.
-PRESET_NAMES = ("default", "latent", "exact", "sorted", "paper", "independent", "bruno", "pilet", "pilet_vae")
-FAMILY_NAMES = ("affine", "planar", "coupling", "autoregressive", "spline", "monotone")
+PRESET_NAMES = (
+    "default",
+    "latent",
+    "exact",
+    "sorted",
+    "continuous",
+    "paper",
+    "independent",
+    "bruno",
+    "pilet",
+    "pilet_vae",
+)
+FAMILY_NAMES = (
+    "affine",
+    "planar",
+    "coupling",
+    "autoregressive",
+    "spline",
+    "monotone",
+    "ode",
+    "sde",
+    "flow_matching",
+    "ot",
+)
 
 
 def run_command(run: Callable[[], None]) -> None:

@@ -79,8 +79,9 @@ class Predictive(tfp.distributions.Distribution):
         else:  # A mixture's quantile lies between its members'. The search runs in units of that bracket.
             low, span = tf.reduce_min(own, 0), tf.reduce_max(own, 0) - tf.reduce_min(own, 0)
             start = tf.zeros_like(low)
+            tolerance = max(self._flows[0].tolerance, 1e-10)
             free = low + span * find_root(
-                lambda share: self._free_score(low + span * share) - finite, start, start + 1, 1e-10
+                lambda share: self._free_score(low + span * share) - finite, start, start + 1, tolerance
             )
         return self._event(self._support.bound(tf.where(tf.math.is_finite(score), free, score)[..., None]))
 
@@ -118,13 +119,15 @@ class Predictive(tfp.distributions.Distribution):
     def _quantile(self, value: tf.Tensor) -> tf.Tensor:
         return self.at_normal_score(tf.math.ndtri(value))
 
-    def _sample_n(self, n: Any, seed: Any = None) -> tf.Tensor:
+    def _sample_n(self, n: Any, seed: Any = None, reverse_sde: bool = False) -> tf.Tensor:
+        if reverse_sde and not getattr(self._flows[0], "has_sde", False):
+            raise ValueError("reverse_sde needs a model of the family 'sde'")
         member_seed, noise_seed = tfp.random.split_seed(seed)
         shape = tf.concat([[n], self.batch_shape_tensor()], 0)
         noise = tf.random.stateless_normal(tf.concat([shape, [self._size]], 0), noise_seed, dtype=tf.float64)
         member = tf.random.stateless_uniform(shape, member_seed, 0, len(self._flows), tf.int32)[..., None]
-        free = noise
-        for index, (values, _) in enumerate(self._passes(True, noise)):
+        free, path_seed = noise, tfp.random.sanitize_seed(noise_seed, salt="path") if reverse_sde else None
+        for index, (values, _) in enumerate(self._passes(True, noise, path_seed)):
             free = tf.where(member == index, values, free)
         return self._event(self._support.bound(free))
 
@@ -159,13 +162,14 @@ class Predictive(tfp.distributions.Distribution):
                 noise = tf.constant(nodes[start : start + block][:, *[None] * self.batch_shape.rank])
                 yield self._support.bound(self._pass(member, True, noise)[0]), weights[start : start + block]
 
-    def _passes(self, forward: bool, values: tf.Tensor) -> list[Result]:
-        return [self._pass(member, forward, values) for member in range(len(self._flows))]
+    def _passes(self, forward: bool, values: tf.Tensor, seed: Any = None) -> list[Result]:
+        return [self._pass(member, forward, values, seed) for member in range(len(self._flows))]
 
-    def _pass(self, member: int, forward: bool, values: tf.Tensor) -> Result:
+    def _pass(self, member: int, forward: bool, values: tf.Tensor, seed: Any = None) -> Result:
         condition = self._conditions[..., member, :]
         values += tf.zeros_like(condition[..., :1])
-        return self._flows[member]._pass(forward, values, Context(condition, tf.ones_like(values[..., 0])))
+        context = Context(condition, tf.ones_like(values[..., 0]), drawing=forward, seed=seed)
+        return self._flows[member]._pass(forward, values, context)
 
     def _free_score(self, free: tf.Tensor) -> tf.Tensor:
         noise = tf.stack([noise[..., 0] for noise, _ in self._passes(False, free[..., None])])

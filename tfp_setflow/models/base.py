@@ -10,6 +10,7 @@ import keras
 import tensorflow as tf
 
 from tfp_setflow.files import atomic_write
+from tfp_setflow.models.adam import fuse
 
 FORMAT_VERSION = 1
 
@@ -52,7 +53,7 @@ class StoredModel(keras.Model):
 class LikelihoodModel(StoredModel):
     """A model whose loss is its own, and whose step on several replicas equals its step on one."""
 
-    _xla = False
+    _xla, _noise_seed = False, 0
 
     def compile(self, optimizer: Any = "adam", *, jit_compile: bool | str = "auto", **kwargs: Any) -> None:
         """As in Keras, without a loss or metrics. `jit_compile=True` uses XLA on one device; "auto" does not."""
@@ -63,6 +64,7 @@ class LikelihoodModel(StoredModel):
             super().compile(optimizer=optimizer, jit_compile=False, **kwargs)
             if not self.optimizer.built:
                 self.optimizer.build(self.trainable_variables)
+        fuse(self.optimizer)
         self._xla = jit_compile is True and self.distribute_strategy.num_replicas_in_sync == 1
 
     def get_compile_config(self) -> dict[str, Any]:
@@ -70,6 +72,13 @@ class LikelihoodModel(StoredModel):
 
     def compile_from_config(self, config: dict[str, Any]) -> None:
         self.compile(keras.optimizers.deserialize(config["optimizer"]))
+
+    def _step_seed(self) -> tf.Tensor:
+        """A stateless seed of this step and replica."""
+        replica = tf.distribute.get_replica_context().replica_id_in_sync_group
+        return tf.stack(
+            [self._noise_seed ^ tf.cast(replica + 1, tf.int32), tf.cast(self.optimizer.iterations.value, tf.int32)]
+        )
 
     def _apply(self, loss: tf.Tensor, gradients: list[tf.Tensor]) -> tf.Tensor:
         """Takes a step along the sum of the replicas' gradients, and returns the sum of their losses."""

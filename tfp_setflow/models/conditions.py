@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfp_setflow.bijectors.scaling import Scaling
-from tfp_setflow.models.checks import as_float64, require
+from tfp_setflow.checks import as_float64, require
 from tfp_setflow.networks.dense import Parameter
 
 

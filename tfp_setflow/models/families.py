@@ -1,10 +1,21 @@
 """The families of regression flows, each described as plain data."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any
 
-from tfp_setflow.bijectors import Autoregressive, Coupling, Monotone, Planar, TriangularAffine
+from tfp_setflow.bijectors import (
+    Autoregressive,
+    Coupling,
+    Diffusion,
+    FlowMatching,
+    Monotone,
+    NeuralODE,
+    OptimalTransport,
+    Planar,
+    TriangularAffine,
+)
 from tfp_setflow.models.architecture import Layer
 
 _MOST_DETAILED_FEATURES = 128  # Beyond, the encoder's other views would cost more than the rest of the model.
@@ -27,7 +38,13 @@ def _couplings(size: int, **given: Any) -> list[Layer]:
     return [Layer.of(Coupling, "rows", size=size, **given, bins=8, offset=offset) for offset in offsets]
 
 
-# What follows the affine map with which every family starts.
+def _field(bijector: type[NeuralODE], size: int, condition_size: int, hidden: Any) -> list[Layer]:
+    """The field runs dozens of times a pass, so it is no wider than the targets need."""
+    width = min(condition_size, 16 * (size + 1))
+    return [Layer.of(bijector, "rows", size=size, condition_size=condition_size, hidden=(width, width))]
+
+
+# What follows the affine map with which a family starts.
 FAMILIES: dict[str, Callable[..., list[Layer]]] = {
     "affine": lambda **given: [],
     "planar": lambda **given: 4 * [Layer.of(Planar, "rows", **{**given, "hidden": ()})],
@@ -38,6 +55,10 @@ FAMILIES: dict[str, Callable[..., list[Layer]]] = {
         Layer.of(Autoregressive, "rows", **given, bins=8),
     ],
     "monotone": lambda **given: [Layer.of(Monotone, "rows", **given)],
+    "ode": functools.partial(_field, NeuralODE),
+    "sde": functools.partial(_field, Diffusion),
+    "flow_matching": functools.partial(_field, FlowMatching),
+    "ot": lambda **given: [Layer.of(OptimalTransport, "rows", **{**given, "hidden": ()})],
 }
 
 
@@ -53,4 +74,6 @@ def family(flow: str, feature_size: int, target_size: int, width: int) -> RowArc
     given = {"size": target_size, "condition_size": width}
     # A lone target's layers read only the encoder, so they need no hidden units of their own.
     layers = FAMILIES[require_family(flow)](**given, hidden=(width,) * (target_size > 1))
-    return RowArchitecture(encoder, (Layer.of(TriangularAffine, "rows", **given, hidden=()), *layers))
+    if flow != "ot":  # After another map it would not be optimal, so it holds one of its own.
+        layers.insert(0, Layer.of(TriangularAffine, "rows", **given, hidden=()))
+    return RowArchitecture(encoder, tuple(layers))

@@ -36,10 +36,11 @@ class Flow(SetBijector):
         """A caller's sets, checked and, if the model asks for it, normalised."""
         return normalized(as_ragged(sets, self.entity_size), self.normalize)
 
-    def log_weight(self, batch: Batch, global_noise: tf.Tensor, training: bool = False) -> tf.Tensor:
-        """log p(z, X) - log N(z) in the user's units, computed in the dtype of z."""
+    def log_weight(self, batch: Batch, global_noise: tf.Tensor, seed: Any = None) -> tf.Tensor:
+        """log p(z, X) - log N(z) in the user's units, computed in the dtype of z; with a seed, what training raises."""
         state, context, log_det = self._standardize(batch, global_noise)
-        return log_det + log_weight(self._stack, self.law, state, dataclasses.replace(context, training=training))
+        context = dataclasses.replace(context, training=seed is not None, seed=seed)
+        return log_det + log_weight(self._stack, self.law, state, context)
 
     def to_noise(self, batch: Batch, global_noise: tf.Tensor) -> Result:
         state, context, scaling_log_det = self._standardize(batch, global_noise)

@@ -9,11 +9,11 @@ from typing import Any
 import tensorflow as tf
 
 from tfp_setflow.bijectors.base import State
-from tfp_setflow.bijectors.blocks import in_blocks
+from tfp_setflow.checks import checked
 from tfp_setflow.distributions.marginal import lower_bound
-from tfp_setflow.models.checks import checked
 from tfp_setflow.models.flow import Flow
 from tfp_setflow.models.sets import Batch
+from tfp_setflow.networks.blocks import in_blocks
 
 MAX_SAMPLED_VALUES = 300_000_000
 _BLOCK_ENTITIES = 8192

@@ -8,18 +8,21 @@ from tfp_setflow.bijectors import (
     BatchNorm,
     ConditionalAffine,
     Coupling,
+    FlowMatching,
     GlobalUpdate,
     LinearMixing,
     MeanDeviation,
     NeighborMixture,
     RandomEffects,
     SetCoupling,
+    SetFlowMatching,
 )
 from tfp_setflow.distributions.sorted_scan import SortedScan
 from tfp_setflow.distributions.student_t_process import StudentTProcess
 from tfp_setflow.models.architecture import Architecture, Base, Layer
 
 _GLOBAL_SIZE = 32
+_LARGEST_CONTINUOUS = 64  # columns; the exact divergence takes one more pass for each
 
 
 def default(size: int, condition_size: int) -> Architecture:
@@ -41,6 +44,21 @@ def sorted_scan(size: int, condition_size: int) -> Architecture:
     """After FlowScan: a short equivariant flow, then an autoregressive mixture along the first coordinate."""
     layers = (Layer.of(MeanDeviation, "set", entity_size=size), *_splines(size, condition_size, 2))
     return Architecture(0, layers, Base.of(SortedScan))
+
+
+def continuous(size: int, condition_size: int) -> Architecture:
+    """An autoencoder whose decoder and prior are continuous flows, trained by flow matching."""
+    if size > _LARGEST_CONTINUOUS:
+        raise ValueError(f"entity_size is {size}, but the preset continuous takes at most {_LARGEST_CONTINUOUS}")
+    sizes = {"entity_size": size, "global_size": _GLOBAL_SIZE, "condition_size": condition_size}
+    prior = {"size": _GLOBAL_SIZE, "condition_size": condition_size, "hidden": (256, 256, 256), "tolerance": 1e-3}
+    layers = (
+        Layer.of(GlobalUpdate, "set", **sizes, encoder=True),
+        Layer.of(SetFlowMatching, "set", **sizes),
+        Layer.of(LinearMixing, "global_noise", size=_GLOBAL_SIZE),
+        Layer.of(FlowMatching, "global_noise", **prior),
+    )
+    return Architecture(_GLOBAL_SIZE, layers)
 
 
 def paper(size: int, condition_size: int) -> Architecture:
@@ -81,6 +99,7 @@ PRESETS: dict[str, Callable[[int, int], Architecture]] = {
     "latent": latent,
     "exact": exact,
     "sorted": sorted_scan,
+    "continuous": continuous,
     "paper": paper,
     "independent": independent,
     "bruno": bruno,

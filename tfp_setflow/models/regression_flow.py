@@ -7,10 +7,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tfp_setflow.checks import as_float64, float_dtype, require, whole_number
 from tfp_setflow.distributions.predictive import Predictive
 from tfp_setflow.distributions.support import Range, Support
 from tfp_setflow.models.base import LikelihoodModel, training_count
-from tfp_setflow.models.checks import as_float64, float_dtype, require, whole_number
 from tfp_setflow.models.divergence import DivergenceGuard
 from tfp_setflow.models.families import RowArchitecture, family
 from tfp_setflow.models.row_flow import RowFlow
@@ -24,8 +24,8 @@ _ADAPTATION_BATCHES, _PREDICTION_ROWS = 32, 4096
 class RegressionFlow(LikelihoodModel):
     """A conditional flow of `target_size` targets given `feature_size` numbers, both in their own units.
 
-    It is the model inside `FlowRegressor`, for those who train it themselves. `flow` is "affine", "planar",
-    "coupling", "autoregressive", "spline" or "monotone". A feature that is NaN counts as its mean.
+    It is the model inside `FlowRegressor`, for those who train it themselves. `flow` is one of that
+    estimator's families. A feature that is NaN counts as its mean.
     """
 
     likelihood = "exact"
@@ -121,13 +121,13 @@ class RegressionFlow(LikelihoodModel):
     def train_step(self, data: Any) -> dict[str, tf.Tensor]:
         features, targets, weights, total = self._weigh(data)
 
-        def loss_and_gradients(*rows: tf.Tensor) -> tuple[tf.Tensor, list[tf.Tensor]]:
+        def loss_and_gradients(seed: tf.Tensor, *rows: tf.Tensor) -> tuple[tf.Tensor, list[tf.Tensor]]:
             with tf.GradientTape() as tape:
-                loss = -tf.reduce_sum(rows[2] * self._log_prob(*rows[:2]))
+                loss = -tf.reduce_sum(rows[2] * self._log_prob(rows[0], rows[1], seed))
             return loss, tape.gradient(loss, [variable.value for variable in self.trainable_variables])
 
         step = tf.function(loss_and_gradients, jit_compile=True, autograph=False) if self._xla else loss_and_gradients
-        return self._track(self._apply(*step(features, targets, weights)), total)
+        return self._track(self._apply(*step(self._step_seed(), features, targets, weights)), total)
 
     def test_step(self, data: Any) -> dict[str, tf.Tensor]:
         features, targets, weights, total = self._weigh(data)
@@ -140,10 +140,10 @@ class RegressionFlow(LikelihoodModel):
         total = tf.distribute.get_replica_context().all_reduce("sum", tf.reduce_sum(weights))
         return features, targets, tf.cast(tf.math.divide_no_nan(weights, total), self.dtype), total
 
-    def _log_prob(self, features: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
+    def _log_prob(self, features: tf.Tensor, targets: tf.Tensor, seed: Any = None) -> tf.Tensor:
         standard, log_det = self._flow.standardize(targets)
         prepared = tf.cast(self._flow.encoder.prepare(features), self.dtype)
-        return self._flow.standard_log_prob(prepared, standard) + log_det
+        return self._flow.standard_log_prob(prepared, standard, seed) + log_det
 
     def _read(self, features: Any, targets: Any, weights: Any = None) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         features, targets = self._flow.read_features(features), as_float64(targets, "targets")

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfp_setflow.bijectors import Diffusion
 from tfp_setflow.bijectors.base import Context, FusedBijector, Result, RowBijector, normal_log_prob
 from tfp_setflow.bijectors.scaling import Scaling
-from tfp_setflow.models.checks import as_float64, require
+from tfp_setflow.checks import as_float64, require
 from tfp_setflow.models.families import RowArchitecture
 from tfp_setflow.networks.encoder import FeatureEncoder
 
@@ -22,6 +23,8 @@ class RowFlow(RowBijector):
         layers = [encoder, *(layer for bijector in (scaling, *members) for layer in bijector.layers)]
         super().__init__(target_size, feature_size, layers, dtype, "regression_flow")
         self.encoder, self._scaling, self._members = encoder, scaling, tuple(members)
+        self.tolerance = max(member.tolerance for member in members)
+        self.has_sde = any(isinstance(member, Diffusion) for member in members)
 
     def adapt(self, features: np.ndarray, targets: np.ndarray) -> None:
         self.encoder.adapt(features)
@@ -42,9 +45,12 @@ class RowFlow(RowBijector):
         moved = self._scaling._pass(False, targets, Context(None, None))
         return tf.cast(moved[0], self.dtype), tf.cast(moved[1], self.dtype)
 
-    def standard_log_prob(self, prepared: tf.Tensor, standard: tf.Tensor) -> tf.Tensor:
-        """The trained part alone: from what `encoder.prepare` and `standardize` return, in the model's dtype."""
-        context = Context(self.encoder(prepared), tf.ones_like(standard[..., 0]))
+    def standard_log_prob(self, prepared: tf.Tensor, standard: tf.Tensor, seed: Any = None) -> tf.Tensor:
+        """The trained part alone: from what `encoder.prepare` and `standardize` return, in the model's dtype.
+
+        With a seed it is what training raises, which only for a continuous flow is something else.
+        """
+        context = Context(self.encoder(prepared), tf.ones_like(standard[..., 0]), seed is not None, seed=seed)
         noise, log_det = _compose(self._members, False, standard, context)
         return normal_log_prob(noise) + log_det
 

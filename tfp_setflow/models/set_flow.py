@@ -8,9 +8,9 @@ import numpy as np
 import tensorflow as tf
 import tensorflow_probability as tfp
 
+from tfp_setflow.checks import as_float64, as_seed, float_dtype, require, whole_number
 from tfp_setflow.distributions.joint_base import joint_base
 from tfp_setflow.models.architecture import Architecture
-from tfp_setflow.models.checks import as_float64, as_seed, float_dtype, require, whole_number
 from tfp_setflow.models.conditions import Condition, Features, Label
 from tfp_setflow.models.flow import Flow
 from tfp_setflow.models.inference import Inference, sample_sizes

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tfp_setflow.models.checks import as_float64, require
+from tfp_setflow.checks import as_float64, require
 
 MAX_SET_SIZE = 4_000_000
 

@@ -7,9 +7,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tfp_setflow.checks import whole_number
 from tfp_setflow.models import datasets
 from tfp_setflow.models.base import LikelihoodModel, training_count
-from tfp_setflow.models.checks import whole_number
 from tfp_setflow.models.divergence import DivergenceGuard
 from tfp_setflow.models.flow import Flow
 from tfp_setflow.models.sets import MAX_SET_SIZE, Batch
@@ -91,7 +91,9 @@ class FlowTrainer(LikelihoodModel):
         if self._xla:
             step, batch = tf.function(step, jit_compile=True, autograph=False), _pad_to_bucket(batch)
         # Dividing by the count of all replicas makes their gradients add up to one device's, however uneven the shards.
-        loss, gradients = step(batch, global_noise, tf.cast(tf.reduce_sum(sizes), global_noise.dtype))
+        loss, gradients = step(
+            batch, global_noise, tf.cast(tf.reduce_sum(sizes), global_noise.dtype), self._step_seed()
+        )
         return self._track(self._apply(loss, gradients), sizes)
 
     def test_step(self, data: Any) -> dict[str, tf.Tensor]:
@@ -103,10 +105,10 @@ class FlowTrainer(LikelihoodModel):
         return self._track(total / tf.cast(tf.reduce_sum(sizes), total.dtype), sizes)
 
     def _loss_and_gradients(
-        self, batch: Batch, global_noise: tf.Tensor, entity_count: tf.Tensor
+        self, batch: Batch, global_noise: tf.Tensor, entity_count: tf.Tensor, seed: tf.Tensor
     ) -> tuple[tf.Tensor, list[tf.Tensor]]:
         with tf.GradientTape() as tape:
-            loss = -tf.reduce_sum(self._flow.log_weight(batch, global_noise, training=True)) / entity_count
+            loss = -tf.reduce_sum(self._flow.log_weight(batch, global_noise, seed)) / entity_count
         # Small sets leave the networks of later stages out.
         return loss, tape.gradient(loss, [v.value for v in self.trainable_variables], unconnected_gradients="zero")
 

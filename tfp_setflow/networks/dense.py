@@ -52,9 +52,13 @@ class Parameter(Network):
 
 def matmul_last_axis(values: tf.Tensor, matrix: tf.Tensor) -> tf.Tensor:
     """[..., a] @ [a, b] as one plain matrix product, which is faster than a broadcast batch of them."""
-    product = tf.reshape(values, [-1, matrix.shape[0]]) @ matrix
+    if values.shape.rank == 2:
+        return values @ matrix
+    product, leading = tf.reshape(values, [-1, matrix.shape[0]]) @ matrix, values.shape[:-1]
+    if leading.is_fully_defined():
+        return tf.reshape(product, [*leading, matrix.shape[1]])
     product = tf.reshape(product, tf.concat([tf.shape(values)[:-1], [matrix.shape[1]]], 0))
-    return tf.ensure_shape(product, values.shape[:-1].concatenate(matrix.shape[1:]))
+    return tf.ensure_shape(product, leading.concatenate(matrix.shape[1:]))
 
 
 class Linear(Network):
@@ -83,13 +87,14 @@ class Linear(Network):
 
     def call(self, *inputs: tf.Tensor) -> tf.Tensor:
         dtype = inputs[0].dtype
-        total = tf.zeros([], dtype) if self.bias is None else _read(self.bias, dtype)
+        total = None if self.bias is None else _read(self.bias, dtype)
         # Callers list the largest input first, so the small terms are summed before they are broadcast.
         for index, kernel in reversed(list(zip(self._used, self.kernels, strict=True))):
             kernel = _read(kernel, dtype)
             if index == 0 and self.connections is not None:
                 kernel = tf.where(self.connections, kernel, 0)
-            total += matmul_last_axis(inputs[index], kernel)
+            product = matmul_last_axis(inputs[index], kernel)
+            total = product if total is None else total + product
         return total
 
 

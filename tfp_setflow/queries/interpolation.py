@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfp_setflow.checks import whole_number
 from tfp_setflow.metrics.distances import as_clouds, partners
-from tfp_setflow.models.checks import whole_number
 from tfp_setflow.models.inference import sample_sizes
 from tfp_setflow.models.set_flow import SetFlow
 

@@ -7,8 +7,8 @@ import numpy as np
 import scipy.special
 import tensorflow as tf
 
+from tfp_setflow.checks import as_seed, whole_number
 from tfp_setflow.metrics.distances import as_clouds
-from tfp_setflow.models.checks import as_seed, whole_number
 from tfp_setflow.models.inference import MAX_SAMPLED_VALUES
 from tfp_setflow.models.normalizing import frame_of
 from tfp_setflow.models.set_flow import SetFlow

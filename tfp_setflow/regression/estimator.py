@@ -14,9 +14,9 @@ from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from tfp_setflow.checks import whole_number
 from tfp_setflow.distributions import marginals
 from tfp_setflow.distributions.predictive import Predictive
-from tfp_setflow.models.checks import whole_number
 from tfp_setflow.regression import intervals, summaries
 from tfp_setflow.regression.ensemble import Ensemble, Record
 from tfp_setflow.regression.features import as_table
@@ -31,10 +31,11 @@ _BLOCK_ROWS, _BLOCK_VALUES, _MAX_SAMPLED_NUMBERS = 4096, 2**18, 300_000_000
 class FlowRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     """The whole distribution of one or several targets given the features, by an ensemble of normalizing flows.
 
-    `flow` is "affine", "planar", "coupling", "autoregressive", "spline" or "monotone". `bounds` is "positive" or
-    (low, high), with None for an open side, or a list of one such for each target. `missing_targets="drop"` leaves
-    out rows without a target, and counts them in `n_dropped_rows_`. The settings that are None follow the number
-    of rows. Results have an axis for the rows first and, unless y was a vector, one for the targets last.
+    `flow` is "affine", "planar", "coupling", "autoregressive", "spline", "monotone", "ode", "sde", "flow_matching"
+    or "ot". `bounds` is "positive" or (low, high), with None for an open side, or a list of one such for each target.
+    `missing_targets="drop"` leaves out rows without a target, and counts them in `n_dropped_rows_`. The settings that
+    are None follow the number of rows. Results have an axis for the rows first and, unless y was a vector, one for
+    the targets last.
     """
 
     likelihood: ClassVar[str] = "exact"
@@ -128,12 +129,15 @@ class FlowRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         blocks = self._blocks(X, y, with_targets=True)
         return np.concatenate([block.log_prob(observed.reshape(-1, *block.event_shape)) for block, observed in blocks])
 
-    def sample(self, X: Any, n_samples: int = 1, random_state: Any = None) -> np.ndarray:
-        """[rows, n_samples]."""
+    def sample(self, X: Any, n_samples: int = 1, random_state: Any = None, *, reverse_sde: bool = False) -> np.ndarray:
+        """[rows, n_samples]. The family "sde" follows its probability-flow ODE, unless `reverse_sde` is set."""
         most = _MAX_SAMPLED_NUMBERS // (len(as_table(X)) * len(self._fitted().schema.targets))
         count, rng = whole_number(n_samples, "n_samples", 1, most), check_random_state(random_state)
         blocks = self._blocks(X, values=count)
-        samples = [block.sample(count, seed=rng.randint(2**31, size=2, dtype=np.int32)) for block, _ in blocks]
+        samples = [
+            block.sample(count, seed=rng.randint(2**31, size=2, dtype=np.int32), reverse_sde=reverse_sde)
+            for block, _ in blocks
+        ]
         return np.concatenate(samples, 1).swapaxes(0, 1)
 
     def save(self, filepath: str | os.PathLike[str], overwrite: bool = True) -> None:

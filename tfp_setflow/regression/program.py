@@ -5,7 +5,7 @@ frees what it compiles for a model. So the weights are an argument here, as one 
 """
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
@@ -57,9 +57,9 @@ class Program:
         scores = [self._scored(weights, tf.constant(features[rows]), tf.constant(targets[rows])) for rows in blocks]
         return np.concatenate(scores)[: len(targets)]
 
-    def _log_prob(self, weights: tf.Tensor, features: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
+    def _log_prob(self, weights: tf.Tensor, features: tf.Tensor, targets: tf.Tensor, seed: Any = None) -> tf.Tensor:
         with keras.StatelessScope(pair_up(self._template, weights)):
-            return self._template.bijector.standard_log_prob(features, targets)
+            return self._template.bijector.standard_log_prob(features, targets, seed)
 
     def _advance(
         self, state: State, features: tf.Tensor, targets: tf.Tensor, rates: tf.Tensor, decay: tf.Tensor
@@ -67,9 +67,10 @@ class Program:
         """One step for each batch of [steps, rows, ...], at that step's learning rate."""
 
         def step(index: tf.Tensor, state: State) -> tuple[tf.Tensor, State]:
+            seed = tf.stack([tf.cast(state.step, tf.int32), 0])  # Fits differ in their batches, which is enough.
             with tf.GradientTape() as tape:
                 tape.watch(state.weights)
-                loss = -tf.reduce_mean(self._log_prob(state.weights, features[index], targets[index]))
+                loss = -tf.reduce_mean(self._log_prob(state.weights, features[index], targets[index], seed))
             return index + 1, _adamw(state, tape.gradient(loss, state.weights), rates[index], decay)
 
         return tf.while_loop(lambda index, _: index < tf.size(rates), step, (0, state))[1]

@@ -5,7 +5,7 @@ import math
 import numbers
 from typing import Any
 
-from tfp_setflow.models.checks import whole_number
+from tfp_setflow.checks import whole_number
 from tfp_setflow.models.families import require_family
 from tfp_setflow.models.regression_flow import MAX_WIDTH
 from tfp_setflow.regression.folds import MANY_ROWS

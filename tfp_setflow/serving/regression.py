@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfp_setflow.checks import checked, require
 from tfp_setflow.distributions import marginals
 from tfp_setflow.distributions.predictive import Predictive
-from tfp_setflow.models.checks import checked, require
 from tfp_setflow.models.regression_flow import RegressionFlow
 from tfp_setflow.regression.ensemble import Ensemble
 

@@ -3,7 +3,7 @@ import pytest
 import tensorflow as tf
 from bijector_cases import assert_close
 
-from tfp_setflow.bijectors.blocks import in_blocks
+from tfp_setflow.networks.blocks import in_blocks
 
 MODES = {
     "static": lambda function: function,

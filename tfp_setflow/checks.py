@@ -8,12 +8,12 @@ import numpy as np
 import tensorflow as tf
 
 
-def require(holds: Any, message: str, *details: Any) -> tf.Operation | None:
-    """Raises a ValueError now or, in a graph, an InvalidArgumentError when it runs. `details` fill each {}."""
+def require(holds: Any, message: str, *details: Any, error: type[Exception] = ValueError) -> tf.Operation | None:
+    """Raises `error` now or, in a graph, an InvalidArgumentError when it runs. `details` fill each {}."""
     if not tf.executing_eagerly():
         return tf.debugging.Assert(holds, [tf.strings.format(message, list(details))] if details else [message])
     if not holds:
-        raise ValueError(message.format(*(np.asarray(detail).squeeze().tolist() for detail in details)))
+        raise error(message.format(*(np.asarray(detail).squeeze().tolist() for detail in details)))
     return None
 
 
@@ -21,6 +21,12 @@ def checked(value: tf.Tensor, holds: Any, message: str, *details: Any) -> tf.Ten
     """`require`, for a value that decides how much memory is taken. A graph would otherwise use it during the check."""
     with tf.control_dependencies([require(holds, message, *details)]):
         return tf.identity(value)
+
+
+def converged(result: tf.Tensor, is_done: tf.Tensor, message: str) -> tf.Tensor:
+    """A solver's result, or a FloatingPointError. XLA drops the check."""
+    with tf.control_dependencies([require(tf.reduce_all(is_done), message, error=FloatingPointError)]):
+        return tf.identity(result)
 
 
 def as_float64(values: Any, name: str) -> tf.Tensor:

@@ -11,6 +11,11 @@ Rank: TypeAlias = int | tf.Tensor
 _PAST_THE_END = 2**31 - 1
 
 
+def is_compiling() -> bool:
+    """Whether this code is being traced for XLA."""
+    return tf.__internal__.get_enclosing_xla_context() is not None
+
+
 def over_stages(step: Callable[..., list[tf.Tensor]], cuts: Sequence[int], carried: list[tf.Tensor]) -> list[tf.Tensor]:
     """`carried = step(start, stop, *carried)` from each cut to the next, and from the last to the end of axis 1.
 
@@ -18,7 +23,7 @@ def over_stages(step: Callable[..., list[tf.Tensor]], cuts: Sequence[int], carri
     round of a loop, so there it is unrolled, and stages may be empty.
     """
     bounds, length = (*cuts, _PAST_THE_END), carried[0].shape[1]
-    if tf.executing_eagerly() or tf.__internal__.get_enclosing_xla_context():
+    if tf.executing_eagerly() or is_compiling():
         for start, stop in itertools.pairwise(bounds):
             if length is None or start < length:
                 carried = step(start, stop, *carried)

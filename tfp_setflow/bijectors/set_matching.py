@@ -1,0 +1,51 @@
+"""A continuous flow of whole sets."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import tensorflow as tf
+
+from tfp_setflow.bijectors.base import Context, Result, State
+from tfp_setflow.bijectors.matching import FlowMatching
+from tfp_setflow.bijectors.parts import OnEntities
+from tfp_setflow.networks.pooling import set_size
+
+_MATCHED_ENTITIES = 128  # of a set, in one step of training
+
+
+class _OfSets(FlowMatching):
+    _event_ndims, _draws = 2, 1
+
+
+class SetFlowMatching(OnEntities):
+    """A `FlowMatching` of all entities at once, given z and the condition. Each also sees a mean over the set.
+
+    The field is equivariant and ignores padding. Its divergence is exact, at a cost that is linear in n.
+    """
+
+    def __init__(
+        self,
+        entity_size: int,
+        global_size: int,
+        condition_size: int = 0,
+        hidden: Sequence[int] = (128, 128, 128),
+        tolerance: float = 1e-2,
+        steps: int = 16,
+        dtype: str = "float32",
+        name: str | None = None,
+    ) -> None:
+        flow = _OfSets(entity_size, global_size + condition_size, hidden, tolerance, steps, steps, dtype)
+        super().__init__(flow, global_size, name)
+        self.tolerance = tolerance
+
+    def _pass(self, forward: bool, value: State, context: Context) -> Result:
+        if forward or context.seed is None:
+            return super()._pass(forward, value, context)
+        # Entities at one time tell much the same. A random few stand for all, which leaves time for more sets.
+        keys = context.mask + tf.random.stateless_uniform(
+            tf.shape(context.mask), context.seed, dtype=context.mask.dtype
+        )
+        chosen = tf.math.top_k(keys, tf.minimum(tf.shape(keys)[1], _MATCHED_ENTITIES), sorted=False).indices
+        entities, mask = (tf.gather(each, chosen, batch_dims=1) for each in (value["entities"], context.mask))
+        _, score = super()._pass(False, {**value, "entities": entities}, dataclasses.replace(context, mask=mask))
+        return value, score * set_size(context.mask) / tf.maximum(set_size(mask), 1)

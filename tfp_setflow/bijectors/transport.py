@@ -1,0 +1,135 @@
+"""Optimal transport by the gradient of a convex potential (Huang et al., Convex Potential Flows, 2021)."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfp_setflow.bijectors.base import Context, Result, RowBijector
+from tfp_setflow.bijectors.triangular import TriangularAffine
+from tfp_setflow.checks import converged
+from tfp_setflow.networks.dense import MLP, Parameter, soft_bound
+
+_MOST_ITERATIONS = 300
+
+
+class _Potential(NamedTuple):
+    """floor |u|^2 / 2 + the sum over units of weight * logsumexp over planes of (normal . u + offset)."""
+
+    floor: tf.Tensor  # [..., 1]
+    weights: tf.Tensor  # [..., units, 1]
+    normals: tf.Tensor  # [..., units, planes, D]
+    offsets: tf.Tensor  # [..., units, planes]
+
+    def derivatives(self, point: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """The gradient and the Hessian: a unit's are the mean and the covariance of its normals, under a softmax."""
+        shares = tf.nn.softmax(tf.reduce_sum(self.normals * point[..., None, None, :], -1) + self.offsets)[..., None]
+        means = tf.reduce_sum(shares * self.normals, -2)
+        spread = self.normals - means[..., None, :]
+        hessian = tf.einsum("...upi,...upj->...ij", self.weights[..., None] * shares * spread, spread)
+        hessian += self.floor[..., None] * tf.eye(point.shape[-1], dtype=point.dtype)
+        return self.floor * point + tf.reduce_sum(self.weights * means, -2), hessian
+
+
+class OptimalTransport(RowBijector):
+    """x = the gradient at y of a potential that is convex in y and computed from the condition, toward noise.
+
+    By Brenier's theorem no other map between the same two laws moves less, in mean squared distance. The potential
+    is a quadratic plus `units` smooth maxima of `planes` planes each, which can approach any convex function.
+    The way back is Newton's method, which raises an error if it does not converge.
+    """
+
+    def __init__(
+        self,
+        size: int,
+        condition_size: int = 0,
+        hidden: Sequence[int] = (64, 64),
+        units: int = 8,
+        planes: int = 4,
+        dtype: str = "float32",
+        name: str | None = None,
+    ) -> None:
+        if units < 1 or planes < 2:
+            raise ValueError(f"units must be positive and planes at least 2, but got {units} and {planes}")
+        affine, count = TriangularAffine(size, condition_size, hidden, dtype), units * planes * (size + 1)
+        network = MLP([condition_size], hidden if condition_size else (), 1 + units + count, dtype)
+        start = Parameter(keras.initializers.RandomNormal(0, 1.5)([count]), dtype)  # Equal planes would stay equal.
+        super().__init__(size, condition_size, [*affine.layers, network, start], dtype, name)
+        self._affine, self._network, self._start, self._shape = affine, network, start, (units, planes, size + 1)
+
+    # The potential reads u = M (y - b), so its gradient by y ends with M's transpose. That factor is scaled to a
+    # determinant of 1, which keeps it a gradient and lets u be standard.
+
+    def _to_noise(self, value: tf.Tensor, context: Context) -> Result:
+        point, log_det = self._affine._to_noise(value, context)
+        gradient, hessian = self._potential(context).derivatives(point)
+        scale, lower = self._transposed(context)
+        return scale * tf.reduce_sum(lower * gradient[..., None], -2), log_det + _log_det(hessian)
+
+    def _to_data(self, value: tf.Tensor, context: Context) -> Result:
+        potential, (scale, lower) = self._potential(context), self._transposed(context)
+        target = tf.linalg.triangular_solve(lower, (value / scale)[..., None], adjoint=True)[..., 0]
+        point = _invert(*tf.nest.map_structure(tf.stop_gradient, (potential, target)))
+        gradient, hessian = potential.derivatives(point)
+        point += _solve(tf.stop_gradient(hessian), target - gradient)  # Newton's last step has the gradient.
+        value, log_det = self._affine._to_data(point, context)
+        return value, log_det - _log_det(potential.derivatives(point)[1])
+
+    def _transposed(self, context: Context) -> tuple[tf.Tensor, tf.Tensor]:
+        _, log_scale, lower = self._affine._factors(context)
+        return tf.exp(tf.reduce_mean(log_scale, -1, keepdims=True) - log_scale), lower
+
+    def _potential(self, context: Context) -> _Potential:
+        floor, weights, planes = tf.split(self._network(context.condition), [1, self._shape[0], -1], -1)
+        planes = soft_bound(planes, 30.0) + self._start(planes.dtype)
+        planes = tf.reshape(planes, tf.concat([tf.shape(planes)[:-1], self._shape], 0))
+        weights = tf.exp(soft_bound(weights, 5.0) - 2)[..., None] / self._shape[0]
+        return _Potential(tf.exp(soft_bound(floor, 5.0)), weights, planes[..., :-1], planes[..., -1])
+
+
+def _invert(potential: _Potential, target: tf.Tensor) -> tf.Tensor:
+    """The point at which the gradient is `target`. Each row halves its step until that lowers its residual."""
+    tolerance = float(np.finfo(target.dtype.as_numpy_dtype).eps) ** 0.6
+
+    def length(vector: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_sum(tf.abs(vector), -1, keepdims=True)
+
+    def newton(point: tf.Tensor) -> list[tf.Tensor]:
+        gradient, hessian = potential.derivatives(point)
+        return [point, _solve(hessian, target - gradient), length(target - gradient)]
+
+    def is_done(point: tf.Tensor, step: tf.Tensor, residual: tf.Tensor, _: tf.Tensor) -> tf.Tensor:
+        close = (length(step) <= tolerance * (1 + length(point))) | (residual <= tolerance * (1 + length(target)))
+        return close | ~tf.math.is_finite(length(target))
+
+    def improve(*carried: tf.Tensor) -> list[tf.Tensor]:
+        point, step, residual, share = carried
+        tried = newton(point + share * step)
+        taken = (tried[2] < (1 - share / 4) * residual) & ~is_done(*carried)
+        new, old = [*tried, tf.minimum(2 * share, 1)], [point, step, residual, share / 2]
+        return [tf.ensure_shape(tf.where(taken, a, b), b.shape) for a, b in zip(new, old, strict=True)]
+
+    start = newton(target)
+    carried = tf.while_loop(
+        lambda *carried: ~tf.reduce_all(is_done(*carried)),
+        improve,
+        [*start, tf.ones_like(start[2])],
+        maximum_iterations=_MOST_ITERATIONS,
+    )
+    message = (
+        f"Newton's method did not converge in {_MOST_ITERATIONS} iterations, so the potential is nearly flat or its "
+        "weights are not finite: use float64, or fit again with a lower learning rate"
+    )
+    return converged(carried[0], is_done(*carried), message)
+
+
+def _solve(hessian: tf.Tensor, vector: tf.Tensor) -> tf.Tensor:
+    if vector.shape[-1] == 1:
+        return vector / hessian[..., 0]
+    return tf.linalg.cholesky_solve(tf.linalg.cholesky(hessian), vector[..., None])[..., 0]
+
+
+def _log_det(hessian: tf.Tensor) -> tf.Tensor:
+    return tf.math.log(hessian[..., 0, 0]) if hessian.shape[-1] == 1 else tf.linalg.logdet(hessian)
