@@ -21,8 +21,9 @@ flags.adopt_module_key_flags(shapes)
 def run() -> None:
     splits, _ = shapes.read_shapes(("airplane",))
 
-    from tfp_setflow.training import ablations
+    from tfp_setflow.training import ablations, cluster
 
+    cluster.strategy()  # It must come before TensorFlow's first operation.
     variants = ablations.variants(PRESET.value)
     names = list(variants) if ONLY.value is None else list(dict.fromkeys(["whole", *ONLY.value]))
     if unknown := [name for name in names if name not in variants]:
@@ -40,4 +41,4 @@ def run() -> None:
 
 
 if __name__ == "__main__":
-    run_command(run)
+    run_command(run, distributed=True)

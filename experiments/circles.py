@@ -95,4 +95,4 @@ def run() -> None:
 
 
 if __name__ == "__main__":
-    run_command(run)
+    run_command(run, distributed=True)

@@ -28,10 +28,11 @@ def run() -> None:
     from tfp_setflow.plots.clouds import plot_cloud_rows
     from tfp_setflow.training import clouds
 
+    cycle = clouds.cycle_of(training.PRESET.value)
     model, state = training.train(
         folder,
         _BUDGET,
-        lambda step: clouds.training_batches(splits.train, False, training.SEED.value, step),
+        lambda step: clouds.training_batches(splits.train, False, training.SEED.value, step, cycle),
         lambda model: clouds.validation_score(model, splits.validation),
         {**settings, "condition_on_class": False},
         entity_size=3,
@@ -51,4 +52,4 @@ def run() -> None:
 
 
 if __name__ == "__main__":
-    run_command(run)
+    run_command(run, distributed=True)

@@ -20,6 +20,7 @@ from tfp_setflow.data import modelnet, protocol
 from tfp_setflow.files import atomic_write
 from tfp_setflow.metrics import chamfer
 from tfp_setflow.metrics.scores import with_margin
+from tfp_setflow.training import cluster
 
 _MOVED, _DISTANCE, _OBSERVED = 10, 0.1, 64
 _JITTERS = np.geomspace(0.003, 0.06, 14)
@@ -38,6 +39,7 @@ def fitted(clouds: np.ndarray, path: Path) -> Any:
     from tfp_setflow.workflow.sets import Settings, fit_sets
 
     if path.exists():
+        cluster.leave_unless_chief()
         return sf.load(path)
     noisy = protocol.draw(clouds, clouds.shape[1], np.random.default_rng(0)).astype(float)
     data = Gathered(Layout(("x", "y", "z")), [NamedSet("", rows, np.arange(len(rows))) for rows in noisy])
@@ -109,4 +111,4 @@ def run() -> None:
 
 
 if __name__ == "__main__":
-    run_command(run)
+    run_command(run, distributed=True)

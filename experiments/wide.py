@@ -41,6 +41,7 @@ def run() -> None:
             {"data": DATA.value},
             entity_size=test.shape[-1],
             preset=preset,
+            is_last=preset == "independent",
         )
         scores[preset] = model.log_prob(test).numpy().astype(float) / groups.set_size
         runs[preset] = {"test_nats_per_point": scores[preset].mean(), **training.describe_run(model, state)}
@@ -54,4 +55,4 @@ def run() -> None:
 
 
 if __name__ == "__main__":
-    run_command(run)
+    run_command(run, distributed=True)

@@ -10,8 +10,10 @@ import pytest
 import tensorflow as tf
 
 import tfp_setflow as sf
+from tfp_setflow.cli.command import pool_memory
 from tfp_setflow.models.architecture import Architecture, Layer
 
+pool_memory()
 # Devices can be split only before TensorFlow's first operation.
 tf.config.set_logical_device_configuration(
     tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2

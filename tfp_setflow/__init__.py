@@ -6,6 +6,7 @@ import lazy_loader
 
 if TYPE_CHECKING:
     from tfp_setflow import bijectors, metrics, plots, queries
+    from tfp_setflow.data.streaming import stream_sets
     from tfp_setflow.loading import load
     from tfp_setflow.models.regression_flow import RegressionFlow
     from tfp_setflow.models.set_flow import SetFlow
@@ -27,6 +28,7 @@ __all__ = [
     "metrics",
     "plots",
     "queries",
+    "stream_sets",
 ]
 
 # TensorFlow is imported on first use, so that a command's --help does not wait for it.
@@ -34,6 +36,7 @@ __getattr__, __dir__, _ = lazy_loader.attach(
     __name__,
     submodules=["bijectors", "metrics", "plots", "queries"],
     submod_attrs={
+        "data.streaming": ["stream_sets"],
         "loading": ["load"],
         "models.regression_flow": ["RegressionFlow"],
         "models.set_flow": ["SetFlow"],

@@ -5,11 +5,12 @@ import scipy.optimize
 import scipy.spatial
 import scipy.stats
 import tensorflow as tf
-from bijector_cases import assert_close, log_prob, randomize
+from bijector_cases import assert_close, randomize
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tfp_setflow.bijectors import OptimalTransport
+from tfp_setflow.bijectors.base import normal_log_prob
 
 
 def fitted(data):
@@ -20,7 +21,8 @@ def fitted(data):
     @tf.function(autograph=False)
     def differentiate():
         with tf.GradientTape() as tape:
-            loss = -tf.reduce_mean(log_prob(*flow.inverse_and_log_det(data)))
+            noise, log_det = flow.inverse_and_log_det(data)
+            loss = -tf.reduce_mean(normal_log_prob(noise) + log_det)
         return loss, tf.concat(tape.gradient(loss, variables), 0)
 
     def objective(weights):

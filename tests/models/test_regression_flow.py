@@ -23,7 +23,8 @@ def test_a_family_integrates_to_one_and_inverts_far_out(random_flow, flow):
     density = model.distribution(FEATURES).prob(np.sinh(stretched)[:, None])
     np.testing.assert_allclose(np.trapezoid(density * np.cosh(stretched)[:, None], stretched, axis=0), 1, atol=1e-3)
     bijector, y = model.bijector.given(FEATURES[0]), tf.constant([[-1e4], [1e-3], [1e4]], tf.float64)
-    np.testing.assert_allclose(bijector.forward_and_log_det(bijector.inverse_and_log_det(y)[0])[0], y, rtol=1e-9)
+    back, _ = bijector.forward_and_log_det(bijector.inverse_and_log_det(y)[0])
+    np.testing.assert_allclose(back, y, rtol=1e-9 + 10 * model.bijector.tolerance, atol=10 * model.bijector.tolerance)
 
 
 @pytest.mark.parametrize("flow", FAMILIES)

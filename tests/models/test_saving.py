@@ -132,3 +132,17 @@ def test_a_failed_save_keeps_the_old_file(saved, tmp_path, monkeypatch):
     with pytest.raises(OSError, match="no space"):
         saved[0].save(path)
     assert [(each.name, each.read_bytes()) for each in tmp_path.iterdir()] == [("model.keras", b"old")]
+
+
+def test_a_kill_in_the_middle_of_a_save_leaves_the_earlier_model_whole(tiny_model, tmp_path):
+    model, path = tiny_model(), tmp_path / "model.keras"
+    model.save(path)
+    # The kill comes once the new archive has its settings, and before it has its weights.
+    program = (
+        "import os, sys, h5py, tfp_setflow as sf; model = sf.load(sys.argv[1]);"
+        "h5py.Group.__setitem__ = lambda *_: os.kill(os.getpid(), 9); model.save(sys.argv[1])"
+    )
+    assert subprocess.run([sys.executable, "-c", program, path], cwd=Path(__file__).parents[2]).returncode == -9
+    assert len(list(tmp_path.iterdir())) > 1, "the save had begun"
+    for weight, expected in zip(sf.load(path).get_weights(), model.get_weights(), strict=True):
+        np.testing.assert_array_equal(weight, expected)

@@ -8,9 +8,7 @@ from tfp_setflow.training.run import train
 
 
 @pytest.fixture
-def start(tiny_model, make_sets, tmp_path, monkeypatch):
-    # A MirroredStrategy here would clash with `two_devices`. The commands' tests run under one.
-    monkeypatch.setattr("tfp_setflow.training.run._strategy", tf.distribute.get_strategy)
+def start(tiny_model, make_sets, tmp_path):
     sets = np.stack(make_sets([5] * 400))
 
     def start(validate, steps=150, learning_rate=0.01, settings=None, folder=tmp_path):

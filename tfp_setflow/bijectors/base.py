@@ -28,6 +28,7 @@ class Context:
     training: bool = False
     adapting: bool = False  # layers that start from the data's statistics take them now
     drawing: bool = False  # a forward pass whose result need only have the right law, and no log-determinant
+    block: int = 0  # of a set's entities that a network reads at a time, which bounds its memory; 0 for all
     # Lets layers draw. A forward pass may then take a random path. A pass toward noise is only for training: a layer
     # that learns by matching leaves the value where it is, and gives minus its loss as the log-determinant.
     seed: tf.Tensor | None = None

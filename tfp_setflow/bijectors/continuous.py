@@ -67,12 +67,12 @@ class NeuralODE(RowBijector):
                 *range(value.shape.rank - max(context.condition.shape.rank, self._event_ndims)),
                 *range(-self._event_ndims, 0),
             ]
-            state = dormand_prince(derivative, state, *ends, self.tolerance, shared)
+            state = dormand_prince(derivative, state, *ends, self.tolerance, 1 / self._waves, shared)
         return tf.where(finite, state[..., :-1], value), state[..., -1]
 
     def _derivative(self, context: Context, probes: tf.Tensor | None) -> Derivative:
         """Of rows with their log-determinant as a last column. Padding stands still."""
-        velocity = self._field(context.condition, context.mask)
+        velocity = self._field(context.condition, context.mask, context.block)
 
         def derivative(time: tf.Tensor, state: tf.Tensor) -> tf.Tensor:
             return self._rate(time) * context.mask[..., None] * tf.concat(velocity(time, state[..., :-1], probes), -1)

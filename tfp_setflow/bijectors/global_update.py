@@ -36,7 +36,9 @@ class GlobalUpdate(SetBijector):
     def _pass(self, forward: bool, value: State, context: Context) -> Result:
         if context.adapting:
             self._network.sizes.adapt(context.mask)
-        log_scale, shift = tf.split(self._network(value["entities"], context.mask, context.condition), 2, -1)
+        log_scale, shift = tf.split(
+            self._network(value["entities"], context.mask, context.condition, context.block), 2, -1
+        )
         log_scale = soft_bound(log_scale, 5.0)
         if self._encoder:
             log_scale += 0.7 - 0.5 * self._network.log_size(context.mask)

@@ -14,8 +14,7 @@ from tfp_setflow.bijectors.base import Context, Result
 from tfp_setflow.bijectors.continuous import NeuralODE
 from tfp_setflow.bijectors.solvers import runge_kutta
 
-_WARP = 4.0
-_NATS = 2.0  # about what a unit of squared error costs in likelihood, under that warp
+_WARP = 3.0
 
 
 class _Matching(NeuralODE):
@@ -26,7 +25,8 @@ class _Matching(NeuralODE):
     """
 
     _waves = 8
-    _draws = 8  # of a time and a noise, for each row
+    _draws = 4  # of a time and a noise, for each row
+    _weight = 2.0  # about what a unit of squared error costs in nats
 
     def matching_loss(self, value: Any, condition: Any = None, mask: Any = None, *, seed: Any = None) -> tf.Tensor:
         """Each row's squared error at random times, less that of a field of zero. Minimise its mean to train."""
@@ -64,7 +64,7 @@ class _Matching(NeuralODE):
         angle = self._angle_at(times)
         between, target = tf.cos(angle) * value + tf.sin(angle) * noise, tf.cos(angle) * noise - tf.sin(angle) * value
         field, _ = self._field(context.condition, context.mask)(times, between, None)
-        return _NATS * tf.reduce_mean(tf.reduce_sum(field * (field - 2 * target), -1), 0)
+        return self._weight * tf.reduce_mean(tf.reduce_sum(field * (field - 2 * target), -1), 0)
 
 
 class FlowMatching(_Matching):

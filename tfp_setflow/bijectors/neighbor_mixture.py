@@ -10,6 +10,7 @@ import tensorflow as tf
 from tfp_setflow.bijectors.base import Context, Result, SetBijector, State
 from tfp_setflow.bijectors.gaussian_mixture import draw_rest, log_densities, move_first, move_rest
 from tfp_setflow.bijectors.normal_mixture import logsumexp
+from tfp_setflow.checks import checked
 from tfp_setflow.networks.blocks import Rank, in_blocks, over_stages
 from tfp_setflow.networks.components import CoarseComponents, LocalComponents
 from tfp_setflow.networks.gaussians import Gaussians
@@ -17,6 +18,7 @@ from tfp_setflow.networks.pooling import SizeRange
 
 _STRIPES = 32  # to a unit of the first coordinate; a power of two, so that the product is exact
 _BLOCK_ROWS = 256
+_MOST_KNOWN = 16_384  # The search for their neighbours then takes 2 GB.
 _FARTHEST_KNOWN = 1e4  # an outlier is seen no farther out, so that its covariance cannot overflow
 
 
@@ -30,7 +32,7 @@ class NeighborMixture(SetBijector):
     4. The other coordinates of each stage are mapped, given s, by the coarse mixture joined with one Gaussian
        for each entity of the earlier stages and one for its mirror image.
 
-    The Jacobian is triangular. The last stage takes all remaining entities, so cost is linear in large sets.
+    The Jacobian is triangular. Cost is quadratic up to the last cut, of at most 16,384, and linear beyond it.
     Where two entities trade ranks across a cut the map jumps: it is a bijection, smooth almost everywhere.
     With `training=True` the same networks run on the fewer, cheaper `training_stages`.
     """
@@ -73,7 +75,9 @@ class NeighborMixture(SetBijector):
             self._sizes.adapt(context.mask)
         coarse, description = self._describe(value, context)
         rows = value["entities"] if forward else self._turn(value["entities"])
-        moved_first, first_log_det = move_first(forward, coarse, rows[..., 0])
+        moved_first, first_log_det = in_blocks(
+            functools.partial(move_first, forward, coarse), [rows[..., 0]], 1, context.block
+        )
         first = moved_first if forward else rows[..., 0]
         order = _ranking(first, context.mask)
         rows = tf.gather(tf.concat([first[..., None], rows[..., 1:]], -1), order, batch_dims=1)
@@ -135,7 +139,11 @@ class NeighborMixture(SetBijector):
         """The local Gaussians around the first `start` of the ranked rows."""
         # The first stage, and one that turns out empty, get the least input that the network accepts.
         length = tf.shape(rows)[1]
-        ranks = tf.range(tf.where((start > 0) & (length > start), start, self._neighbors + 1))
+        count = tf.where((start > 0) & (length > start), start, self._neighbors + 1)
+        if max(*self._stages, *self._training_stages) > _MOST_KNOWN:
+            message = f"a NeighborMixture is quadratic in the {{}} entities before a stage, and holds {_MOST_KNOWN:,}"
+            count = checked(count, count <= _MOST_KNOWN, message + ": end its stages sooner", count)
+        ranks = tf.range(count)
 
         def leading(tensor: tf.Tensor) -> tf.Tensor:
             return tf.gather(tensor, tf.minimum(ranks, length - 1), axis=1)

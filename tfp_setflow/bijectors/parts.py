@@ -1,10 +1,31 @@
 """Row bijectors applied to one part of a set's state."""
 
 import dataclasses
+from collections.abc import Sequence
+from typing import TypeAlias
 
 import tensorflow as tf
 
 from tfp_setflow.bijectors.base import Context, Result, RowBijector, SetBijector, State
+from tfp_setflow.networks.blocks import in_blocks
+
+Step: TypeAlias = tuple[RowBijector, tf.Tensor]  # with its condition [sets, 1, C], which is projected once a set
+
+
+def move_entities(steps: Sequence[Step], forward: bool, state: State, context: Context) -> Result:
+    """Takes each block of entities through all the steps."""
+
+    def move(entities: tf.Tensor, mask: tf.Tensor) -> list[tf.Tensor]:
+        total = tf.zeros_like(mask)
+        for bijector, condition in steps:
+            given = dataclasses.replace(context, condition=condition, mask=mask)
+            entities, log_det = bijector._pass(forward, entities, given)
+            # Padded rows are reset so that a deep stack cannot carry them off to infinity.
+            entities, total = entities * mask[..., None], total + log_det
+        return [entities, mask * total]
+
+    entities, log_det = in_blocks(move, [state["entities"], context.mask], 1, context.block)
+    return {**state, "entities": tf.ensure_shape(entities, state["entities"].shape)}, tf.reduce_sum(log_det, -1)
 
 
 class OnEntities(SetBijector):
@@ -20,21 +41,19 @@ class OnEntities(SetBijector):
         condition_size = max(bijector.condition_size - global_size, 0)
         columns = {"entities": bijector.size} | ({"global_noise": global_size} if bijector.condition_size else {})
         super().__init__(bijector.layers, condition_size, bijector.dtype.name, name, **columns)
-        self._bijector = bijector
+        self._bijector, self.tolerance = bijector, bijector.tolerance
 
     def _pass(self, forward: bool, value: State, context: Context) -> Result:
-        entities, log_det = self._bijector._pass(forward, value["entities"], self._row_context(value, context))
-        # Padded rows are reset so that a deep stack cannot carry them off to infinity.
-        return {**value, "entities": entities * context.mask[..., None]}, tf.reduce_sum(context.mask * log_det, -1)
+        return move_entities([self._step(value, context)], forward, value, context)
 
     def _entities_to_noise(self, value: State, context: Context) -> tuple[tf.Tensor, tf.Tensor]:
         """The entities, and the log-determinant of each."""
-        return self._bijector._pass(False, value["entities"], self._row_context(value, context))
+        bijector, condition = self._step(value, context)
+        return bijector._pass(False, value["entities"], dataclasses.replace(context, condition=condition))
 
-    def _row_context(self, value: State, context: Context) -> Context:
+    def _step(self, value: State, context: Context) -> Step:
         condition = tf.concat([value["global_noise"], context.condition], -1)
-        # [sets, 1, C]: projected once a set
-        return dataclasses.replace(context, condition=condition[:, None, : self._bijector.condition_size])
+        return self._bijector, condition[:, None, : self._bijector.condition_size]
 
 
 class OnGlobalNoise(SetBijector):
@@ -46,7 +65,7 @@ class OnGlobalNoise(SetBijector):
         super().__init__(
             bijector.layers, bijector.condition_size, bijector.dtype.name, name, global_noise=bijector.size
         )
-        self._bijector = bijector
+        self._bijector, self.tolerance = bijector, bijector.tolerance
 
     def _pass(self, forward: bool, value: State, context: Context) -> Result:
         rows = dataclasses.replace(context, mask=tf.ones_like(value["global_noise"][:, 0]))

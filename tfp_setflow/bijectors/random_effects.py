@@ -83,7 +83,9 @@ class RandomEffects(SetBijector):
         )
         along, precision = mean[:, 0] @ self._axes(white.dtype), 1 + size * spread**2
         given = tf.concat([context.condition, soft_bound(along * tf.sqrt(size / precision), 10.0)], -1)
-        log_scale, shift = tf.split(self._network(soft_bound(white - mean, 10.0), context.mask, given), 2, -1)
+        log_scale, shift = tf.split(
+            self._network(soft_bound(white - mean, 10.0), context.mask, given, context.block), 2, -1
+        )
         effect = spread * size * along / precision + shift[:, : self._size] * tf.math.rsqrt(precision)
         precision = tf.concat([precision, tf.tile(1 + size * _OTHER_VARIANCE, [1, self._others])], -1)
         return soft_bound(log_scale, 5.0) - 0.5 * tf.math.log(precision), tf.concat(

@@ -1,14 +1,14 @@
 """A coupling in which each entity also sees the other entities."""
 
-import dataclasses
 from collections.abc import Sequence
 
 import tensorflow as tf
 
 from tfp_setflow.bijectors.base import Context, Result, SetBijector, State
 from tfp_setflow.bijectors.coupling import Coupling
+from tfp_setflow.bijectors.parts import move_entities
 from tfp_setflow.networks.dense import MLP
-from tfp_setflow.networks.pooling import SizeRange, masked_mean, set_size
+from tfp_setflow.networks.pooling import SizeRange, masked_mean, pool, set_size
 
 
 class SetCoupling(SetBijector):
@@ -44,7 +44,9 @@ class SetCoupling(SetBijector):
             self._sizes.adapt(context.mask)
         _, kept = self._coupling._split(value["entities"])
         mean = masked_mean(kept, context.mask)
-        summary = masked_mean(tf.nn.relu(self._embed(kept - mean, mean)), context.mask)[:, 0]
+        summary = pool(lambda rows: tf.nn.relu(self._embed(rows - mean, mean)), kept, context.mask, context.block)[0][
+            :, 0
+        ]
         size = self._sizes.clamp(set_size(context.mask))[:, None]
         given = [
             summary,
@@ -52,6 +54,4 @@ class SetCoupling(SetBijector):
             value["global_noise"],
             context.condition[:, : self.condition_size],
         ]
-        rows = dataclasses.replace(context, condition=tf.concat(given, -1)[:, None])
-        entities, log_det = self._coupling._pass(forward, value["entities"], rows)
-        return {**value, "entities": entities * context.mask[..., None]}, tf.reduce_sum(context.mask * log_det, -1)
+        return move_entities([(self._coupling, tf.concat(given, -1)[:, None])], forward, value, context)

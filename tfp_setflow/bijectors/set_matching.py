@@ -10,11 +10,12 @@ from tfp_setflow.bijectors.matching import FlowMatching
 from tfp_setflow.bijectors.parts import OnEntities
 from tfp_setflow.networks.pooling import set_size
 
-_MATCHED_ENTITIES = 128  # of a set, in one step of training
+_MATCHED_ENTITIES = 64  # of a set, in one step of training
 
 
 class _OfSets(FlowMatching):
     _event_ndims, _draws = 2, 1
+    _weight = 10.0  # So much that z holds a set's detail, and not only what pays in likelihood.
 
 
 class SetFlowMatching(OnEntities):
@@ -28,19 +29,23 @@ class SetFlowMatching(OnEntities):
         entity_size: int,
         global_size: int,
         condition_size: int = 0,
-        hidden: Sequence[int] = (128, 128, 128),
-        tolerance: float = 1e-2,
+        hidden: Sequence[int] = (128, 128, 128, 128),
+        tolerance: float = 3e-3,
         steps: int = 16,
         dtype: str = "float32",
         name: str | None = None,
     ) -> None:
         flow = _OfSets(entity_size, global_size + condition_size, hidden, tolerance, steps, steps, dtype)
         super().__init__(flow, global_size, name)
-        self.tolerance = tolerance
 
     def _pass(self, forward: bool, value: State, context: Context) -> Result:
         if forward or context.seed is None:
-            return super()._pass(forward, value, context)
+            # The set moves as a whole, so it is the field that takes it in blocks.
+            flow, condition = self._step(value, context)
+            entities, log_det = flow._pass(
+                forward, value["entities"], dataclasses.replace(context, condition=condition)
+            )
+            return {**value, "entities": entities}, tf.reduce_sum(log_det, -1)
         # Entities at one time tell much the same. A random few stand for all, which leaves time for more sets.
         keys = context.mask + tf.random.stateless_uniform(
             tf.shape(context.mask), context.seed, dtype=context.mask.dtype

@@ -44,27 +44,33 @@ def runge_kutta(derivative: Derivative, state: tf.Tensor, start: Any, end: Any, 
 
 
 def dormand_prince(
-    derivative: Derivative, state: tf.Tensor, start: float, end: float, tolerance: float, axes: Sequence[int]
+    derivative: Derivative,
+    state: tf.Tensor,
+    start: float,
+    end: float,
+    tolerance: float,
+    longest: float,
+    axes: Sequence[int],
 ) -> tf.Tensor:
     """Steps of order 5, each of which errs by at most `tolerance` * (1 + |state|) in every coordinate.
 
     Steps are shared along `axes` only. TFP's solver shares them over the batch and bounds only the mean error, so
-    there one hard row goes unnoticed.
+    there one hard row goes unnoticed. No step is longer than `longest`: one that spans a wave misjudges its error.
     """
     direction = float(np.sign(end - start))
     if not tf.executing_eagerly():
         derivative = tf.function(derivative, autograph=False)  # traced once, not for each stage
 
     def step(left: tf.Tensor, size: tf.Tensor, state: tf.Tensor, slope: tf.Tensor) -> list[tf.Tensor]:
-        size, slopes = tf.minimum(size, left), [slope]
+        size, slopes = tf.minimum(tf.minimum(size, longest), left), [slope]
         for weights in _STAGES:
             moved = state + direction * size * _combine(weights, slopes)
             slopes.append(derivative(end + direction * (sum(weights) * size - left), moved))
         error = size * tf.abs(_combine(_ERROR, slopes)) / (tolerance * (1 + tf.abs(state)))
         error = tf.stop_gradient(tf.reduce_max(tf.where(tf.math.is_nan(error), error.dtype.max, error), axes, True))
         taken, growth = error <= 1, tf.clip_by_value(0.9 * error**-0.2, 0.2, 5.0)
-        results = tf.where(taken, left - size, left), size * growth, tf.where(taken, moved, state)
-        results += (tf.where(taken, slopes[-1], slope),)
+        results = [tf.where(taken, left - size, left), size * growth]
+        results += [tf.where(taken, moved, state), tf.where(taken, slopes[-1], slope)]
         return [tf.ensure_shape(new, old.shape) for new, old in zip(results, (left, left, state, slope), strict=True)]
 
     left = abs(end - start) + tf.reduce_sum(tf.zeros_like(state), axes, True)

@@ -1,10 +1,12 @@
 """Composition of set bijectors."""
 
+import itertools
 from collections.abc import Sequence
 
 import tensorflow as tf
 
 from tfp_setflow.bijectors.base import Context, Result, SetBijector, State
+from tfp_setflow.bijectors.parts import OnEntities, move_entities
 
 
 class Stack(SetBijector):
@@ -26,7 +28,7 @@ class Stack(SetBijector):
                 )
         layers = dict.fromkeys(layer for bijector in bijectors for layer in bijector.layers)
         super().__init__(list(layers), max(condition_sizes, default=0), bijectors[0].dtype.name, name, **columns)
-        self._members = tuple(bijectors)
+        self._members, self.tolerance = tuple(bijectors), max(bijector.tolerance for bijector in bijectors)
 
     def _pass(self, forward: bool, value: State, context: Context) -> Result:
         return compose(self._members[::-1] if forward else self._members, forward, value, context)
@@ -41,7 +43,12 @@ class Stack(SetBijector):
 
 def compose(bijectors: Sequence[SetBijector], forward: bool, state: State, context: Context) -> Result:
     total = tf.zeros_like(context.mask[:, 0])
-    for bijector in bijectors:
-        state, log_det = bijector._pass(forward, state, context)
-        total += log_det
+    for kind, alike in itertools.groupby(bijectors, type):
+        if kind is OnEntities:  # They leave z alone, so one loop over the blocks serves them all.
+            state, log_det = move_entities([each._step(state, context) for each in alike], forward, state, context)
+            total += log_det
+            continue
+        for bijector in alike:
+            state, log_det = bijector._pass(forward, state, context)
+            total += log_det
     return state, total

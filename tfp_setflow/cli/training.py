@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from absl import flags
 
 from tfp_setflow.cli.command import PRESET_NAMES
+from tfp_setflow.training import cluster
 from tfp_setflow.training.budget import Budget
 
 if TYPE_CHECKING:
@@ -30,7 +31,8 @@ for _flag in (MAX_MINUTES, LEARNING_RATE):
 
 def output_folder(name: str) -> Path:
     folder = Path(OUTPUT_DIR.value or f"runs/{name}").expanduser()
-    folder.mkdir(parents=True, exist_ok=True)
+    if cluster.is_chief():
+        folder.mkdir(parents=True, exist_ok=True)
     return folder
 
 
@@ -40,9 +42,13 @@ def train(
     batches: Callable[[int], "tf.data.Dataset"],
     validate: Callable[["SetFlow"], float],
     settings: dict[str, Any],
+    is_last: bool = True,
     **model_options: Any,
 ) -> tuple["SetFlow", "RunState"]:
-    """Trains `SetFlow(**model_options)` as the flags say. `settings` describe the data; see `training.run.train`."""
+    """Trains `SetFlow(**model_options)` as the flags say. `settings` describe the data; see `training.run.train`.
+
+    After a command's last training, only the chief goes on.
+    """
     import keras
 
     from tfp_setflow import SetFlow
@@ -51,13 +57,19 @@ def train(
     model_options.setdefault("preset", PRESET.value)
     settings = {**settings, "preset": model_options["preset"], "seed": SEED.value}
     budget = dataclasses.replace(default, minutes=MAX_MINUTES.value or default.minutes, steps=MAX_STEPS.value)
+    cluster.strategy()  # It must come before TensorFlow's first operation.
     keras.utils.set_random_seed(SEED.value)
     print(
         f"Training the preset {settings['preset']} for up to {budget.minutes:g} minutes. "
         "Scores are nats an entity; higher is better.",
         flush=True,
     )
-    return run.train(lambda: SetFlow(**model_options), batches, validate, folder, budget, LEARNING_RATE.value, settings)
+    result = run.train(
+        lambda: SetFlow(**model_options), batches, validate, folder, budget, LEARNING_RATE.value, settings
+    )
+    if is_last:
+        cluster.leave_unless_chief()
+    return result
 
 
 def describe_run(model: "SetFlow", state: "RunState") -> dict[str, Any]:

@@ -7,6 +7,7 @@ import tensorflow_probability as tfp
 from tfp_setflow.bijectors.base import Context
 from tfp_setflow.bijectors.normal_mixture import logsumexp
 from tfp_setflow.distributions.entity_law import DependentLaw
+from tfp_setflow.networks.blocks import in_blocks
 from tfp_setflow.networks.pooling import set_size
 from tfp_setflow.networks.scan import Logistics, Past, ScanNetwork
 
@@ -30,21 +31,25 @@ class SortedScan(DependentLaw):
             self._network.sizes.adapt(context.mask)
         order = _sorting(entities, context.mask)
         rows, mask = (tf.gather(each, order, batch_dims=1) for each in (entities, context.mask))
-        length, size = tf.shape(rows)[1], set_size(mask)
-        padded = tf.pad(rows, [[0, 0], [self._window, 0], [0, 0]])
-        past = Past(
-            recent=tf.stack([padded[:, start : start + length] for start in reversed(range(self._window))], 2),
-            total=tf.cumsum(self._network.embed(rows), 1, exclusive=True),
-            rank=tf.cumsum(tf.ones_like(rows[..., :1]), 1, exclusive=True),
-            size=size[:, None, None],
-        )
+        size, padded = set_size(mask), tf.pad(rows, [[0, 0], [self._window, 0], [0, 0]])
+
+        def score(rows: tf.Tensor, total: tf.Tensor, places: tf.Tensor) -> list[tf.Tensor]:
+            recent = tf.gather(padded, places[0, :, None] + np.arange(self._window, dtype=np.int32)[::-1], axis=1)
+            rank = tf.cast(places, rows.dtype)[..., None] + tf.zeros_like(rows[..., :1])
+            return [self._log_prob_given(Past(recent, total, rank, size[:, None, None]), rows)]
+
+        totals, places = tf.cumsum(self._network.embed(rows), 1, exclusive=True), tf.range(tf.shape(rows)[1])[None]
+        (scores,) = in_blocks(score, [rows, totals, places], 1, context.block)
+        return tf.reduce_sum(tf.where(mask > 0, scores, 0), -1) - tf.math.lgamma(size + 1)
+
+    def _log_prob_given(self, past: Past, rows: tf.Tensor) -> tf.Tensor:
         hidden, total = self._network(past), 0
         for axis in range(self.entity_size):
             mixture = self._network.mixture(past, hidden, rows[..., :axis])
             residual = (rows[..., axis, None] - mixture.location) * tf.exp(-mixture.log_scale)
             terms = mixture.log_weight - mixture.log_scale - tf.nn.softplus(residual) - tf.nn.softplus(-residual)
             total += logsumexp(terms - _log_mass_left(mixture, past) if axis == 0 else terms)
-        return tf.reduce_sum(tf.where(mask > 0, total, 0), -1) - tf.math.lgamma(size + 1)
+        return total
 
     def sample(self, sizes: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
         count, length = tf.size(sizes), tf.reduce_max(sizes)

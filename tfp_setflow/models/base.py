@@ -1,8 +1,10 @@
 """What every Keras model of this package shares: its file, and training on its own likelihood."""
 
+import functools
 import json
 import math
 import os
+import random
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,7 @@ import tensorflow as tf
 
 from tfp_setflow.files import atomic_write
 from tfp_setflow.models.adam import fuse
+from tfp_setflow.models.workers import are_several, from_chief
 
 FORMAT_VERSION = 1
 
@@ -73,6 +76,16 @@ class LikelihoodModel(StoredModel):
     def compile_from_config(self, config: dict[str, Any]) -> None:
         self.compile(keras.optimizers.deserialize(config["optimizer"]))
 
+    def _shuffling_seed(self) -> int:
+        """A new one for each `fit`. Workers share it: each takes its own part of the same batches."""
+        return int(from_chief(self.distribute_strategy, random.getrandbits(31)))
+
+    def _finish_adapting(self) -> None:
+        """Gives every worker the chief's statistics, since they may have seen different data."""
+        for weight in self.weights if are_several(self.distribute_strategy) else ():
+            weight.assign(from_chief(self.distribute_strategy, weight.numpy()).astype(weight.dtype))
+        self.adapted.assign(1)
+
     def _step_seed(self) -> tf.Tensor:
         """A stateless seed of this step and replica."""
         replica = tf.distribute.get_replica_context().replica_id_in_sync_group
@@ -93,7 +106,30 @@ class LikelihoodModel(StoredModel):
 
     def _track(self, loss: tf.Tensor, count: tf.Tensor) -> dict[str, tf.Tensor]:
         self._loss_tracker.update_state(loss, sample_weight=tf.reduce_sum(count))
-        return self.get_metrics_result()
+        logs = self.get_metrics_result()
+        # Across machines Keras averages each log over its first axis, and fails on a scalar.
+        return {name: log[None] for name, log in logs.items()} if are_several(self.distribute_strategy) else logs
+
+    def _make_function(self, step_function: Any) -> Any:
+        """Traces a step once, for the dataset's own spec. Keras would trace it for the first shapes that it sees."""
+        usual, strategy = super()._make_function(step_function), self.distribute_strategy
+        if self.run_eagerly or self.steps_per_execution > 1:
+            return usual
+
+        @tf.function(autograph=False)
+        def step(batch: Any) -> dict[str, tf.Tensor]:
+            logs = strategy.run(tf.autograph.experimental.do_not_convert(step_function), [batch])
+            return {name: tf.squeeze(strategy.experimental_local_results(log)[0]) for name, log in logs.items()}
+
+        graph_for = functools.cache(step.get_concrete_function)
+
+        def next_step(batches: Any) -> dict[str, tf.Tensor]:
+            if not isinstance(batches, tf.data.Iterator | tf.distribute.DistributedIterator):
+                return usual(batches)
+            batch = next(batches)  # Not in the graph, where the end of the data would not stop the optimizer's count.
+            return graph_for(batches.element_spec)(batch)
+
+        return next_step
 
     def _maybe_symbolic_build(self, iterator: Any = None, data_batch: Any = None) -> None:
         """Everything is built already, and Keras's own attempt fails on shards of unequal size."""

@@ -1,15 +1,22 @@
 """Input pipelines: from what a caller passes to `fit` to padded batches."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
+from tfp_setflow.models.buckets import bucket_of
 from tfp_setflow.models.flow import Flow
-from tfp_setflow.models.sets import Batch, pad
+from tfp_setflow.models.sets import MAX_SET_SIZE, Batch, pad
 
 _ADAPTATION_BATCHES = 32
 _ADAPTATION_ENTITIES = 16_384
+
+
+class Batching(NamedTuple):
+    size: int  # sets, at most
+    max_set_size: int = MAX_SET_SIZE  # A larger set gives a random subset.
+    by_size: bool = True  # A batch holds sets of one bucket, and not simply the next ones.
 
 
 def as_batch(flow: Flow, data: Any) -> Batch:
@@ -22,16 +29,20 @@ def as_batch(flow: Flow, data: Any) -> Batch:
 
 
 def from_sets(
-    sets: tf.RaggedTensor, condition: tf.Tensor, batch_size: int, shuffle: bool, max_set_size: int | None
+    sets: tf.RaggedTensor, condition: tf.Tensor, batching: Batching, seed: int | None = None
 ) -> tf.data.Dataset:
+    """With a `seed`, each pass shuffles the sets."""
     rows, splits = sets.values, sets.row_splits
     indices = tf.data.Dataset.range(sets.nrows(tf.int64))
-    indices = indices.shuffle(indices.cardinality()) if shuffle else indices
+    indices = indices if seed is None else indices.shuffle(indices.cardinality(), seed)
     single = indices.map(lambda index: (rows[splits[index] : splits[index + 1]], condition[index]))
-    return _batched(single, batch_size, max_set_size)
+    if not batching.by_size:
+        return _batched(single, batching)
+    counts = np.bincount(bucket_of(np.minimum(sets.row_lengths(), batching.max_set_size)))
+    return _batched(single, batching).apply(tf.data.experimental.assert_cardinality(sum(-(-counts // batching.size))))
 
 
-def from_dataset(flow: Flow, dataset: tf.data.Dataset, batch_size: int, max_set_size: int | None) -> tf.data.Dataset:
+def from_dataset(flow: Flow, dataset: tf.data.Dataset, batching: Batching) -> tf.data.Dataset:
     """A dataset of batches keeps them; a dataset of single sets is batched."""
     spec = dataset.element_spec
     sets_spec = spec[0] if isinstance(spec, tuple) and not isinstance(spec, Batch) else spec
@@ -46,7 +57,7 @@ def from_dataset(flow: Flow, dataset: tf.data.Dataset, batch_size: int, max_set_
         batch = as_batch(flow, (rows[None], condition))
         return batch.values[0], batch.condition[0]
 
-    return _batched(dataset.map(check), batch_size, max_set_size)
+    return _batched(dataset.map(check), batching._replace(by_size=batching.by_size and sets_spec.shape[0] is None))
 
 
 def leading_sets(batches: tf.data.Dataset) -> tuple[tf.RaggedTensor, tf.Tensor]:
@@ -63,16 +74,20 @@ def adaptation_batch(sets: tf.RaggedTensor, condition: tf.Tensor, max_set_size: 
     largest = min(int(tf.reduce_max(sets.row_lengths())), max_set_size)
     count = np.clip(_ADAPTATION_ENTITIES // largest, 1, int(sets.nrows()))
     chosen = np.linspace(0, int(sets.nrows()) - 1, count).astype(int)
-    return next(iter(from_sets(tf.gather(sets, chosen), tf.gather(condition, chosen), count, False, max_set_size)))
+    return next(
+        iter(from_sets(tf.gather(sets, chosen), tf.gather(condition, chosen), Batching(count, max_set_size, False)))
+    )
 
 
-def _batched(single: tf.data.Dataset, batch_size: int, max_set_size: int | None) -> tf.data.Dataset:
+def _batched(single: tf.data.Dataset, batching: Batching) -> tf.data.Dataset:
     @tf.autograph.experimental.do_not_convert
     def measure(rows: tf.Tensor, condition: tf.Tensor) -> Batch:
-        if max_set_size:
-            rows = tf.cond(
-                tf.shape(rows)[0] > max_set_size, lambda: tf.random.shuffle(rows)[:max_set_size], lambda: rows
-            )
+        most = batching.max_set_size
+        rows = tf.cond(tf.shape(rows)[0] > most, lambda: tf.random.shuffle(rows)[:most], lambda: rows)
         return Batch(rows, tf.shape(rows)[0], condition)
 
-    return single.map(measure).padded_batch(batch_size).prefetch(2)
+    measured, plain = single.map(measure), tf.autograph.experimental.do_not_convert
+    if not batching.by_size:
+        return measured.padded_batch(batching.size).prefetch(2)
+    grouping = plain(lambda one: bucket_of(one.sizes)), plain(lambda _, alike: alike.padded_batch(batching.size))
+    return measured.group_by_window(*grouping, batching.size).prefetch(2)

@@ -16,6 +16,8 @@ from tfp_setflow.models.normalizing import normalized
 from tfp_setflow.models.sets import Batch, as_ragged
 from tfp_setflow.networks.pooling import SizeRange
 
+BLOCK_ENTITIES = 8192  # that run through a network at once, outside training
+
 
 class Flow(SetBijector):
     """The scaling of the data and then an architecture's layers, conditioned on a label or features as given."""
@@ -30,6 +32,7 @@ class Flow(SetBijector):
         super().__init__(layers, condition.size, dtype, "set_flow", **columns)
         self.entity_size, self.global_size, self.condition = entity_size, architecture.global_size, condition
         self.law, self.normalize, self._scaling, self._stack = law, normalize, scaling, stack
+        self.tolerance = stack.tolerance
         self._whole = Stack([OnEntities(scaling, self.global_size), stack])
 
     def read(self, sets: Any) -> tf.RaggedTensor:
@@ -39,17 +42,19 @@ class Flow(SetBijector):
     def log_weight(self, batch: Batch, global_noise: tf.Tensor, seed: Any = None) -> tf.Tensor:
         """log p(z, X) - log N(z) in the user's units, computed in the dtype of z; with a seed, what training raises."""
         state, context, log_det = self._standardize(batch, global_noise)
-        context = dataclasses.replace(context, training=seed is not None, seed=seed)
+        context = dataclasses.replace(
+            context, training=seed is not None, block=BLOCK_ENTITIES * (seed is None), seed=seed
+        )
         return log_det + log_weight(self._stack, self.law, state, context)
 
     def to_noise(self, batch: Batch, global_noise: tf.Tensor) -> Result:
         state, context, scaling_log_det = self._standardize(batch, global_noise)
-        noise, log_det = self._stack._pass(False, state, context)
+        noise, log_det = self._stack._pass(False, state, dataclasses.replace(context, block=BLOCK_ENTITIES))
         return noise, scaling_log_det + log_det
 
     def to_data(self, noise: Batch, global_noise: tf.Tensor, drawing: bool) -> tf.Tensor:
         """Float64 entities with zeros as padding. All but the last scaling runs in the dtype of the global noise."""
-        context = dataclasses.replace(self._context(noise, global_noise.dtype), drawing=drawing)
+        context = dataclasses.replace(self._context(noise, global_noise.dtype), drawing=drawing, block=BLOCK_ENTITIES)
         entities = tf.cast(tf.where(noise.mask()[..., None], noise.values, 0), global_noise.dtype)
         state, _ = self._stack._pass(True, {"global_noise": global_noise, "entities": entities}, context)
         values, _ = self._scaling.forward_and_log_det(tf.cast(state["entities"], tf.float64))

@@ -11,12 +11,11 @@ import tensorflow as tf
 from tfp_setflow.bijectors.base import State
 from tfp_setflow.checks import checked
 from tfp_setflow.distributions.marginal import lower_bound
-from tfp_setflow.models.flow import Flow
+from tfp_setflow.models.flow import BLOCK_ENTITIES, Flow
 from tfp_setflow.models.sets import Batch
 from tfp_setflow.networks.blocks import in_blocks
 
 MAX_SAMPLED_VALUES = 300_000_000
-_BLOCK_ENTITIES = 8192
 _BLOCK_SETS = 1024
 
 
@@ -85,4 +84,4 @@ def sample_sizes(count: Any, sizes: tf.Tensor, entity_size: int) -> tf.Tensor:
 
 def _block(batch: Batch) -> tf.Tensor:
     """How many sets run at once."""
-    return tf.clip_by_value(_BLOCK_ENTITIES // tf.shape(batch.values)[1], 1, _BLOCK_SETS)
+    return tf.clip_by_value(BLOCK_ENTITIES // tf.shape(batch.values)[1], 1, _BLOCK_SETS)

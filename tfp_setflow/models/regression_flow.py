@@ -76,7 +76,7 @@ class RegressionFlow(LikelihoodModel):
         features, targets, _ = self._read(features, targets)
         with self.distribute_strategy.scope():
             self._flow.adapt(features.numpy(), targets.numpy())
-            self.adapted.assign(1)
+            self._finish_adapting()
 
     def fit(
         self,
@@ -170,7 +170,9 @@ class RegressionFlow(LikelihoodModel):
         rows = self._read(x, y, weights)
         require(len(rows[0]) > 0, "features have no rows")
         dataset = tf.data.Dataset.from_tensor_slices(rows)
-        return (dataset.shuffle(len(dataset)) if shuffle else dataset).batch(whole_number(batch_size, "batch_size", 1))
+        return (dataset.shuffle(len(dataset), self._shuffling_seed()) if shuffle else dataset).batch(
+            whole_number(batch_size, "batch_size", 1)
+        )
 
     def _settings(self) -> dict[str, Any]:
         sizes = {"feature_size": self.feature_size, "target_size": self.target_size}

@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfp_setflow.checks import as_float64, require
+from tfp_setflow.models.buckets import bucket_of
 
 MAX_SET_SIZE = 4_000_000
 
@@ -55,12 +56,12 @@ def pad(sets: tf.RaggedTensor, condition: tf.Tensor) -> Batch:
 
 
 def in_size_groups(function: Callable[[Batch, tf.Tensor], Any], sets: tf.RaggedTensor, condition: tf.Tensor) -> Any:
-    """`function(batch, indices)` on sets of like size, so that padding at most doubles the work.
+    """`function(batch, indices)` on sets of like size, so that padding wastes little.
 
     Results come back in the caller's order. Those that are sets are ragged, unless the sizes are all equal.
     """
     sizes = sets.row_lengths()
-    groups = np.ceil(np.log2(sizes)) if tf.executing_eagerly() else np.zeros(1)
+    groups = bucket_of(sizes).numpy() if tf.executing_eagerly() else np.zeros(1)
     if np.ptp(groups) == 0:
         results = function(pad(sets, condition), tf.range(sets.nrows()))
         return tf.nest.map_structure(lambda result: trim(result, sizes), results)

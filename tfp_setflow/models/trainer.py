@@ -1,18 +1,19 @@
-"""Maximum-likelihood training of a flow by Keras, on one device or mirrored on several."""
+"""Maximum-likelihood training of a flow by Keras, on one device or mirrored on several, also across machines."""
 
 import random
 from typing import Any
 
 import keras
-import numpy as np
 import tensorflow as tf
 
 from tfp_setflow.checks import whole_number
 from tfp_setflow.models import datasets
 from tfp_setflow.models.base import LikelihoodModel, training_count
+from tfp_setflow.models.buckets import ceiling_of
 from tfp_setflow.models.divergence import DivergenceGuard
 from tfp_setflow.models.flow import Flow
 from tfp_setflow.models.sets import MAX_SET_SIZE, Batch
+from tfp_setflow.models.workers import from_chief
 from tfp_setflow.networks.dense import Parameter
 
 _MAX_SET_SIZE = 2048
@@ -26,7 +27,7 @@ class FlowTrainer(LikelihoodModel):
         self._flow = flow
         self.flow_layers = list(flow.layers)  # Keras saves and trains only the layers that the model itself holds.
         self.adapted = Parameter(0, "float32", trainable=False)
-        self._noise_seed = random.getrandbits(31)  # follows keras.utils.set_random_seed
+        self._noise_seed = int(from_chief(self.distribute_strategy, random.getrandbits(31)))  # follows Keras's seed
 
     def fit(
         self,
@@ -45,34 +46,38 @@ class FlowTrainer(LikelihoodModel):
         """Trains on sets, or on a `tf.data.Dataset` of sets or of (sets, condition), batched or not.
 
         `validation_data` is sets, a tuple (sets, condition) or a dataset. A set larger than `max_set_size` gives
-        a fresh random subset at each step, unless it comes in a batch of the caller's. The first call takes the
-        data's scale. A run that diverges restores its last good weights and raises FloatingPointError.
+        a fresh random subset at each step, unless it comes in a batch of the caller's. With `shuffle`, a batch
+        holds sets of like size. The first call takes the data's scale. A run that diverges restores its last good
+        weights and raises FloatingPointError.
         """
         self._assert_compile_called("fit")
         batch_size = whole_number(batch_size, "batch_size", 1)
         max_set_size = whole_number(max_set_size, "max_set_size", 1, MAX_SET_SIZE)
+        batching = datasets.Batching(batch_size, max_set_size, by_size=bool(shuffle))
         if isinstance(x, tf.data.Dataset):
             if validation_split:
                 raise ValueError("validation_split cannot split a dataset: pass validation_data")
-            batches = self._batches(x, condition, batch_size, max_set_size)
+            batches = self._batches(x, condition, batching)
         else:
             x = self._flow.read(x)
             condition = self._flow.condition.for_sets(condition, x.nrows(tf.int32))
             if validation_split and validation_data is None:
                 kept = training_count(int(x.nrows()), validation_split, "sets")
-                validation_data = datasets.from_sets(x[kept:], condition[kept:], batch_size, False, None)
+                validation_data = datasets.from_sets(x[kept:], condition[kept:], datasets.Batching(batch_size))
                 x, condition = x[:kept], condition[:kept]
-            batches = datasets.from_sets(x, condition, batch_size, shuffle, max_set_size)
+            batches = datasets.from_sets(x, condition, batching, self._shuffling_seed() if shuffle else None)
         if validation_data is not None:
             sets, given = validation_data if isinstance(validation_data, tuple) else (validation_data, None)
-            validation_data = self._batches(sets, given, kwargs.get("validation_batch_size") or batch_size, None)
+            validation_data = self._batches(
+                sets, given, datasets.Batching(kwargs.get("validation_batch_size") or batch_size)
+            )
 
         with self.distribute_strategy.scope():
             if not self.adapted.weight.numpy():
                 sets, condition = datasets.leading_sets(batches) if isinstance(x, tf.data.Dataset) else (x, condition)
                 batch = datasets.adaptation_batch(sets, condition, max_set_size)
                 self._flow.adapt(sets.values.numpy(), condition.numpy(), batch)
-                self.adapted.assign(1)
+                self._finish_adapting()
         callbacks = [DivergenceGuard(self._flow.entity_size), *tf.nest.flatten(callbacks or [])]
         return super().fit(
             batches, epochs=epochs, validation_data=validation_data, shuffle=False, callbacks=callbacks, **kwargs
@@ -81,7 +86,7 @@ class FlowTrainer(LikelihoodModel):
     def evaluate(self, x: Any = None, y: Any = None, batch_size: int | None = None, **kwargs: Any) -> Any:
         """The loss on sets `x` with condition `y`, or on a dataset."""
         y = kwargs.pop("condition", y)
-        return super().evaluate(self._batches(x, y, batch_size or 16, None), **kwargs)
+        return super().evaluate(self._batches(x, y, datasets.Batching(batch_size or 16)), **kwargs)
 
     def train_step(self, data: Any) -> dict[str, tf.Tensor]:
         batch = datasets.as_batch(self._flow, data)
@@ -116,25 +121,24 @@ class FlowTrainer(LikelihoodModel):
         """The sizes of every replica's sets, and this replica's rows of the noise for all of them."""
         replicas, sizes, start = tf.distribute.get_replica_context(), batch.sizes, 0
         if replicas.num_replicas_in_sync > 1:
+            sizes = tf.identity(sizes)  # Across machines, only a tensor that has a device can be gathered.
             counts, sizes = replicas.all_gather(tf.shape(sizes), 0), replicas.all_gather(sizes, 0)
             start = tf.reduce_sum(counts[: replicas.replica_id_in_sync_group])
         seed = [0, 0] if step is None else tf.stack([tf.constant(self._noise_seed, tf.int64), step])
         noise = tf.random.stateless_normal([tf.size(sizes), self._flow.global_size], seed, dtype=self._flow.dtype)
         return sizes, noise[start : start + tf.size(batch.sizes)]
 
-    def _batches(self, x: Any, condition: Any, batch_size: int, max_set_size: int | None) -> tf.data.Dataset:
+    def _batches(self, x: Any, condition: Any, batching: datasets.Batching) -> tf.data.Dataset:
         if isinstance(x, tf.data.Dataset):
             if condition is not None:
                 raise ValueError("a dataset brings its own condition: make its elements (sets, condition)")
-            return datasets.from_dataset(self._flow, x, batch_size, max_set_size)
+            return datasets.from_dataset(self._flow, x, batching)
         sets = self._flow.read(x)
         condition = self._flow.condition.for_sets(condition, sets.nrows(tf.int32))
-        return datasets.from_sets(sets, condition, batch_size, False, max_set_size)
+        return datasets.from_sets(sets, condition, batching)
 
 
 def _pad_to_bucket(batch: Batch) -> Batch:
-    """Pads to the next power of the square root of 2, since XLA compiles once for each shape."""
-    buckets = tf.constant(np.ceil(2 ** np.arange(3, 22.5, 0.5)), tf.int32)
+    """XLA compiles once for each shape."""
     length = tf.shape(batch.values)[1]
-    padded = buckets[tf.searchsorted(buckets, [length])[0]]
-    return batch._replace(values=tf.pad(batch.values, [[0, 0], [0, padded - length], [0, 0]]))
+    return batch._replace(values=tf.pad(batch.values, [[0, 0], [0, ceiling_of(length) - length], [0, 0]]))

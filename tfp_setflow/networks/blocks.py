@@ -40,7 +40,9 @@ def over_stages(step: Callable[..., list[tf.Tensor]], cuts: Sequence[int], carri
 def in_blocks(
     function: Callable[..., Sequence[tf.Tensor]], tensors: Sequence[tf.Tensor], axis: int, block: int | tf.Tensor
 ) -> list[tf.Tensor]:
-    """`function(*tensors)`, computed on `block` indices of `axis` at a time, which bounds its memory."""
+    """`function(*tensors)`, computed on `block` indices of `axis` at a time, which bounds its memory. 0 is all."""
+    if isinstance(block, int) and not block:
+        return list(function(*tensors))
     length = tensors[0].shape[axis]
     before = [slice(None)] * axis
     if length is not None and isinstance(block, int):

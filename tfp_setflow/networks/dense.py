@@ -52,13 +52,21 @@ class Parameter(Network):
 
 def matmul_last_axis(values: tf.Tensor, matrix: tf.Tensor) -> tf.Tensor:
     """[..., a] @ [a, b] as one plain matrix product, which is faster than a broadcast batch of them."""
-    if values.shape.rank == 2:
-        return values @ matrix
-    product, leading = tf.reshape(values, [-1, matrix.shape[0]]) @ matrix, values.shape[:-1]
-    if leading.is_fully_defined():
-        return tf.reshape(product, [*leading, matrix.shape[1]])
-    product = tf.reshape(product, tf.concat([tf.shape(values)[:-1], [matrix.shape[1]]], 0))
-    return tf.ensure_shape(product, leading.concatenate(matrix.shape[1:]))
+    return _shaped_like(values, _flat(values) @ matrix)
+
+
+def _flat(values: tf.Tensor) -> tf.Tensor:
+    return values if values.shape.rank == 2 else tf.reshape(values, [-1, values.shape[-1]])
+
+
+def _shaped_like(values: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
+    """Rows [count, b] in the leading shape of `values`."""
+    shape = values.shape[:-1].concatenate(rows.shape[1:])
+    if shape.rank == 2:
+        return rows
+    if shape.is_fully_defined():
+        return tf.reshape(rows, shape)
+    return tf.ensure_shape(tf.reshape(rows, tf.concat([tf.shape(values)[:-1], rows.shape[1:]], 0)), shape)
 
 
 class Linear(Network):
@@ -94,6 +102,8 @@ class Linear(Network):
             if index == 0 and self.connections is not None:
                 kernel = tf.where(self.connections, kernel, 0)
             product = matmul_last_axis(inputs[index], kernel)
+            if total is not None and len(self._used) == 1 and product.shape.rank == 2:
+                return tf.nn.bias_add(product, total)  # TensorFlow fuses this with the product, and with a ReLU.
             total = product if total is None else total + product
         return total
 
@@ -120,10 +130,14 @@ class MLP(Network):
         ]
 
     def call(self, *inputs: tf.Tensor) -> tf.Tensor:
-        hidden = self.linears[0](*inputs)
+        # The layers run on a matrix of rows, which is shaped once and not by each of them.
+        if self.linears[0]._used == (0,):
+            shaped, hidden = inputs[0], self.linears[0](_flat(inputs[0]))
+        else:
+            hidden = _flat(shaped := self.linears[0](*inputs))
         for linear in self.linears[1:]:
             hidden = linear(self._activation(hidden))
-        return hidden
+        return _shaped_like(shaped, hidden)
 
 
 def soft_bound(values: tf.Tensor, limit: float) -> tf.Tensor:

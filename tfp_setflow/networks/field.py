@@ -6,74 +6,88 @@ from typing import TypeAlias
 import numpy as np
 import tensorflow as tf
 
+from tfp_setflow.networks.blocks import in_blocks
 from tfp_setflow.networks.dense import MLP, Linear, Network, Parameter, matmul_last_axis
-from tfp_setflow.networks.pooling import masked_mean, set_size
+from tfp_setflow.networks.pooling import masked_mean, pool, set_size
 
 # Of the time [..., 1], rows y [..., D] and probes p [P, ..., D]: the velocity, and the sum of p . (dv/dy) p, [..., 1].
-Velocity: TypeAlias = Callable[[tf.Tensor, tf.Tensor, tf.Tensor | None], tuple[tf.Tensor, tf.Tensor]]
+Velocity: TypeAlias = Callable[[tf.Tensor, tf.Tensor, tf.Tensor | None], Sequence[tf.Tensor]]
 
 _REACH = 16.0  # deviations; the network sees nothing farther out, so the tails are linear
 
 
 class VectorField(Network):
-    """v = y A + an MLP of y, whose layers are scaled and shifted by the time and the condition.
+    """v = y A + an MLP of y, whose layers are scaled and shifted by the condition and by `waves` cosines of the time.
 
-    If `interacting`, rows are the entities [sets, n, D] of sets, and the second layer also reads the mean of the
-    first. Derivatives are carried forward beside the values, which costs one more product a layer for each probe.
+    If `of_sets`, rows are the entities [sets, n, D] of sets. The first layer is then of sines, which suit thin
+    surfaces, and the second also reads their mean over the set. Derivatives are carried forward beside the values,
+    at one more product a layer for each probe. The MLP runs in its weights' dtype: a solver's error outweighs rounding.
     """
 
     def __init__(
-        self, size: int, condition_size: int, hidden: Sequence[int], waves: int, interacting: bool, dtype: str
+        self, size: int, condition_size: int, hidden: Sequence[int], waves: int, of_sets: bool, dtype: str
     ) -> None:
         super().__init__(dtype)
-        if len(hidden) <= interacting:
-            raise ValueError(f"hidden is {tuple(hidden)}, but this field needs at least {1 + interacting} layers")
+        if len(hidden) <= of_sets:
+            raise ValueError(f"hidden is {tuple(hidden)}, but this field needs at least {1 + of_sets} layers")
         self._widths, self._frequencies = tuple(2 * width for width in hidden), np.pi * np.arange(1, waves + 1)
-        inputs, gains = [size, *hidden], [*[1.5] * len(hidden), 0.01]
         self.linears = [
-            Linear([each], units, dtype, gain, use_bias=False)
-            for each, units, gain in zip(inputs, [*hidden, size], gains, strict=True)
+            Linear([inputs], units, dtype, gain, use_bias=False)
+            for inputs, units, gain in zip([size, *hidden], [*hidden, size], [*[1.5] * len(hidden), 0.01], strict=True)
         ]
         self.of_time = Linear([waves], sum(self._widths), dtype, 0.3, use_bias=False)
-        between = (2 * hidden[0],) * (interacting and condition_size > 0)  # A set can afford it: it runs once.
+        between = (2 * hidden[0],) * (of_sets and condition_size > 0)  # A set can afford it: it runs once.
         self.of_condition = MLP([condition_size], between, sum(self._widths), dtype, 0.5, "silu")
-        self.of_set = Linear([hidden[0]], hidden[1], dtype, 0.1, use_bias=False) if interacting else None
+        self.of_mean = Linear([hidden[0]], hidden[1], dtype, 0.1, use_bias=False) if of_sets else None
         self.matrix = Parameter(np.zeros((size, size)), dtype)
 
-    def call(self, condition: tf.Tensor, mask: tf.Tensor) -> Velocity:
-        """The field under one condition, which is projected here and not at each step of a solver.
-
-        The MLP runs in the dtype of its weights: a solver's error outweighs rounding.
-        """
+    def call(self, condition: tf.Tensor, mask: tf.Tensor, block: int = 0) -> Velocity:
+        """The field under one condition, which is projected here and not at each step of a solver."""
         given, mask = self.of_condition(tf.cast(condition, self.dtype)), tf.cast(mask, self.dtype)
-        matrix = self.matrix(condition.dtype)
+        block = block if self.of_mean else 0
 
-        def velocity(time: tf.Tensor, rows: tf.Tensor, probes: tf.Tensor | None) -> tuple[tf.Tensor, tf.Tensor]:
+        def velocity(time: tf.Tensor, rows: tf.Tensor, probes: tf.Tensor | None) -> Sequence[tf.Tensor]:
             waves = tf.cos(tf.cast(time, self.dtype) * self._frequencies)
-            seen = tf.cast(tf.tanh(rows / _REACH), self.dtype)
-            tangents = None if probes is None else tf.cast(probes, self.dtype) * (1 - tf.square(seen))
-            output, tangents = self._network(_REACH * seen, tangents, given + self.of_time(waves), mask)
-            output = tf.cast(output, rows.dtype) + matmul_last_axis(rows, matrix)
-            if probes is None:
-                return output, tf.zeros_like(output[..., :1])
-            tangents = tf.cast(tangents, rows.dtype) + matmul_last_axis(probes, matrix)
-            return output, tf.reduce_sum(probes * tangents, [0, -1])[..., None]
+            layers = [tf.split(each, 2, -1) for each in tf.split(given + self.of_time(waves), self._widths, -1)]
+
+            def first_layer(rows: tf.Tensor) -> tf.Tensor:
+                return tf.sin((1 + layers[0][0]) * self.linears[0](self._seen(rows)) + layers[0][1])
+
+            mean = pool(first_layer, rows, mask, block)[0] if block else None
+            return in_blocks(lambda rows: self._at(rows, probes, layers, mask, mean), [rows], 1, block)
 
         return velocity
 
-    def _network(
-        self, hidden: tf.Tensor, tangents: tf.Tensor | None, given: tf.Tensor, mask: tf.Tensor
-    ) -> tuple[tf.Tensor, tf.Tensor | None]:
-        for index, each in enumerate(tf.split(given, self._widths, -1)):
-            linear, (gate, shift) = self.linears[index], tf.split(each, 2, -1)
-            gate, pools = gate + 1, index == 1 and self.of_set is not None
-            if pools:
-                shift += self.of_set(masked_mean(hidden, mask))
-            summed = gate * linear(hidden) + shift
-            opening = tf.sigmoid(summed)
-            hidden = summed * opening
+    def _seen(self, rows: tf.Tensor) -> tf.Tensor:
+        return tf.cast(_REACH * tf.tanh(rows / _REACH), self.dtype)
+
+    def _at(
+        self,
+        rows: tf.Tensor,
+        probes: tf.Tensor | None,
+        layers: list[list[tf.Tensor]],
+        mask: tf.Tensor,
+        mean: tf.Tensor | None,
+    ) -> list[tf.Tensor]:
+        """`layers` has each one's gain and shift. Without the first layer's `mean`, the rows are their whole sets."""
+        hidden = self._seen(rows)
+        tangents = None if probes is None else tf.cast(probes, self.dtype) * (1 - tf.square(hidden / _REACH))
+        for index, (linear, (gain, shift)) in enumerate(zip(self.linears, layers, strict=False)):
+            of_mean, is_sine = self.of_mean if index == 1 else None, index == 0 and self.of_mean is not None
+            if of_mean:
+                shift += of_mean(masked_mean(hidden, mask) if mean is None else mean)
+            summed = (1 + gain) * linear(hidden) + shift
+            hidden = tf.sin(summed) if is_sine else summed * (opening := tf.sigmoid(summed))
             if tangents is not None:
-                # The divergence asks how an entity moves itself. Through the mean, it does so by its own share.
-                own = self.of_set(tangents) / tf.maximum(set_size(mask), 1)[..., None, None] if pools else 0
-                tangents = (gate * linear(tangents) + own) * (opening + hidden * (1 - opening))
-        return self.linears[-1](hidden), None if tangents is None else self.linears[-1](tangents)
+                change = (1 + gain) * linear(tangents)
+                if of_mean:  # The divergence asks how an entity moves itself. Through the mean, it does by its share.
+                    change += of_mean(tangents) / tf.maximum(set_size(mask), 1)[..., None, None]
+                tangents = change * (tf.cos(summed) if is_sine else opening + hidden * (1 - opening))
+
+        def output(hidden: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
+            return tf.cast(self.linears[-1](hidden), rows.dtype) + matmul_last_axis(rows, self.matrix(rows.dtype))
+
+        moved = output(hidden, rows)
+        if probes is None:
+            return [moved, tf.zeros_like(moved[..., :1])]
+        return [moved, tf.reduce_sum(probes * output(tangents, probes), [0, -1])[..., None]]

@@ -1,6 +1,6 @@
 """Permutation-invariant summaries of padded sets. A mask is [..., n], 1 for an entity and 0 for padding."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 
@@ -15,6 +15,31 @@ def masked_mean(entities: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
     """[..., n, D] to [..., 1, D]."""
     weights = mask / tf.maximum(set_size(mask), 1)[..., None]
     return tf.matmul(weights[..., None, :], entities)
+
+
+def pool(
+    embed: Callable[[tf.Tensor], tf.Tensor], entities: tf.Tensor, mask: tf.Tensor, block: int, with_max: bool = False
+) -> list[tf.Tensor]:
+    """The mean [sets, 1, width] of the entities' features and, of features that are not negative, their maximum.
+
+    With a `block`, that many entities have their features at a time.
+    """
+    shares = mask / tf.maximum(set_size(mask), 1)[..., None]
+
+    def reduce(entities: tf.Tensor, shares: tf.Tensor) -> list[tf.Tensor]:
+        features = embed(entities)
+        mean = tf.matmul(shares[..., None, :], features)
+        return [mean, tf.reduce_max(features * tf.sign(shares)[..., None], -2, True)] if with_max else [mean]
+
+    def add_block(start: tf.Tensor, pooled: list[tf.Tensor]) -> tuple[tf.Tensor, list[tf.Tensor]]:
+        more = reduce(entities[:, start : start + block], shares[:, start : start + block])
+        joined = [pooled[0] + more[0], *map(tf.maximum, pooled[1:], more[1:])]
+        return start + block, [tf.ensure_shape(new, old.shape) for new, old in zip(joined, pooled, strict=True)]
+
+    if not block:
+        return reduce(entities, shares)
+    first = block, reduce(entities[:, :block], shares[:, :block])
+    return tf.while_loop(lambda start, _: start < tf.shape(mask)[1], add_block, first, parallel_iterations=1)[1]
 
 
 class SizeRange(Network):
@@ -67,10 +92,8 @@ class DeepSet(Network):
         """log n, clamped to the training range: [..., 1]."""
         return tf.math.log(self.sizes.clamp(set_size(mask)))[..., None]
 
-    def call(self, entities: tf.Tensor, mask: tf.Tensor, condition: tf.Tensor) -> tf.Tensor:
-        features = tf.nn.relu(self.phi(entities))  # [..., n, width]
-        mean = masked_mean(features, mask)[..., 0, :]
-        # Features are not negative, so zeroed padding never wins the maximum.
-        peak = tf.reduce_max(features * mask[..., None], -2) if self._with_max else mean
+    def call(self, entities: tf.Tensor, mask: tf.Tensor, condition: tf.Tensor, block: int) -> tf.Tensor:
+        pooled = pool(lambda rows: tf.nn.relu(self.phi(rows)), entities, mask, block, self._with_max)
+        mean, peak = pooled[0][:, 0], pooled[-1][:, 0]
         # The factors bring a sparse mean and a maximum to about unit scale.
         return self.rho(3 * mean, 0.3 * peak, condition, 0.25 * self.log_size(mask) - 1)

@@ -15,7 +15,7 @@ from tfp_setflow.models import presets
 from tfp_setflow.models.architecture import Architecture, Layer
 from tfp_setflow.models.set_flow import SetFlow
 from tfp_setflow.networks.pooling import DeepSet
-from tfp_setflow.training import clouds
+from tfp_setflow.training import clouds, cluster
 from tfp_setflow.training.budget import Budget
 
 _LEARNING_RATE = 3e-3
@@ -72,8 +72,12 @@ def variants(preset: str) -> dict[str, Variant]:
 def validation_scores(variant: Variant, splits: Splits, steps: int, seed: int) -> np.ndarray:
     """Each validation shape's nats a point, after `steps` steps."""
     keras.utils.set_random_seed(seed)
-    model, budget = SetFlow(3, variant.architecture), Budget(np.inf, steps if variant.decays else 2**31)
-    model.compile(keras.optimizers.Adam(_LEARNING_RATE, beta_2=0.99, global_clipnorm=1.0 if variant.clips else None))
+    budget = Budget(np.inf, steps if variant.decays else 2**31)
+    with cluster.strategy().scope():
+        model = SetFlow(3, variant.architecture)
+        model.compile(
+            keras.optimizers.Adam(_LEARNING_RATE, beta_2=0.99, global_clipnorm=1.0 if variant.clips else None)
+        )
 
     def set_rate(step: int, logs: Any) -> None:
         model.optimizer.learning_rate = _LEARNING_RATE * budget.rate_factor(step, 0)

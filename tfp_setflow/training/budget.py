@@ -31,14 +31,14 @@ class Budget:
 class Pace:
     """A number of steps, which is cut only if they would outlast the time. So a seed repeats a run that has time."""
 
-    def __init__(self, steps: int, seconds: float) -> None:
-        self._steps, self._seconds = steps, seconds
+    def __init__(self, steps: int, seconds: float, first_step: int = 0) -> None:
+        self._steps, self._seconds, self._first_step = steps, seconds, first_step
         self._first: tuple[int, float] | None = None
 
     def last_step(self, step: int) -> int:
         """The step at which to end, as it looks after `step`. The clock starts after the first, which compiles."""
         if self._first is None:
-            self._first = (step, time.monotonic()) if step else None
+            self._first = (step, time.monotonic()) if step > self._first_step else None
         elif (elapsed := time.monotonic() - self._first[1]) > 0.1 * self._seconds:
             return min(self._steps, self._first[0] + int((step - self._first[0]) * self._seconds / elapsed))
         return self._steps

@@ -25,6 +25,7 @@ class RunState:
     best_score: float = -math.inf
     best_step: int = 0
     best_weights: list[np.ndarray] = dataclasses.field(default_factory=list)
+    rates: list[float] = dataclasses.field(default_factory=list)  # of each step so far, for a run that replays them
 
 
 def write(path: Path, model: SetFlow, state: RunState) -> None:
@@ -47,7 +48,7 @@ def read(path: Path, optimizer: Any) -> tuple[SetFlow, RunState]:
             model, count = SetFlow.from_config(header.pop("model")), header.pop("best_weights")
             model._noise_seed = int(header.pop("noise_seed"))
             model.compile(optimizer)
-            for variable, value in zip([*model.weights, *optimizer.variables], arrays[count:], strict=True):
+            for variable, value in zip([*model.weights, *model.optimizer.variables], arrays[count:], strict=True):
                 variable.assign(value)
             return model, RunState(**header, best_weights=arrays[:count])
         except (OSError, ValueError, LookupError, TypeError, EOFError, zipfile.BadZipFile, zlib.error) as error:

@@ -13,7 +13,12 @@ from tfp_setflow.training.batches import endless
 
 # (shapes, points a shape), in turn. Many small sets teach the overall shape cheaply; full ones teach the surface.
 BATCH_CYCLE = (*5 * [(48, 128)], (3, protocol.TEST_SET_SIZE))
-_VALIDATION_SHAPES = 80
+_MATCHING_CYCLE = ((48, 256),)  # Flow matching reads few entities of a set, and only one time, so it needs many sets.
+_VALIDATION_SHAPES, _SOLVED_VALIDATION_SHAPES = 80, 10  # A solver takes a second for each.
+
+
+def cycle_of(preset: str) -> Sequence[tuple[int, int]]:
+    return _MATCHING_CYCLE if preset == "continuous" else BATCH_CYCLE
 
 
 def training_batches(
@@ -36,4 +41,5 @@ def nats_per_point(model: SetFlow, shapes: Shapes, most: int | None = None, **op
 
 
 def validation_score(model: SetFlow, shapes: Shapes) -> float:
-    return float(nats_per_point(model, shapes, _VALIDATION_SHAPES).mean())
+    most = _SOLVED_VALIDATION_SHAPES if model.bijector.tolerance else _VALIDATION_SHAPES
+    return float(nats_per_point(model, shapes, most).mean())

@@ -10,6 +10,7 @@ from tfp_setflow.models.sets import Batch
 
 # In spreads within a set. The least keeps the density finite on flat faces, and on a column that is a sum of others.
 _LEAST_WIDTH, _WIDEST_SCALED = 0.01, 0.25
+_CANDIDATES, _MOST_BATCH_SETS = 1024, 128
 
 
 class Corpus:
@@ -27,6 +28,17 @@ class Corpus:
         ties = [tie_widths(column, weights, np.zeros(0), own) for column, own in zip(values.T, spreads, strict=True)]
         widest = _WIDEST_SCALED * self.spread if normalize == "scale" else np.inf  # Sets may differ in their units.
         self._widths = np.clip(np.column_stack(ties) / radius, _LEAST_WIDTH * self.spread, widest)
+
+    def choose(self, among: np.ndarray, most_rows: int, batch_rows: int, rng: np.random.Generator) -> np.ndarray:
+        """Sets of like size, about `batch_rows` rows of them, and every row about as often as any other."""
+        drawn = rng.choice(among, min(len(among), _CANDIDATES), replace=False)
+        sizes = np.minimum(self.sizes[drawn], most_rows)
+        order = np.argsort(sizes * rng.uniform(1, 1.15, len(sizes)))  # The noise varies a set's company.
+        drawn, sizes = drawn[order], sizes[order]
+        ends = np.cumsum(sizes)
+        batches = np.clip(round(ends[-1] / batch_rows), -(-len(drawn) // _MOST_BATCH_SETS), max(len(drawn) // 2, 1))
+        places = (ends - 1) * batches // ends[-1]
+        return drawn[places == rng.choice(places, p=sizes / ends[-1])][-2 * _MOST_BATCH_SETS :]
 
     def draw(self, chosen: np.ndarray, most_rows: int, rng: np.random.Generator) -> list[np.ndarray]:
         """The `chosen` sets, or random subsets of the larger ones, with each value drawn within its interval."""

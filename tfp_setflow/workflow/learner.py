@@ -1,5 +1,7 @@
 """Trains one model again and again, on different sets, through one traced step."""
 
+import time
+
 import keras
 import numpy as np
 import tensorflow as tf
@@ -8,74 +10,134 @@ from tqdm import tqdm
 from tfp_setflow.models.fitted import assign_flat_weights, flat_weights
 from tfp_setflow.models.set_flow import SetFlow
 from tfp_setflow.models.sets import Batch
+from tfp_setflow.models.workers import from_chief
+from tfp_setflow.training import cluster
 from tfp_setflow.training.budget import Budget, Pace
 from tfp_setflow.workflow.corpus import Corpus
+from tfp_setflow.workflow.progress import Progress
 from tfp_setflow.workflow.recipe import Recipe
 
 # The most rows of a set at each step. Small subsets teach the encoder to answer queries that give it little.
 _SUBSET_CYCLE = (128, 128, 128, 1024, 128, 0)
-_SMALL_SUBSETS, _MOST_BATCH_SETS = (1, 2, 4, 8, 16, 32, 64), 128
+_SMALL_SUBSETS = (1, 2, 4, 8, 16, 32, 64)
 _ADAPTATION_SETS, _ADAPTATION_ROWS = 512, 64
 _VALIDATIONS, _VALIDATION_SETS, _VALIDATION_ROWS = 16, 128, 512
 _SCORED_ROWS, _MOST_DRAWS = 32_768, 32  # rows times draws, in a validation
+_STEPS_BETWEEN_SAVES = 50  # at least
 
 
 class Learner:
-    def __init__(self, model: SetFlow, corpus: Corpus, recipe: Recipe, seed: int) -> None:
-        self._model, self._corpus, self._recipe, self._seed = model, corpus, recipe, seed
-        model.compile(keras.optimizers.AdamW(weight_decay=recipe.weight_decay, beta_2=0.99, global_clipnorm=1.0))
-        self.steps_taken = 0  # by `fit`
-        self._fresh = [(each, each.numpy()) for each in (*model.variables, *model.optimizer.variables)]
+    """Call `fit`, and then `replay` for each fold. After an interruption, the same calls skip what is done."""
+
+    def __init__(self, model: SetFlow, corpus: Corpus, recipe: Recipe, seed: int, progress: Progress) -> None:
+        self._model, self._corpus, self._recipe, self._seed, self._progress = model, corpus, recipe, seed, progress
+        self._strategy, self._state, self._fits = model.distribute_strategy, progress.state, 0
+        with self._strategy.scope():
+            model.compile(keras.optimizers.AdamW(weight_decay=recipe.weight_decay, beta_2=0.99, global_clipnorm=1.0))
+        self._fresh = [each.numpy() for each in _variables(model)]
         shapes = [None, None, model.entity_size], [None], [None, *corpus.conditions.shape[1:]]
         batch = Batch(*map(tf.TensorSpec, shapes, (tf.float64, tf.int32, tf.float64)))
-        self._train_step = tf.function(model.train_step, input_signature=[batch], autograph=False)
+        self._train_step = tf.function(self._step_on_replicas, input_signature=[batch], autograph=False)
 
-    def fit(self, training: np.ndarray, validation: np.ndarray, steps: int, seconds: float) -> list[float]:
-        """Leaves the weights that are best on `validation`, and returns the learning rate of each step to them."""
-        rng, pace, validation = self._restart(training), Pace(steps, seconds), validation[:_VALIDATION_SETS]
+    @property
+    def steps(self) -> tuple[int, int]:
+        """To the best weights of `fit`, and in all."""
+        return self._state.best_step, len(self._state.rates)
+
+    def fit(self, training: np.ndarray, validation: np.ndarray, steps: int, seconds: float) -> None:
+        """Leaves the weights that are best on `validation`."""
+        if (first := self._begin(training)) is None:
+            return
+        state, validation = self._state, validation[:_VALIDATION_SETS]
         held = self._corpus.held_out(validation, _VALIDATION_ROWS)
-        rates: list[float] = []
-        best = self.log_prob(held, validation).sum(), 0, flat_weights(self._model)
-        last, validated = steps, 0
-        with tqdm(total=steps, desc="Training", unit="step", leave=False, disable=None) as bar:
-            while (step := len(rates)) < last:
-                rates.append(self._recipe.learning_rate * Budget(np.inf, last).rate_factor(step, 0))
-                self._step(training, step, rates[-1], rng)
-                last = bar.total = pace.last_step(len(rates))
-                bar.update()
-                if len(rates) >= min(validated + last / _VALIDATIONS, last):
-                    score, validated = self.log_prob(held, validation).sum(), len(rates)
-                    if score > best[0]:
-                        best = score, validated, flat_weights(self._model)
-        assign_flat_weights(self._model, best[2])
-        self.steps_taken = len(rates)
-        return rates[: best[1]]
+        pace, start = Pace(steps, seconds - state.seconds, first), time.monotonic() - state.seconds
 
-    def replay(self, training: np.ndarray, rates: list[float], title: str) -> None:
+        def validate() -> None:
+            score = float(from_chief(self._strategy, self.log_prob(held, validation).sum()))
+            if score > state.best_score or not state.rates:
+                state.best_score, state.best_step = max(state.best_score, score), len(state.rates)  # NaN never wins
+                state.best_weights[-1] = flat_weights(self._model)
+
+        if not first:
+            validate()
+        last = steps
+        with self._bar("Training", first, steps) as bar:
+            while (step := len(state.rates)) < last:
+                state.rates.append(self._recipe.learning_rate * Budget(np.inf, last).rate_factor(step, 0))
+                self._step(training, step)
+                last = bar.total = int(from_chief(self._strategy, pace.last_step(step + 1)))
+                if step + 1 >= last or (step + 1) * _VALIDATIONS // last > step * _VALIDATIONS // last:
+                    validate()
+                state.seconds = time.monotonic() - start
+                self._advance(bar)
+        assign_flat_weights(self._model, state.best_weights[-1])
+        self._end()
+
+    def replay(self, training: np.ndarray, title: str) -> None:
         """Trains afresh as `fit` did, up to where that was best."""
-        rng = self._restart(training)
-        for step, rate in enumerate(tqdm(rates, title, unit="step", leave=False, disable=None)):
-            self._step(training, step, rate, rng)
+        if (first := self._begin(training)) is None:
+            return
+        with self._bar(title, first, self._state.best_step) as bar:
+            for step in range(first, self._state.best_step):
+                self._step(training, step)
+                self._advance(bar)
         if not np.isfinite(flat_weights(self._model)).all():
             raise FloatingPointError(f"training diverged ({title}): look for wild values, or try another --seed")
+        self._end()
 
     def log_prob(self, sets: list[np.ndarray], chosen: np.ndarray, effort: int = 1) -> np.ndarray:
         draws = int(np.clip(effort * _SCORED_ROWS // sum(map(len, sets)), 1, effort * _MOST_DRAWS))
         condition = self._corpus.conditions[chosen] if self._model.num_classes else None
         return np.asarray(self._model.log_prob(sets, condition, importance_samples=draws), float)
 
-    def _restart(self, training: np.ndarray) -> np.random.Generator:
-        for variable, value in self._fresh:
-            variable.assign(value)
-        rng = np.random.default_rng(self._seed)
-        batch = self._corpus.batch(rng.permutation(training)[:_ADAPTATION_SETS], _ADAPTATION_ROWS, rng)
-        batch = Batch(*map(tf.constant, batch))
-        self._model.bijector.adapt(batch.values[batch.mask()].numpy(), batch.condition.numpy(), batch)
-        return rng
+    def _begin(self, training: np.ndarray) -> int | None:
+        """Sets the model up for the next fit and returns its first step, or None if the model now has its result."""
+        self._fits += 1
+        if self._fits < len(self._state.best_weights):
+            assign_flat_weights(self._model, self._state.best_weights[self._fits - 1])
+            return None
+        resumed, self._progress.model = self._progress.model, None
+        for variable, value in zip(
+            _variables(self._model), _variables(resumed) if resumed else self._fresh, strict=True
+        ):
+            variable.assign(np.asarray(value))
+        if not resumed:
+            rng = np.random.default_rng(self._seed)
+            batch = self._corpus.batch(rng.permutation(training)[:_ADAPTATION_SETS], _ADAPTATION_ROWS, rng)
+            batch = Batch(*map(tf.constant, batch))
+            with self._strategy.scope():
+                self._model.bijector.adapt(batch.values[batch.mask()].numpy(), batch.condition.numpy(), batch)
+                self._model._finish_adapting()
+        return int(self._model.optimizer.iterations.numpy())
 
-    def _step(self, training: np.ndarray, step: int, rate: float, rng: np.random.Generator) -> None:
+    def _end(self) -> None:
+        self._state.best_weights[-1:] = flat_weights(self._model), np.zeros(0)
+
+    def _step(self, training: np.ndarray, step: int) -> None:
+        rng = np.random.default_rng([self._seed, step])
         most = _SUBSET_CYCLE[step % len(_SUBSET_CYCLE)] or rng.choice(_SMALL_SUBSETS)
-        chosen = rng.choice(training, min(len(training), _MOST_BATCH_SETS), replace=False)
-        count = max(int(self._recipe.batch_rows / np.minimum(self._corpus.sizes[chosen], most).mean()), 2)
-        self._model.optimizer.learning_rate = rate
-        self._train_step(self._corpus.batch(chosen[:count], most, rng))
+        chosen = self._corpus.choose(training, most, self._recipe.batch_rows, rng)
+        self._model.optimizer.learning_rate = self._state.rates[step]
+        self._train_step(self._corpus.batch(chosen, most, rng))
+
+    def _step_on_replicas(self, batch: Batch) -> None:
+        def step(batch: Batch) -> None:
+            replica, count = tf.distribute.get_replica_context().replica_id_in_sync_group, tf.size(batch.sizes)
+            start, stop = (count * at // self._strategy.num_replicas_in_sync for at in (replica, replica + 1))
+            self._model.train_step(Batch(*(part[start:stop] for part in batch)))
+
+        self._strategy.run(tf.autograph.experimental.do_not_convert(step), [batch])
+
+    def _bar(self, title: str, first: int, last: int) -> tqdm:
+        return tqdm(
+            desc=title, initial=first, total=last, unit="step", leave=False, disable=not cluster.is_chief() or None
+        )
+
+    def _advance(self, bar: tqdm) -> None:
+        bar.update()
+        if self._model.optimizer.iterations.numpy() % _STEPS_BETWEEN_SAVES == 0:
+            self._progress.save_if_due(self._model)
+
+
+def _variables(model: SetFlow) -> list[keras.Variable]:
+    return [*model.weights, *model.optimizer.variables]

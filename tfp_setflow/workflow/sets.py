@@ -2,6 +2,8 @@
 
 import collections
 import dataclasses
+import hashlib
+from pathlib import Path
 from typing import Any
 
 import keras
@@ -12,11 +14,14 @@ from tfp_setflow.data.gaussian_sets import GaussianSets
 from tfp_setflow.data.set_files import Gathered
 from tfp_setflow.data.ties import grid_of
 from tfp_setflow.models.fitted import IN_SAMPLE, FittedFlow, Origin, assign_flat_weights, fingerprint, flat_weights
+from tfp_setflow.models.set_flow import SetFlow
 from tfp_setflow.queries.calibration import LEAST_SETS, MOST_SETS, Reference
 from tfp_setflow.queries.consistent import is_consistent
 from tfp_setflow.queries.oddity import Ruler, measure
+from tfp_setflow.training import cluster
 from tfp_setflow.workflow.corpus import Corpus
 from tfp_setflow.workflow.learner import Learner
+from tfp_setflow.workflow.progress import Progress
 from tfp_setflow.workflow.recipe import Recipe
 from tfp_setflow.workflow.report import compared
 from tfp_setflow.workflow.screening import LEAST_FITTED_SETS, tamed
@@ -35,7 +40,10 @@ class Settings:
     seed: int = 0
 
 
-def fit_sets(data: Gathered, settings: Settings) -> FittedFlow:
+@cluster.noticing_losses()
+def fit_sets(data: Gathered, settings: Settings, checkpoint: Path | None = None) -> FittedFlow:
+    """Trains under `cluster.strategy`; only the chief returns. It resumes from a `checkpoint` of the same fit."""
+    strategy = cluster.strategy()
     sets, classes = [each.rows for each in data.sets], collections.Counter(each.label for each in data.sets)
     counts = dict(sorted((name, count) for name, count in classes.items() if name is not None))
     labels = pd.Index(counts).get_indexer([each.label for each in data.sets]) if counts else None
@@ -49,27 +57,36 @@ def fit_sets(data: Gathered, settings: Settings) -> FittedFlow:
     held = np.clip(round(_VALIDATION_SHARE * len(marks)), 1, _MOST_VALIDATION_SETS)
     validation, training = order[places[order] < held], order[places[order] >= held]
 
-    keras.utils.set_random_seed(settings.seed)
     tame = tamed(sets)
     corpus = Corpus(tame, labels, settings.normalize)
     recipe = Recipe.of(len(corpus.rows))
-    model = recipe.model(corpus, settings.preset, len(counts))
+    digest = hashlib.sha256(repr((marks[kinds].tolist(), [each.label for each in data.sets])).encode()).hexdigest()
+    progress = Progress(checkpoint, {**dataclasses.asdict(settings), "data": digest})
+    keras.utils.set_random_seed(settings.seed)
+    with strategy.scope():
+        if progress.model:  # Its layers are the file's, since recipes change.
+            model = SetFlow.from_config(progress.model.get_config())
+        else:
+            model = recipe.model(corpus, settings.preset, len(counts))
     folds = min(recipe.folds * is_consistent(model) if settings.folds is None else settings.folds, len(marks))
-    learner, steps = Learner(model, corpus, recipe, settings.seed), settings.max_steps or recipe.steps
-    rates = learner.fit(training, validation, steps, 60 * settings.max_minutes / (1 + folds))
+    learner, steps = Learner(model, corpus, recipe, settings.seed, progress), settings.max_steps or recipe.steps
+    learner.fit(training, validation, steps, 60 * settings.max_minutes / (1 + folds))
     main, weights, scores, oddities = flat_weights(model), [], [], []
 
     ruler = Ruler.of([tame[index] for index in order[:MOST_SETS]], settings.normalize)
     splits = [(order[places[order] % folds != fold], order[places[order] % folds == fold]) for fold in range(folds)]
     for fold, (seen, unseen) in enumerate(splits or [(training, validation)]):
         if folds:
-            learner.replay(seen, rates, f"fold {fold + 1} of {folds}")
+            learner.replay(seen, f"fold {fold + 1} of {folds}")
             weights.append(flat_weights(model))
+        if not cluster.is_chief():
+            continue
         unseen = unseen[: MOST_SETS // max(folds, 1)]
         scores.append(_scores(learner, corpus, labels, seen[:MOST_SETS], unseen))
         if is_consistent(model):
             oddities += [measure(model, ruler, sets[at], corpus.conditions[at, None]) for at in unseen]
 
+    cluster.leave_unless_chief()
     table = pd.concat(scores)
     fold_of = place_of_mark % folds if folds else np.full(len(marks), IN_SAMPLE)
     report = {
@@ -77,7 +94,7 @@ def fit_sets(data: Gathered, settings: Settings) -> FittedFlow:
         "rows": len(corpus.rows),
         "wild_rows": sum(map(len, sets)) - len(corpus.rows),
         "preset": settings.preset,
-        "steps": [len(rates), learner.steps_taken, steps],
+        "steps": [*learner.steps, steps],
         "held_out": f"{len(table):,} sets, "
         + (f"each out of one of {folds} folds" if folds else "used for validation"),
         **compared(table.drop(columns="size"), table["size"].to_numpy()),

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from tfp_setflow.data.tables import Table, naming
 from tfp_setflow.files import atomic_write
 from tfp_setflow.plots.clouds import plot_cloud_rows
 from tfp_setflow.plots.fits import plot_regression_fit, plot_set_fit
+from tfp_setflow.training import cluster
 from tfp_setflow.workflow import table_columns
 from tfp_setflow.workflow.screening import screened, tamed
 
@@ -31,9 +33,12 @@ def run(call: Call) -> None:
     for name in {name for name in roles if roles.count(name) > 1}:
         raise ValueError(f"the column {name!r} is named twice among --columns, --target and --set_column")
     pictures = {kind: output.with_name(f"{output.stem}_{kind}.png") for kind in ("report", "samples")}
-    call.claim([output, *pictures.values()])
-    model, draw = _fit_table(call) if call["target"] else _fit_sets(call)
+    checkpoint = output.with_name(f".{output.stem}_checkpoint.npz")  # hidden, so that it is never read as data
+    if cluster.is_chief():
+        call.claim([output, *pictures.values()])
+    model, draw = _fit_table(call) if call["target"] else _fit_sets(call, checkpoint)
     model.save(output)
+    checkpoint.unlink(missing_ok=True)
 
     from tfp_setflow.cli.setflow.use import describe
 
@@ -45,7 +50,7 @@ def run(call: Call) -> None:
     print(f"Wrote {output} and {', '.join(str(pictures[kind]) for kind in figures)}")
 
 
-def _fit_sets(call: Call) -> tuple[Any, Any]:
+def _fit_sets(call: Call, checkpoint: Path) -> tuple[Any, Any]:
     call.refuse(TABLE_FITTING, "is for regression, which needs a --target")
     if call["folds"] == 1:
         raise ValueError("--folds is 1, but must be 0, or 2 or more")
@@ -55,7 +60,7 @@ def _fit_sets(call: Call) -> tuple[Any, Any]:
 
     from tfp_setflow.workflow.sets import Settings, fit_sets
 
-    model = fit_sets(data, Settings(**{name: call[name] for name in Settings.__annotations__}))
+    model = fit_sets(data, Settings(**{name: call[name] for name in Settings.__annotations__}), checkpoint)
     return model, lambda: _set_pictures(model, data)
 
 

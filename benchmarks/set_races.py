@@ -1,0 +1,75 @@
+"""The paper's model beside the same one in PyTorch, and beside this machine's rate of matrix products."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+import torch
+
+import tfp_setflow as sf
+from benchmarks.timing import Task, compiled, race
+from benchmarks.torch_set_flow import TorchSetFlow
+from tfp_setflow.models.datasets import as_batch
+
+_SETS, _POINTS, _MATRIX = 16, 1000, 2048
+
+
+def torch_step(loss: Callable[[], torch.Tensor], module: torch.nn.Module) -> Task:
+    optimizer = torch.optim.Adam(module.parameters(), 0.0, fused=True)
+
+    def step() -> None:
+        optimizer.zero_grad()
+        loss().backward()
+        optimizer.step()
+
+    return step
+
+
+def paper() -> None:
+    keras.utils.set_random_seed(0)
+    model, rng = sf.SetFlow(3, "paper"), np.random.default_rng(0)
+    z, x = (
+        rng.standard_normal((_SETS, model.global_size), np.float32),
+        rng.standard_normal((_SETS, _POINTS, 3), np.float32),
+    )
+    peer, batch, their_z, their_x = TorchSetFlow(model).eval(), as_batch(model.bijector, x), *map(torch.tensor, (z, x))
+    counts = (
+        sum(np.prod(each.shape) for each in model.trainable_weights),
+        sum(each.numel() for each in peer.parameters()),
+    )
+    print(f"\nSet Flow on {_SETS} x {_POINTS} x 3. Parameters: ours {counts[0]:,}, PyTorch {counts[1]:,}")
+    scores = model.bijector.log_weight(batch, tf.constant(z)), peer(their_z, their_x).detach()
+    np.testing.assert_allclose(*scores, rtol=1e-4, err_msg="the two are not the same model")
+
+    def peers(function: Any, task: Callable[[Any], Task]) -> dict[str, Task]:
+        return {"PyTorch": task(function), "PyTorch, compiled": task(torch.compile(function))}
+
+    def plainly(function: Any) -> Task:
+        return torch.no_grad()(functools.partial(function, their_z, their_x))
+
+    race("log_prob", {"ours": lambda: model.log_prob(x), **peers(peer, plainly)})
+    race("sampling", {"ours": lambda: model.sample(_SETS, _POINTS), **peers(peer.to_data, plainly)})
+
+    steps = {}
+    for name, xla in (("ours", False), ("ours, XLA", True)):
+        twin = sf.SetFlow(3, "paper")
+        twin.compile(keras.optimizers.Adam(0.0), jit_compile=xla)
+        steps[name] = compiled(twin.train_step, False, batch)
+    steps |= peers(peer.train(), lambda function: torch_step(lambda: -function(their_z, their_x).mean(), peer))
+    seconds = race("training step", steps)
+
+    square = rng.standard_normal((_MATRIX, _MATRIX), np.float32)
+    products = {"ours": compiled(tf.matmul, False, *2 * [tf.constant(square)])}
+    products["PyTorch"] = functools.partial(torch.matmul, *2 * [torch.tensor(square)])
+    rate = 2 * _MATRIX**3 / min(race(f"a product of two {_MATRIX} x {_MATRIX} matrices", products).values())
+    on_entities = sum(
+        each.numel()
+        for name, each in peer.named_parameters()
+        if ("phi" in name or "network" in name) and each.ndim == 2
+    )
+    work = 6 * on_entities * _SETS * _POINTS  # two operations a weight forward, and four backward
+    share = work / min(seconds["ours"], seconds["ours, XLA"]) / rate
+    print(f"A step is {work / 1e9:.1f} GFLOP of products. Ours reaches {share:.0%} of {rate / 1e9:.0f} GFLOP/s.")

@@ -1,0 +1,118 @@
+"""Two real worker processes on loopback."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import worker
+
+import tfp_setflow as sf
+from tfp_setflow.training import cluster
+
+ENV = {**os.environ, "PYTHONPATH": str(Path(__file__).resolve().parents[2])}
+ENV.pop("TF_CPP_MIN_LOG_LEVEL", None)
+
+
+@pytest.fixture
+def launch(tmp_path):
+    started = []
+
+    def launch(*arguments):
+        with socket.create_server(("127.0.0.1", 0)) as first, socket.create_server(("127.0.0.1", 0)) as second:
+            addresses = [f"127.0.0.1:{each.getsockname()[1]}" for each in (first, second)]
+        for index in range(2):
+            config = json.dumps({"cluster": {"worker": addresses}, "task": {"type": "worker", "index": index}})
+            pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+            command = [sys.executable, *map(str, arguments)]
+            started.append(subprocess.Popen(command, cwd=tmp_path, env={**ENV, "TF_CONFIG": config}, **pipes))
+        return started[-2:]
+
+    yield launch
+    for process in started:
+        process.kill()
+        process.communicate()
+
+
+def outputs(processes):
+    results = [process.communicate(timeout=400) for process in processes]
+    assert [process.returncode for process in processes] == [0, 0], [errors[-3000:] for _, errors in results]
+    return [printed for printed, _ in results]
+
+
+def assert_same_weights(first, second, tolerance):
+    for one, other in zip(first.get_weights(), second.get_weights(), strict=True):
+        np.testing.assert_allclose(one, other, atol=tolerance)
+
+
+def test_a_job_that_loses_a_worker_resumes_and_ends_where_one_process_does(launch, tmp_path):
+    chief, second = launch(worker.__file__, "job", 120)
+    second.communicate(timeout=400)
+    _, errors = chief.communicate(timeout=400)
+    assert (second.returncode, chief.returncode != 0) == (-9, True)
+    assert "lost a worker" in errors
+
+    chiefs, seconds = outputs(launch(worker.__file__, "job"))
+    assert "Resuming from step 100" in chiefs
+    assert "wrote model.keras" in chiefs
+    assert "wrote" not in seconds
+    assert len(list((tmp_path / "job" / "logs").iterdir())) == 2, "one file for each start of the chief"
+    assert_same_weights(sf.load(tmp_path / "job" / "model.keras"), worker.train(tmp_path / "alone"), 1e-4)
+
+    shards = [json.loads(each.splitlines()[0]) for each in (chiefs, seconds)]
+    assert sorted(shards[0]["seen"] + shards[1]["seen"]) == list(range(23))
+    assert min(len(each["seen"]) for each in shards) > 8
+    assert shards[0]["loss"] == shards[1]["loss"]
+
+
+@pytest.mark.slow
+def test_an_experiment_gives_what_one_process_does(launch, tmp_path):
+    arguments = "-m", "experiments.correlated", "--preset=bruno", "--max_steps=20", "--max_minutes=10"
+    chiefs, seconds = outputs(launch(*arguments, "--output_dir=two"))
+    assert ("Wrote model.keras" in chiefs, seconds) == (True, "")
+    subprocess.run([sys.executable, *arguments, "--output_dir=one"], cwd=tmp_path, env=ENV, check=True)
+    one, two = (json.loads((tmp_path / name / "metrics.json").read_text())["gap"] for name in ("one", "two"))
+    assert two == pytest.approx(one, abs=1e-3)
+
+
+@pytest.mark.slow
+def test_setflow_fit_resumes_on_two_workers_and_gives_what_one_process_does(launch, tmp_path, make_sets):
+    sets = make_sets(range(5, 45))
+    table = pd.DataFrame(np.concatenate(sets), columns=["u", "v"])
+    table.assign(name=np.repeat(np.arange(40), range(5, 45))).to_csv(tmp_path / "rows.csv", index=False)
+    arguments = "-m", "tfp_setflow.cli.setflow", "fit", "rows.csv", "--set_column=name", "--folds=2", "--max_steps=200"
+    chief, second = launch(*arguments, "--output=two.keras")
+    while not (tmp_path / ".two_checkpoint.npz").exists() and chief.poll() is None:
+        time.sleep(0.05)
+    second.kill()
+    assert "lost a worker" in chief.communicate(timeout=400)[1]
+
+    chiefs, seconds = outputs(launch(*arguments, "--output=two.keras"))
+    assert ("Resuming fit 1 from step 50" in chiefs, seconds) == (True, "")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["rows.csv", "two.keras", "two_report.png"]
+    subprocess.run([sys.executable, *arguments, "--output=one.keras"], cwd=tmp_path, env=ENV, check=True)
+    one, two = (sf.load(tmp_path / f"{name}.keras").log_prob(sets) for name in ("one", "two"))
+    np.testing.assert_allclose(two, one, atol=0.1)
+
+
+@pytest.mark.parametrize(
+    ("task", "is_chief"),
+    [
+        ({"type": "chief", "index": 0}, True),
+        ({"type": "worker", "index": 0}, False),
+        ({"type": "ps", "index": 0}, None),
+    ],
+)
+def test_tf_config_names_the_chief(monkeypatch, task, is_chief):
+    monkeypatch.setenv("TF_CONFIG", json.dumps({"cluster": {"chief": ["a:1"], "worker": ["b:1"]}, "task": task}))
+    if is_chief is None:
+        with pytest.raises(ValueError, match=r"TF_CONFIG is .* but must name a chief or a worker"):
+            cluster.is_chief()
+    else:
+        assert cluster.is_chief() == is_chief
