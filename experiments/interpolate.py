@@ -28,11 +28,11 @@ def run() -> None:
     from tfp_setflow.plots.clouds import plot_cloud_rows
     from tfp_setflow.training import clouds
 
-    cycle = clouds.cycle_of(training.PRESET.value)
+    feed = clouds.Feed.of(training.PRESET.value)
     model, state = training.train(
         folder,
         _BUDGET,
-        lambda step: clouds.training_batches(splits.train, False, training.SEED.value, step, cycle),
+        lambda step: clouds.training_batches(splits.train, False, training.SEED.value, step, feed),
         lambda model: clouds.validation_score(model, splits.validation),
         {**settings, "condition_on_class": False},
         entity_size=3,

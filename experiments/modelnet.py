@@ -54,11 +54,11 @@ def run() -> None:
     import tfp_setflow as sf
     from tfp_setflow.training import clouds
 
-    cycle = clouds.cycle_of(training.PRESET.value)
+    feed = clouds.Feed.of(training.PRESET.value)
     model, state = training.train(
         folder,
         _REAL_BUDGET if is_real else _PROCEDURAL_BUDGET,
-        lambda step: clouds.training_batches(splits.train, CONDITION.value, training.SEED.value, step, cycle),
+        lambda step: clouds.training_batches(splits.train, CONDITION.value, training.SEED.value, step, feed),
         lambda model: clouds.validation_score(model, splits.validation),
         {**settings, "condition_on_class": CONDITION.value},
         entity_size=3,

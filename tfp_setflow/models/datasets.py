@@ -19,6 +19,13 @@ class Batching(NamedTuple):
     by_size: bool = True  # A batch holds sets of one bucket, and not simply the next ones.
 
 
+def untuned(dataset: tf.data.Dataset) -> tf.data.Dataset:
+    """For a pipeline with nothing to tune. The tuner's thread can keep each iterator from ending for seconds."""
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    return dataset.with_options(options)
+
+
 def as_batch(flow: Flow, data: Any) -> Batch:
     """A checked batch from sets, or from a pair of sets and their condition."""
     if isinstance(data, Batch):
@@ -33,7 +40,7 @@ def from_sets(
 ) -> tf.data.Dataset:
     """With a `seed`, each pass shuffles the sets."""
     rows, splits = sets.values, sets.row_splits
-    indices = tf.data.Dataset.range(sets.nrows(tf.int64))
+    indices = untuned(tf.data.Dataset.range(sets.nrows(tf.int64)))
     indices = indices if seed is None else indices.shuffle(indices.cardinality(), seed)
     single = indices.map(lambda index: (rows[splits[index] : splits[index + 1]], condition[index]))
     if not batching.by_size:

@@ -11,6 +11,7 @@ from tfp_setflow.checks import as_float64, float_dtype, require, whole_number
 from tfp_setflow.distributions.predictive import Predictive
 from tfp_setflow.distributions.support import Range, Support
 from tfp_setflow.models.base import LikelihoodModel, training_count
+from tfp_setflow.models.datasets import untuned
 from tfp_setflow.models.divergence import DivergenceGuard
 from tfp_setflow.models.families import RowArchitecture, family
 from tfp_setflow.models.row_flow import RowFlow
@@ -169,7 +170,7 @@ class RegressionFlow(LikelihoodModel):
         # Keras would cast arrays to float32 before they are centred.
         rows = self._read(x, y, weights)
         require(len(rows[0]) > 0, "features have no rows")
-        dataset = tf.data.Dataset.from_tensor_slices(rows)
+        dataset = untuned(tf.data.Dataset.from_tensor_slices(rows))
         return (dataset.shuffle(len(dataset), self._shuffling_seed()) if shuffle else dataset).batch(
             whole_number(batch_size, "batch_size", 1)
         )

@@ -85,7 +85,7 @@ def validation_scores(variant: Variant, splits: Splits, steps: int, seed: int) -
     # A set of any size then passes for one of the usual 128 points.
     blind = mock.patch.object(DeepSet, "log_size", lambda _, mask: np.log(128) + tf.zeros_like(mask[..., :1]))
     with contextlib.nullcontext() if variant.knows_size else blind:
-        batches = clouds.training_batches(splits.train, False, seed, 0, variant.cycle)
+        batches = clouds.training_batches(splits.train, False, seed, 0, clouds.Feed(variant.cycle))
         callback = keras.callbacks.LambdaCallback(on_train_batch_begin=set_rate)
         model.fit(batches, steps_per_epoch=steps, verbose=0, callbacks=[callback])
         return clouds.nats_per_point(model, splits.validation)

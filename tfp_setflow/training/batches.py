@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfp_setflow.models.datasets import untuned
+
 
 def endless(draw: Callable[[int, np.random.Generator], Any], seed: int, first_step: int) -> tf.data.Dataset:
     """`draw(step, rng)` for each step, decided by the seed and that step alone. It gives sets or (sets, labels)."""
@@ -17,4 +19,5 @@ def endless(draw: Callable[[int, np.random.Generator], Any], seed: int, first_st
     def spec(array: np.ndarray) -> tf.TensorSpec:
         return tf.TensorSpec([None, None, array.shape[-1]] if array.ndim == 3 else [None], array.dtype)
 
-    return tf.data.Dataset.from_generator(generate, output_signature=tf.nest.map_structure(spec, next(generate())))
+    signature = tf.nest.map_structure(spec, next(generate()))
+    return untuned(tf.data.Dataset.from_generator(generate, output_signature=signature))

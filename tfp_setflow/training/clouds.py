@@ -1,7 +1,7 @@
 """Training batches and scores for point clouds, under the protocol."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -13,21 +13,26 @@ from tfp_setflow.training.batches import endless
 
 # (shapes, points a shape), in turn. Many small sets teach the overall shape cheaply; full ones teach the surface.
 BATCH_CYCLE = (*5 * [(48, 128)], (3, protocol.TEST_SET_SIZE))
-_MATCHING_CYCLE = ((48, 256),)  # Flow matching reads few entities of a set, and only one time, so it needs many sets.
 _VALIDATION_SHAPES, _SOLVED_VALIDATION_SHAPES = 80, 10  # A solver takes a second for each.
 
 
-def cycle_of(preset: str) -> Sequence[tuple[int, int]]:
-    return _MATCHING_CYCLE if preset == "continuous" else BATCH_CYCLE
+class Feed(NamedTuple):
+    cycle: Sequence[tuple[int, int]] = BATCH_CYCLE
+    augmented: bool = True
+
+    @classmethod
+    def of(cls, preset: str) -> "Feed":
+        # Flow matching reads few entities of a set, at one time, so it needs many sets. And it is for samples, which
+        # would show the augmentation's stretches.
+        return cls([(48, 256)], False) if preset == "continuous" else cls()
 
 
-def training_batches(
-    shapes: Shapes, with_labels: bool, seed: int, first_step: int, cycle: Sequence[tuple[int, int]] = BATCH_CYCLE
-) -> tf.data.Dataset:
+def training_batches(shapes: Shapes, with_labels: bool, seed: int, first_step: int, feed: Feed) -> tf.data.Dataset:
     def draw(step: int, rng: np.random.Generator) -> Any:
-        count, set_size = cycle[step % len(cycle)]
+        count, set_size = feed.cycle[step % len(feed.cycle)]
         chosen = rng.integers(len(shapes.points), size=count)
-        points = protocol.draw(protocol.augment(shapes.points[chosen], rng), set_size, rng)
+        stored = protocol.augment(shapes.points[chosen], rng) if feed.augmented else shapes.points[chosen]
+        points = protocol.draw(stored, set_size, rng)
         return (points, shapes.labels[chosen]) if with_labels else points
 
     return endless(draw, seed, first_step)
