@@ -54,7 +54,7 @@ setup(
     entry_points={"console_scripts": ["setflow = tfp_setflow.cli.setflow:main"]},
     extras_require={
         "wide": WIDE_REQUIREMENTS,
-        "benchmarks": ["ngboost>=0.5"],
+        "benchmarks": ["ngboost>=0.5", "torch>=2.13", "zuko>=1.6"],
         "test": TEST_REQUIREMENTS,
         "dev": [*TEST_REQUIREMENTS, "mypy>=2.5", "ruff==0.17.*"],
     },

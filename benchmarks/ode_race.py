@@ -25,7 +25,7 @@ def _ours(flow: NeuralODE, rows: tf.Tensor, training: bool = True, seed: Any = N
 def _ffjord(flow: NeuralODE, tolerance: float, rows: tf.Tensor) -> tf.Tensor:
     def backward(time: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
         """FFJORD's time runs from the noise to the data."""
-        return -flow._field(tf.zeros([0]), tf.ones([]))(1 - tf.reshape(time, [1]), rows, None)[0]
+        return -flow._field(1 - tf.reshape(time, [1]), rows, None, flow._field.project(tf.zeros([0])), tf.ones([]))[0]
 
     solver = tfp.math.ode.DormandPrince(rtol=tolerance, atol=tolerance)
     bijector = tfp.bijectors.FFJORD(

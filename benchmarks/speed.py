@@ -6,26 +6,31 @@ It needs the extra [benchmarks] and, for torch.compile, a C++ compiler. All is i
 """
 
 import ctypes
-import importlib
 import os
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
 from absl import app, flags
 
+from benchmarks import ode_race, row_races, set_races, timing
 from tfp_setflow.cli.command import pool_memory
 
 _RACES = {
-    "paper": "set_races",
-    "spline": "row_races",
-    "autoregressive": "row_races",
-    "monotone": "row_races",
-    "real_nvp": "row_races",
-    "ode": "ode_race",
+    race.__name__: race
+    for race in (
+        set_races.paper,
+        row_races.spline,
+        row_races.autoregressive,
+        row_races.monotone,
+        row_races.real_nvp,
+        ode_race.ode,
+    )
 }
-# glibc's M_TRIM_THRESHOLD, M_TOP_PAD and M_MMAP_THRESHOLD
-_MALLOC_OPTIONS = {-1: 2**31 - 1, -2: 2**26, -3: 2**25}
+_MALLOC_OPTIONS = {-1: 2**31 - 1, -2: 2**26, -3: 2**25}  # glibc's M_TRIM_THRESHOLD, M_TOP_PAD and M_MMAP_THRESHOLD
 
 ONLY = flags.DEFINE_multi_enum("only", list(_RACES), list(_RACES), "The races to run. May be repeated.")
 POOL = flags.DEFINE_bool("pool_memory", True, "Let both libraries reuse memory, as our commands do. Needs glibc.")
+flags.adopt_module_key_flags(timing)
 
 
 def main(_: list[str]) -> None:
@@ -34,9 +39,8 @@ def main(_: list[str]) -> None:
         for option, value in _MALLOC_OPTIONS.items():  # The same favour for PyTorch.
             ctypes.CDLL(None).mallopt(option, value)
     for name in ONLY.value:
-        getattr(importlib.import_module(f"benchmarks.{_RACES[name]}"), name)()
+        _RACES[name]()
 
 
 if __name__ == "__main__":
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     app.run(main)

@@ -13,7 +13,7 @@ from tfp_setflow.models.adam import fuse
 
 Task: TypeAlias = Callable[[], Any]
 
-ROUNDS = flags.DEFINE_integer("rounds", 7, "Turns of each rival; the median counts.", 1)
+REPEATS = flags.DEFINE_integer("repeats", 7, "Turns of each rival; the median counts.", 1)
 
 _TURN_SECONDS = 0.2  # at least
 _PAUSE_SECONDS = 0.05  # Idle threads spin for a moment, which would slow the next rival.
@@ -22,7 +22,7 @@ _PAUSE_SECONDS = 0.05  # Idle threads spin for a moment, which would slow the ne
 def race(title: str, tasks: Mapping[str, Task]) -> dict[str, float]:
     """Prints and returns each task's median seconds. The first call, which traces or compiles, is shown apart."""
     first, turns = {name: _seconds(task, 0) for name, task in tasks.items()}, {name: list[float]() for name in tasks}
-    for _ in range(ROUNDS.value):
+    for _ in range(REPEATS.value):
         for name, task in tasks.items():
             turns[name].append(_seconds(task, _TURN_SECONDS))
     medians = {name: statistics.median(each) for name, each in turns.items()}

@@ -8,8 +8,6 @@ separately. Every variant is a traced graph with static shapes and includes Adam
 
 import functools
 import os
-import statistics
-import time
 from collections.abc import Callable
 from unittest import mock
 
@@ -21,7 +19,9 @@ import tensorflow as tf
 from absl import app, flags
 
 import tfp_setflow as sf
+from benchmarks.timing import Task, race, training_step
 from tfp_setflow.bijectors.base import normal_log_prob
+from tfp_setflow.cli.command import pool_memory
 from tfp_setflow.data import procedural, protocol
 from tfp_setflow.models.datasets import as_batch
 from tfp_setflow.models.sets import Batch
@@ -29,12 +29,9 @@ from tfp_setflow.networks.dense import Linear, matmul_last_axis
 
 PRESETS = flags.DEFINE_list("presets", ["default", "latent", "paper"], "The models to time.")
 SHAPES = flags.DEFINE_list("shapes", ["48x128", "3x1000"], "Batches, as sets x points.")
-REPEATS = flags.DEFINE_integer("repeats", 7, "Timed steps of each variant.", 1)
 XLA = flags.DEFINE_bool(
     "xla", False, "Also time our step under XLA, which takes a minute to compile; the run then needs 5 GB."
 )
-
-Objective = Callable[[sf.SetFlow, Batch, tf.Tensor], tf.Tensor]
 
 
 def fused_loss(model: sf.SetFlow, batch: Batch, global_noise: tf.Tensor) -> tf.Tensor:
@@ -62,38 +59,19 @@ def _concatenating_call(linear: Linear, *inputs: tf.Tensor) -> tf.Tensor:
     return product if linear.bias is None else product + linear.bias.value
 
 
-def make_step(model: sf.SetFlow, batch: Batch, objective: Objective, xla: bool) -> Callable[[], float]:
+def compare(title: str, model: sf.SetFlow, batch: Batch) -> None:
+    variables = [variable.value for variable in model.trainable_variables]
     global_noise = tf.random.stateless_normal([len(batch.sizes), model.global_size], [0, 0])
 
-    @tf.function(jit_compile=xla, autograph=False)
-    def differentiate(batch: Batch, global_noise: tf.Tensor) -> tuple[tf.Tensor, list[tf.Tensor]]:
-        with tf.GradientTape() as tape:
-            loss = objective(model, batch, global_noise)
-        return loss, tape.gradient(loss, [v.value for v in model.trainable_variables], unconnected_gradients="zero")
+    def step(loss: Callable[..., tf.Tensor], xla: bool = False) -> Task:
+        return training_step(functools.partial(loss, model), variables, xla, batch, global_noise)
 
-    @tf.function(autograph=False)
-    def step(batch: Batch, global_noise: tf.Tensor) -> tf.Tensor:
-        loss, gradients = differentiate(batch, global_noise)
-        model.optimizer.apply(gradients, model.trainable_variables)
-        return loss
-
-    return lambda: float(step(batch, global_noise))
-
-
-def compare(model: sf.SetFlow, batch: Batch) -> dict[str, float]:
-    """Median milliseconds of each variant. They take turns, so that a busy moment costs all alike."""
-    steps = {"ours": make_step(model, batch, fused_loss, False), "plain": make_step(model, batch, plain_loss, False)}
+    steps = {"ours": step(fused_loss), "plain": step(plain_loss)}
     if XLA.value:
-        steps["ours under XLA"] = make_step(model, batch, fused_loss, True)
+        steps["under XLA"] = step(fused_loss, True)
+    race(title, steps)
     losses = [step() for step in steps.values()]
     np.testing.assert_allclose(losses, losses[0], atol=1e-3, err_msg="the variants are not the same model")
-    times: dict[str, list[float]] = {name: [] for name in steps}
-    for _ in range(REPEATS.value):
-        for name, step in steps.items():
-            start = time.perf_counter()
-            step()
-            times[name].append(1000 * (time.perf_counter() - start))
-    return {name: statistics.median(each) for name, each in times.items()}
 
 
 def main(argv: list[str]) -> None:
@@ -101,15 +79,14 @@ def main(argv: list[str]) -> None:
     clouds, rng = procedural.generate(["airplane"]).train.points, np.random.default_rng(0)
     for preset in PRESETS.value:
         model = sf.SetFlow(3, preset)
-        model.compile(keras.optimizers.Adam(0.0, global_clipnorm=1.0))  # The weights stay the same for every variant.
+        model.compile()
         model.fit(clouds[:16], epochs=0, verbose=0)  # takes the data's scale
         for shape in SHAPES.value:
             count, set_size = map(int, shape.split("x"))
             values = tf.constant(protocol.draw(clouds[:count], set_size, rng))
-            times = compare(model, as_batch(model.bijector, values))
-            cells = (f"{name} {each:6.1f} ms ({each / times['ours']:.2f}x)" for name, each in times.items())
-            print(f"{preset:8} {shape:8}", *cells, sep="  ", flush=True)
+            compare(f"{preset} on {shape}", model, as_batch(model.bijector, values))
 
 
 if __name__ == "__main__":
+    pool_memory()
     app.run(main)

@@ -7,6 +7,7 @@ The benchmark runs NGBoost on the same splits: pip install "tfp_setflow[benchmar
 """
 
 import importlib.util
+import time
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from tfp_setflow.data import synthetic, uci
 from tfp_setflow.files import atomic_write
 from tfp_setflow.metrics.scores import standard_error, with_margin
 
-_DRAWN_ROWS, _LARGE_ROWS = 3000, 5000
+_DRAWN_ROWS, _LARGE_ROWS, _GRID_POINTS = 3000, 5000, 6400
 
 OUTPUT_DIR = flags.DEFINE_string("output_dir", "runs/regression", "Where to write.")
 DATA_DIR = flags.DEFINE_string("data_dir", None, "A folder of the UCI sets. Without it, the synthetic problems run.")
@@ -38,6 +39,16 @@ def chosen(flag: flags.FlagHolder, known: Any) -> list[str]:
     return flag.value or list(known)
 
 
+def mass_error(model: Any, targets: np.ndarray) -> float:
+    """The largest at a few values of x, on a grid over the targets' range and a fifth of it on either side."""
+    columns = targets.reshape(len(targets), -1).T
+    count = round(_GRID_POINTS ** (1 / len(columns)))
+    axes = [column.min() + np.ptp(column) * np.linspace(-0.2, 1.2, count) for column in columns]
+    grid = np.stack(np.meshgrid(*axes), -1).reshape(-1, 1, *targets.shape[1:])
+    density = model.predict_distribution([[-1.5], [0], [1.5]]).prob(grid)
+    return np.abs(np.sum(density, 0) * np.prod([axis[1] - axis[0] for axis in axes]) - 1).max()
+
+
 def run_synthetic(folder: Path) -> None:
     names, flows = chosen(SETS, synthetic.PROBLEMS), chosen(FLOWS, FAMILY_NAMES)
 
@@ -47,7 +58,8 @@ def run_synthetic(folder: Path) -> None:
     def points(X: np.ndarray, y: np.ndarray) -> np.ndarray:
         return np.column_stack([X, y])[:_DRAWN_ROWS, -2:]
 
-    print("Test nats a row below the true density (exact), with two standard errors.")
+    print("Test nats a row below the true density (exact), with two standard errors; the distance of the")
+    print("density's integral from 1; and seconds to fit, to score the test rows and to sample one target for each.")
     results: dict[str, dict[str, Any]] = {name: {} for name in names}
     panels = {}
     for name in names:
@@ -55,11 +67,20 @@ def run_synthetic(folder: Path) -> None:
         training, (X, y) = problem.generate(ROWS.value, rng), problem.generate(ROWS.value, rng)
         panels[name] = {"truth": points(X, y)}
         for flow in flows:
-            model = FlowRegressor(flow, max_steps=MAX_STEPS.value, random_state=SEED.value).fit(*training)
+            model, clock = FlowRegressor(flow, max_steps=MAX_STEPS.value, random_state=SEED.value), [time.monotonic()]
+            model.fit(*training)
+            clock.append(time.monotonic())
             gaps = problem.log_prob(X[:, 0], y) - model.log_prob(X, y)
-            results[name][flow] = {"gap": gaps.mean(), "standard_error": standard_error(gaps)}
+            clock.append(time.monotonic())
             panels[name][flow] = points(X, model.sample(X, random_state=SEED.value)[:, 0])
-            print(f"{name:16} {flow:15} {with_margin(gaps)}", flush=True)
+            seconds = np.diff([*clock, time.monotonic()])
+            results[name][flow] = {
+                "gap": gaps.mean(),
+                "standard_error": standard_error(gaps),
+                "mass_error": (error := mass_error(model, y)),
+                "seconds": dict(zip(("fitting", "scoring", "sampling"), seconds, strict=True)),
+            }
+            print(f"{name:16} {flow:15} {with_margin(gaps)}  {error:10.1e}  {np.round(seconds, 2)}", flush=True)
     write_json(folder / "synthetic.json", results)
     with atomic_write(folder / "families.png") as temporary:
         plot_sample_grid(panels).savefig(temporary)

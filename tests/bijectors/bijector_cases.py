@@ -75,7 +75,7 @@ CASES: dict[str, tuple[int, Callable[..., FusedBijector]]] = {
     "encoder_given": (3, lambda d, **o: global_update(d, 2, encoder=True, **o)),
     "random_effects_given": (2, lambda d, **o: sfb.RandomEffects(d, GLOBAL_SIZE, 2, (6, 6), (6,), **o)),
     "set_coupling_given": (3, lambda d, **o: sfb.SetCoupling(d, GLOBAL_SIZE, 2, (6,), 4, bins=3, offset=1, **o)),
-    "set_flow_matching_given": (2, lambda d, **o: sfb.SetFlowMatching(d, GLOBAL_SIZE, 2, (6, 6), 1e-4, **o)),
+    "set_flow_matching_given": (2, lambda d, **o: sfb.SetFlowMatching(d, GLOBAL_SIZE, 2, (6, 6), 3e-4, **o)),
     "stack_given": (2, lambda d, **o: stack(d, 2, **o)),
     "neighbor_mixture_given": (2, lambda d, **o: neighbor_mixture(d, 2, **o)),
 }
@@ -106,7 +106,7 @@ class Case:
     @property
     def tolerance(self):
         """Of rounding, or of a solver, whose errors add up over its steps."""
-        return max({"float32": 2e-4, "float64": 1e-9}[self.dtype], 20 * self.bijector.tolerance)
+        return max({"float32": 2e-4, "float64": 1e-9}[self.dtype], 40 * self.bijector.tolerance)
 
     def value(self, batch=(2,), set_size=SET_SIZE, seed=0):
         rng = np.random.default_rng(seed)

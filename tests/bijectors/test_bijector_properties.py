@@ -26,16 +26,23 @@ from hypothesis import strategies as st
 from tfp_setflow import bijectors
 from tfp_setflow.bijectors.base import Context, normal_log_prob
 
-SLOW_TO_COMPILE = {"neighbor_mixture_given"}  # XLA takes these in float32 only
+SLOW_TO_COMPILE = {"neighbor_mixture_given", "set_flow_matching_given", "diffusion_given"}  # under XLA, float32 only
 SETS = [name for name in CASES if shared(name, "float64").is_set]
 
 
-@pytest.fixture(params=[(name, dtype) for name in CASES for dtype in DTYPES], ids="-".join)
+def in_both_dtypes(names):
+    """A solver errs by more than float32 does, so there float64 adds little."""
+    for name, dtype in itertools.product(names, DTYPES):
+        is_slow = dtype == "float64" and shared(name, dtype).bijector.tolerance > 0
+        yield pytest.param((name, dtype), id=f"{name}-{dtype}", marks=[pytest.mark.slow] * is_slow)
+
+
+@pytest.fixture(params=list(in_both_dtypes(CASES)))
 def case(request):
     return shared(*request.param)
 
 
-@pytest.fixture(params=[(name, dtype) for name in SETS for dtype in DTYPES], ids="-".join)
+@pytest.fixture(params=list(in_both_dtypes(SETS)))
 def set_case(request):
     return shared(*request.param)
 
@@ -117,7 +124,7 @@ def test_batch_shapes(case, forward):
 
 def compilations():
     for name, dtype, xla in itertools.product(CASES, DTYPES, (False, True)):
-        is_slow = xla and (dtype == "float64" or name in SLOW_TO_COMPILE)
+        is_slow = xla + (dtype == "float64") + (name in SLOW_TO_COMPILE) > 1
         if not (xla and dtype == "float64" and name in SLOW_TO_COMPILE):
             yield pytest.param(name, dtype, xla, marks=[pytest.mark.slow] * is_slow)
 

@@ -33,9 +33,9 @@ def test_a_linear_field_gives_the_matrix_exponential(tolerance):
 def test_the_adaptive_solver_agrees_with_that_of_tfp():
     case = shared("ode_given")
     rows, condition = case.value(), case.condition()
-    velocity = case.bijector._field(condition, tf.ones(2))
+    field, given = case.bijector._field, (None, case.bijector._field.project(condition), tf.ones(2))
     solver = tfp.math.ode.DormandPrince(rtol=1e-7, atol=1e-7)
-    expected = solver.solve(lambda time, rows: velocity(time[None], rows, None)[0], 0.0, rows, [1.0]).states[0]
+    expected = solver.solve(lambda time, rows: field(time[None], rows, *given)[0], 0.0, rows, [1.0]).states[0]
     assert_close(case.run(False, rows, condition)[0], expected, case.tolerance)
 
 
@@ -65,14 +65,14 @@ def test_a_row_that_is_not_finite_leaves_the_others_alone():
 def knowing_a_gaussian(flow):
     """The flow with the field that its closed-form score gives."""
 
-    def velocity(time, rows, probes):
+    def velocity(time, rows, *_):
         cos, sin = tf.cos(flow._angle_at(time)), tf.sin(flow._angle_at(time))
         variance = (cos * DEVIATION) ** 2 + sin**2
         # -tan(a) (x + score), with the score -(x - cos(a) MEAN) / variance, and cos(a) cancelled.
         slope = sin * cos * (1 - DEVIATION**2) / variance
         return slope * rows - sin * MEAN / variance, slope + 0 * rows
 
-    flow._field = lambda *_: velocity
+    flow._field.call = velocity
     return flow
 
 
@@ -101,9 +101,9 @@ def test_the_true_field_has_the_least_matching_loss(kind):
         knowing_a_gaussian(kind(1, dtype="float64")),
         np.random.default_rng(0).normal(MEAN, DEVIATION, (20_000, 1)),
     )
-    truth, losses = flow._field(), []
+    truth, losses = flow._field.call, []
     for scale, shift in ((1, 0), (0.9, 0), (1.1, 0), (1, 0.05), (1, -0.05)):
-        flow._field = lambda *_, a=scale, b=shift: lambda *given: (a * truth(*given)[0] + b, None)
+        flow._field.call = lambda *given, a=scale, b=shift: (a * truth(*given)[0] + b, None)
         losses.append(np.mean(flow.matching_loss(data, seed=(0, 1))))
     assert np.argmin(losses) == 0
 

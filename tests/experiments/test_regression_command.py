@@ -8,7 +8,9 @@ from matplotlib.image import imread
 
 def test_a_synthetic_problem(tmp_path):
     output("regression", tmp_path, "--output_dir=.", "--sets=heteroscedastic", "--flows=affine", "--rows=1000")
-    assert 0 < json.loads((tmp_path / "synthetic.json").read_text())["heteroscedastic"]["affine"]["gap"] < 0.05
+    result = json.loads((tmp_path / "synthetic.json").read_text())["heteroscedastic"]["affine"]
+    assert 0 < result["gap"] < 0.05
+    assert result["mass_error"] < 1e-3
     assert imread(tmp_path / "families.png").std() > 0.05
 
 

@@ -1,5 +1,6 @@
 """Continuous flows (Chen et al., Neural Ordinary Differential Equations, 2018; Grathwohl et al., FFJORD, 2019)."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -43,6 +44,7 @@ class NeuralODE(RowBijector):
         field = VectorField(size, condition_size, hidden, self._waves, self._event_ndims == 2, dtype)
         super().__init__(size, condition_size, [field], dtype, name)
         self._field, self.tolerance, self._steps, self._training_steps = field, tolerance, steps, training_steps
+        self._graph = functools.cache(tf.function(self._slope, autograph=False).get_concrete_function)
 
     def _rate(self, time: tf.Tensor) -> Any:
         """The factor between the field and dy/dt."""
@@ -72,12 +74,25 @@ class NeuralODE(RowBijector):
 
     def _derivative(self, context: Context, probes: tf.Tensor | None) -> Derivative:
         """Of rows with their log-determinant as a last column. Padding stands still."""
-        velocity = self._field(context.condition, context.mask, context.block)
+        fixed = probes, self._field.project(context.condition), context.mask, context.block
+        if not tf.executing_eagerly():
+            return lambda time, state: self._slope(time, state, *fixed)
 
         def derivative(time: tf.Tensor, state: tf.Tensor) -> tf.Tensor:
-            return self._rate(time) * context.mask[..., None] * tf.concat(velocity(time, state[..., :-1], probes), -1)
+            """As a graph, since a solver would otherwise spend its time in Python."""
+            rows, mask = (
+                map(_of_any_batch, (time, state, *fixed[:2])),
+                tf.TensorSpec([None] * context.mask.ndim, state.dtype),
+            )
+            return self._graph(*rows, mask, context.block)(time, state, *fixed)
 
         return derivative
+
+    def _slope(
+        self, time: tf.Tensor, state: tf.Tensor, probes: tf.Tensor | None, given: tf.Tensor, mask: tf.Tensor, block: int
+    ) -> tf.Tensor:
+        both = self._field(time, state[..., :-1], probes, given, mask, block)
+        return self._rate(time) * mask[..., None] * tf.concat(both, -1)
 
     def _probes(self, value: tf.Tensor, context: Context) -> tf.Tensor | None:
         """Vectors [P, ..., D] whose p . J p add up to the trace of J, exactly or on average."""
@@ -86,3 +101,7 @@ class NeuralODE(RowBijector):
         if context.training and self.size > _LARGEST_EXACT_IN_TRAINING:
             return tfp.random.rademacher(tf.shape(value), value.dtype, context.seed)[None]
         return tf.eye(self.size, dtype=value.dtype)[:, *[None] * (value.shape.rank - 1)]
+
+
+def _of_any_batch(rows: tf.Tensor | None) -> tf.TensorSpec | None:
+    return None if rows is None else tf.TensorSpec([*[None] * (rows.ndim - 1), rows.shape[-1]], rows.dtype)

@@ -50,7 +50,7 @@ class _Matching(NeuralODE):
         return value, -self._loss(tf.stop_gradient(value) + tf.zeros_like(context.mask)[..., None], context)
 
     def _loss(self, value: tf.Tensor, context: Context) -> tf.Tensor:
-        time_seed, noise_seed = tfp.random.split_seed(context.seed, salt=self.name)
+        time_seed, noise_seed = tf.unstack(tf.random.split(context.seed))
         # Steps of the golden ratio spread the times evenly, over an event's draws and over the batch.
         events = tf.zeros_like(value[(..., *[slice(1)] * self._event_ndims)])
         shape = tf.concat([[self._draws], tf.shape(events)], 0)
@@ -63,7 +63,7 @@ class _Matching(NeuralODE):
 
         angle = self._angle_at(times)
         between, target = tf.cos(angle) * value + tf.sin(angle) * noise, tf.cos(angle) * noise - tf.sin(angle) * value
-        field, _ = self._field(context.condition, context.mask)(times, between, None)
+        field, _ = self._field(times, between, None, self._field.project(context.condition), context.mask)
         return self._weight * tf.reduce_mean(tf.reduce_sum(field * (field - 2 * target), -1), 0)
 
 

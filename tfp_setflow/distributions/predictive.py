@@ -126,7 +126,7 @@ class Predictive(tfp.distributions.Distribution):
         shape = tf.concat([[n], self.batch_shape_tensor()], 0)
         noise = tf.random.stateless_normal(tf.concat([shape, [self._size]], 0), noise_seed, dtype=tf.float64)
         member = tf.random.stateless_uniform(shape, member_seed, 0, len(self._flows), tf.int32)[..., None]
-        free, path_seed = noise, tfp.random.sanitize_seed(noise_seed, salt="path") if reverse_sde else None
+        free, path_seed = noise, tf.random.split(noise_seed)[0] if reverse_sde else None
         for index, (values, _) in enumerate(self._passes(True, noise, path_seed)):
             free = tf.where(member == index, values, free)
         return self._event(self._support.bound(free))

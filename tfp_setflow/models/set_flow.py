@@ -28,9 +28,9 @@ _MAX_IMPORTANCE_SAMPLES = 1_000_000
 class SetFlow(FlowTrainer):
     """A normalizing flow over unordered sets of any size, whose entities are vectors of `entity_size` numbers.
 
-    `preset` is "default", "latent", "exact", "sorted" or "paper", or one of the baselines "independent", "bruno",
-    "pilet" and "pilet_vae". With `num_classes` each set has a class label as its condition; with `condition_size`,
-    a vector of features. Sets are an array [sets, n, D], a list of arrays [n_i, D], a ragged tensor, or
+    `preset` is "default", "latent", "exact", "sorted", "continuous" or "paper", or one of the baselines "independent",
+    "bruno", "pilet" and "pilet_vae". With `num_classes` each set has a class label as its condition; with
+    `condition_size`, a vector of features. Sets are an array [sets, n, D], a list of [n_i, D], a ragged tensor, or
     {"values": padded array, "sizes": sizes}. Everything is in the data's own units, unless `normalize` is
     "center" or "scale": the model is then one of sets that are centred, or also scaled to a radius of 1.
     """

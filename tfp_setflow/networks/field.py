@@ -1,7 +1,6 @@
 """The vector field of every continuous flow."""
 
-from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from collections.abc import Sequence
 
 import numpy as np
 import tensorflow as tf
@@ -10,10 +9,7 @@ from tfp_setflow.networks.blocks import in_blocks
 from tfp_setflow.networks.dense import MLP, Linear, Network, Parameter, matmul_last_axis
 from tfp_setflow.networks.pooling import masked_mean, pool, set_size
 
-# Of the time [..., 1], rows y [..., D] and probes p [P, ..., D]: the velocity, and the sum of p . (dv/dy) p, [..., 1].
-Velocity: TypeAlias = Callable[[tf.Tensor, tf.Tensor, tf.Tensor | None], Sequence[tf.Tensor]]
-
-_REACH = 16.0  # deviations; the network sees nothing farther out, so the tails are linear
+_REACH = 16.0  # deviations; the network sees nothing farther out, so tails are linear and never stiff
 
 
 class VectorField(Network):
@@ -41,22 +37,30 @@ class VectorField(Network):
         self.of_mean = Linear([hidden[0]], hidden[1], dtype, 0.1, use_bias=False) if of_sets else None
         self.matrix = Parameter(np.zeros((size, size)), dtype)
 
-    def call(self, condition: tf.Tensor, mask: tf.Tensor, block: int = 0) -> Velocity:
-        """The field under one condition, which is projected here and not at each step of a solver."""
-        given, mask = self.of_condition(tf.cast(condition, self.dtype)), tf.cast(mask, self.dtype)
-        block = block if self.of_mean else 0
+    def project(self, condition: tf.Tensor) -> tf.Tensor:
+        """What `call` needs of the condition, which is the same at each step of a solver."""
+        return self.of_condition(tf.cast(tf.clip_by_value(condition, -_REACH, _REACH), self.dtype))
 
-        def velocity(time: tf.Tensor, rows: tf.Tensor, probes: tf.Tensor | None) -> Sequence[tf.Tensor]:
-            waves = tf.cos(tf.cast(time, self.dtype) * self._frequencies)
-            layers = [tf.split(each, 2, -1) for each in tf.split(given + self.of_time(waves), self._widths, -1)]
+    def call(
+        self,
+        time: tf.Tensor,
+        rows: tf.Tensor,
+        probes: tf.Tensor | None,
+        given: tf.Tensor,
+        mask: tf.Tensor,
+        block: int = 0,
+    ) -> list[tf.Tensor]:
+        """At the time [..., 1]: the velocity of rows y [..., D], and the sum [..., 1] of p . (dv/dy) p over probes p."""
+        waves, mask = tf.cos(tf.cast(time, self.dtype) * self._frequencies), tf.cast(mask, self.dtype)
+        layers = [tf.split(each, 2, -1) for each in tf.split(given + self.of_time(waves), self._widths, -1)]
+        if not (block and self.of_mean):
+            return self._at(rows, probes, layers, mask, None)
 
-            def first_layer(rows: tf.Tensor) -> tf.Tensor:
-                return tf.sin((1 + layers[0][0]) * self.linears[0](self._seen(rows)) + layers[0][1])
+        def first_layer(rows: tf.Tensor) -> tf.Tensor:
+            return tf.sin((1 + layers[0][0]) * self.linears[0](self._seen(rows)) + layers[0][1])
 
-            mean = pool(first_layer, rows, mask, block)[0] if block else None
-            return in_blocks(lambda rows: self._at(rows, probes, layers, mask, mean), [rows], 1, block)
-
-        return velocity
+        (mean,) = pool(first_layer, rows, mask, block)
+        return in_blocks(lambda rows: self._at(rows, probes, layers, mask, mean), [rows], 1, block)
 
     def _seen(self, rows: tf.Tensor) -> tf.Tensor:
         return tf.cast(_REACH * tf.tanh(rows / _REACH), self.dtype)

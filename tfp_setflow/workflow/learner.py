@@ -69,7 +69,7 @@ class Learner:
                 if step + 1 >= last or (step + 1) * _VALIDATIONS // last > step * _VALIDATIONS // last:
                     validate()
                 state.seconds = time.monotonic() - start
-                self._advance(bar)
+                self._advance(bar, step)
         assign_flat_weights(self._model, state.best_weights[-1])
         self._end()
 
@@ -80,7 +80,7 @@ class Learner:
         with self._bar(title, first, self._state.best_step) as bar:
             for step in range(first, self._state.best_step):
                 self._step(training, step)
-                self._advance(bar)
+                self._advance(bar, step)
         if not np.isfinite(flat_weights(self._model)).all():
             raise FloatingPointError(f"training diverged ({title}): look for wild values, or try another --seed")
         self._end()
@@ -133,9 +133,9 @@ class Learner:
             desc=title, initial=first, total=last, unit="step", leave=False, disable=not cluster.is_chief() or None
         )
 
-    def _advance(self, bar: tqdm) -> None:
+    def _advance(self, bar: tqdm, step: int) -> None:
         bar.update()
-        if self._model.optimizer.iterations.numpy() % _STEPS_BETWEEN_SAVES == 0:
+        if (step + 1) % _STEPS_BETWEEN_SAVES == 0:
             self._progress.save_if_due(self._model)
 
 
