@@ -34,6 +34,8 @@ ANSWERS = {
         "interval": model.predict_interval(TABLE, conformal=True),
     },
     "v1_fitted": fitted_answers,
+    "v1_solved": lambda model: {"log_prob": model.log_prob(ROWS, ROWS[::-1])},
+    "v1_continuous": lambda model: {"log_prob": model.log_prob([ROWS]), "sample": model.sample(1, 4, seed=1)},
 }
 
 
@@ -60,7 +62,7 @@ def test_a_stored_checkpoint():
     assert_unchanged(model, path)
 
 
-@pytest.mark.parametrize("name", ["v1_families", "v1_regressor", "v1_fitted"])
+@pytest.mark.parametrize("name", ANSWERS)
 def test_stored_answers(name):
     with np.load(STORED / f"{name}_expected.npz") as expected:
         answers = ANSWERS[name](sf.load(STORED / f"{name}.keras"))

@@ -5,6 +5,7 @@ import json
 import math
 import os
 import random
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ import tensorflow as tf
 
 from tfp_setflow.files import atomic_write
 from tfp_setflow.models.adam import fuse
+from tfp_setflow.models.divergence import DivergenceGuard
 from tfp_setflow.models.workers import are_several, from_chief
 
 FORMAT_VERSION = 1
@@ -76,6 +78,14 @@ class LikelihoodModel(StoredModel):
     def compile_from_config(self, config: dict[str, Any]) -> None:
         self.compile(keras.optimizers.deserialize(config["optimizer"]))
 
+    def _training_state(self) -> list[keras.Variable]:
+        """Everything that training changes."""
+        return [*self.weights, *self.optimizer.variables]
+
+    def _fit_guarded(self, batches: tf.data.Dataset, columns: int, callbacks: Any, **options: Any) -> Any:
+        callbacks = [DivergenceGuard(columns), *tf.nest.flatten(callbacks or [])]
+        return super().fit(batches, shuffle=False, callbacks=callbacks, **options)
+
     def _shuffling_seed(self) -> int:
         """A new one for each `fit`. Workers share it: each takes its own part of the same batches."""
         return int(from_chief(self.distribute_strategy, random.getrandbits(31)))
@@ -93,8 +103,19 @@ class LikelihoodModel(StoredModel):
             [self._noise_seed ^ tf.cast(replica + 1, tf.int32), tf.cast(self.optimizer.iterations.value, tf.int32)]
         )
 
-    def _apply(self, loss: tf.Tensor, gradients: list[tf.Tensor]) -> tf.Tensor:
-        """Takes a step along the sum of the replicas' gradients, and returns the sum of their losses."""
+    def _descend(self, loss_of: Callable[..., tf.Tensor], *arguments: Any) -> tf.Tensor:
+        """Takes a step down the sum of the replicas' `loss_of(seed, *arguments)`, and returns that sum."""
+
+        def differentiate(*arguments: Any) -> tuple[tf.Tensor, list[tf.Tensor]]:
+            with tf.GradientTape() as tape:
+                loss = loss_of(*arguments)
+            # Small sets leave the networks of later stages out.
+            return loss, tape.gradient(
+                loss, [each.value for each in self.trainable_variables], unconnected_gradients="zero"
+            )
+
+        step = tf.function(differentiate, jit_compile=True, autograph=False) if self._xla else differentiate
+        loss, gradients = step(self._step_seed(), *arguments)
         replicas = tf.distribute.get_replica_context()
         if replicas.num_replicas_in_sync > 1:
             loss, *gradients = replicas.all_reduce("sum", [loss, *gradients])

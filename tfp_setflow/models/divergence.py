@@ -22,7 +22,7 @@ class DivergenceGuard(keras.callbacks.Callback):
 
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
         if batch % _SNAPSHOT_STEPS == 0:
-            self._untried = [variable.numpy() for variable in self._variables()]
+            self._untried = [variable.numpy() for variable in self.model._training_state()]
             self._good = self._good or self._untried
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
@@ -39,12 +39,9 @@ class DivergenceGuard(keras.callbacks.Callback):
         if not all(np.abs(weight.numpy()).max() < _LARGEST_WEIGHT for weight in self.model.trainable_weights):
             self._fail("the weights blew up")
 
-    def _variables(self) -> list[keras.Variable]:
-        return [*self.model.variables, *self.model.optimizer.variables]
-
     def _fail(self, symptom: str) -> None:
         step = int(self.model.optimizer.iterations.numpy())
-        for variable, value in zip(self._variables(), self._good, strict=True):
+        for variable, value in zip(self.model._training_state(), self._good, strict=True):
             variable.assign(value)
         raise FloatingPointError(
             f"training diverged at step {step}: {symptom}. The model keeps its last good weights, from step "

@@ -12,7 +12,6 @@ from tfp_setflow.distributions.predictive import Predictive
 from tfp_setflow.distributions.support import Range, Support
 from tfp_setflow.models.base import LikelihoodModel, training_count
 from tfp_setflow.models.datasets import untuned
-from tfp_setflow.models.divergence import DivergenceGuard
 from tfp_setflow.models.families import RowArchitecture, family
 from tfp_setflow.models.row_flow import RowFlow
 from tfp_setflow.networks.dense import Parameter
@@ -108,9 +107,8 @@ class RegressionFlow(LikelihoodModel):
             if isinstance(x, tf.data.Dataset):
                 x, y, _ = (tf.concat(part, 0) for part in zip(*batches.take(_ADAPTATION_BATCHES), strict=True))
             self.adapt(x, y)
-        callbacks = [DivergenceGuard(self.target_size), *tf.nest.flatten(callbacks or [])]
-        return super().fit(
-            batches, epochs=epochs, validation_data=validation_data, shuffle=False, callbacks=callbacks, **kwargs
+        return self._fit_guarded(
+            batches, self.target_size, callbacks, epochs=epochs, validation_data=validation_data, **kwargs
         )
 
     def evaluate(
@@ -122,13 +120,10 @@ class RegressionFlow(LikelihoodModel):
     def train_step(self, data: Any) -> dict[str, tf.Tensor]:
         features, targets, weights, total = self._weigh(data)
 
-        def loss_and_gradients(seed: tf.Tensor, *rows: tf.Tensor) -> tuple[tf.Tensor, list[tf.Tensor]]:
-            with tf.GradientTape() as tape:
-                loss = -tf.reduce_sum(rows[2] * self._log_prob(rows[0], rows[1], seed))
-            return loss, tape.gradient(loss, [variable.value for variable in self.trainable_variables])
+        def loss(seed: tf.Tensor, features: tf.Tensor, targets: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
+            return -tf.reduce_sum(weights * self._log_prob(features, targets, seed))
 
-        step = tf.function(loss_and_gradients, jit_compile=True, autograph=False) if self._xla else loss_and_gradients
-        return self._track(self._apply(*step(self._step_seed(), features, targets, weights)), total)
+        return self._track(self._descend(loss, features, targets, weights), total)
 
     def test_step(self, data: Any) -> dict[str, tf.Tensor]:
         features, targets, weights, total = self._weigh(data)

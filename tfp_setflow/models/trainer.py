@@ -10,7 +10,6 @@ from tfp_setflow.checks import whole_number
 from tfp_setflow.models import datasets
 from tfp_setflow.models.base import LikelihoodModel, training_count
 from tfp_setflow.models.buckets import ceiling_of
-from tfp_setflow.models.divergence import DivergenceGuard
 from tfp_setflow.models.flow import Flow
 from tfp_setflow.models.sets import MAX_SET_SIZE, Batch
 from tfp_setflow.models.workers import from_chief
@@ -78,9 +77,8 @@ class FlowTrainer(LikelihoodModel):
                 batch = datasets.adaptation_batch(sets, condition, max_set_size)
                 self._flow.adapt(sets.values.numpy(), condition.numpy(), batch)
                 self._finish_adapting()
-        callbacks = [DivergenceGuard(self._flow.entity_size), *tf.nest.flatten(callbacks or [])]
-        return super().fit(
-            batches, epochs=epochs, validation_data=validation_data, shuffle=False, callbacks=callbacks, **kwargs
+        return self._fit_guarded(
+            batches, self._flow.entity_size, callbacks, epochs=epochs, validation_data=validation_data, **kwargs
         )
 
     def evaluate(self, x: Any = None, y: Any = None, batch_size: int | None = None, **kwargs: Any) -> Any:
@@ -92,14 +90,13 @@ class FlowTrainer(LikelihoodModel):
         batch = datasets.as_batch(self._flow, data)
         sizes, global_noise = self._share_out(batch, tf.cast(self.optimizer.iterations.value, tf.int64))
         self._flow.admit_sizes(sizes)
-        step = self._loss_and_gradients
-        if self._xla:
-            step, batch = tf.function(step, jit_compile=True, autograph=False), _pad_to_bucket(batch)
+
+        def loss(seed: tf.Tensor, batch: Batch, global_noise: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
+            return -tf.reduce_sum(self._flow.log_weight(batch, global_noise, seed)) / count
+
         # Dividing by the count of all replicas makes their gradients add up to one device's, however uneven the shards.
-        loss, gradients = step(
-            batch, global_noise, tf.cast(tf.reduce_sum(sizes), global_noise.dtype), self._step_seed()
-        )
-        return self._track(self._apply(loss, gradients), sizes)
+        batch, count = _pad_to_bucket(batch) if self._xla else batch, tf.cast(tf.reduce_sum(sizes), global_noise.dtype)
+        return self._track(self._descend(loss, batch, global_noise, count), sizes)
 
     def test_step(self, data: Any) -> dict[str, tf.Tensor]:
         batch = datasets.as_batch(self._flow, data)
@@ -108,14 +105,6 @@ class FlowTrainer(LikelihoodModel):
         total = -tf.reduce_sum(self._flow.log_weight(batch, global_noise))
         total = tf.distribute.get_replica_context().all_reduce("sum", total)
         return self._track(total / tf.cast(tf.reduce_sum(sizes), total.dtype), sizes)
-
-    def _loss_and_gradients(
-        self, batch: Batch, global_noise: tf.Tensor, entity_count: tf.Tensor, seed: tf.Tensor
-    ) -> tuple[tf.Tensor, list[tf.Tensor]]:
-        with tf.GradientTape() as tape:
-            loss = -tf.reduce_sum(self._flow.log_weight(batch, global_noise, seed)) / entity_count
-        # Small sets leave the networks of later stages out.
-        return loss, tape.gradient(loss, [v.value for v in self.trainable_variables], unconnected_gradients="zero")
 
     def _share_out(self, batch: Batch, step: tf.Tensor | None) -> tuple[tf.Tensor, tf.Tensor]:
         """The sizes of every replica's sets, and this replica's rows of the noise for all of them."""

@@ -50,7 +50,7 @@ class VectorField(Network):
         mask: tf.Tensor,
         block: int = 0,
     ) -> list[tf.Tensor]:
-        """At the time [..., 1]: the velocity of rows y [..., D], and the sum [..., 1] of p . (dv/dy) p over probes p."""
+        """The velocity of rows y [..., D], and the sum [..., 1] of p . (dv/dy) p over the probes [P, ..., D]."""
         waves, mask = tf.cos(tf.cast(time, self.dtype) * self._frequencies), tf.cast(mask, self.dtype)
         layers = [tf.split(each, 2, -1) for each in tf.split(given + self.of_time(waves), self._widths, -1)]
         if not (block and self.of_mean):

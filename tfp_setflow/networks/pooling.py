@@ -13,8 +13,7 @@ def set_size(mask: tf.Tensor) -> tf.Tensor:
 
 def masked_mean(entities: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
     """[..., n, D] to [..., 1, D]."""
-    weights = mask / tf.maximum(set_size(mask), 1)[..., None]
-    return tf.matmul(weights[..., None, :], entities)
+    return pool(lambda rows: rows, entities, mask, 0)[0]
 
 
 def pool(

@@ -78,11 +78,16 @@ class Reference:
 
     def p_values(self, scores: np.ndarray, is_member: np.ndarray) -> np.ndarray:
         """The share of the reference and the set itself that scores at least as high."""
-        higher = len(self.scores) - np.searchsorted(self.scores, scores - _ROUNDING * (1 + np.abs(scores)))
+        higher = len(self.scores) - _count_below(self.scores, scores)
         return np.maximum(higher + ~is_member, 1) / (len(self.scores) + ~is_member)
 
     def row_p_values(self, surprises: np.ndarray) -> np.ndarray:
-        return np.array([1, *self.row_shares])[np.searchsorted(self.row_surprises, surprises)]
+        return np.array([1, *self.row_shares])[_count_below(self.row_surprises, surprises)]
+
+
+def _count_below(known: list[float], values: np.ndarray) -> np.ndarray:
+    """A value that is among the known ones ties with itself, however this machine rounds it."""
+    return np.searchsorted(known, values - _ROUNDING * (1 + np.abs(values)))
 
 
 def _columns(oddities: Sequence[Oddity]) -> tuple[np.ndarray, np.ndarray]:

@@ -31,7 +31,7 @@ class RunState:
 def write(path: Path, model: SetFlow, state: RunState) -> None:
     header = {**vars(state), "best_weights": len(state.best_weights), "model": model.get_config()}
     header |= {"noise_seed": model._noise_seed, "format_version": FORMAT_VERSION}
-    arrays = [*state.best_weights, *model.get_weights(), *(each.numpy() for each in model.optimizer.variables)]
+    arrays = [*state.best_weights, *(each.numpy() for each in model._training_state())]
     with atomic_write(path) as temporary:
         np.savez(temporary, *arrays, header=json.dumps(header))
 
@@ -48,7 +48,7 @@ def read(path: Path, optimizer: Any) -> tuple[SetFlow, RunState]:
             model, count = SetFlow.from_config(header.pop("model")), header.pop("best_weights")
             model._noise_seed = int(header.pop("noise_seed"))
             model.compile(optimizer)
-            for variable, value in zip([*model.weights, *model.optimizer.variables], arrays[count:], strict=True):
+            for variable, value in zip(model._training_state(), arrays[count:], strict=True):
                 variable.assign(value)
             return model, RunState(**header, best_weights=arrays[:count])
         except (OSError, ValueError, LookupError, TypeError, EOFError, zipfile.BadZipFile, zlib.error) as error:

@@ -34,7 +34,7 @@ class Learner:
         self._strategy, self._state, self._fits = model.distribute_strategy, progress.state, 0
         with self._strategy.scope():
             model.compile(keras.optimizers.AdamW(weight_decay=recipe.weight_decay, beta_2=0.99, global_clipnorm=1.0))
-        self._fresh = [each.numpy() for each in _variables(model)]
+        self._fresh = [each.numpy() for each in model._training_state()]
         shapes = [None, None, model.entity_size], [None], [None, *corpus.conditions.shape[1:]]
         batch = Batch(*map(tf.TensorSpec, shapes, (tf.float64, tf.int32, tf.float64)))
         self._train_step = tf.function(self._step_on_replicas, input_signature=[batch], autograph=False)
@@ -98,7 +98,7 @@ class Learner:
             return None
         resumed, self._progress.model = self._progress.model, None
         for variable, value in zip(
-            _variables(self._model), _variables(resumed) if resumed else self._fresh, strict=True
+            self._model._training_state(), resumed._training_state() if resumed else self._fresh, strict=True
         ):
             variable.assign(np.asarray(value))
         if not resumed:
@@ -137,7 +137,3 @@ class Learner:
         bar.update()
         if (step + 1) % _STEPS_BETWEEN_SAVES == 0:
             self._progress.save_if_due(self._model)
-
-
-def _variables(model: SetFlow) -> list[keras.Variable]:
-    return [*model.weights, *model.optimizer.variables]
