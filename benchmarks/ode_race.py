@@ -72,4 +72,4 @@ def ode() -> None:
             f"{allowed:.1e}; ours with {flow._training_steps} steps, {own:.1e}"
         )
         tasks = {"ours": step(ours, False), "ours, XLA": step(ours, True)}
-        race("training step", tasks | {"FFJORD": step(theirs, False), "FFJORD, XLA": step(theirs, True)})
+        race("training step", tasks | {"FFJORD": step(theirs, False)})  # XLA cannot compile its gradient.

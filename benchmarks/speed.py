@@ -10,6 +10,7 @@ import os
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
+import tensorflow as tf
 from absl import app, flags
 
 from benchmarks import ode_race, row_races, set_races, timing
@@ -34,6 +35,7 @@ flags.adopt_module_key_flags(timing)
 
 
 def main(_: list[str]) -> None:
+    tf.get_logger().setLevel("ERROR")
     if POOL.value:
         pool_memory()
         for option, value in _MALLOC_OPTIONS.items():  # The same favour for PyTorch.

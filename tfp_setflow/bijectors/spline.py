@@ -6,6 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfp_setflow.bijectors.base import Result
+from tfp_setflow.networks.blocks import is_compiling
 from tfp_setflow.networks.dense import matmul_last_axis, soft_bound
 
 
@@ -22,20 +23,9 @@ class Spline:
 
     def __call__(self, forward: bool, values: tf.Tensor, parameters: tf.Tensor) -> Result:
         """`parameters` is [..., parameter_count * D]; the log-determinant is summed over D."""
-        size = parameters.shape[-1] // self.parameter_count
-        parameters = tf.reshape(parameters, tf.concat([tf.shape(parameters)[:-1], [size, self.parameter_count]], 0))
-        widths, heights, slopes = tf.split(parameters, [self.bins, self.bins, self.bins - 1], -1)
-        (widths, lefts), (heights, bottoms) = self._bins(widths), self._bins(heights)
-
         inside = tf.abs(values) < self.bound
         safe = tf.where(inside, values, 0)
-        index = tf.reduce_sum(tf.cast(safe[..., None] >= (lefts if forward else bottoms)[..., 1:], tf.int32), -1)
-        chosen = tf.one_hot(index, self.bins, dtype=values.dtype)
-        width, left, height, bottom = (tf.reduce_sum(chosen * each, -1) for each in (widths, lefts, heights, bottoms))
-        # The outer knots have no parameter, and so get the slope exp(0) of the tails.
-        start, end = (
-            tf.exp(soft_bound(tf.reduce_sum(part * slopes, -1), 5.0)) for part in (chosen[..., 1:], chosen[..., :-1])
-        )
+        width, left, height, bottom, start, end = self._bin_of(forward, safe, parameters)
         secant = height / width
         bend = start + end - 2 * secant
 
@@ -55,8 +45,35 @@ class Spline:
         log_det = tf.reduce_sum(tf.where(inside, tf.math.log(slope), 0), -1)
         return tf.where(inside, moved, values), log_det if forward else -log_det
 
-    def _bins(self, logits: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """The bins' lengths, with a floor, and where each starts."""
-        lengths = 2 * self.bound * (0.99 * tf.nn.softmax(logits) + 0.01 / self.bins)
-        earlier = tf.constant(np.triu(np.ones((self.bins, self.bins)), 1), logits.dtype)
-        return lengths, matmul_last_axis(lengths, earlier) - self.bound
+    def _bin_of(self, forward: bool, values: tf.Tensor, parameters: tf.Tensor) -> list[tf.Tensor]:
+        """The width, left, height, bottom and two slopes of each value's bin. Sums pick them: gathers are slow."""
+        # TensorFlow's kernels are fastest with the bins on the first axis, and XLA's with them on the last.
+        axis, count = -1 if is_compiling() else 0, self.parameter_count
+        rows, shape = tf.reshape(parameters, [-1, count]), [tf.shape(parameters)[:-1], [parameters.shape[-1] // count]]
+        if axis:
+            parameters = tf.reshape(rows, tf.concat([*shape, [count]], 0))
+        else:
+            leading = [count] + [1] * (values.shape.rank - parameters.shape.rank)
+            parameters = tf.reshape(tf.transpose(rows), tf.concat([leading, *shape], 0))
+        *logits, slopes = tf.split(parameters, [self.bins, self.bins, self.bins - 1], axis)
+        widths, heights = (self._lengths(each, axis) for each in logits)
+
+        lengths, adding = widths if forward else heights, tf.constant(np.tri(self.bins - 1, self.bins), values.dtype)
+        knots = matmul_last_axis(lengths, tf.transpose(adding)) if axis else adding @ tf.reshape(lengths, [self.bins, -1])
+        is_past = tf.expand_dims(values, axis) >= tf.reshape(knots, tf.shape(slopes)) - self.bound
+        passed = tf.cast(is_past, values.dtype)
+        zero = tf.zeros_like(tf.reduce_sum(passed, axis, keepdims=True))
+        earlier = tf.concat([passed, zero], axis)
+        chosen = tf.concat([zero + 1, passed], axis) - earlier
+
+        width, left, height, bottom = (tf.reduce_sum(a * b, axis) for a in (widths, heights) for b in (chosen, earlier))
+        # The outer knots have no parameter, and so get the slope exp(0) of the tails.
+        at_knots = tf.split(chosen, [1, self.bins - 1], axis)[1], tf.split(chosen, [self.bins - 1, 1], axis)[0]
+        start, end = (tf.exp(soft_bound(tf.reduce_sum(each * slopes, axis), 5.0)) for each in at_knots)
+        return [width, left - self.bound, height, bottom - self.bound, start, end]
+
+    def _lengths(self, logits: tf.Tensor, axis: int) -> tf.Tensor:
+        """A softmax over the bins, with a floor."""
+        weights = tf.exp(logits - tf.stop_gradient(tf.reduce_max(logits, axis, keepdims=True)))
+        scale = 2 * self.bound * 0.99 / tf.reduce_sum(weights, axis, keepdims=True)
+        return weights * scale + 2 * self.bound * 0.01 / self.bins
