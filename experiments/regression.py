@@ -40,7 +40,10 @@ def chosen(flag: flags.FlagHolder, known: Any) -> list[str]:
 
 
 def mass_error(model: Any, targets: np.ndarray) -> float:
-    """The largest at a few values of x, on a grid over the targets' range and a fifth of it on either side."""
+    """The largest at a few values of x, on a grid over the targets' range and a fifth of it on either side.
+
+    Mass beyond that grid counts as error: a normal fit to two modes has some.
+    """
     columns = targets.reshape(len(targets), -1).T
     count = round(_GRID_POINTS ** (1 / len(columns)))
     axes = [column.min() + np.ptp(column) * np.linspace(-0.2, 1.2, count) for column in columns]

@@ -59,7 +59,9 @@ class Spline:
         widths, heights = (self._lengths(each, axis) for each in logits)
 
         lengths, adding = widths if forward else heights, tf.constant(np.tri(self.bins - 1, self.bins), values.dtype)
-        knots = matmul_last_axis(lengths, tf.transpose(adding)) if axis else adding @ tf.reshape(lengths, [self.bins, -1])
+        knots = (
+            matmul_last_axis(lengths, tf.transpose(adding)) if axis else adding @ tf.reshape(lengths, [self.bins, -1])
+        )
         is_past = tf.expand_dims(values, axis) >= tf.reshape(knots, tf.shape(slopes)) - self.bound
         passed = tf.cast(is_past, values.dtype)
         zero = tf.zeros_like(tf.reduce_sum(passed, axis, keepdims=True))

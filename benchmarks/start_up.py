@@ -1,0 +1,51 @@
+"""Times commands from their start to the end of their first training step.
+
+python -m benchmarks.start_up
+"""
+
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+from absl import app, flags
+
+DATA_DIR = flags.DEFINE_string("data_dir", None, "ModelNet40. Without it, the time includes making procedural shapes.")
+
+# Runs a module as a command, and leaves when it first asks for something that follows a step.
+_UNTIL_A_STEP = """
+import os, runpy, sys
+from tfp_setflow.training import budget
+budget.Pace.last_step = lambda _, step: os._exit(0) if step else 2**31
+budget.Budget.is_spent = lambda _, step, seconds: step and os._exit(0)
+runpy.run_module(sys.argv.pop(1), run_name="__main__")
+sys.exit("it took no step")
+"""
+
+
+def main(_: list[str]) -> None:
+    with tempfile.TemporaryDirectory() as name:
+        folder, rng = Path(name), np.random.default_rng(0)
+        np.save(folder / "sets.npy", rng.normal(size=(100, 50, 3)))
+        np.savetxt(folder / "table.csv", rng.normal(size=(1000, 2)), delimiter=",", header="x,y", comments="")
+        fit = ["tfp_setflow.cli.setflow", "fit", f"--output={folder}/model.keras"]
+        modelnet = [
+            "experiments.modelnet",
+            f"--output_dir={folder}",
+            *[f"--data_dir={DATA_DIR.value}"] * bool(DATA_DIR.value),
+        ]
+        commands = {
+            "setflow fit, of sets": [*fit, f"{folder}/sets.npy"],
+            "setflow fit, of a table": [*fit, f"{folder}/table.csv", "--target=y"],
+            **{f"modelnet, {preset}": [*modelnet, f"--preset={preset}"] for preset in ("default", "paper")},
+        }
+        for title, command in commands.items():
+            start = time.perf_counter()
+            subprocess.run([sys.executable, "-c", _UNTIL_A_STEP, *command], check=True, stdout=subprocess.DEVNULL)
+            print(f"{title:24} {time.perf_counter() - start:5.1f} s", flush=True)
+
+
+if __name__ == "__main__":
+    app.run(main)
