@@ -30,7 +30,7 @@ class Spline:
         bend = start + end - 2 * secant
 
         if forward:
-            t = (safe - left) / width
+            t = tf.clip_by_value((safe - left) / width, 0, 1)  # At a knot, rounding may choose the other bin.
         else:
             # The root of the bin's quadratic, with a discriminant that is a sum of squares and cannot round below 0.
             rise = tf.clip_by_value((safe - bottom) / height, 0, 1)
