@@ -35,6 +35,7 @@ def test_negative_correlation_is_learned(tmp_path):
     assert metrics["likelihood"] == "exact"
 
 
+@pytest.mark.slow
 def test_wide(tmp_path):
     metrics = metrics_of("wide", tmp_path, "--max_steps=100", "--data=house_sales", "--preset=bruno")
     ours, theirs = (metrics[preset]["test_nats_per_point"] for preset in ("bruno", "independent"))

@@ -56,19 +56,14 @@ class NeuralODE(RowBijector):
         finite = tf.reduce_all(tf.math.is_finite(value), -1, keepdims=True)  # Other rows would stop the solver.
         state = tf.concat([tf.where(finite, value, 0), tf.zeros_like(value[..., :1])], -1)
         if context.training or not self.tolerance or is_compiling():
-            state, strain = runge_kutta(
-                derivative, state, *ends, self._training_steps if context.training else self._steps
-            )
+            steps = self._training_steps if context.training else self._steps
+            state, strain = runge_kutta(derivative, state, *ends, steps)
             if context.seed is not None:  # Unchecked, training finds fields whose log-det the steps overstate.
-                state -= tf.one_hot(self.size, self.size + 1, dtype=state.dtype) * tf.reduce_sum(
-                    strain, -1, keepdims=True
-                )
+                state = tf.concat([state[..., :-1], state[..., -1:] - tf.reduce_sum(strain, -1, True)], -1)
         else:
             # Rows under one condition share their steps, and so the field's work on the time.
-            shared = [
-                *range(value.shape.rank - max(context.condition.shape.rank, self._event_ndims)),
-                *range(-self._event_ndims, 0),
-            ]
+            leading = value.shape.rank - max(context.condition.shape.rank, self._event_ndims)
+            shared = list(range(-self._event_ndims, max(leading, 0)))
             state = dormand_prince(derivative, state, *ends, self.tolerance, 1 / self._waves, shared)
         return tf.where(finite, state[..., :-1], value), state[..., -1]
 
@@ -80,10 +75,8 @@ class NeuralODE(RowBijector):
 
         def derivative(time: tf.Tensor, state: tf.Tensor) -> tf.Tensor:
             """As a graph, since a solver would otherwise spend its time in Python."""
-            rows, mask = (
-                map(_of_any_batch, (time, state, *fixed[:2])),
-                tf.TensorSpec([None] * context.mask.ndim, state.dtype),
-            )
+            rows = map(_of_any_batch, (time, state, *fixed[:2]))
+            mask = tf.TensorSpec([None] * context.mask.ndim, state.dtype)
             return self._graph(*rows, mask, context.block)(time, state, *fixed)
 
         return derivative

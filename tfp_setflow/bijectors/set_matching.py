@@ -42,14 +42,11 @@ class SetFlowMatching(OnEntities):
         if forward or context.seed is None:
             # The set moves as a whole, so it is the field that takes it in blocks.
             flow, condition = self._step(value, context)
-            entities, log_det = flow._pass(
-                forward, value["entities"], dataclasses.replace(context, condition=condition)
-            )
+            given = dataclasses.replace(context, condition=condition)
+            entities, log_det = flow._pass(forward, value["entities"], given)
             return {**value, "entities": entities}, tf.reduce_sum(log_det, -1)
         # Entities at one time tell much the same. A random few stand for all, which leaves time for more sets.
-        keys = context.mask + tf.random.stateless_uniform(
-            tf.shape(context.mask), context.seed, dtype=context.mask.dtype
-        )
+        keys = tf.cast(context.mask, tf.float32) + tf.random.stateless_uniform(tf.shape(context.mask), context.seed)
         chosen = tf.math.top_k(keys, tf.minimum(tf.shape(keys)[1], _MATCHED_ENTITIES), sorted=False).indices
         entities, mask = (tf.gather(each, chosen, batch_dims=1) for each in (value["entities"], context.mask))
         _, score = super()._pass(False, {**value, "entities": entities}, dataclasses.replace(context, mask=mask))
