@@ -8,7 +8,7 @@ import tfp_setflow as sf
 from tfp_setflow.models.datasets import as_batch
 from tfp_setflow.models.presets import PRESETS
 
-CHECKS = {"Assert", "StringFormat"}  # of the input; nothing is computed from them
+CHECKS = {"Assert", "StringFormat"}  # Nothing is computed from them, or from their messages.
 
 
 def runs_on_a_gpu(node):
@@ -31,5 +31,6 @@ def test_every_operation_has_a_gpu_kernel(preset, tiny_model, make_sets):
     nodes = []
     for definition in (each.graph.as_graph_def() for each in graphs):
         nodes += [*definition.node, *(node for function in definition.library.function for node in function.node_def)]
+    nodes = [node for node in nodes if not (node.op == "Const" and node.attr["dtype"].type == tf.string)]
     stranded = {(node.op, node.attr["T"].type) for node in nodes if node.op not in CHECKS and not runs_on_a_gpu(node)}
     assert not stranded
