@@ -17,16 +17,17 @@ def require(holds: Any, message: str, *details: Any, error: type[Exception] = Va
     return None
 
 
-def checked(value: tf.Tensor, holds: Any, message: str, *details: Any) -> tf.Tensor:
-    """`require`, for a value that decides how much memory is taken. A graph would otherwise use it during the check."""
-    with tf.control_dependencies([require(holds, message, *details)]):
+def checked(
+    value: tf.Tensor, holds: Any, message: str, *details: Any, error: type[Exception] = ValueError
+) -> tf.Tensor:
+    """`require`, for a value that a graph must not use before the check, such as how much memory to take."""
+    with tf.control_dependencies([require(holds, message, *details, error=error)]):
         return tf.identity(value)
 
 
 def converged(result: tf.Tensor, is_done: tf.Tensor, message: str) -> tf.Tensor:
     """A solver's result, or a FloatingPointError. XLA drops the check."""
-    with tf.control_dependencies([require(tf.reduce_all(is_done), message, error=FloatingPointError)]):
-        return tf.identity(result)
+    return checked(result, tf.reduce_all(is_done), message, error=FloatingPointError)
 
 
 def as_float64(values: Any, name: str) -> tf.Tensor:

@@ -17,6 +17,11 @@ from tfp_setflow.bijectors.solvers import runge_kutta
 _WARP = 3.0
 
 
+def _progress(time: tf.Tensor) -> tf.Tensor:
+    """How far along its path a row is, at the solver's time."""
+    return tf.math.expm1(_WARP * time) / math.expm1(_WARP)
+
+
 class _Matching(NeuralODE):
     """The field is the change, by the angle, of u = cos(angle) data + sin(angle) noise.
 
@@ -37,10 +42,10 @@ class _Matching(NeuralODE):
         raise NotImplementedError
 
     def _angle_at(self, time: tf.Tensor) -> tf.Tensor:
-        return self._angle(tf.math.expm1(_WARP * time) / math.expm1(_WARP))[0]
+        return self._angle(_progress(time))[0]
 
     def _rate(self, time: tf.Tensor) -> Any:
-        _, turning = self._angle(tf.math.expm1(_WARP * time) / math.expm1(_WARP))
+        _, turning = self._angle(_progress(time))
         return turning * _WARP * tf.exp(_WARP * time) / math.expm1(_WARP)
 
     def _pass(self, forward: bool, value: tf.Tensor, context: Context) -> Result:

@@ -86,8 +86,8 @@ class LikelihoodModel(StoredModel):
         callbacks = [DivergenceGuard(columns), *tf.nest.flatten(callbacks or [])]
         return super().fit(batches, shuffle=False, callbacks=callbacks, **options)
 
-    def _shuffling_seed(self) -> int:
-        """A new one for each `fit`. Workers share it: each takes its own part of the same batches."""
+    def _shared_seed(self) -> int:
+        """A new one, after Keras's seed. Workers share it: each takes its own part of the same batches and noise."""
         return int(from_chief(self.distribute_strategy, random.getrandbits(31)))
 
     def _finish_adapting(self) -> None:

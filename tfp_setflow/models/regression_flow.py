@@ -166,7 +166,7 @@ class RegressionFlow(LikelihoodModel):
         rows = self._read(x, y, weights)
         require(len(rows[0]) > 0, "features have no rows")
         dataset = untuned(tf.data.Dataset.from_tensor_slices(rows))
-        return (dataset.shuffle(len(dataset), self._shuffling_seed()) if shuffle else dataset).batch(
+        return (dataset.shuffle(len(dataset), self._shared_seed()) if shuffle else dataset).batch(
             whole_number(batch_size, "batch_size", 1)
         )
 

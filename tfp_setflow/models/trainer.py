@@ -1,6 +1,5 @@
 """Maximum-likelihood training of a flow by Keras, on one device or mirrored on several, also across machines."""
 
-import random
 from typing import Any
 
 import keras
@@ -12,7 +11,6 @@ from tfp_setflow.models.base import LikelihoodModel, training_count
 from tfp_setflow.models.buckets import ceiling_of
 from tfp_setflow.models.flow import Flow
 from tfp_setflow.models.sets import MAX_SET_SIZE, Batch
-from tfp_setflow.models.workers import from_chief
 from tfp_setflow.networks.dense import Parameter
 
 _MAX_SET_SIZE = 2048
@@ -26,7 +24,7 @@ class FlowTrainer(LikelihoodModel):
         self._flow = flow
         self.flow_layers = list(flow.layers)  # Keras saves and trains only the layers that the model itself holds.
         self.adapted = Parameter(0, "float32", trainable=False)
-        self._noise_seed = int(from_chief(self.distribute_strategy, random.getrandbits(31)))  # follows Keras's seed
+        self._noise_seed = self._shared_seed()
 
     def fit(
         self,
@@ -64,7 +62,7 @@ class FlowTrainer(LikelihoodModel):
                 kept = training_count(int(x.nrows()), validation_split, "sets")
                 validation_data = datasets.from_sets(x[kept:], condition[kept:], datasets.Batching(batch_size))
                 x, condition = x[:kept], condition[:kept]
-            batches = datasets.from_sets(x, condition, batching, self._shuffling_seed() if shuffle else None)
+            batches = datasets.from_sets(x, condition, batching, self._shared_seed() if shuffle else None)
         if validation_data is not None:
             sets, given = validation_data if isinstance(validation_data, tuple) else (validation_data, None)
             validation_data = self._batches(
