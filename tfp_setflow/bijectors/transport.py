@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfp_setflow.bijectors.base import Context, Result, RowBijector
-from tfp_setflow.bijectors.triangular import TriangularAffine
+from tfp_setflow.bijectors.triangular import Factors, TriangularAffine
 from tfp_setflow.checks import converged
 from tfp_setflow.networks.dense import MLP, Parameter, soft_bound
 
@@ -59,27 +59,20 @@ class OptimalTransport(RowBijector):
         super().__init__(size, condition_size, [*affine.layers, network, start], dtype, name)
         self._affine, self._network, self._start, self._shape = affine, network, start, (units, planes, size + 1)
 
-    # The potential reads u = M (y - b), so its gradient by y ends with M's transpose. That factor is scaled to a
-    # determinant of 1, which keeps it a gradient and lets u be standard.
-
     def _to_noise(self, value: tf.Tensor, context: Context) -> Result:
-        point, log_det = self._affine._to_noise(value, context)
+        affine = self._affine._factors(context)
+        point, log_det = affine.to_noise(value)
         gradient, hessian = self._potential(context).derivatives(point)
-        scale, lower = self._transposed(context)
-        return scale * tf.reduce_sum(lower * gradient[..., None], -2), log_det + _log_det(hessian)
+        return _balance(affine) * tf.reduce_sum(affine.lower * gradient[..., None], -2), log_det + _log_det(hessian)
 
     def _to_data(self, value: tf.Tensor, context: Context) -> Result:
-        potential, (scale, lower) = self._potential(context), self._transposed(context)
-        target = tf.linalg.triangular_solve(lower, (value / scale)[..., None], adjoint=True)[..., 0]
+        potential, affine = self._potential(context), self._affine._factors(context)
+        target = tf.linalg.triangular_solve(affine.lower, (value / _balance(affine))[..., None], adjoint=True)[..., 0]
         point = _invert(*tf.nest.map_structure(tf.stop_gradient, (potential, target)))
         gradient, hessian = potential.derivatives(point)
         point += _solve(tf.stop_gradient(hessian), target - gradient)  # Newton's last step has the gradient.
-        value, log_det = self._affine._to_data(point, context)
+        value, log_det = affine.to_data(point)
         return value, log_det - _log_det(potential.derivatives(point)[1])
-
-    def _transposed(self, context: Context) -> tuple[tf.Tensor, tf.Tensor]:
-        _, log_scale, lower = self._affine._factors(context)
-        return tf.exp(tf.reduce_mean(log_scale, -1, keepdims=True) - log_scale), lower
 
     def _potential(self, context: Context) -> _Potential:
         floor, weights, planes = tf.split(self._network(context.condition), [1, self._shape[0], -1], -1)
@@ -87,6 +80,15 @@ class OptimalTransport(RowBijector):
         planes = tf.reshape(planes, tf.concat([tf.shape(planes)[:-1], self._shape], 0))
         weights = tf.exp(soft_bound(weights, 5.0) - 2)[..., None] / self._shape[0]
         return _Potential(tf.exp(soft_bound(floor, 5.0)), weights, planes[..., :-1], planes[..., -1])
+
+
+def _balance(affine: Factors) -> tf.Tensor:
+    """The diagonal part of M's transpose, scaled to a determinant of 1.
+
+    The potential reads u = M (y - b), so its gradient by y ends with that transpose. Scaled, it is still a gradient,
+    and u can be standard.
+    """
+    return tf.exp(tf.reduce_mean(affine.log_scale, -1, keepdims=True) - affine.log_scale)
 
 
 def _invert(potential: _Potential, target: tf.Tensor) -> tf.Tensor:

@@ -1,6 +1,7 @@
 """A full affine map computed from the condition."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -10,6 +11,25 @@ from tfp_setflow.networks.dense import MLP, soft_bound
 
 _LOG_SCALE_LIMIT = 8.0  # wide, since features may fix a target to a thousandth of its spread
 _COUPLING_LIMIT = 30.0
+
+
+class Factors(NamedTuple):
+    """The map that one condition gives."""
+
+    shift: tf.Tensor  # [..., D]
+    log_scale: tf.Tensor  # [..., D]
+    lower: tf.Tensor  # [..., D, D]
+
+    def to_data(self, value: tf.Tensor) -> Result:
+        if self.lower.shape[-1] > 1:
+            value = tf.linalg.triangular_solve(self.lower, value[..., None])[..., 0]
+        return self.shift + tf.exp(self.log_scale) * value, tf.reduce_sum(self.log_scale, -1)
+
+    def to_noise(self, value: tf.Tensor) -> Result:
+        value = (value - self.shift) * tf.exp(-self.log_scale)
+        if self.lower.shape[-1] > 1:
+            value = tf.reduce_sum(self.lower * value[..., None, :], -1)
+        return value, -tf.reduce_sum(self.log_scale, -1)
 
 
 class TriangularAffine(RowBijector):
@@ -31,22 +51,15 @@ class TriangularAffine(RowBijector):
         self._network = network
 
     def _to_data(self, value: tf.Tensor, context: Context) -> Result:
-        shift, log_scale, lower = self._factors(context)
-        if self.size > 1:
-            value = tf.linalg.triangular_solve(lower, value[..., None])[..., 0]
-        return shift + tf.exp(log_scale) * value, tf.reduce_sum(log_scale, -1)
+        return self._factors(context).to_data(value)
 
     def _to_noise(self, value: tf.Tensor, context: Context) -> Result:
-        shift, log_scale, lower = self._factors(context)
-        value = (value - shift) * tf.exp(-log_scale)
-        if self.size > 1:
-            value = tf.reduce_sum(lower * value[..., None, :], -1)
-        return value, -tf.reduce_sum(log_scale, -1)
+        return self._factors(context).to_noise(value)
 
-    def _factors(self, context: Context) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    def _factors(self, context: Context) -> Factors:
         shift, log_scale, below = tf.split(self._network(context.condition), [self.size, self.size, -1], -1)
         places = np.eye(self.size, dtype=np.int32)  # 0 and 1 pick those constants; the rest pick from `below`
         places[np.tril_indices(self.size, -1)] = 2 + np.arange(below.shape[-1])
         zero = tf.zeros_like(shift[..., :1])
         lower = tf.gather(tf.concat([zero, zero + 1, soft_bound(below, _COUPLING_LIMIT)], -1), places, axis=-1)
-        return shift, soft_bound(log_scale, _LOG_SCALE_LIMIT), lower
+        return Factors(shift, soft_bound(log_scale, _LOG_SCALE_LIMIT), lower)
