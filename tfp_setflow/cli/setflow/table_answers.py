@@ -33,12 +33,13 @@ def score(call: Call, model: FlowRegressor) -> None:
     if not names:
         raise ValueError("this regressor was saved from Python, so --target must name its target's column")
     heads, features, targets = _read(call, model, names)
-    scores = pd.DataFrame({"log_prob": model.log_prob(features, targets.to_numpy())})
-    if len(names) == 1:
-        blocks = model._blocks(features, targets.to_numpy(), with_targets=True)
-        scores["cdf"] = np.concatenate(
-            [np.ravel(block.cdf(own.reshape(-1, *block.event_shape))) for block, own in blocks]
-        )
+    methods = ["log_prob", "cdf"] if len(names) == 1 else ["log_prob"]
+    parts = (
+        pd.DataFrame({name: np.ravel(getattr(block, name)(own.reshape(-1, *block.event_shape))) for name in methods})
+        for block, own in model._blocks(features, targets.to_numpy(), with_targets=True)
+    )
+    scores = pd.concat(parts, ignore_index=True)
+    if "cdf" in scores:
         scores["p_value"] = 2 * np.minimum(scores["cdf"], 1 - scores["cdf"])
     call.emit(pd.concat([heads, targets, scores], axis=1))
 
