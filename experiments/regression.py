@@ -3,7 +3,7 @@
     python -m experiments.regression --output_dir=OUT
     python -m experiments.regression --data_dir=UCI --output_dir=OUT
 
-The benchmark runs NGBoost on the same splits: pip install "tfp_setflow[benchmarks]".
+The benchmark runs NGBoost on the same splits: in a checkout, pip install ".[benchmarks]".
 """
 
 import importlib.util

@@ -2,7 +2,7 @@
 
     python -m experiments.wide --data=digits --output_dir=OUT
 
-The house sales come with plotnine: pip install "tfp_setflow[wide]".
+The house sales come with plotnine: in a checkout, pip install ".[wide]".
 """
 
 import numpy as np
