@@ -33,8 +33,11 @@ def test_a_family_composes_with_tfp_and_survives_a_file(random_flow, flow, tmp_p
     composed = tfd.TransformedDistribution(tfd.Sample(tfd.Normal(0.0, 1.0), 3), model.bijector.given(FEATURES))
     assert composed.batch_shape == [2]
     model.save(tmp_path / "flow.keras")
+    loaded = sf.load(tmp_path / "flow.keras").log_prob(FEATURES, y)
+    np.testing.assert_array_equal(loaded, model.log_prob(FEATURES, y))
+    # An adaptive solver takes other steps in another precision, and the error of each step adds up.
     for scores in (model.distribution(FEATURES).log_prob(y.astype(float)), composed.log_prob(y)):
-        np.testing.assert_allclose(scores, sf.load(tmp_path / "flow.keras").log_prob(FEATURES, y), rtol=1e-4)
+        np.testing.assert_allclose(scores, loaded, rtol=max(1e-4, 40 * model.bijector.tolerance))
 
 
 @pytest.mark.parametrize("name", ["TriangularAffine", "Planar", "Autoregressive", "Monotone"])
