@@ -11,6 +11,7 @@ import tfp_setflow as sf
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+SLOW_PAGES = {"api.md", "grouped-rows.md", "point-clouds.md", "regression.md", "serving.md"}
 
 
 def program(page):
@@ -26,7 +27,9 @@ def program(page):
 CODE = {name: list(program(path)) for name, path in PAGES.items()}
 
 
-@pytest.mark.parametrize("page", [name for name in PAGES if CODE[name]])
+@pytest.mark.parametrize(
+    "page", [pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW_PAGES)) for name in PAGES if CODE[name]]
+)
 def test_the_code_of_a_page_runs(page, tmp_path):
     command, env = [sys.executable, "-c", "\n".join(CODE[page])], {**os.environ, "PYTHONPATH": str(ROOT)}
     result = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)

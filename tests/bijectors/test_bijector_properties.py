@@ -124,7 +124,7 @@ def test_batch_shapes(case, forward):
 
 def compilations():
     for name, dtype, xla in itertools.product(CASES, DTYPES, (False, True)):
-        is_slow = xla + (dtype == "float64") + (name in SLOW_TO_COMPILE) > 1
+        is_slow = dtype == "float64" or (xla and name in SLOW_TO_COMPILE)
         if not (xla and dtype == "float64" and name in SLOW_TO_COMPILE):
             yield pytest.param(name, dtype, xla, marks=[pytest.mark.slow] * is_slow)
 

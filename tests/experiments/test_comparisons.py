@@ -29,6 +29,7 @@ def test_runs_are_ranked_by_paired_differences(tmp_path):
     assert re.match(r"worse .* 3.000 \+- 4.000 +0.500 \+- 0.500", second)
 
 
+@pytest.mark.slow
 def test_the_bound_rises_and_an_untrained_model_is_told_from_real_shapes(tiny_model, tmp_path):
     finish(tmp_path / "run", [0])
     tiny_model(entity_size=3).save(tmp_path / "run" / "model.keras")
@@ -61,6 +62,7 @@ def test_a_mistake_gets_one_message(tmp_path, name, runs, message):
     assert result.stderr.count("\n") == 1
 
 
+@pytest.mark.slow
 def test_an_ablation_is_compared_with_the_whole_model(tmp_path):
     lines = output("ablate", tmp_path, "--preset=latent", "--only=affine", "--max_steps=2").splitlines()
     (_, whole, _), (name, affine, change) = (line.split()[:3] for line in lines[-2:])
@@ -69,6 +71,7 @@ def test_an_ablation_is_compared_with_the_whole_model(tmp_path):
     assert float(change) != 0
 
 
+@pytest.mark.slow
 def test_queries_are_measured_on_a_saved_model(tmp_path):
     """The fit is `setflow fit`'s, which has tests of its own."""
     clouds = procedural.generate(["airplane"]).train.points[:10, :200].astype(float)

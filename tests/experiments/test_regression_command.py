@@ -14,6 +14,7 @@ def test_a_synthetic_problem(tmp_path):
     assert imread(tmp_path / "families.png").std() > 0.05
 
 
+@pytest.mark.slow
 def test_a_table_of_whole_values_is_scored_as_dequantised(tmp_path):
     rng = np.random.default_rng(0)
     is_test = np.arange(600) % 3 == np.arange(3)[:, None]

@@ -21,6 +21,7 @@ def test_the_flag_offers_every_preset():
     assert tuple(FAMILIES) == FAMILY_NAMES
 
 
+@pytest.mark.slow
 def test_circles(tmp_path):
     metrics = metrics_of("circles", tmp_path, "--max_steps=60", "--test_sets=20")
     assert list(metrics["sizes"]) == ["3", "4", "5", "6"]
@@ -29,6 +30,7 @@ def test_circles(tmp_path):
     assert all(imread(tmp_path / name).std() > 0.05 for name in ("samples.png", "histograms.png"))
 
 
+@pytest.mark.slow
 def test_negative_correlation_is_learned(tmp_path):
     metrics = metrics_of("correlated", tmp_path, "--max_steps=400", "--learning_rate=0.006", "--preset=exact")
     assert metrics["gap"] == pytest.approx(0, abs=0.02)  # Independent entities come no nearer than 0.298.
@@ -43,6 +45,7 @@ def test_wide(tmp_path):
     assert metrics["gain"] > 0
 
 
+@pytest.mark.slow
 def test_interpolation(tmp_path):
     assert metrics_of("interpolate", tmp_path, "--max_steps=3", "--preset=bruno")["end_chamfer"] < 1e-12
     assert imread(tmp_path / "interpolation.png").std() > 0.05

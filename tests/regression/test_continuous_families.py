@@ -12,7 +12,9 @@ X = np.array([[-1.0], [1.5]])
 slow = pytest.mark.slow
 
 
-@pytest.fixture(scope="module", params=["ode", "sde", pytest.param("flow_matching", marks=slow), "ot"])
+@pytest.fixture(
+    scope="module", params=["sde", "ot", *(pytest.param(each, marks=slow) for each in ("ode", "flow_matching"))]
+)
 def fitted(request, quick_regressor):
     rows = PROBLEMS["bimodal"].generate(2500, np.random.default_rng(0))
     return quick_regressor(request.param, n_members=1, max_steps=2000).fit(*rows)

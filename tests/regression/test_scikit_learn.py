@@ -13,6 +13,7 @@ from tfp_setflow.regression.program import program_for
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
+@pytest.mark.slow
 def test_estimator_checks():
     """As one test, so that one process compiles each shape."""
     check_estimator(sf.FlowRegressor("affine", width=8, n_members=1, max_steps=100, learning_rate=0.03))
