@@ -11,6 +11,7 @@ import tensorflow as tf
 
 import tfp_setflow as sf
 from tfp_setflow.cli.command import pool_memory
+from tfp_setflow.loading import load
 from tfp_setflow.models.architecture import Architecture, Layer
 
 pool_memory()
@@ -24,6 +25,19 @@ tf.config.set_logical_device_configuration(
 def two_devices():
     """One for all tests: a second MirroredStrategy in a process reuses the keys of the first one's collectives."""
     return tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+
+
+@functools.lru_cache(4)
+def _loaded(path, modified):
+    return load(path)
+
+
+@pytest.fixture
+def load_once(monkeypatch):
+    """Commands on one file then share a model, and its traced graphs."""
+    monkeypatch.setattr(
+        "tfp_setflow.cli.setflow.use.load", lambda path: _loaded(path.resolve(), path.stat().st_mtime_ns)
+    )
 
 
 def real_data(name):
