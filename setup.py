@@ -28,7 +28,7 @@ setup(
     python_requires=">=3.11",
     # `experiments` has no __init__.py, so it never hides a user's own package of that name.
     packages=find_namespace_packages(
-        include=["tfp_setflow", "tfp_setflow.*", "experiments"], exclude=["*.__pycache__"]
+        include=["tfp_setflow", "tfp_setflow.*", "experiments", "experiments.support"], exclude=["*.__pycache__"]
     ),
     install_requires=[
         "absl-py>=2.1",

@@ -9,9 +9,9 @@ import tensorflow as tf
 import tensorflow_probability as tfp
 
 from benchmarks.timing import race, training_step
+from experiments.support.synthetic import PROBLEMS
 from tfp_setflow.bijectors import NeuralODE
 from tfp_setflow.bijectors.base import normal_log_prob
-from tfp_setflow.data.synthetic import PROBLEMS
 
 _ROWS, _FITTING_STEPS = 256, 400
 _TOLERANCES = (1e-3, 1e-5)  # FFJORD's

@@ -19,7 +19,7 @@ from absl import app, flags
 from sklearn.datasets import make_friedman1
 
 import tfp_setflow as sf
-from tfp_setflow.regression.recipe import Recipe
+from tfp_setflow.estimators.regression.ensemble_plan import Recipe
 
 ROWS = flags.DEFINE_integer("rows", 1000, "Rows of the first fit; each later one has one more.", 100)
 FITS = flags.DEFINE_integer("fits", 12, "Fits in a row.", 3)

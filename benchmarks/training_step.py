@@ -23,8 +23,8 @@ from benchmarks.timing import Task, race, training_step
 from tfp_setflow.bijectors.base import normal_log_prob
 from tfp_setflow.cli.command import pool_memory
 from tfp_setflow.data import procedural, protocol
-from tfp_setflow.models.datasets import as_batch
-from tfp_setflow.models.sets import Batch
+from tfp_setflow.models.sets.batches import Batch
+from tfp_setflow.models.sets.datasets import as_batch
 from tfp_setflow.networks.dense import Linear, matmul_last_axis
 
 PRESETS = flags.DEFINE_list("presets", ["default", "latent", "paper"], "The models to time.")

@@ -7,21 +7,22 @@ Every variant takes the same number of steps on the same shapes. Test shapes are
 
 from absl import flags
 
-from tfp_setflow.cli import shapes
+from experiments.support import shape_flags
+from experiments.support.margins import with_margin
 from tfp_setflow.cli.command import run_command
-from tfp_setflow.metrics.scores import with_margin
 
 PRESET = flags.DEFINE_enum("preset", "default", ["default", "latent"], "The model to take apart.")
 ONLY = flags.DEFINE_list("only", None, "The ablations to run. Default: all of the preset's.")
 MAX_STEPS = flags.DEFINE_integer("max_steps", 1000, "Training steps of each variant.", 1)
 SEED = flags.DEFINE_integer("seed", 0, "Seeds the weights and the batches.", 0, 2**32 - 1)
-flags.adopt_module_key_flags(shapes)
+flags.adopt_module_key_flags(shape_flags)
 
 
 def run() -> None:
-    splits, _ = shapes.read_shapes(("airplane",))
+    splits, _ = shape_flags.read_shapes(("airplane",))
 
-    from tfp_setflow.training import ablations, cluster
+    from experiments.support import ablations
+    from tfp_setflow.training import cluster
 
     cluster.strategy()  # It must come before TensorFlow's first operation.
     variants = ablations.variants(PRESET.value)

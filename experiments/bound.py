@@ -7,23 +7,23 @@ import numpy as np
 from absl import flags
 from scipy.special import logsumexp
 
-from tfp_setflow.cli import finished, shapes
+from experiments.support import run_folders, shape_flags
 from tfp_setflow.cli.command import run_command
 from tfp_setflow.data import protocol
 
 MAX_SHAPES = flags.DEFINE_integer("max_shapes", 8, "Validation shapes to score.", 1)
 DOUBLINGS = flags.DEFINE_integer("doublings", 6, "Go up to 2 to this power of importance samples.", 0, 12)
-flags.adopt_module_key_flags(finished)
-flags.adopt_module_key_flags(shapes)
+flags.adopt_module_key_flags(run_folders)
+flags.adopt_module_key_flags(shape_flags)
 
 
 def run() -> None:
-    runs = finished.read_runs()
-    splits, data = shapes.read_shapes(tuple(runs[0].data["classes"]))
-    finished.require_data(runs[0], data)
+    runs = run_folders.read_runs()
+    splits, data = shape_flags.read_shapes(tuple(runs[0].data["classes"]))
+    run_folders.require_data(runs[0], data)
 
     import tfp_setflow as sf
-    from tfp_setflow.training.clouds import nats_per_point
+    from experiments.support.clouds import nats_per_point
 
     counts, size = 2 ** np.arange(DOUBLINGS.value + 1), protocol.TEST_SET_SIZE
     print("Validation nats a point, by number of importance samples.\n" + "".join(f"{each:8}" for each in counts))

@@ -10,12 +10,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 from absl import flags
 
-from tfp_setflow.cli import training
+from experiments.support import circles, training_flags
+from experiments.support.margins import standard_error, with_margin
 from tfp_setflow.cli.command import run_command, write_json
-from tfp_setflow.data import circles
-from tfp_setflow.files import atomic_write
-from tfp_setflow.metrics.scores import standard_error, with_margin
-from tfp_setflow.training.budget import Budget
+from tfp_setflow.io.atomic import atomic_write
+from tfp_setflow.training.schedule import Budget
 
 if TYPE_CHECKING:
     from tfp_setflow import SetFlow
@@ -24,8 +23,8 @@ _BUDGET, _BATCH_SIZE = Budget(8), 256
 _HISTOGRAM_SETS, _SHOWN_SETS = 50_000, 3
 
 TEST_SETS = flags.DEFINE_integer("test_sets", 1000, "Sets of each size, for validation and again for the test.", 2)
-flags.adopt_module_key_flags(training)
-flags.set_default(training.PRESET, "sorted")
+flags.adopt_module_key_flags(training_flags)
+flags.set_default(training_flags.PRESET, "sorted")
 
 
 def draw_batch(step: int, rng: np.random.Generator) -> np.ndarray:
@@ -38,27 +37,27 @@ def nats_per_point(model: "SetFlow", sets: np.ndarray) -> np.ndarray:
 
 def shown_samples(model: "SetFlow") -> list[np.ndarray]:
     sizes = np.repeat(circles.SET_SIZES, _SHOWN_SETS)
-    return [each.numpy() for each in model.sample(len(sizes), sizes, seed=training.SEED.value)]
+    return [each.numpy() for each in model.sample(len(sizes), sizes, seed=training_flags.SEED.value)]
 
 
 def run() -> None:
-    folder = training.output_folder(f"circles-{training.PRESET.value}")
+    folder = training_flags.output_folder(f"circles-{training_flags.PRESET.value}")
     rng = np.random.default_rng(np.random.SeedSequence(0).spawn(1)[0])  # apart from every training batch's
     validation, test = ([circles.generate(TEST_SETS.value, size, rng) for size in circles.SET_SIZES] for _ in range(2))
 
     import tfp_setflow as sf
-    from tfp_setflow.plots.circles import plot_circle_histograms, plot_circles
-    from tfp_setflow.training.batches import endless
+    from experiments.support.circle_plots import plot_circle_histograms, plot_circles
+    from tfp_setflow.training.graph_steps import endless
 
     def validate(model: "SetFlow") -> float:
         if not (folder / "early.keras").exists():
             model.save(folder / "early.keras")
         return float(np.mean([nats_per_point(model, sets) for sets in validation]))
 
-    model, state = training.train(
+    model, state = training_flags.train(
         folder,
         _BUDGET,
-        lambda step: endless(draw_batch, training.SEED.value, step),
+        lambda step: endless(draw_batch, training_flags.SEED.value, step),
         validate,
         {"data": "circles"},
         entity_size=2,
@@ -74,13 +73,15 @@ def run() -> None:
 
     triples = {
         "data": circles.generate(_HISTOGRAM_SETS, 3, rng),
-        "model": model.sample(_HISTOGRAM_SETS, 3, seed=training.SEED.value).numpy(),
+        "model": model.sample(_HISTOGRAM_SETS, 3, seed=training_flags.SEED.value).numpy(),
     }
     statistics = {name: circles.statistics(sets) for name, sets in triples.items()}
     for name, expected in statistics["data"].items():
         found = statistics["model"][name]
         print(f"  {name} at n = 3: model {found:.3f}, data {expected:.3f} ({found / expected - 1:+.1%})")
-    write_json(folder / "metrics.json", {"sizes": sizes, "circles": statistics, **training.describe_run(model, state)})
+    write_json(
+        folder / "metrics.json", {"sizes": sizes, "circles": statistics, **training_flags.describe_run(model, state)}
+    )
 
     panels = {
         "data": [each for sets in test for each in sets[:_SHOWN_SETS]],

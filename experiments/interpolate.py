@@ -6,33 +6,33 @@ python -m experiments.interpolate --data_dir=DATA --output_dir=OUT
 import numpy as np
 from absl import flags
 
-from tfp_setflow.cli import shapes, training
+from experiments.support import shape_flags, training_flags
 from tfp_setflow.cli.command import run_command, write_json
 from tfp_setflow.data import protocol
-from tfp_setflow.files import atomic_write
+from tfp_setflow.io.atomic import atomic_write
 from tfp_setflow.metrics import chamfer
-from tfp_setflow.training.budget import Budget
+from tfp_setflow.training.schedule import Budget
 
 _CLASSES = ("chair", "lamp", "airplane")
 _BUDGET, _STEPS = Budget(5, validations=2), 7
 
-flags.adopt_module_key_flags(shapes)
-flags.adopt_module_key_flags(training)
+flags.adopt_module_key_flags(shape_flags)
+flags.adopt_module_key_flags(training_flags)
 
 
 def run() -> None:
-    splits, settings = shapes.read_shapes(_CLASSES)
-    folder = training.output_folder(f"{splits.source}-interpolation-{training.PRESET.value}")
+    splits, settings = shape_flags.read_shapes(_CLASSES)
+    folder = training_flags.output_folder(f"{splits.source}-interpolation-{training_flags.PRESET.value}")
 
     import tfp_setflow as sf
+    from experiments.support import clouds
     from tfp_setflow.plots.clouds import plot_cloud_rows
-    from tfp_setflow.training import clouds
 
-    feed = clouds.Feed.of(training.PRESET.value)
-    model, state = training.train(
+    feed = clouds.Feed.of(training_flags.PRESET.value)
+    model, state = training_flags.train(
         folder,
         _BUDGET,
-        lambda step: clouds.training_batches(splits.train, False, training.SEED.value, step, feed),
+        lambda step: clouds.training_batches(splits.train, False, training_flags.SEED.value, step, feed),
         lambda model: clouds.validation_score(model, splits.validation),
         {**settings, "condition_on_class": False},
         entity_size=3,
@@ -46,7 +46,7 @@ def run() -> None:
         errors += [chamfer(path[0], start), chamfer(path[-1], end)]
     with atomic_write(folder / "interpolation.png") as temporary:
         plot_cloud_rows(paths).savefig(temporary)
-    write_json(folder / "metrics.json", {"end_chamfer": np.max(errors), **training.describe_run(model, state)})
+    write_json(folder / "metrics.json", {"end_chamfer": np.max(errors), **training_flags.describe_run(model, state)})
     print(f"The ends lie within a Chamfer distance of {np.max(errors):.1e} of the test shapes that they reproduce.")
     print(f"Wrote interpolation.png, model.keras and metrics.json in {folder}")
 

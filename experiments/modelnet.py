@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING
 
 from absl import flags
 
-from tfp_setflow.cli import shapes, training
+from experiments.support import shape_flags, training_flags
+from experiments.support.margins import standard_error, with_margin
 from tfp_setflow.cli.command import run_command, write_json
 from tfp_setflow.data import modelnet, protocol
 from tfp_setflow.data.shapes import Splits
-from tfp_setflow.files import atomic_write
-from tfp_setflow.metrics.scores import standard_error, with_margin
-from tfp_setflow.training.budget import Budget
+from tfp_setflow.io.atomic import atomic_write
+from tfp_setflow.training.schedule import Budget
 
 if TYPE_CHECKING:
     from tfp_setflow import SetFlow
@@ -27,8 +27,8 @@ _PICTURE_SIZES, _PICTURE_COLUMNS = (256, 1000, 10_000), 6
 
 CLASS = flags.DEFINE_string("class", "airplane", "A ModelNet40 class, a comma-separated list of them, or 'all'.")
 CONDITION = flags.DEFINE_bool("condition_on_class", False, "Give the model each shape's class.")
-flags.adopt_module_key_flags(shapes)
-flags.adopt_module_key_flags(training)
+flags.adopt_module_key_flags(shape_flags)
+flags.adopt_module_key_flags(training_flags)
 
 
 def draw_samples(model: "SetFlow", splits: Splits, path: Path) -> None:
@@ -38,27 +38,29 @@ def draw_samples(model: "SetFlow", splits: Splits, path: Path) -> None:
     rows = {"procedural" if splits.source == "procedural" else "real": list(points)}
     count, condition = (len(labels), labels) if model.num_classes else (_PICTURE_COLUMNS, None)
     for size in _PICTURE_SIZES:
-        rows[f"{size:,} sampled"] = list(model.sample(count, size, condition, seed=training.SEED.value).numpy())
+        rows[f"{size:,} sampled"] = list(model.sample(count, size, condition, seed=training_flags.SEED.value).numpy())
     with atomic_write(path) as temporary:
         plot_cloud_rows(rows).savefig(temporary)
 
 
 def run() -> None:
     classes = modelnet.parse_classes(CLASS.value)
-    splits, settings = shapes.read_shapes(classes)
+    splits, settings = shape_flags.read_shapes(classes)
     is_real = splits.source != "procedural"
     subject = "-".join(classes) if len(classes) <= 4 else f"{len(classes)}-classes"
-    folder = training.output_folder(f"{splits.source}-{subject}-{training.PRESET.value}{'-labelled' * CONDITION.value}")
+    folder = training_flags.output_folder(
+        f"{splits.source}-{subject}-{training_flags.PRESET.value}{'-labelled' * CONDITION.value}"
+    )
 
     # Imported only now, so that --help and a mistake in the flags or the data answer at once.
     import tfp_setflow as sf
-    from tfp_setflow.training import clouds
+    from experiments.support import clouds
 
-    feed = clouds.Feed.of(training.PRESET.value)
-    model, state = training.train(
+    feed = clouds.Feed.of(training_flags.PRESET.value)
+    model, state = training_flags.train(
         folder,
         _REAL_BUDGET if is_real else _PROCEDURAL_BUDGET,
-        lambda step: clouds.training_batches(splits.train, CONDITION.value, training.SEED.value, step, feed),
+        lambda step: clouds.training_batches(splits.train, CONDITION.value, training_flags.SEED.value, step, feed),
         lambda model: clouds.validation_score(model, splits.validation),
         {**settings, "condition_on_class": CONDITION.value},
         entity_size=3,
@@ -71,7 +73,7 @@ def run() -> None:
         "test_nats_per_point": scores.mean(),
         "standard_error": standard_error(scores),
         "set_size": protocol.TEST_SET_SIZE,
-        **training.describe_run(model, state),
+        **training_flags.describe_run(model, state),
         "test_nats_per_point_by_shape": scores.tolist(),
     }
     write_json(folder / "metrics.json", metrics)

@@ -14,12 +14,12 @@ from absl import flags
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
-from tfp_setflow.cli import shapes
+from experiments.support import shape_flags
+from experiments.support.margins import with_margin
 from tfp_setflow.cli.command import run_command
 from tfp_setflow.data import modelnet, protocol
-from tfp_setflow.files import atomic_write
+from tfp_setflow.io.atomic import atomic_write
 from tfp_setflow.metrics import chamfer
-from tfp_setflow.metrics.scores import with_margin
 from tfp_setflow.training import cluster
 
 _MOVED, _DISTANCE, _OBSERVED = 10, 0.1, 64
@@ -29,14 +29,14 @@ OUTPUT_DIR = flags.DEFINE_string("output_dir", "runs/queries", "Where to write."
 MAX_MINUTES = flags.DEFINE_float("max_minutes", 10, "Training time.", 0.001)
 SPLIT = flags.DEFINE_enum("split", "test", ["validation", "test"], "The shapes to measure on.")
 MAX_SHAPES = flags.DEFINE_integer("max_shapes", 200, "The most airplanes, and the most other shapes.", 2)
-flags.adopt_module_key_flags(shapes)
+flags.adopt_module_key_flags(shape_flags)
 
 
 def fitted(clouds: np.ndarray, path: Path) -> Any:
     import tfp_setflow as sf
-    from tfp_setflow.data.layout import Layout
-    from tfp_setflow.data.set_files import Gathered, NamedSet
-    from tfp_setflow.workflow.sets import Settings, fit_sets
+    from tfp_setflow.estimators.sets.fitting import Settings, fit_sets
+    from tfp_setflow.io.options import Layout
+    from tfp_setflow.io.sets import Gathered, NamedSet
 
     if path.exists():
         cluster.leave_unless_chief()
@@ -97,8 +97,8 @@ def report_completion(model: Any, airplanes: np.ndarray, picture: Path) -> None:
 
 
 def run() -> None:
-    is_real = shapes.DATA_DIR.value or shapes.DOWNLOAD.value
-    splits, _ = shapes.read_shapes(modelnet.parse_classes("all" if is_real else "airplane,chair,lamp,table"))
+    is_real = shape_flags.DATA_DIR.value or shape_flags.DOWNLOAD.value
+    splits, _ = shape_flags.read_shapes(modelnet.parse_classes("all" if is_real else "airplane,chair,lamp,table"))
     folder, held, rng = Path(OUTPUT_DIR.value).expanduser(), getattr(splits, SPLIT.value), np.random.default_rng(0)
     airplanes, others = (
         protocol.draw(rng.permutation(held.points[chosen])[: MAX_SHAPES.value], protocol.TEST_SET_SIZE, rng)

@@ -7,15 +7,15 @@ Shapes differ far more than models do, so a paired difference is much surer than
 
 from absl import flags
 
-from tfp_setflow.cli import finished
+from experiments.support import run_folders
+from experiments.support.margins import with_margin
 from tfp_setflow.cli.command import run_command
-from tfp_setflow.metrics.scores import with_margin
 
-flags.adopt_module_key_flags(finished)
+flags.adopt_module_key_flags(run_folders)
 
 
 def run() -> None:
-    runs = sorted(finished.read_runs(), key=lambda each: -each.test_scores.mean())
+    runs = sorted(run_folders.read_runs(), key=lambda each: -each.test_scores.mean())
     width = max(len(str(each.folder)) for each in runs)
     print(f"Test nats a point on {len(runs[0].test_scores)} {runs[0].data['data']} shapes, with two standard errors.")
     print(f"{'run':{width}}  minutes  likelihood   {'score':16}  {'behind the first':16}  behind the one above")

@@ -14,10 +14,10 @@ from typing import Any
 import numpy as np
 from absl import flags
 
+from experiments.support import synthetic, uci
+from experiments.support.margins import standard_error, with_margin
 from tfp_setflow.cli.command import FAMILY_NAMES, run_command, write_json
-from tfp_setflow.data import synthetic, uci
-from tfp_setflow.files import atomic_write
-from tfp_setflow.metrics.scores import standard_error, with_margin
+from tfp_setflow.io.atomic import atomic_write
 
 _DRAWN_ROWS, _LARGE_ROWS, _GRID_POINTS = 3000, 5000, 6400
 
@@ -55,8 +55,8 @@ def mass_error(model: Any, targets: np.ndarray) -> float:
 def run_synthetic(folder: Path) -> None:
     names, flows = chosen(SETS, synthetic.PROBLEMS), chosen(FLOWS, FAMILY_NAMES)
 
+    from experiments.support.sample_grid import plot_sample_grid
     from tfp_setflow import FlowRegressor
-    from tfp_setflow.plots.densities import plot_sample_grid
 
     def points(X: np.ndarray, y: np.ndarray) -> np.ndarray:
         return np.column_stack([X, y])[:_DRAWN_ROWS, -2:]
@@ -96,7 +96,7 @@ def run_uci(folder: Path, data_dir: str) -> None:
         raise ValueError("NGBoost is missing: install this package with its extra [benchmarks], or pass --models=flow")
     tables = {name: uci.read(data_dir, name) for name in chosen(SETS, uci.NAMES)}
 
-    from tfp_setflow.regression.comparison import score_split
+    from experiments.support.rivals import score_split
 
     print(f"{'set':9} {'model':8} splits  {'test NLL, 2 s.e.':17} {'CRPS':>9}  90% cover  seconds a fit")
     results: dict[str, dict[str, Any]] = {name: {} for name in tables}

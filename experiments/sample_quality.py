@@ -6,15 +6,15 @@ python -m experiments.sample_quality --runs=OUT1,OUT2 --data_dir=DATA
 import numpy as np
 from absl import flags
 
-from tfp_setflow.cli import finished, shapes
+from experiments.support import run_folders, shape_flags
 from tfp_setflow.cli.command import run_command
 from tfp_setflow.data import protocol
 from tfp_setflow.metrics import sample_quality
 
 MAX_SHAPES = flags.DEFINE_integer("max_shapes", 200, "Clouds on each side; time grows with its square.", 2)
 DISTANCES = flags.DEFINE_multi_enum("distance", ["chamfer", "emd"], ["chamfer", "emd"], "May be repeated.")
-flags.adopt_module_key_flags(finished)
-flags.adopt_module_key_flags(shapes)
+flags.adopt_module_key_flags(run_folders)
+flags.adopt_module_key_flags(shape_flags)
 
 
 def report(name: str, samples: np.ndarray, references: np.ndarray) -> None:
@@ -25,9 +25,9 @@ def report(name: str, samples: np.ndarray, references: np.ndarray) -> None:
 
 
 def run() -> None:
-    runs = finished.read_runs()
-    splits, data = shapes.read_shapes(tuple(runs[0].data["classes"]))
-    finished.require_data(runs[0], data)
+    runs = run_folders.read_runs()
+    splits, data = shape_flags.read_shapes(tuple(runs[0].data["classes"]))
+    run_folders.require_data(runs[0], data)
     references, labels = protocol.fixed_sets(splits.test, min(MAX_SHAPES.value, len(splits.train.points)))
     count, size, _ = references.shape
     print(f"{count} clouds of {size} points against as many test shapes.", flush=True)

@@ -8,17 +8,16 @@ The house sales come with plotnine: in a checkout, pip install ".[wide]".
 import numpy as np
 from absl import flags
 
-from tfp_setflow.cli import training
+from experiments.support import training_flags, wide
+from experiments.support.margins import standard_error, with_margin
 from tfp_setflow.cli.command import run_command, write_json
-from tfp_setflow.data import wide
-from tfp_setflow.metrics.scores import standard_error, with_margin
-from tfp_setflow.training.budget import Budget
+from tfp_setflow.training.schedule import Budget
 
 _BUDGET, _BATCH_SIZE = Budget(1, validations=40), 16  # So little data overfits soon.
 _READERS = {"digits": wide.digits, "house_sales": wide.house_sales}
 
 DATA = flags.DEFINE_enum("data", "digits", list(_READERS), "Images of one digit, or years of one city's sales.")
-flags.adopt_module_key_flags(training)
+flags.adopt_module_key_flags(training_flags)
 
 
 def run() -> None:
@@ -26,17 +25,17 @@ def run() -> None:
         groups = _READERS[DATA.value]()
     except ModuleNotFoundError as error:
         raise ValueError(f"{DATA.value} needs {error.name}: install this package with its extra [wide]") from error
-    folder = training.output_folder(f"{DATA.value}-{training.PRESET.value}")
+    folder = training_flags.output_folder(f"{DATA.value}-{training_flags.PRESET.value}")
     validation, test = groups.cut(groups.validation), groups.cut(groups.test)
 
-    from tfp_setflow.training.batches import endless
+    from tfp_setflow.training.graph_steps import endless
 
     scores, runs = {}, {}
-    for preset in dict.fromkeys([training.PRESET.value, "independent"]):
-        model, state = training.train(
+    for preset in dict.fromkeys([training_flags.PRESET.value, "independent"]):
+        model, state = training_flags.train(
             folder / preset,
             _BUDGET,
-            lambda step: endless(lambda _, rng: groups.draw(_BATCH_SIZE, rng), training.SEED.value, step),
+            lambda step: endless(lambda _, rng: groups.draw(_BATCH_SIZE, rng), training_flags.SEED.value, step),
             lambda model: float(np.mean(model.log_prob(validation))) / groups.set_size,
             {"data": DATA.value},
             entity_size=test.shape[-1],
@@ -44,9 +43,9 @@ def run() -> None:
             is_last=preset == "independent",
         )
         scores[preset] = model.log_prob(test).numpy().astype(float) / groups.set_size
-        runs[preset] = {"test_nats_per_point": scores[preset].mean(), **training.describe_run(model, state)}
+        runs[preset] = {"test_nats_per_point": scores[preset].mean(), **training_flags.describe_run(model, state)}
 
-    gains = scores[training.PRESET.value] - scores["independent"]
+    gains = scores[training_flags.PRESET.value] - scores["independent"]
     write_json(folder / "metrics.json", {"gain": gains.mean(), "standard_error": standard_error(gains), **runs})
     print(f"Test nats an entity on {len(test)} sets, with two standard errors:")
     for preset, each in scores.items():

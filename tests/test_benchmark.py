@@ -4,7 +4,7 @@ import tensorflow as tf
 
 import tfp_setflow as sf
 from benchmarks.training_step import fused_loss, plain_loss
-from tfp_setflow.models.datasets import as_batch
+from tfp_setflow.models.sets.datasets import as_batch
 
 
 def test_the_plain_model_computes_our_loss():

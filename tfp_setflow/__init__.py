@@ -6,13 +6,13 @@ import lazy_loader
 
 if TYPE_CHECKING:
     from tfp_setflow import bijectors, metrics, plots, queries
-    from tfp_setflow.data.streaming import stream_sets
-    from tfp_setflow.loading import load
-    from tfp_setflow.models.regression_flow import RegressionFlow
-    from tfp_setflow.models.set_flow import SetFlow
+    from tfp_setflow.estimators.flow_regressor import FlowRegressor
+    from tfp_setflow.estimators.loading import load
+    from tfp_setflow.io.streaming import stream_sets
+    from tfp_setflow.models.regression.regression_flow import RegressionFlow
+    from tfp_setflow.models.sets.set_flow import SetFlow
     from tfp_setflow.queries.interpolation import interpolate
     from tfp_setflow.queries.streaming import BrunoStream
-    from tfp_setflow.regression.estimator import FlowRegressor
     from tfp_setflow.serving.exporting import export
 
 __version__ = "0.1.0"
@@ -36,13 +36,13 @@ __getattr__, __dir__, _ = lazy_loader.attach(
     __name__,
     submodules=["bijectors", "metrics", "plots", "queries"],
     submod_attrs={
-        "data.streaming": ["stream_sets"],
-        "loading": ["load"],
-        "models.regression_flow": ["RegressionFlow"],
-        "models.set_flow": ["SetFlow"],
+        "io.streaming": ["stream_sets"],
+        "estimators.loading": ["load"],
+        "models.regression.regression_flow": ["RegressionFlow"],
+        "models.sets.set_flow": ["SetFlow"],
         "queries.interpolation": ["interpolate"],
         "queries.streaming": ["BrunoStream"],
-        "regression.estimator": ["FlowRegressor"],
+        "estimators.flow_regressor": ["FlowRegressor"],
         "serving.exporting": ["export"],
     },
 )

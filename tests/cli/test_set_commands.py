@@ -8,7 +8,7 @@ import scipy.stats
 
 import tfp_setflow as sf
 from tfp_setflow.cli.setflow import main
-from tfp_setflow.models.fitted import assign_flat_weights, fingerprint
+from tfp_setflow.models.sets.fitted_flow import assign_flat_weights, fingerprint
 
 
 def readings(count, seed):

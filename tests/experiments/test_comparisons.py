@@ -8,9 +8,9 @@ import pytest
 from commands import output, run
 
 from tfp_setflow.data import procedural
-from tfp_setflow.data.layout import Layout
-from tfp_setflow.data.set_files import Gathered, NamedSet
-from tfp_setflow.workflow.sets import Settings, fit_sets
+from tfp_setflow.estimators.sets.fitting import Settings, fit_sets
+from tfp_setflow.io.options import Layout
+from tfp_setflow.io.sets import Gathered, NamedSet
 
 DATA = {"classes": ["lamp"], "data": "procedural", "shapes": {"train": 256, "validation": 32, "test": 64}}
 

@@ -5,8 +5,8 @@ import tensorflow as tf
 from tensorflow.python.framework import kernels
 
 import tfp_setflow as sf
-from tfp_setflow.models.datasets import as_batch
-from tfp_setflow.models.presets import PRESETS
+from tfp_setflow.models.sets.datasets import as_batch
+from tfp_setflow.models.sets.presets import PRESETS
 
 CHECKS = {"Assert", "StringFormat"}  # Nothing is computed from them, or from their messages.
 

@@ -5,7 +5,7 @@ import tensorflow as tf
 import tensorflow_probability as tfp
 
 import tfp_setflow as sf
-from tfp_setflow.models.families import FAMILIES
+from tfp_setflow.models.regression.families import FAMILIES
 
 tfd = tfp.distributions
 FEATURES = np.array([[0.3, -1.0], [np.nan, 2.0]])

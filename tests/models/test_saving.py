@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import tfp_setflow as sf
-from tfp_setflow.models import presets
+from tfp_setflow.models.sets import presets
 
 ROOT = Path(__file__).resolve().parents[2]
 

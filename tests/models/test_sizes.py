@@ -14,11 +14,11 @@ from hypothesis import strategies as st
 import tfp_setflow as sf
 from tfp_setflow import bijectors as sfb
 from tfp_setflow.distributions.sorted_scan import SortedScan
-from tfp_setflow.models import datasets
+from tfp_setflow.estimators.sets.corpus import Corpus
 from tfp_setflow.models.architecture import Architecture, Base, Layer
-from tfp_setflow.models.buckets import ceiling_of
+from tfp_setflow.models.sets import datasets
+from tfp_setflow.models.sets.buckets import ceiling_of
 from tfp_setflow.networks.dense import Linear
-from tfp_setflow.workflow.corpus import Corpus
 
 SIZES = {"entity_size": 2, "global_size": 2}
 POOLED = {**SIZES, "entity_hidden": (4,), "set_hidden": ()}
@@ -51,7 +51,7 @@ def test_blocks_change_no_result(name, make_sets, monkeypatch):
     batch, results, rows, call = datasets.as_batch(flow, make_sets([23, 9])), [], [], Linear.call
     monkeypatch.setattr(Linear, "call", lambda *given: rows.append(given[1].shape[:-1].num_elements()) or call(*given))
     for block in (0, 10):
-        monkeypatch.setattr("tfp_setflow.models.flow.BLOCK_ENTITIES", block)
+        monkeypatch.setattr("tfp_setflow.models.sets.passes.BLOCK_ENTITIES", block)
         rows.clear()
         results.append([flow.log_weight(batch, z), flow.to_data(batch, z, True)])
     for whole, in_blocks in zip(*results, strict=True):

@@ -12,9 +12,9 @@ import tensorflow as tf
 
 import tfp_setflow as sf
 from tfp_setflow.models.architecture import Architecture, Layer
-from tfp_setflow.training import cluster, run
-from tfp_setflow.training.batches import endless
-from tfp_setflow.training.budget import Budget
+from tfp_setflow.training import cluster, loop
+from tfp_setflow.training.graph_steps import endless
+from tfp_setflow.training.schedule import Budget
 
 LAYERS = (
     Layer.of(sf.bijectors.GlobalUpdate, "set", entity_size=1, global_size=1, entity_hidden=(4,), set_hidden=()),
@@ -37,7 +37,7 @@ def train(folder):
     def by_step(model):
         return float(model.optimizer.iterations.numpy())
 
-    return run.train(build, lambda step: endless(draw, 0, step), by_step, folder, Budget(10, 150), 0.01, {})[0]
+    return loop.train(build, lambda step: endless(draw, 0, step), by_step, folder, Budget(10, 150), 0.01, {})[0]
 
 
 def shards_of_one_epoch():
@@ -57,14 +57,14 @@ def shards_of_one_epoch():
 
 
 def die_at(last_step):
-    begin = run._Supervisor.on_train_batch_begin
+    begin = loop._Supervisor.on_train_batch_begin
 
     def or_die(supervisor, *arguments, **options):
         if supervisor.step == last_step:
             os.kill(os.getpid(), signal.SIGKILL)
         begin(supervisor, *arguments, **options)
 
-    run._Supervisor.on_train_batch_begin = or_die
+    loop._Supervisor.on_train_batch_begin = or_die
 
 
 if __name__ == "__main__":

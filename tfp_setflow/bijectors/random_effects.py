@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfp_setflow.bijectors.base import Context, Result, SetBijector, State
-from tfp_setflow.data.gaussian_sets import GaussianSets
+from tfp_setflow.bijectors.gaussian_sets import GaussianSets
 from tfp_setflow.networks.dense import Parameter, matmul_last_axis, soft_bound
 from tfp_setflow.networks.pooling import DeepSet, masked_mean, set_size
 

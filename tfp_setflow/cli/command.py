@@ -12,7 +12,7 @@ from typing import Any
 
 from absl import app
 
-from tfp_setflow.files import atomic_write
+from tfp_setflow.io.atomic import atomic_write
 from tfp_setflow.training import cluster
 
 # The keys of models.presets.PRESETS and models.families.FAMILIES, which cannot be imported without TensorFlow.

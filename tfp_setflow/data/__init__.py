@@ -1,1 +1,1 @@
-"""Readers, generators and the evaluation protocol for point clouds."""
+"""ModelNet40, its protocol, and procedural shapes that stand in for it."""

@@ -9,7 +9,7 @@ from pathlib import Path
 import pooch
 import tqdm
 
-from tfp_setflow.files import atomic_write
+from tfp_setflow.io.atomic import atomic_write
 
 OFFICIAL_URL = "https://modelnet.cs.princeton.edu/ModelNet40.zip"
 # Princeton's archive as third parties report it; we have not checked this against a download.

@@ -1,1 +1,1 @@
-"""Keras models of sets: their presets, inputs, training step and files."""
+"""The Keras models, of sets and of regression, and what they share."""

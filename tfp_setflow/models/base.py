@@ -12,7 +12,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tfp_setflow.files import atomic_write
+from tfp_setflow.io.atomic import atomic_write
 from tfp_setflow.models.adam import fuse
 from tfp_setflow.models.divergence import DivergenceGuard
 from tfp_setflow.models.workers import are_several, from_chief

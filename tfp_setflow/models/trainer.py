@@ -6,11 +6,11 @@ import keras
 import tensorflow as tf
 
 from tfp_setflow.checks import whole_number
-from tfp_setflow.models import datasets
 from tfp_setflow.models.base import LikelihoodModel, training_count
-from tfp_setflow.models.buckets import ceiling_of
-from tfp_setflow.models.flow import Flow
-from tfp_setflow.models.sets import MAX_SET_SIZE, Batch
+from tfp_setflow.models.sets import datasets
+from tfp_setflow.models.sets.batches import MAX_SET_SIZE, Batch
+from tfp_setflow.models.sets.buckets import ceiling_of
+from tfp_setflow.models.sets.passes import Flow
 from tfp_setflow.networks.dense import Parameter
 
 _MAX_SET_SIZE = 2048

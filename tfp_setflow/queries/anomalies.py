@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from tfp_setflow.models.fitted import IN_SAMPLE, FittedFlow, assign_flat_weights, fingerprint
-from tfp_setflow.models.set_flow import SetFlow
+from tfp_setflow.models.sets.factors import require_consistent
+from tfp_setflow.models.sets.fitted_flow import IN_SAMPLE, FittedFlow, assign_flat_weights, fingerprint
+from tfp_setflow.models.sets.set_flow import SetFlow
 from tfp_setflow.queries.calibration import LEAST_SETS, MOST_SETS, Reference
-from tfp_setflow.queries.consistent import require_consistent
 from tfp_setflow.queries.oddity import REASONS, Oddity, Ruler, measure
 from tfp_setflow.queries.questions import each_set
 

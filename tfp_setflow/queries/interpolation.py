@@ -7,8 +7,8 @@ import tensorflow as tf
 
 from tfp_setflow.checks import whole_number
 from tfp_setflow.metrics.distances import as_clouds, partners
-from tfp_setflow.models.inference import sample_sizes
-from tfp_setflow.models.set_flow import SetFlow
+from tfp_setflow.models.sets.inference import sample_sizes
+from tfp_setflow.models.sets.set_flow import SetFlow
 
 
 def interpolate(

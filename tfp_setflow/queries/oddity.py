@@ -9,10 +9,10 @@ import scipy.special
 import tensorflow as tf
 from scipy.spatial import KDTree
 
-from tfp_setflow.data.ties import grid_step
-from tfp_setflow.models.normalizing import frame_of
-from tfp_setflow.models.set_flow import SetFlow
-from tfp_setflow.queries.posterior import Posterior, shuffled
+from tfp_setflow.columns.grids import grid_step
+from tfp_setflow.models.sets.framing import frame_of
+from tfp_setflow.models.sets.posterior import Posterior, shuffled
+from tfp_setflow.models.sets.set_flow import SetFlow
 from tfp_setflow.queries.questions import posterior_of
 
 # The reason that each of an `Oddity`'s statistics gives. Where several are clear, the first explains the later ones.

@@ -9,12 +9,12 @@ import tensorflow as tf
 
 from tfp_setflow.checks import as_seed, whole_number
 from tfp_setflow.metrics.distances import as_clouds
-from tfp_setflow.models.inference import MAX_SAMPLED_VALUES
-from tfp_setflow.models.normalizing import frame_of
-from tfp_setflow.models.set_flow import SetFlow
-from tfp_setflow.models.sets import as_ragged
-from tfp_setflow.queries.consistent import require_consistent
-from tfp_setflow.queries.posterior import Posterior
+from tfp_setflow.models.sets.batches import as_ragged
+from tfp_setflow.models.sets.factors import require_consistent
+from tfp_setflow.models.sets.framing import frame_of
+from tfp_setflow.models.sets.inference import MAX_SAMPLED_VALUES
+from tfp_setflow.models.sets.posterior import Posterior
+from tfp_setflow.models.sets.set_flow import SetFlow
 
 _MOST_DRAWS, _LEAST_DRAWS = 256, 8
 

@@ -8,8 +8,8 @@ import tensorflow_probability as tfp
 
 from tfp_setflow.distributions.student_t_process import StudentTProcess
 from tfp_setflow.metrics.distances import as_clouds
-from tfp_setflow.models.set_flow import SetFlow
-from tfp_setflow.models.sets import Batch
+from tfp_setflow.models.sets.batches import Batch
+from tfp_setflow.models.sets.set_flow import SetFlow
 
 
 class BrunoStream:

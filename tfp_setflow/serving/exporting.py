@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING
 
 import tensorflow as tf
 
-from tfp_setflow.files import atomic_write
-from tfp_setflow.models.regression_flow import RegressionFlow
-from tfp_setflow.models.set_flow import SetFlow
+from tfp_setflow.io.atomic import atomic_write
+from tfp_setflow.models.regression.regression_flow import RegressionFlow
+from tfp_setflow.models.sets.set_flow import SetFlow
 from tfp_setflow.serving.sets import set_signatures
 from tfp_setflow.serving.warm_up import write_warm_up
 
 if TYPE_CHECKING:
-    from tfp_setflow.regression.estimator import FlowRegressor
+    from tfp_setflow.estimators.flow_regressor import FlowRegressor
 
 
 def export(model: "SetFlow | RegressionFlow | FlowRegressor", directory: str | os.PathLike[str]) -> None:

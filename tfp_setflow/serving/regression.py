@@ -7,10 +7,10 @@ import numpy as np
 import tensorflow as tf
 
 from tfp_setflow.checks import checked, require
-from tfp_setflow.distributions import marginals
+from tfp_setflow.distributions import target_quantiles
 from tfp_setflow.distributions.predictive import Predictive
-from tfp_setflow.models.regression_flow import RegressionFlow
-from tfp_setflow.regression.ensemble import Ensemble
+from tfp_setflow.models.regression.ensemble import Ensemble
+from tfp_setflow.models.regression.regression_flow import RegressionFlow
 
 _MAX_SAMPLED_NUMBERS = 10_000_000
 
@@ -30,7 +30,7 @@ def regression_signatures(model: Ensemble | RegressionFlow) -> dict[str, Any]:
 
     def quantiles(distribution: Predictive, levels: tf.Tensor) -> dict[str, tf.Tensor]:
         require(tf.reduce_all((levels > 0) & (levels < 1)), "levels must lie strictly between 0 and 1")
-        values = distribution.support.snap(marginals.quantiles(distribution, tf.math.ndtri(levels)[:, None]))
+        values = distribution.support.snap(target_quantiles.quantiles(distribution, tf.math.ndtri(levels)[:, None]))
         return {"quantiles": rows_first(values if event.rank else values[..., 0])}
 
     def log_prob(distribution: Predictive, targets: tf.Tensor) -> dict[str, tf.Tensor]:

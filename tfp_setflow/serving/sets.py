@@ -4,9 +4,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfp_setflow.models.inference import sample_sizes
-from tfp_setflow.models.set_flow import SetFlow
-from tfp_setflow.models.sets import as_sizes, pad
+from tfp_setflow.models.sets.batches import as_sizes, pad
+from tfp_setflow.models.sets.inference import sample_sizes
+from tfp_setflow.models.sets.set_flow import SetFlow
 
 
 def set_signatures(model: SetFlow) -> dict[str, Any]:

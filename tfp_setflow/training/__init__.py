@@ -1,1 +1,1 @@
-"""Long training runs: the time budget, the best weights and resuming."""
+"""The one training loop: its schedule, its steps, its checkpoint, its progress and its machines."""

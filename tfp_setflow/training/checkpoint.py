@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from tfp_setflow.files import atomic_write
-from tfp_setflow.models.set_flow import SetFlow
+from tfp_setflow.io.atomic import atomic_write
+from tfp_setflow.models.sets.set_flow import SetFlow
 
 FORMAT_VERSION = 1
 

@@ -7,15 +7,15 @@ import numpy as np
 import tensorflow as tf
 from tqdm import tqdm
 
-from tfp_setflow.models.fitted import assign_flat_weights, flat_weights
-from tfp_setflow.models.set_flow import SetFlow
-from tfp_setflow.models.sets import Batch
+from tfp_setflow.estimators.sets.corpus import Corpus
+from tfp_setflow.estimators.sets.flow_plan import Recipe
+from tfp_setflow.models.sets.batches import Batch
+from tfp_setflow.models.sets.fitted_flow import assign_flat_weights, flat_weights
+from tfp_setflow.models.sets.set_flow import SetFlow
 from tfp_setflow.models.workers import from_chief
 from tfp_setflow.training import cluster
-from tfp_setflow.training.budget import Budget, Pace
-from tfp_setflow.workflow.corpus import Corpus
+from tfp_setflow.training.schedule import Budget, Pace
 from tfp_setflow.workflow.progress import Progress
-from tfp_setflow.workflow.recipe import Recipe
 
 # The most rows of a set at each step. Small subsets teach the encoder to answer queries that give it little.
 _SUBSET_CYCLE = (128, 128, 128, 1024, 128, 0)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tfp_setflow.models.set_flow import SetFlow
+from tfp_setflow.models.sets.set_flow import SetFlow
 from tfp_setflow.training import checkpoint, cluster
 
 _SECONDS_BETWEEN = 15.0

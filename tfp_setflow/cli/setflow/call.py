@@ -11,9 +11,9 @@ from typing import Any
 import pandas as pd
 from absl import flags
 
-from tfp_setflow.data import set_files, writing
-from tfp_setflow.data.layout import Layout
-from tfp_setflow.data.tables import TextFormat
+from tfp_setflow.io import sets, writing
+from tfp_setflow.io.options import Layout
+from tfp_setflow.io.tables import TextFormat
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,15 +49,15 @@ class Call:
         columns = tuple(self["columns"] or remembered.columns)
         return dataclasses.replace(remembered, columns=columns, **given)
 
-    def gather(self, paths: Sequence[Path], layout: Layout) -> set_files.Gathered:
-        reading = set_files.Reading(self.text_format, bool(self["drop_gaps"]), bool(self["skip_bad_files"]))
-        gathered = set_files.gather(paths, layout, reading)
+    def gather(self, paths: Sequence[Path], layout: Layout) -> sets.Gathered:
+        reading = sets.Reading(self.text_format, bool(self["drop_gaps"]), bool(self["skip_bad_files"]))
+        gathered = sets.gather(paths, layout, reading)
         note(*gathered.notes)
         return dataclasses.replace(gathered, notes=[])
 
     def claim(self, outputs: Iterable[Path]) -> None:
         """Checks, before the work, that these files can be written and that none is an input."""
-        inputs = set_files.list_files([*self.paths, *filter(None, [self.path("reference")])])
+        inputs = sets.list_files([*self.paths, *filter(None, [self.path("reference")])])
         taken, seen = {_identity(path) for path in inputs if path.exists()}, set()
         for output in outputs:
             folder = next(parent for parent in output.resolve().parents if parent.exists())

@@ -10,16 +10,16 @@ from matplotlib.figure import Figure
 
 from tfp_setflow.cli.setflow.call import Call, note
 from tfp_setflow.cli.setflow.usage import SET_FITTING, TABLE_FITTING
-from tfp_setflow.data.delimited import folded
-from tfp_setflow.data.layout import Layout
-from tfp_setflow.data.set_files import Gathered, only_table
-from tfp_setflow.data.tables import Table, naming
-from tfp_setflow.files import atomic_write
+from tfp_setflow.estimators.sets.screening import screened, tamed
+from tfp_setflow.io import regression_table
+from tfp_setflow.io.atomic import atomic_write
+from tfp_setflow.io.delimited import folded
+from tfp_setflow.io.options import Layout
+from tfp_setflow.io.sets import Gathered, only_table
+from tfp_setflow.io.tables import Table, naming
 from tfp_setflow.plots.clouds import plot_cloud_rows
 from tfp_setflow.plots.fits import plot_regression_fit, plot_set_fit
 from tfp_setflow.training import cluster
-from tfp_setflow.workflow import table_columns
-from tfp_setflow.workflow.screening import screened, tamed
 
 _PICTURED_SETS, _PICTURED_ROWS, _PICTURED_CLOUDS = 200, 1000, 6
 
@@ -58,7 +58,7 @@ def _fit_sets(call: Call, checkpoint: Path) -> tuple[Any, Any]:
     data = screened(data, is_chosen=bool(call["columns"]))
     note(*data.notes, f"Fitting {len(data.sets):,} sets of {', '.join(data.layout.columns)}.")
 
-    from tfp_setflow.workflow.sets import Settings, fit_sets
+    from tfp_setflow.estimators.sets.fitting import Settings, fit_sets
 
     model = fit_sets(data, Settings(**{name: call[name] for name in Settings.__annotations__}), checkpoint)
     return model, lambda: _set_pictures(model, data)
@@ -66,7 +66,7 @@ def _fit_sets(call: Call, checkpoint: Path) -> tuple[Any, Any]:
 
 def _set_pictures(model: Any, data: Gathered) -> dict[str, Figure]:
     from tfp_setflow.cli.setflow.set_answers import on_grids
-    from tfp_setflow.models.normalizing import frame_of
+    from tfp_setflow.models.sets.framing import frame_of
 
     rng, real = np.random.default_rng(0), []
     shown = [data.sets[index] for index in rng.permutation(len(data.sets))[:_PICTURED_SETS]]
@@ -93,7 +93,7 @@ def _fit_table(call: Call) -> tuple[Any, Any]:
     with naming(path):
         table = Table(path, call.text_format, [*keys, *(call["columns"] or []), *categorical])
         names, notes = (
-            (call["columns"], []) if call["columns"] else table_columns.choose_features(table, keys, categorical)
+            (call["columns"], []) if call["columns"] else regression_table.choose_features(table, keys, categorical)
         )
         if not names:
             raise ValueError("it has no column to predict from")
@@ -101,14 +101,14 @@ def _fit_table(call: Call) -> tuple[Any, Any]:
         if codes & set(map(table.find, keys)):
             raise ValueError("--categorical names the target or the set column, but is for features")
         kinds = {name: None if table.is_numeric(name) and table.find(name) not in codes else () for name in names}
-        features = table_columns.read_features(table, kinds)
-        targets, is_whole = table_columns.read_targets(table, call["target"], call["drop_gaps"], bounds)
+        features = regression_table.read_features(table, kinds)
+        targets, is_whole = regression_table.read_targets(table, call["target"], call["drop_gaps"], bounds)
         groups = table.filled(call["set_column"])[is_whole] if call["set_column"] else None
     notes += [f"Left out {(~is_whole).sum():,} rows without a target."] * (not is_whole.all())
     note(*notes, f"Fitting {', '.join(targets)} on {is_whole.sum():,} rows.")
 
-    from tfp_setflow.regression.estimator import FlowRegressor
-    from tfp_setflow.workflow.regression import fit_table
+    from tfp_setflow.estimators.flow_regressor import FlowRegressor
+    from tfp_setflow.estimators.regression.assessment import fit_table
 
     limits = {"max_steps": call["max_steps"], "max_minutes": call["max_minutes"] / 2}  # There are two fits.
     regressor = FlowRegressor(call["flow"], bounds=bounds, random_state=call["seed"], **limits)

@@ -11,15 +11,15 @@ import pandas as pd
 
 from tfp_setflow import queries
 from tfp_setflow.cli.setflow.call import Call, note
-from tfp_setflow.data import writing
-from tfp_setflow.data.delimited import unified
-from tfp_setflow.data.layout import Layout
-from tfp_setflow.data.set_files import NamedSet
-from tfp_setflow.data.tables import default_names, require_few_values
-from tfp_setflow.data.ties import snapped
-from tfp_setflow.models.fitted import FittedFlow, Origin
-from tfp_setflow.models.set_flow import SetFlow
-from tfp_setflow.queries.consistent import is_consistent
+from tfp_setflow.columns.grids import snapped
+from tfp_setflow.io import writing
+from tfp_setflow.io.delimited import unified
+from tfp_setflow.io.options import Layout
+from tfp_setflow.io.sets import NamedSet
+from tfp_setflow.io.tables import default_names, require_few_values
+from tfp_setflow.models.sets.factors import is_consistent
+from tfp_setflow.models.sets.fitted_flow import FittedFlow, Origin
+from tfp_setflow.models.sets.set_flow import SetFlow
 
 _SAMPLED_SETS, _BOUND_SAMPLES = 10, 8
 

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 
 from tfp_setflow.cli.setflow.call import Call, note
-from tfp_setflow.data.set_files import only_table
-from tfp_setflow.data.tables import Table, naming
-from tfp_setflow.regression.estimator import FlowRegressor
-from tfp_setflow.workflow.table_columns import read_features, read_targets
+from tfp_setflow.estimators.flow_regressor import FlowRegressor
+from tfp_setflow.io.regression_table import read_features, read_targets
+from tfp_setflow.io.sets import only_table
+from tfp_setflow.io.tables import Table, naming
 
 
 def predict(call: Call, model: FlowRegressor) -> None:

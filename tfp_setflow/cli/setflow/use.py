@@ -4,11 +4,11 @@ from typing import Any
 
 from tfp_setflow.cli.setflow import set_answers, table_answers
 from tfp_setflow.cli.setflow.call import Call
-from tfp_setflow.loading import load
-from tfp_setflow.models.set_flow import SetFlow
-from tfp_setflow.regression.estimator import FlowRegressor
+from tfp_setflow.estimators import report
+from tfp_setflow.estimators.flow_regressor import FlowRegressor
+from tfp_setflow.estimators.loading import load
+from tfp_setflow.models.sets.set_flow import SetFlow
 from tfp_setflow.serving.exporting import export
-from tfp_setflow.workflow import report
 
 
 def run(call: Call) -> None:

@@ -1,0 +1,92 @@
+"""Presets and their training, each with one idea taken out."""
+
+import contextlib
+import dataclasses
+from typing import Any
+from unittest import mock
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from experiments.support import clouds
+from tfp_setflow.bijectors import BatchNorm
+from tfp_setflow.data.shapes import Splits
+from tfp_setflow.models.architecture import Architecture, Layer
+from tfp_setflow.models.sets import presets
+from tfp_setflow.models.sets.set_flow import SetFlow
+from tfp_setflow.networks.pooling import DeepSet
+from tfp_setflow.training import cluster
+from tfp_setflow.training.schedule import Budget
+
+_LEARNING_RATE = 3e-3
+
+
+@dataclasses.dataclass(frozen=True)
+class Variant:
+    architecture: Architecture
+    cycle: tuple[tuple[int, int], ...] = clouds.BATCH_CYCLE
+    knows_size: bool = True
+    decays: bool = True
+    clips: bool = True
+
+
+def variants(preset: str) -> dict[str, Variant]:
+    """The preset as it is, and then each ablation that applies to it."""
+    whole = presets.PRESETS[preset](3, 0)
+
+    def of(layers: list[Layer]) -> Variant:
+        return Variant(dataclasses.replace(whole, layers=tuple(layers)))
+
+    def without(bijector: str, on: str) -> Variant:
+        return of([layer for layer in whole.layers if (layer.bijector, layer.on) != (bijector, on)])
+
+    def changing(bijector: str, on: str, **settings: Any) -> Variant:
+        def change(layer: Layer) -> Layer:
+            return dataclasses.replace(layer, settings={**layer.settings, **settings})
+
+        return of([change(layer) if (layer.bijector, layer.on) == (bijector, on) else layer for layer in whole.layers])
+
+    if preset == "default":
+        return {
+            "whole": Variant(whole),
+            "no_prior": of([layer for layer in whole.layers if layer.on != "global_noise"]),
+            "no_mean_deviation": without("MeanDeviation", "set"),
+            "mean_pooling": changing("GlobalUpdate", "set", pooling="mean"),
+            "constant_rate": Variant(whole, decays=False),
+            "no_clipping": Variant(whole, clips=False),
+        }
+    update, *rest = whole.layers
+    batch_norm = Layer.of(BatchNorm, "entities", size=3)
+    return {
+        "whole": Variant(whole),
+        "late_update": of([*rest[:8], update, *rest[8:]]),  # after the first three couplings
+        "unconditioned": changing("Coupling", "entities", condition_size=0),
+        "affine": changing("Coupling", "entities", bins=0),
+        "no_mixing": without("LinearMixing", "entities"),
+        "one_size": Variant(whole, cycle=clouds.BATCH_CYCLE[:1]),
+        "no_log_size": Variant(whole, knows_size=False),
+        "batch_norm": of([batch_norm if layer.bijector == "ActNorm" else layer for layer in whole.layers]),
+    }
+
+
+def validation_scores(variant: Variant, splits: Splits, steps: int, seed: int) -> np.ndarray:
+    """Each validation shape's nats a point, after `steps` steps."""
+    keras.utils.set_random_seed(seed)
+    budget = Budget(np.inf, steps if variant.decays else 2**31)
+    with cluster.strategy().scope():
+        model = SetFlow(3, variant.architecture)
+        model.compile(
+            keras.optimizers.Adam(_LEARNING_RATE, beta_2=0.99, global_clipnorm=1.0 if variant.clips else None)
+        )
+
+    def set_rate(step: int, logs: Any) -> None:
+        model.optimizer.learning_rate = _LEARNING_RATE * budget.rate_factor(step, 0)
+
+    # A set of any size then passes for one of the usual 128 points.
+    blind = mock.patch.object(DeepSet, "log_size", lambda _, mask: np.log(128) + tf.zeros_like(mask[..., :1]))
+    with contextlib.nullcontext() if variant.knows_size else blind:
+        batches = clouds.training_batches(splits.train, False, seed, 0, clouds.Feed(variant.cycle))
+        callback = keras.callbacks.LambdaCallback(on_train_batch_begin=set_rate)
+        model.fit(batches, steps_per_epoch=steps, verbose=0, callbacks=[callback])
+        return clouds.nats_per_point(model, splits.validation)

@@ -1,0 +1,129 @@
+"""Tables as people save them read as the clean one does, or give a message that names the cause."""
+
+import csv
+import io
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tfp_setflow.io import tables, writing
+from tfp_setflow.io.options import Layout
+from tfp_setflow.io.sets import Reading, gather
+from tfp_setflow.io.tables import TextFormat
+
+CLEAN = "batch,temp,flow\n007,1.5,5000000.01\n007,-2.25,5000000.02\nb,3e-3,5000000.04\n"
+LAYOUT = Layout(("temp", "flow"), "batch")
+SAVED_AS = {
+    "semicolons and decimal commas": lambda text: re.sub(r"(\d)\.(\d)", r"\1,\2", text.replace(",", ";")),
+    "tabs": lambda text: text.replace(",", "\t"),
+    "byte-order mark": lambda text: "\ufeff" + text,
+    "Windows line ends": lambda text: text.replace("\n", "\r\n"),
+    "empty rows": lambda text: "\n" + text.replace("\n", "\n\n,,\n", 2) + "\n",
+    "title": lambda text: "Readings, as of March\n\n" + text,
+    "capitals and spaces": lambda text: text.partition("\n")[0].upper().replace(",", " , ") + text[text.index("\n") :],
+    "separator at line ends": lambda text: text.replace("\n", ",\n"),
+}
+
+
+def read(folder, text, layout=LAYOUT, name="table.csv", **reading):
+    (folder / name).write_bytes(text.encode() if isinstance(text, str) else text)
+    return gather([folder / name], layout, Reading(**reading))
+
+
+def contents(gathered):
+    return [(each.name, each.rows.tolist()) for each in gathered.sets]
+
+
+@pytest.mark.parametrize("layout", [LAYOUT, Layout(set_column="batch")], ids=["named", "found"])
+@pytest.mark.parametrize("variant", SAVED_AS)
+def test_a_variant_reads_the_same(tmp_path, variant, layout):
+    expected = [("007", [[1.5, 5000000.01], [-2.25, 5000000.02]]), ("b", [[0.003, 5000000.04]])]
+    assert contents(read(tmp_path, SAVED_AS[variant](CLEAN), layout)) == expected
+
+
+@pytest.mark.parametrize("name", ["schools", "chicks", "texas_housing", "motorcycle", "geyser", "penguins"])
+def test_real_tables_read_as_pandas_reads_the_clean_file(tables_dir, tmp_path, name):
+    expected = pd.read_csv(tables_dir / f"{name}.csv").select_dtypes("number").dropna()
+    text = (tables_dir / f"{name}.csv").read_text()
+    for save in SAVED_AS.values():
+        (found,) = read(tmp_path, save(text), Layout(tuple(expected)), drop_gaps=True).sets
+        np.testing.assert_allclose(found.rows, expected, rtol=1e-14)
+
+
+@settings(derandomize=True, max_examples=30, deadline=None)
+@given(
+    st.lists(st.floats(allow_nan=False, allow_infinity=False), min_size=1, max_size=5),
+    st.text(st.sampled_from('ab ,;"\n'), min_size=1, max_size=5).map(lambda text: f"s{text}t"),
+    st.sampled_from([(",", "."), (";", ","), ("\t", ","), ("|", ".")]),
+)
+def test_any_number_and_name_come_back(tmp_path_factory, values, name, marks):
+    text = pd.DataFrame({"batch": name, "temp": values, "flow": 0.5}).to_csv(
+        sep=marks[0], decimal=marks[1], index=False
+    )
+    assert contents(read(tmp_path_factory.getbasetemp(), text)) == [(name, [[value, 0.5] for value in values])]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "it is empty"),
+        ("batch,temp,flow\n", "no rows"),
+        (CLEAN.replace("flow", "rate"), "no columns named 'flow'; its columns are 'batch', 'temp', 'rate'"),
+        (CLEAN.replace("-2.25", "warm"), "'temp' must hold numbers, but line 3 has 'warm'"),
+        (CLEAN.replace("-2.25", "NA"), "'temp' has a gap in line 3; --drop_gaps"),
+        (CLEAN.replace("-2.25", "1e999"), "'temp' is infinite in line 3"),
+        (CLEAN.replace("-2.25", "-2,25"), "line 3 has 4 cells"),
+        (CLEAN.replace("-2.25", '"-2,25"'), "mixes decimal points and commas"),
+        (CLEAN.replace("\nb,", "\n,"), "'batch' is empty in line 4"),
+        (CLEAN.replace("\nb,", '\n"b,'), "quotes from line 4"),
+        (CLEAN + "Total,-0.747,15000000.07\n", "line 5 looks like a summary"),
+        ("batch;temp;flow\na;1,234;5\n", "'1,234' .* may have a decimal comma or a thousands separator"),
+        (CLEAN.replace("\nb", "\né").encode("cp1252"), "not utf-8 text"),
+    ],
+)
+def test_a_fault_is_named_with_its_file(tmp_path, text, message):
+    with pytest.raises(ValueError, match=rf"table\.csv: .*{message}"):
+        read(tmp_path, text)
+
+
+@pytest.mark.parametrize(("mark", "value"), [(",", 1.234), (".", 1234)])
+def test_the_caller_settles_what_is_ambiguous(tmp_path, mark, value):
+    found = read(tmp_path, "batch;temp;flow\né;1,234;5\n".encode("cp1252"), text_format=TextFormat("cp1252", mark))
+    assert contents(found) == [("é", [[value, 5]])]
+
+
+def test_gaps_are_dropped_on_request_and_rows_keep_their_places(tmp_path):
+    found = read(tmp_path, CLEAN.replace("1.5", ""), drop_gaps=True)
+    assert [each.places.tolist() for each in found.sets] == [[2], [3]]
+    assert found.notes == ["Left out 1 rows of table.csv that have gaps."]
+
+
+def test_columns_that_are_no_measurements_are_named(tmp_path):
+    text = "n,cost,length,kind,Flow Rate\n" + "".join(f"{row},${row},{row}.5 mm,a,{row % 3}\n" for row in range(12))
+    found = read(tmp_path, text, Layout())
+    assert found.layout.columns == ("Flow Rate",)
+    assert [note.split(": ")[1][:12] for note in found.notes] == ["a row number", *2 * ["its numbers "], "not numbers."]
+    assert contents(read(tmp_path, text, Layout(("flow_rate",)))) == contents(found)
+
+
+def test_parquet_reads_as_text_does(tmp_path):
+    table = pd.read_csv(io.StringIO(CLEAN), dtype={"batch": "category"}).set_axis([7, 3, 5])
+    found = read(tmp_path, table.to_parquet(), Layout(set_column="batch"), "table.parquet")
+    assert contents(found) == contents(read(tmp_path, CLEAN))
+
+
+def test_a_file_past_the_limit_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(tables, "MAX_FILE_BYTES", 10)
+    with pytest.raises(ValueError, match="past the limit of 10 a file"):
+        read(tmp_path, CLEAN)
+
+
+def test_written_text_stays_text():
+    names = ["=1+1", "@sum", "-2", "a,b", 'say "x"\nnow', "007"]
+    rows = list(csv.reader(io.StringIO(writing.as_text(pd.DataFrame({"=name": names, "score": -1.5})))))
+    assert [row[0] for row in rows] == ["'=name", "'=1+1", "'@sum", *names[2:]]
+    assert rows[1][1] == "-1.5"

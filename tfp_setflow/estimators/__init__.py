@@ -1,0 +1,1 @@
+"""The scikit-learn estimators: from a user's data to a fitted model and its report."""

@@ -1,0 +1,213 @@
+"""The scikit-learn estimator."""
+
+import json
+import numbers
+import os
+from collections.abc import Iterator
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import numpy.typing as npt
+import pandas as pd
+import scipy.special
+from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from tfp_setflow.checks import whole_number
+from tfp_setflow.columns.encoding import as_table
+from tfp_setflow.distributions import target_quantiles
+from tfp_setflow.distributions.predictive import Predictive
+from tfp_setflow.estimators.regression import intervals, summaries
+from tfp_setflow.estimators.regression.ensemble_plan import Recipe
+from tfp_setflow.estimators.regression.folds import split
+from tfp_setflow.estimators.regression.members import fit_members
+from tfp_setflow.estimators.regression.training_rows import read_observed, read_training, read_validation
+from tfp_setflow.models.regression.ensemble import Ensemble, Record
+
+_BLOCK_ROWS, _BLOCK_VALUES, _MAX_SAMPLED_NUMBERS = 4096, 2**18, 300_000_000
+
+
+class FlowRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
+    """The whole distribution of one or several targets given the features, by an ensemble of normalizing flows.
+
+    `flow` is "affine", "planar", "coupling", "autoregressive", "spline", "monotone", "ode", "sde", "flow_matching"
+    or "ot". `bounds` is "positive" or (low, high), with None for an open side, or a list of one such for each target.
+    `missing_targets="drop"` leaves out rows without a target, and counts them in `n_dropped_rows_`. The settings that
+    are None follow the number of rows. Results have an axis for the rows first and, unless y was a vector, one for
+    the targets last.
+    """
+
+    likelihood: ClassVar[str] = "exact"
+
+    def __init__(
+        self,
+        flow: str = "spline",
+        *,
+        bounds: Any = None,
+        missing_targets: str = "error",
+        n_members: int | None = None,
+        width: int | None = None,
+        max_steps: int | None = None,
+        learning_rate: float | None = None,
+        max_minutes: float | None = None,
+        random_state: int | np.random.RandomState | None = None,
+    ) -> None:
+        self.flow = flow
+        self.bounds = bounds
+        self.missing_targets = missing_targets
+        self.n_members = n_members
+        self.width = width
+        self.max_steps = max_steps
+        self.learning_rate = learning_rate
+        self.max_minutes = max_minutes
+        self.random_state = random_state
+
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, X_val: Any = None, y_val: Any = None
+    ) -> Self:
+        """Each member stops early on shuffled rows of its own, on whole `groups`, or on `X_val` and `y_val`."""
+        if self.missing_targets not in ("error", "drop"):
+            raise ValueError(f"missing_targets is {self.missing_targets!r}, but must be 'error' or 'drop'")
+        if (X_val is None) != (y_val is None) or (X_val is not None and groups is not None):
+            raise ValueError("give both X_val and y_val, or groups, or none of them")
+        # Another instance learns the columns, so that a fit that fails leaves this one as it was.
+        fresh, table, drop = FlowRegressor(), as_table(X), self.missing_targets == "drop"
+        validate_data(fresh, table, skip_check_array=True)
+        rows, schema, dropped = read_training(table, y, sample_weight, groups, self.bounds, drop)
+        given = None if X_val is None else read_validation(fresh._table(X_val), y_val, schema, drop)
+
+        recipe, rng = Recipe.of(len(rows), self.get_params()), check_random_state(self.random_state)
+        members, steps = fit_members(*split(rows, given, recipe.n_members, rng), schema.support, recipe, rng)
+        attributes = {name: value for name, value in vars(fresh).items() if name.endswith("_")}
+        record = Record(
+            _plain(self.get_params()), _plain({**attributes, "n_dropped_rows_": dropped, "n_steps_": steps})
+        )
+        return self._adopt(Ensemble(members, schema, record))
+
+    def predict(self, X: Any, return_std: bool = False) -> Any:
+        """The mean, or with `return_std` the mean and the standard deviation."""
+        mean, variance = np.concatenate([block.mean_and_variance() for block, _ in self._blocks(X)], 1)
+        return (mean, np.sqrt(variance)) if return_std else mean
+
+    def predict_distribution(self, X: Any) -> Predictive:
+        """A float64 `tfd.Distribution` with one batch member a row. It has `cdf` and `quantile` for one target."""
+        return self._fitted().distribution(*self._read(X))
+
+    def predict_quantiles(self, X: Any, quantiles: npt.ArrayLike = (0.05, 0.5, 0.95)) -> np.ndarray:
+        """[rows, quantiles]. They never cross. Of several targets, these are each one's own."""
+        scores = scipy.special.ndtri(_probabilities(quantiles, "quantiles"))[:, None]
+        blocks = self._blocks(X, values=len(scores))
+        return self._join([block.support.snap(target_quantiles.quantiles(block, scores)) for block, _ in blocks])
+
+    def predict_interval(self, X: Any, level: float = 0.9, *, conformal: bool = False) -> np.ndarray:
+        """The ends [rows, 2] of central intervals. `conformal` needs `calibrate`, and guarantees the coverage."""
+        level = _level(level)
+        reach = scipy.special.ndtri([(1 + level) / 2])
+        if conformal:
+            reach = intervals.conformal_reach(self._fitted().record.calibration, level)
+        return self._join([intervals.central(block, reach) for block, _ in self._blocks(X)])
+
+    def calibrate(self, X: Any, y: Any) -> Self:
+        """Prepares conformal intervals at any level, from rows that `fit` did not see."""
+        reaches = [intervals.least_reach(*block) for block in self._blocks(X, y, with_targets=True)]
+        self._ensemble.record.calibration = np.sort(np.concatenate(reaches), 0).tolist()
+        return self
+
+    def predict_mode(self, X: Any) -> np.ndarray:
+        """The most likely value; of several targets, jointly."""
+        modes = [block.support.snap(summaries.mode(block)[None]) for block, _ in self._blocks(X, values=256)]
+        return self._join(modes)[:, 0]
+
+    def predict_regions(self, X: Any, level: float = 0.9) -> list[np.ndarray]:
+        """For each row, the ends [intervals, 2] of one target's highest-density region, which may be in pieces."""
+        blocks, level = self._blocks(X, values=1024), _level(level)
+        return [region for block, _ in blocks for region in summaries.highest_density_regions(block, level)]
+
+    def log_prob(self, X: Any, y: Any) -> np.ndarray:
+        """Each row's log-density, in nats and the targets' own units. It is exact, and -inf outside the bounds."""
+        blocks = self._blocks(X, y, with_targets=True)
+        return np.concatenate([block.log_prob(observed.reshape(-1, *block.event_shape)) for block, observed in blocks])
+
+    def sample(self, X: Any, n_samples: int = 1, random_state: Any = None, *, reverse_sde: bool = False) -> np.ndarray:
+        """[rows, n_samples]. The family "sde" follows its probability-flow ODE, unless `reverse_sde` is set."""
+        most = _MAX_SAMPLED_NUMBERS // (len(as_table(X)) * len(self._fitted().schema.targets))
+        count, rng = whole_number(n_samples, "n_samples", 1, most), check_random_state(random_state)
+        blocks = self._blocks(X, values=count)
+        samples = [
+            block.sample(count, seed=rng.randint(2**31, size=2, dtype=np.int32), reverse_sde=reverse_sde)
+            for block, _ in blocks
+        ]
+        return np.concatenate(samples, 1).swapaxes(0, 1)
+
+    def save(self, filepath: str | os.PathLike[str], overwrite: bool = True) -> None:
+        """Writes a .keras file, atomically, that `tfp_setflow.load` reads: preprocessing and calibration too."""
+        self._fitted().save(filepath, overwrite)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    @classmethod
+    def _restore(cls, ensemble: Ensemble) -> "FlowRegressor":
+        return cls(**ensemble.record.parameters)._adopt(ensemble)
+
+    def _adopt(self, ensemble: Ensemble) -> Self:
+        self._ensemble, attributes = ensemble, ensemble.record.attributes
+        self.n_features_in_, self.n_dropped_rows_ = attributes["n_features_in_"], attributes["n_dropped_rows_"]
+        self.n_steps_ = np.array(attributes["n_steps_"])
+        if "feature_names_in_" in attributes:
+            self.feature_names_in_ = np.array(attributes["feature_names_in_"], object)
+        elif hasattr(self, "feature_names_in_"):
+            del self.feature_names_in_
+        return self
+
+    def _fitted(self) -> Ensemble:
+        check_is_fitted(self)
+        return self._ensemble
+
+    def _table(self, X: Any) -> pd.DataFrame:
+        return validate_data(self, as_table(X), reset=False, skip_check_array=True)
+
+    def _read(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
+        features = self._fitted().schema.features
+        numbers, texts = features.read(self._table(X))
+        features.warn_of_unseen(texts)
+        return numbers, texts
+
+    def _blocks(
+        self, X: Any, y: Any = None, *, with_targets: bool = False, values: int = 1
+    ) -> Iterator[tuple[Predictive, np.ndarray]]:
+        """The distributions of a few rows at a time, which bounds the memory, with their targets [rows, D].
+
+        `values` is how many values of a row's targets are to be mapped at once.
+        """
+        numbers, texts = self._read(X)
+        observed = read_observed(y, len(texts), self._ensemble.schema) if with_targets else numbers[:, :0]
+        rows = max(min(_BLOCK_ROWS, _BLOCK_VALUES // values) // len(self._ensemble.schema.targets), 1)
+        for block in (slice(start, start + rows) for start in range(0, len(texts), rows)):
+            yield self._ensemble.distribution(numbers[block], texts[block]), observed[block]
+
+    def _join(self, blocks: list[Any]) -> np.ndarray:
+        """Blocks of [count, rows, D], as [rows, count] or [rows, count, D]."""
+        values = np.concatenate(blocks, 1).swapaxes(0, 1)
+        return values[..., 0] if self._ensemble.schema.is_scalar else values
+
+
+def _probabilities(values: npt.ArrayLike, name: str) -> np.ndarray:
+    levels = np.atleast_1d(np.asarray(values, np.float64))
+    if levels.ndim != 1 or not levels.size or not ((levels > 0) & (levels < 1)).all():
+        raise ValueError(f"{name} is {values!r}, but a probability must lie strictly between 0 and 1")
+    return levels
+
+
+def _level(level: float) -> float:
+    if not isinstance(level, numbers.Real):
+        raise ValueError(f"level is {level!r}, but must be one number")
+    return _probabilities(level, "level").item()
+
+
+def _plain(fields: dict[str, Any]) -> dict[str, Any]:
+    """As a file would hold them. A random generator cannot be stored, and becomes None."""
+    return json.loads(json.dumps(fields, default=lambda value: value.tolist() if hasattr(value, "tolist") else None))

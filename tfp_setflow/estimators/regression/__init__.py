@@ -1,0 +1,1 @@
+"""What `FlowRegressor` does to fit, and to summarise a prediction."""

@@ -1,0 +1,73 @@
+"""Checks what a caller gives to `fit`, and turns it into the rows that an ensemble learns from."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.utils.validation import _check_sample_weight
+
+from tfp_setflow.columns.encoding import Features
+from tfp_setflow.estimators.regression import targets
+from tfp_setflow.estimators.regression.folds import Rows, canonical
+from tfp_setflow.models.regression.ensemble import Schema
+
+_LEAST_ROWS = 5
+
+
+def read_training(
+    table: pd.DataFrame, y: Any, sample_weight: Any, groups: Any, bounds: Any, drop_missing: bool
+) -> tuple[Rows, Schema, int]:
+    """The rows, with a cell [D, 2] for each one's targets; their schema; and how many had no target."""
+    values, labels, is_scalar = targets.read_targets(y, len(table))
+    limits = targets.read_bounds(bounds, len(labels))
+    targets.require_within(values, limits, labels)
+    if not drop_missing:
+        targets.require_present(values, labels, "fill it in, or drop such rows with missing_targets='drop'")
+    weights = _check_sample_weight(sample_weight, values, dtype=np.float64, ensure_non_negative=True)
+    is_missing = np.isnan(values).any(1)
+    kept = ~is_missing & (weights > 0)
+    if kept.sum() < _LEAST_ROWS:
+        raise ValueError(
+            f"there are too few rows to fit {', '.join(labels[:3])}: {kept.sum()} sample(s) with a value and a "
+            f"weight above zero, where {_LEAST_ROWS} are the least"
+        )
+    for label, column in zip(labels, values[kept].T, strict=True):
+        if np.ptp(column) <= 4 * np.spacing(np.abs(column).max()):
+            raise ValueError(f"{label} is {column[0]:g} in every row, and a constant has no density")
+
+    features = Features.of(table[kept])
+    encoded = features.encode(*(part[kept] for part in features.read(table))).numpy()
+    rows = canonical(encoded, values[kept], weights[kept], None if groups is None else _codes(groups, kept))
+    rows = dataclasses.replace(rows, targets=targets.cells(rows.targets, rows.weights, limits))
+    return rows, Schema(features, targets.support_of(rows.targets, limits), labels, is_scalar), int(is_missing.sum())
+
+
+def read_validation(table: pd.DataFrame, y: Any, schema: Schema, drop_missing: bool) -> Rows:
+    values = read_observed(y, len(table), schema, "y_val", drop_missing)
+    kept = ~np.isnan(values).any(1)
+    if not kept.any():
+        raise ValueError("y_val has no row with a value")
+    targets.require_within(values, schema.support.limits, schema.targets)
+    features = schema.features.encode(*schema.features.read(table)).numpy()[kept]
+    return Rows(features, values[kept, :, None].repeat(2, -1), np.ones(kept.sum()), np.zeros(kept.sum()))
+
+
+def read_observed(y: Any, rows: int, schema: Schema, name: str = "y", allow_missing: bool = False) -> np.ndarray:
+    """Targets [rows, D] for a regressor that knows its own."""
+    values, labels, _ = targets.read_targets(y, rows, name)
+    is_mixed_up = isinstance(y, pd.DataFrame) and labels != schema.targets and set(labels) & set(schema.targets)
+    if len(labels) != len(schema.targets) or is_mixed_up:
+        raise ValueError(f"{name} has {', '.join(labels)}, but fitting had {', '.join(schema.targets)}")
+    if not allow_missing:
+        targets.require_present(values, labels, "leave such rows out")
+    return values
+
+
+def _codes(groups: Any, kept: np.ndarray) -> np.ndarray:
+    groups = np.asarray(groups, object)
+    if groups.shape != kept.shape:
+        raise ValueError(f"groups has shape {groups.shape}, but needs one value for each of X's {len(kept)} rows")
+    if (gaps := np.flatnonzero(pd.isna(groups) & kept)).size:
+        raise ValueError(f"groups has no value in row {gaps[0]}")
+    return pd.factorize(groups[kept], sort=True)[0]

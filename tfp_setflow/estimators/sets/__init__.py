@@ -1,0 +1,1 @@
+"""What `SetDensity.fit` does, with every setting chosen from the data."""

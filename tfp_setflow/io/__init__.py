@@ -1,0 +1,1 @@
+"""Reads and writes tables, clouds, meshes and arrays."""

@@ -1,0 +1,49 @@
+"""Sets from more files than memory holds."""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+
+from tfp_setflow.io.options import Layout
+from tfp_setflow.io.sets import Reading, gather, list_files
+
+_OPEN_SHARDS = 4
+
+
+def stream_sets(
+    paths: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
+    *,
+    columns: Sequence[str] = (),
+    set_column: str | None = None,
+    key: str | None = None,
+    shuffle: bool = True,
+    seed: int = 0,
+) -> tf.data.Dataset:
+    """A dataset of float64 sets [n, D] for `SetFlow.fit`, from files and folders in any format that `setflow` reads.
+
+    Four files are in memory at a time, and their sets take turns. A set lies within one file. Each pass shuffles the
+    files and their sets anew, in the same way on every worker that has the same `seed`.
+    """
+    listed = [paths] if isinstance(paths, str | os.PathLike) else paths
+    if not (files := list(list_files([Path(path).expanduser() for path in listed]))):
+        raise ValueError("paths is empty; give at least one file or folder")
+    # The first file settles the columns, so that the others cannot differ unnoticed.
+    layout = gather(files[:1], Layout(tuple(columns), set_column=set_column, key=key), Reading()).layout
+
+    def read(index: int, order_seed: int) -> Iterator[np.ndarray]:
+        sets = gather([files[index]], layout, Reading()).sets
+        order = np.random.default_rng(order_seed).permutation(len(sets)) if shuffle else range(len(sets))
+        return (sets[at].rows for at in order)
+
+    @tf.autograph.experimental.do_not_convert
+    def open_shard(*arguments: tf.Tensor) -> tf.data.Dataset:
+        rows = tf.TensorSpec([None, len(layout.columns)], tf.float64)
+        return tf.data.Dataset.from_generator(read, args=arguments, output_signature=rows)
+
+    shards = tf.data.Dataset.range(len(files))
+    seeds = tf.data.Dataset.random(seed, rerandomize_each_iteration=True)
+    shards = tf.data.Dataset.zip(shards.shuffle(len(files), seed) if shuffle else shards, seeds)
+    return shards.interleave(open_shard, _OPEN_SHARDS if shuffle else 1)

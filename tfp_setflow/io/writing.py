@@ -1,0 +1,87 @@
+"""Writes tables and sets, atomically and at full precision."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pandas as pd
+from pandas.api import types
+
+from tfp_setflow.io.atomic import atomic_write
+
+RESULT_SUFFIXES = (".csv", ".tsv", ".parquet")
+_MANY_SETS, _ONE_SET = (*RESULT_SUFFIXES, ".npz", ".h5", ".hdf5"), (".ply", ".obj", ".xyz", ".npy")
+_PLAIN_NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
+
+
+def require_suffix(path: Path, known: Sequence[str]) -> None:
+    if path.suffix.lower() not in known:
+        raise ValueError(f"cannot write {path}: the name must end in one of {', '.join(known)}")
+
+
+def write_table(path: Path, table: pd.DataFrame) -> None:
+    require_suffix(path, RESULT_SUFFIXES)
+    with atomic_write(path) as temporary:
+        if path.suffix.lower() == ".parquet":
+            table.to_parquet(temporary, index=False)
+        else:
+            temporary.write_text(as_text(table, "\t" if path.suffix.lower() == ".tsv" else ","), "utf-8", newline="")
+
+
+def as_text(table: pd.DataFrame, separator: str = ",") -> str:
+    safe = table.apply(lambda cells: cells if types.is_numeric_dtype(cells) else cells.map(_inert, "ignore"))
+    return safe.rename(columns=_inert).to_csv(sep=separator, index=False, lineterminator="\r\n")
+
+
+def _inert(text: str) -> str:
+    """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
+    is_live = text.lstrip().startswith(("=", "+", "-", "@")) and not _PLAIN_NUMBER.fullmatch(text)
+    return f"'{text}" if is_live else text
+
+
+def set_paths(path: Path, count: int, entity_size: int) -> list[Path]:
+    """The files that `write_sets` will write: numbered ones, if the format holds only one set."""
+    require_suffix(path, (*_ONE_SET, *_MANY_SETS))
+    if path.suffix.lower() in (".ply", ".obj", ".xyz") and entity_size != 3:
+        raise ValueError(f"cannot write {path}: that format holds 3 columns, not {entity_size}; write a .csv")
+    if count == 1 or path.suffix.lower() in _MANY_SETS:
+        return [path]
+    return [path.with_stem(f"{path.stem}_{index + 1:0{len(str(count))}}") for index in range(count)]
+
+
+def sets_as_table(sets: Mapping[str, np.ndarray], columns: Sequence[str], set_column: str) -> pd.DataFrame:
+    table = pd.DataFrame(np.concatenate(list(sets.values())), columns=columns)
+    table.insert(0, set_column, np.repeat(np.array(list(sets), object), [len(rows) for rows in sets.values()]))
+    return table
+
+
+def write_sets(path: Path, sets: Mapping[str, np.ndarray], columns: Sequence[str], set_column: str) -> None:
+    suffix = path.suffix.lower()
+    if suffix in RESULT_SUFFIXES:
+        write_table(path, sets_as_table(sets, columns, set_column))
+    elif suffix in _MANY_SETS:
+        # Numbered, since a user's name may hold a slash.
+        arrays = {f"set_{index + 1:0{len(str(len(sets)))}}": rows for index, rows in enumerate(sets.values())}
+        with atomic_write(path) as temporary, temporary.open("w+b") as file:
+            if suffix == ".npz":
+                np.savez(file, allow_pickle=False, **arrays)
+            else:
+                with h5py.File(file, "w") as store:
+                    store.update(arrays)
+    else:
+        for own, rows in zip(set_paths(path, len(sets), len(columns)), sets.values(), strict=True):
+            _write_cloud(own, rows)
+
+
+def _write_cloud(path: Path, points: np.ndarray) -> None:
+    with atomic_write(path) as temporary, temporary.open("wb") as file:
+        if path.suffix.lower() == ".npy":
+            np.save(file, points)
+        elif path.suffix.lower() == ".ply":  # trimesh writes float32, which steps by 0.5 at 5,000,000.
+            properties = "".join(f"property double {axis}\n" for axis in "xyz")
+            header = f"ply\nformat binary_little_endian 1.0\nelement vertex {len(points)}\n{properties}end_header\n"
+            file.write(header.encode() + points.astype("<f8").tobytes())
+        else:
+            np.savetxt(file, points, "v " * (path.suffix.lower() == ".obj") + "%.17g %.17g %.17g")

@@ -1,0 +1,179 @@
+"""The Keras model of targets given features."""
+
+import dataclasses
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfp_setflow.bijectors.target_map import RowFlow
+from tfp_setflow.checks import as_float64, float_dtype, require, whole_number
+from tfp_setflow.distributions.predictive import Predictive
+from tfp_setflow.distributions.support import Range, Support
+from tfp_setflow.models.base import LikelihoodModel, training_count
+from tfp_setflow.models.regression.families import RowArchitecture, family
+from tfp_setflow.models.sets.datasets import untuned
+from tfp_setflow.networks.dense import Parameter
+
+MAX_FEATURES, MAX_TARGETS, MAX_WIDTH = 20_000, 64, 4096
+_ADAPTATION_BATCHES, _PREDICTION_ROWS = 32, 4096
+
+
+@keras.saving.register_keras_serializable(package="tfp_setflow")
+class RegressionFlow(LikelihoodModel):
+    """A conditional flow of `target_size` targets given `feature_size` numbers, both in their own units.
+
+    It is the model inside `FlowRegressor`, for those who train it themselves. `flow` is one of that
+    estimator's families. A feature that is NaN counts as its mean.
+    """
+
+    likelihood = "exact"
+
+    def __init__(
+        self,
+        feature_size: int,
+        target_size: int = 1,
+        flow: str | RowArchitecture = "spline",
+        *,
+        width: int = 64,
+        dtype: str = "float32",
+        name: str | None = None,
+    ) -> None:
+        super().__init__(float_dtype(dtype), name)
+        self.feature_size = whole_number(feature_size, "feature_size", 1, MAX_FEATURES)
+        self.target_size = whole_number(target_size, "target_size", 1, MAX_TARGETS)
+        if not isinstance(flow, RowArchitecture):
+            flow = family(flow, self.feature_size, self.target_size, whole_number(width, "width", 1, MAX_WIDTH))
+        self._architecture, self._flow = flow, RowFlow(self.feature_size, self.target_size, flow, self.dtype)
+        self.flow_layers = list(self._flow.layers)  # Keras saves and trains only the layers that the model holds.
+        self.adapted = Parameter(0, "float32", trainable=False)
+
+    @property
+    def bijector(self) -> RowFlow:
+        """The map from standard normal noise [..., D] to targets. Bind the features with `.given(features)`."""
+        return self._flow
+
+    def distribution(self, features: Any) -> Predictive:
+        """The float64 distribution of each row's targets. Its event is a scalar for one target."""
+        conditions = self._flow._condition_tensor(features, tf.float64)[..., None, :]
+        return Predictive([self._flow], conditions, Support([Range()] * self.target_size), self.target_size == 1)
+
+    def log_prob(self, features: Any, targets: Any) -> tf.Tensor:
+        """Each row's log-density in nats. It has gradients, so it serves in a training loop of your own."""
+        return self._log_prob(*self._read(features, targets)[:2])
+
+    def call(self, features: Any) -> tf.Tensor:
+        return self.distribution(features).mean()
+
+    def predict(self, x: Any, **_: Any) -> np.ndarray:
+        """Each row's mean."""
+        batches = tf.data.Dataset.from_tensor_slices(self._flow.read_features(x)).batch(_PREDICTION_ROWS)
+        return np.concatenate([self.call(batch) for batch in batches])
+
+    def adapt(self, features: Any, targets: Any) -> None:
+        """Takes the scale of the features and targets. The first `fit` does, unless this was called before."""
+        features, targets, _ = self._read(features, targets)
+        with self.distribute_strategy.scope():
+            self._flow.adapt(features.numpy(), targets.numpy())
+            self._finish_adapting()
+
+    def fit(
+        self,
+        x: Any,
+        y: Any = None,
+        batch_size: int = 64,
+        epochs: int = 1,
+        *,
+        sample_weight: Any = None,
+        validation_data: Any = None,
+        validation_split: float = 0.0,
+        shuffle: bool = True,
+        callbacks: Any = None,
+        **kwargs: Any,
+    ) -> keras.callbacks.History:
+        """As in Keras, on arrays or on a batched dataset of (features, targets) or (features, targets, weights)."""
+        self._assert_compile_called("fit")
+        if validation_split and validation_data is None:
+            if isinstance(x, tf.data.Dataset):
+                raise ValueError("validation_split cannot split a dataset: pass validation_data")
+            rows = self._read(x, y, sample_weight)
+            kept = training_count(len(rows[0]), validation_split, "rows")
+            (x, y, sample_weight), validation_data = [part[:kept] for part in rows], [part[kept:] for part in rows]
+        if validation_data is not None:
+            validation_data = self._batches(batch_size, False, *keras.utils.unpack_x_y_sample_weight(validation_data))
+        batches = self._batches(batch_size, shuffle, x, y, sample_weight)
+        if not self.adapted.weight.numpy():
+            if isinstance(x, tf.data.Dataset):
+                x, y, _ = (tf.concat(part, 0) for part in zip(*batches.take(_ADAPTATION_BATCHES), strict=True))
+            self.adapt(x, y)
+        return self._fit_guarded(
+            batches, self.target_size, callbacks, epochs=epochs, validation_data=validation_data, **kwargs
+        )
+
+    def evaluate(
+        self, x: Any = None, y: Any = None, batch_size: int | None = None, sample_weight: Any = None, **kwargs: Any
+    ) -> Any:
+        """The loss: the weighted mean of minus the log-likelihood, in nats a row."""
+        return super().evaluate(self._batches(batch_size or 64, False, x, y, sample_weight), **kwargs)
+
+    def train_step(self, data: Any) -> dict[str, tf.Tensor]:
+        features, targets, weights, total = self._weigh(data)
+
+        def loss(seed: tf.Tensor, features: tf.Tensor, targets: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
+            return -tf.reduce_sum(weights * self._log_prob(features, targets, seed))
+
+        return self._track(self._descend(loss, features, targets, weights), total)
+
+    def test_step(self, data: Any) -> dict[str, tf.Tensor]:
+        features, targets, weights, total = self._weigh(data)
+        loss = -tf.reduce_sum(weights * self._log_prob(features, targets))
+        return self._track(tf.distribute.get_replica_context().all_reduce("sum", loss), total)
+
+    def _weigh(self, data: Any) -> tuple[tf.Tensor, ...]:
+        """A batch whose weights add up to 1 over all replicas, and what they added up to before."""
+        features, targets, weights = self._read(*data)
+        total = tf.distribute.get_replica_context().all_reduce("sum", tf.reduce_sum(weights))
+        return features, targets, tf.cast(tf.math.divide_no_nan(weights, total), self.dtype), total
+
+    def _log_prob(self, features: tf.Tensor, targets: tf.Tensor, seed: Any = None) -> tf.Tensor:
+        standard, log_det = self._flow.standardize(targets)
+        prepared = tf.cast(self._flow.encoder.prepare(features), self.dtype)
+        return self._flow.standard_log_prob(prepared, standard, seed) + log_det
+
+    def _read(self, features: Any, targets: Any, weights: Any = None) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        features, targets = self._flow.read_features(features), as_float64(targets, "targets")
+        targets = targets[:, None] if targets.shape.rank == 1 else targets
+        if features.shape.rank != 2 or not targets.shape.is_compatible_with([features.shape[0], self.target_size]):
+            raise ValueError(
+                f"features have shape {features.shape} and targets {targets.shape}, but this model takes "
+                f"[rows, {self.feature_size}] and [rows, {self.target_size}]"
+            )
+        weights = tf.ones_like(targets[:, 0]) if weights is None else as_float64(weights, "sample_weight")
+        if not weights.shape.is_compatible_with(features.shape[:1]):
+            raise ValueError(f"sample_weight has shape {weights.shape}, but needs one number for each row")
+        wrong = tf.where(~tf.math.is_finite(targets))
+        require(tf.size(wrong) == 0, "targets hold NaN or infinity, first at {}", wrong[:1])
+        require(tf.reduce_all((weights >= 0) & (weights < np.inf)), "sample_weight must be finite and not negative")
+        return features, targets, weights
+
+    def _batches(self, batch_size: int, shuffle: bool, x: Any, y: Any, weights: Any) -> tf.data.Dataset:
+        if isinstance(x, tf.data.Dataset):
+            if y is not None or weights is not None or not isinstance(x.element_spec, tuple):
+                raise ValueError("a dataset brings its own targets: make its elements (features, targets[, weights])")
+            return x.map(tf.autograph.experimental.do_not_convert(lambda *batch: self._read(*batch)))
+        # Keras would cast arrays to float32 before they are centred.
+        rows = self._read(x, y, weights)
+        require(len(rows[0]) > 0, "features have no rows")
+        dataset = untuned(tf.data.Dataset.from_tensor_slices(rows))
+        return (dataset.shuffle(len(dataset), self._shared_seed()) if shuffle else dataset).batch(
+            whole_number(batch_size, "batch_size", 1)
+        )
+
+    def _settings(self) -> dict[str, Any]:
+        sizes = {"feature_size": self.feature_size, "target_size": self.target_size}
+        return {**sizes, "dtype": self.dtype, "name": self.name, "architecture": dataclasses.asdict(self._architecture)}
+
+    @classmethod
+    def _from_settings(cls, settings: dict[str, Any]) -> "RegressionFlow":
+        return cls(flow=RowArchitecture.from_dict(settings.pop("architecture")), **settings)

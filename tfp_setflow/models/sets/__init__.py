@@ -1,0 +1,1 @@
+"""The model of sets: its presets, its inputs and what it can infer."""

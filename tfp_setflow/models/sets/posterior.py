@@ -1,0 +1,162 @@
+"""What a model believes about a set once it has seen some of its entities."""
+
+import abc
+import weakref
+from typing import Any, cast
+
+import numpy as np
+import scipy.optimize
+import scipy.special
+import tensorflow as tf
+
+from tfp_setflow.distributions.student_t_process import StudentTProcess
+from tfp_setflow.models.sets.batches import Batch
+from tfp_setflow.models.sets.factors import ConsistentFlow, require_consistent
+from tfp_setflow.models.sets.set_flow import SetFlow
+
+IMPOSSIBLE = -1e30  # stands for a log-density that overflowed
+_ENCODED_ROWS, _BLOCK_ROWS = 2048, 16_384
+_LEAST_EFFECTIVE = 0.25  # share of the draws
+
+
+def shuffled(rows: np.ndarray) -> np.ndarray:
+    """A random order that does not depend on the one that the rows came in."""
+    return np.lexsort(rows.T)[np.random.default_rng(0).permutation(len(rows))]
+
+
+class Posterior(abc.ABC):
+    """Rows are float64 [n, D], normalised already if the model normalises. Log-densities are in their units."""
+
+    draws = 1
+    log_evidence: float  # log p(the observed rows), or a lower bound
+    held_out: np.ndarray  # log p(each observed row | the others)
+    embedding: np.ndarray  # the posterior mean of the set's own noise, whose prior is standard normal
+
+    def __init__(self, model: SetFlow, condition: tf.Tensor) -> None:
+        require_consistent(model)
+        self._model, self._condition = model, condition
+        self._graphs = _GRAPHS.get(model) or _GRAPHS.setdefault(model, ConsistentFlow(model.bijector))
+
+    @staticmethod
+    def of(model: SetFlow, rows: np.ndarray, condition: tf.Tensor, draws: int) -> "Posterior":
+        """`condition` is checked, and for one set: [1, ...]."""
+        if isinstance(model.bijector.law, StudentTProcess):
+            return _StudentPosterior(model, rows, condition)
+        return _LatentPosterior(model, rows, condition, draws if model.global_size else 1)
+
+    @abc.abstractmethod
+    def log_prob(self, candidates: np.ndarray) -> np.ndarray:
+        """Of each candidate as the set's next entity."""
+
+    @abc.abstractmethod
+    def prior_log_prob(self, candidates: np.ndarray) -> np.ndarray:
+        """Of each candidate as the first entity of any set."""
+
+    @abc.abstractmethod
+    def sample(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """The set's next `count` entities, jointly."""
+
+    def _decode(self, global_noise: np.ndarray, noise: np.ndarray) -> np.ndarray:
+        batches = (Batch(block[None], np.full(1, len(block), np.int32), self._condition) for block in _blocks(noise, 1))
+        return np.concatenate([self._model._inference.decode(batch, global_noise[None])[0] for batch in batches])
+
+
+class _LatentPosterior(Posterior):
+    """Draws of z from the encoder, with importance weights."""
+
+    def __init__(self, model: SetFlow, rows: np.ndarray, condition: tf.Tensor, draws: int) -> None:
+        super().__init__(model, condition)
+        self._normal = model._inference._normal([draws, model.global_size], tf.constant(0, tf.int64), 0)
+        seen = rows if len(rows) <= _ENCODED_ROWS else rows[shuffled(rows)[:_ENCODED_ROWS]]
+        self._z, noise, log_ratio = self._graphs.propose(seen, condition, self._normal)
+        each = self._each(self._z, rows)  # [draws, n]
+        log_weights = _finite(log_ratio) + each.sum(1)
+        self.draws = draws
+        self._noise, self._log_weights = np.nan_to_num(np.asarray(noise, float)), _tempered(log_weights)
+        self.log_evidence = float(scipy.special.logsumexp(log_weights) - np.log(draws))
+        self.held_out = -scipy.special.logsumexp(self._log_weights[:, None] - each, 0)
+        self.embedding = np.exp(self._log_weights) @ self._noise
+
+    def log_prob(self, candidates: np.ndarray) -> np.ndarray:
+        return self._mixture(self._z, self._log_weights, candidates)
+
+    def prior_log_prob(self, candidates: np.ndarray) -> np.ndarray:
+        # Two lower bounds. The prior's draws miss narrow sets; an encoder is poor on one entity unless it saw such.
+        count, z = len(self._normal), self._graphs.from_prior(self._normal, self._condition)
+        alone = Batch(
+            candidates[:, None], np.ones(len(candidates), np.int32), tf.repeat(self._condition, len(candidates), 0)
+        )
+        encoded = self._model._inference.log_prob(alone, count, 0)
+        return np.maximum(self._mixture(z, np.full(count, -np.log(count)), candidates), _finite(encoded))
+
+    def sample(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        chosen = rng.choice(len(self._noise), p=np.exp(self._log_weights))
+        return self._decode(self._noise[chosen], rng.normal(size=(count, self._model.entity_size)))
+
+    def _mixture(self, z: tf.Tensor, log_weights: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        parts = (log_weights[:, None] + self._each(z, block) for block in _blocks(rows, len(z)))
+        return np.concatenate([scipy.special.logsumexp(part, 0) for part in parts])
+
+    def _each(self, z: tf.Tensor, rows: np.ndarray) -> np.ndarray:
+        parts = (self._graphs.to_noise(z, block, self._condition) for block in _blocks(rows, len(z)))
+        return np.concatenate([_finite(log_density) for _, _, log_density in parts], 1)
+
+
+class _StudentPosterior(Posterior):
+    """BRUNO's closed forms."""
+
+    def __init__(self, model: SetFlow, rows: np.ndarray, condition: tf.Tensor) -> None:
+        super().__init__(model, condition)
+        self._process = cast(StudentTProcess, model.bijector.law)
+        noise, log_det = self._to_noise(rows)
+        size, mean = len(rows), noise.mean(0)
+        self._summary = size, mean, np.square(noise - mean).sum(0)
+        self.embedding = self._process.shared_noise(size, mean).numpy()
+        self.log_evidence = float(self._process.log_prob_of(*self._summary) + log_det.sum())
+        step = (noise - mean) / max(size - 1, 1)
+        without = size - 1, mean - step, np.maximum(self._summary[2] - size * step * (noise - mean), 0)
+        self.held_out = _finite(self._process.predictive(*without).log_prob(noise) + log_det)
+
+    def log_prob(self, candidates: np.ndarray) -> np.ndarray:
+        return self._next(self._summary, candidates)
+
+    def prior_log_prob(self, candidates: np.ndarray) -> np.ndarray:
+        return self._next((0, *np.zeros((2, self._model.entity_size))), candidates)
+
+    def sample(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        return self._decode(np.zeros(0), self._process.sample_next(count, *self._summary, rng))
+
+    def _next(self, summary: tuple[Any, ...], candidates: np.ndarray) -> np.ndarray:
+        noise, log_det = self._to_noise(candidates)
+        return _finite(self._process.predictive(*summary).log_prob(noise) + log_det)
+
+    def _to_noise(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        z = tf.zeros([1, 0], self._model.dtype)
+        noise, log_det, _ = zip(
+            *(self._graphs.to_noise(z, block, self._condition) for block in _blocks(rows, 1)), strict=True
+        )
+        return np.concatenate(noise, 1, dtype=float)[0], np.concatenate(log_det, 1, dtype=float)[0]
+
+
+_GRAPHS: weakref.WeakKeyDictionary[SetFlow, ConsistentFlow] = weakref.WeakKeyDictionary()
+
+
+def _blocks(rows: np.ndarray, copies: int) -> list[np.ndarray]:
+    size = max(_BLOCK_ROWS // copies, 1)
+    return np.split(rows, range(size, len(rows), size))
+
+
+def _finite(log_densities: Any) -> np.ndarray:
+    return np.nan_to_num(np.asarray(log_densities, float), nan=IMPOSSIBLE, neginf=IMPOSSIBLE, posinf=IMPOSSIBLE)
+
+
+def _tempered(log_weights: np.ndarray) -> np.ndarray:
+    """Normalised, and flattened as far as it takes for several draws to count. On large sets one would have it all."""
+
+    def at(power: float) -> np.ndarray:
+        return scipy.special.log_softmax(power * np.maximum(log_weights - log_weights.max(), -1e6))
+
+    def surplus(power: float) -> float:
+        return 1 / np.exp(2 * at(power)).sum() - _LEAST_EFFECTIVE * len(log_weights)
+
+    return at(1 if surplus(1) >= 0 else scipy.optimize.brentq(surplus, 0, 1))
