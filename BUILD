@@ -7,12 +7,18 @@ py_library(
     visibility = ["//visibility:public"],
 )
 
+py_library(
+    name = "experiment_support",
+    srcs = glob(["experiments/support/*.py"]),
+    deps = [":tfp_setflow"],
+)
+
 # One binary a file: experiments/modelnet.py is //:experiments/modelnet.
 [
     py_binary(
         name = source.removesuffix(".py"),
         srcs = [source],
-        deps = [":tfp_setflow"],
+        deps = [":experiment_support"],
     )
     for source in glob(["experiments/*.py"])
 ]
@@ -42,7 +48,7 @@ py_library(
             "**/__pycache__/**",
         ],
     ),
-    deps = [":tfp_setflow"],
+    deps = [":experiment_support"],
 )
 
 # One test a file: tests/data/test_protocol.py is //:tests/data/test_protocol.

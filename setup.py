@@ -25,7 +25,7 @@ setup(
     description="Normalizing flows for unordered sets and for regression, on TensorFlow Probability",
     long_description=(ROOT / "README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
-    python_requires=">=3.11",
+    python_requires=">=3.11,<3.14",  # TensorFlow needs an h5py that has no wheels for 3.14.
     # `experiments` has no __init__.py, so it never hides a user's own package of that name.
     packages=find_namespace_packages(
         include=["tfp_setflow", "tfp_setflow.*", "experiments", "experiments.support"], exclude=["*.__pycache__"]
@@ -34,7 +34,7 @@ setup(
         "absl-py>=2.1",
         "h5py>=3.11",
         "joblib>=1.4",
-        "keras>=3.16,<4",
+        "keras>=3.16,<3.17",  # keras_hooks.py relies on private names.
         "lazy_loader>=0.4",
         "matplotlib>=3.9",
         "numpy>=2,<3",

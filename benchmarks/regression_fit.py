@@ -19,7 +19,7 @@ from absl import app, flags
 from sklearn.datasets import make_friedman1
 
 import tfp_setflow as sf
-from tfp_setflow.estimators.regression.ensemble_plan import Recipe
+from tfp_setflow.estimators.regression.ensemble_plan import EnsemblePlan
 
 ROWS = flags.DEFINE_integer("rows", 1000, "Rows of the first fit; each later one has one more.", 100)
 FITS = flags.DEFINE_integer("fits", 12, "Fits in a row.", 3)
@@ -44,11 +44,11 @@ def main(_: list[str]) -> None:
         print(f"{index + 1:3}  {seconds[-1]:7.1f}  {resident_megabytes():11.0f}", flush=True)
     print(f"Predicting the mean of {len(X)} rows: {predicting:.2f} s")
 
-    recipe = Recipe.of(len(X), regressor.get_params())
-    model = sf.RegressionFlow(X.shape[1], width=recipe.width)
-    model.compile(keras.optimizers.AdamW(recipe.learning_rate, recipe.weight_decay, global_clipnorm=1.0))
+    plan = EnsemblePlan.of(len(X), regressor.get_params())
+    model = sf.RegressionFlow(X.shape[1], width=plan.width)
+    model.compile(keras.optimizers.AdamW(plan.learning_rate, plan.weight_decay, global_clipnorm=1.0))
     start = time.perf_counter()
-    model.fit(X, y, recipe.batch_size, recipe.max_steps * recipe.batch_size // len(X), verbose=0)
+    model.fit(X, y, plan.batch_size, plan.max_steps * plan.batch_size // len(X), verbose=0)
     plain = time.perf_counter() - start
     print(f"One member by Keras's fit: {plain:.1f} s, or {plain / np.median(seconds[1:]):.1f} times a whole later fit")
 

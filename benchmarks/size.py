@@ -12,7 +12,8 @@ import time
 
 from absl import app, flags
 
-from tfp_setflow.cli.command import PRESET_NAMES, pool_memory
+from tfp_setflow.arguments import PRESET_NAMES
+from tfp_setflow.cli.process import pool_memory
 
 PRESETS = flags.DEFINE_multi_enum("preset", ["default", "latent", "paper"], PRESET_NAMES, "May be repeated.")
 MOST_POINTS = flags.DEFINE_integer("most_points", 1_000_000, "The largest size.", 1000)

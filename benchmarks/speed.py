@@ -14,7 +14,7 @@ import tensorflow as tf
 from absl import app, flags
 
 from benchmarks import ode_race, row_races, set_races, timing
-from tfp_setflow.cli.command import pool_memory
+from tfp_setflow.cli.process import pool_memory
 
 _RACES = {
     race.__name__: race

@@ -17,9 +17,10 @@ DATA_DIR = flags.DEFINE_string("data_dir", None, "ModelNet40. Without it, the ti
 # Runs a module as a command, and leaves when it first asks for something that follows a step.
 _UNTIL_A_STEP = """
 import os, runpy, sys
-from tfp_setflow.training import schedule
-schedule.Pace.last_step = lambda _, step: os._exit(0) if step else 2**31
-schedule.Budget.is_spent = lambda _, step, seconds: step and os._exit(0)
+from tfp_setflow.training import progress, schedule
+rates = schedule.Schedule.rates
+schedule.Schedule.rates = lambda *given: rates(*given)[:1]
+progress.Progress.update = lambda *_: os._exit(0)
 runpy.run_module(sys.argv.pop(1), run_name="__main__")
 sys.exit("it took no step")
 """

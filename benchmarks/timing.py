@@ -9,7 +9,7 @@ import keras
 import tensorflow as tf
 from absl import flags
 
-from tfp_setflow.models.adam import fuse
+from tfp_setflow.keras_hooks import fuse
 
 Task: TypeAlias = Callable[[], Any]
 

@@ -21,7 +21,7 @@ from absl import app, flags
 import tfp_setflow as sf
 from benchmarks.timing import Task, race, training_step
 from tfp_setflow.bijectors.base import normal_log_prob
-from tfp_setflow.cli.command import pool_memory
+from tfp_setflow.cli.process import pool_memory
 from tfp_setflow.data import procedural, protocol
 from tfp_setflow.models.sets.batches import Batch
 from tfp_setflow.models.sets.datasets import as_batch
@@ -35,7 +35,7 @@ XLA = flags.DEFINE_bool(
 
 
 def fused_loss(model: sf.SetFlow, batch: Batch, global_noise: tf.Tensor) -> tf.Tensor:
-    return -tf.reduce_mean(model.bijector.log_weight(batch, global_noise, seed=(0, 0))) / batch.values.shape[1]
+    return -tf.reduce_mean(model._passes.log_weight(batch, global_noise, seed=(0, 0))) / batch.values.shape[1]
 
 
 def plain_loss(model: sf.SetFlow, batch: Batch, global_noise: tf.Tensor) -> tf.Tensor:
@@ -84,7 +84,7 @@ def main(argv: list[str]) -> None:
         for shape in SHAPES.value:
             count, set_size = map(int, shape.split("x"))
             values = tf.constant(protocol.draw(clouds[:count], set_size, rng))
-            compare(f"{preset} on {shape}", model, as_batch(model.bijector, values))
+            compare(f"{preset} on {shape}", model, as_batch(model._passes, values))
 
 
 if __name__ == "__main__":

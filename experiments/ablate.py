@@ -8,8 +8,8 @@ Every variant takes the same number of steps on the same shapes. Test shapes are
 from absl import flags
 
 from experiments.support import shape_flags
+from experiments.support.command import run_command
 from experiments.support.margins import with_margin
-from tfp_setflow.cli.command import run_command
 
 PRESET = flags.DEFINE_enum("preset", "default", ["default", "latent"], "The model to take apart.")
 ONLY = flags.DEFINE_list("only", None, "The ablations to run. Default: all of the preset's.")

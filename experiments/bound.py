@@ -8,7 +8,7 @@ from absl import flags
 from scipy.special import logsumexp
 
 from experiments.support import run_folders, shape_flags
-from tfp_setflow.cli.command import run_command
+from experiments.support.command import run_command
 from tfp_setflow.data import protocol
 
 MAX_SHAPES = flags.DEFINE_integer("max_shapes", 8, "Validation shapes to score.", 1)

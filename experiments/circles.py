@@ -11,15 +11,15 @@ import numpy as np
 from absl import flags
 
 from experiments.support import circles, training_flags
+from experiments.support.command import run_command, write_json
 from experiments.support.margins import standard_error, with_margin
-from tfp_setflow.cli.command import run_command, write_json
 from tfp_setflow.io.atomic import atomic_write
-from tfp_setflow.training.schedule import Budget
+from tfp_setflow.training.schedule import Schedule
 
 if TYPE_CHECKING:
     from tfp_setflow import SetFlow
 
-_BUDGET, _BATCH_SIZE = Budget(8), 256
+_SCHEDULE, _BATCH_SIZE = Schedule(minutes=8), 256
 _HISTOGRAM_SETS, _SHOWN_SETS = 50_000, 3
 
 TEST_SETS = flags.DEFINE_integer("test_sets", 1000, "Sets of each size, for validation and again for the test.", 2)
@@ -47,17 +47,16 @@ def run() -> None:
 
     import tfp_setflow as sf
     from experiments.support.circle_plots import plot_circle_histograms, plot_circles
-    from tfp_setflow.training.graph_steps import endless
 
     def validate(model: "SetFlow") -> float:
         if not (folder / "early.keras").exists():
             model.save(folder / "early.keras")
         return float(np.mean([nats_per_point(model, sets) for sets in validation]))
 
-    model, state = training_flags.train(
+    model, facts = training_flags.train(
         folder,
-        _BUDGET,
-        lambda step: endless(draw_batch, training_flags.SEED.value, step),
+        _SCHEDULE,
+        lambda step, rng: (draw_batch(step, rng), None),
         validate,
         {"data": "circles"},
         entity_size=2,
@@ -79,9 +78,7 @@ def run() -> None:
     for name, expected in statistics["data"].items():
         found = statistics["model"][name]
         print(f"  {name} at n = 3: model {found:.3f}, data {expected:.3f} ({found / expected - 1:+.1%})")
-    write_json(
-        folder / "metrics.json", {"sizes": sizes, "circles": statistics, **training_flags.describe_run(model, state)}
-    )
+    write_json(folder / "metrics.json", {"sizes": sizes, "circles": statistics, **facts})
 
     panels = {
         "data": [each for sets in test for each in sets[:_SHOWN_SETS]],

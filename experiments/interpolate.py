@@ -3,18 +3,20 @@
 python -m experiments.interpolate --data_dir=DATA --output_dir=OUT
 """
 
+import functools
+
 import numpy as np
 from absl import flags
 
 from experiments.support import shape_flags, training_flags
-from tfp_setflow.cli.command import run_command, write_json
+from experiments.support.command import run_command, write_json
 from tfp_setflow.data import protocol
 from tfp_setflow.io.atomic import atomic_write
 from tfp_setflow.metrics import chamfer
-from tfp_setflow.training.schedule import Budget
+from tfp_setflow.training.schedule import Schedule
 
 _CLASSES = ("chair", "lamp", "airplane")
-_BUDGET, _STEPS = Budget(5, validations=2), 7
+_SCHEDULE, _STEPS = Schedule(minutes=5, validations=2), 7
 
 flags.adopt_module_key_flags(shape_flags)
 flags.adopt_module_key_flags(training_flags)
@@ -28,11 +30,11 @@ def run() -> None:
     from experiments.support import clouds
     from tfp_setflow.plots.clouds import plot_cloud_rows
 
-    feed = clouds.Feed.of(training_flags.PRESET.value)
-    model, state = training_flags.train(
+    batching = clouds.CloudBatches.of(training_flags.PRESET.value)
+    model, facts = training_flags.train(
         folder,
-        _BUDGET,
-        lambda step: clouds.training_batches(splits.train, False, training_flags.SEED.value, step, feed),
+        _SCHEDULE,
+        functools.partial(batching.draw, splits.train, False),
         lambda model: clouds.validation_score(model, splits.validation),
         {**settings, "condition_on_class": False},
         entity_size=3,
@@ -46,7 +48,7 @@ def run() -> None:
         errors += [chamfer(path[0], start), chamfer(path[-1], end)]
     with atomic_write(folder / "interpolation.png") as temporary:
         plot_cloud_rows(paths).savefig(temporary)
-    write_json(folder / "metrics.json", {"end_chamfer": np.max(errors), **training_flags.describe_run(model, state)})
+    write_json(folder / "metrics.json", {"end_chamfer": np.max(errors), **facts})
     print(f"The ends lie within a Chamfer distance of {np.max(errors):.1e} of the test shapes that they reproduce.")
     print(f"Wrote interpolation.png, model.keras and metrics.json in {folder}")
 

@@ -6,23 +6,24 @@ Without --data_dir or --download it trains for 2 minutes on built-in procedural 
 to resume an interrupted run.
 """
 
+import functools
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from absl import flags
 
 from experiments.support import shape_flags, training_flags
+from experiments.support.command import run_command, write_json
 from experiments.support.margins import standard_error, with_margin
-from tfp_setflow.cli.command import run_command, write_json
 from tfp_setflow.data import modelnet, protocol
 from tfp_setflow.data.shapes import Splits
 from tfp_setflow.io.atomic import atomic_write
-from tfp_setflow.training.schedule import Budget
+from tfp_setflow.training.schedule import Schedule
 
 if TYPE_CHECKING:
     from tfp_setflow import SetFlow
 
-_REAL_BUDGET, _PROCEDURAL_BUDGET = Budget(10, validations=4), Budget(2, validations=2)
+_REAL_SCHEDULE, _PROCEDURAL_SCHEDULE = Schedule(minutes=10, validations=4), Schedule(minutes=2, validations=2)
 _PICTURE_SIZES, _PICTURE_COLUMNS = (256, 1000, 10_000), 6
 
 CLASS = flags.DEFINE_string("class", "airplane", "A ModelNet40 class, a comma-separated list of them, or 'all'.")
@@ -56,24 +57,24 @@ def run() -> None:
     import tfp_setflow as sf
     from experiments.support import clouds
 
-    feed = clouds.Feed.of(training_flags.PRESET.value)
-    model, state = training_flags.train(
+    batching = clouds.CloudBatches.of(training_flags.PRESET.value)
+    model, facts = training_flags.train(
         folder,
-        _REAL_BUDGET if is_real else _PROCEDURAL_BUDGET,
-        lambda step: clouds.training_batches(splits.train, CONDITION.value, training_flags.SEED.value, step, feed),
+        _REAL_SCHEDULE if is_real else _PROCEDURAL_SCHEDULE,
+        functools.partial(batching.draw, splits.train, CONDITION.value),
         lambda model: clouds.validation_score(model, splits.validation),
         {**settings, "condition_on_class": CONDITION.value},
         entity_size=3,
         num_classes=len(classes) * CONDITION.value,
     )
 
-    print(f"Testing, exporting and sampling the weights of step {state.best_step}.", flush=True)
+    print(f"Testing, exporting and sampling the weights of step {facts['best_step']}.", flush=True)
     scores = clouds.nats_per_point(model, splits.test)
     metrics = {
         "test_nats_per_point": scores.mean(),
         "standard_error": standard_error(scores),
         "set_size": protocol.TEST_SET_SIZE,
-        **training_flags.describe_run(model, state),
+        **facts,
         "test_nats_per_point_by_shape": scores.tolist(),
     }
     write_json(folder / "metrics.json", metrics)

@@ -15,8 +15,8 @@ from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
 from experiments.support import shape_flags
+from experiments.support.command import leave_unless_chief, run_command
 from experiments.support.margins import with_margin
-from tfp_setflow.cli.command import run_command
 from tfp_setflow.data import modelnet, protocol
 from tfp_setflow.io.atomic import atomic_write
 from tfp_setflow.metrics import chamfer
@@ -34,18 +34,15 @@ flags.adopt_module_key_flags(shape_flags)
 
 def fitted(clouds: np.ndarray, path: Path) -> Any:
     import tfp_setflow as sf
-    from tfp_setflow.estimators.sets.fitting import Settings, fit_sets
-    from tfp_setflow.io.options import Layout
-    from tfp_setflow.io.sets import Gathered, NamedSet
 
     if path.exists():
-        cluster.leave_unless_chief()
+        leave_unless_chief()
         return sf.load(path)
-    noisy = protocol.draw(clouds, clouds.shape[1], np.random.default_rng(0)).astype(float)
-    data = Gathered(Layout(("x", "y", "z")), [NamedSet("", rows, np.arange(len(rows))) for rows in noisy])
-    model = fit_sets(data, Settings(max_minutes=MAX_MINUTES.value, folds=0))
+    noisy = protocol.draw(clouds, clouds.shape[1], np.random.default_rng(0))
+    model = sf.SetDensity(max_minutes=MAX_MINUTES.value, folds=0, verbose=cluster.is_chief()).fit(noisy)
+    leave_unless_chief()
     model.save(path)
-    return model
+    return model.flow_
 
 
 def damaged(cloud: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -8,8 +8,8 @@ Shapes differ far more than models do, so a paired difference is much surer than
 from absl import flags
 
 from experiments.support import run_folders
+from experiments.support.command import run_command
 from experiments.support.margins import with_margin
-from tfp_setflow.cli.command import run_command
 
 flags.adopt_module_key_flags(run_folders)
 

@@ -15,8 +15,9 @@ import numpy as np
 from absl import flags
 
 from experiments.support import synthetic, uci
+from experiments.support.command import run_command, write_json
 from experiments.support.margins import standard_error, with_margin
-from tfp_setflow.cli.command import FAMILY_NAMES, run_command, write_json
+from tfp_setflow.arguments import FAMILY_NAMES
 from tfp_setflow.io.atomic import atomic_write
 
 _DRAWN_ROWS, _LARGE_ROWS, _GRID_POINTS = 3000, 5000, 6400

@@ -7,7 +7,7 @@ import numpy as np
 from absl import flags
 
 from experiments.support import run_folders, shape_flags
-from tfp_setflow.cli.command import run_command
+from experiments.support.command import run_command
 from tfp_setflow.data import protocol
 from tfp_setflow.metrics import sample_quality
 

@@ -9,11 +9,11 @@ import numpy as np
 from absl import flags
 
 from experiments.support import training_flags, wide
+from experiments.support.command import run_command, write_json
 from experiments.support.margins import standard_error, with_margin
-from tfp_setflow.cli.command import run_command, write_json
-from tfp_setflow.training.schedule import Budget
+from tfp_setflow.training.schedule import Schedule
 
-_BUDGET, _BATCH_SIZE = Budget(1, validations=40), 16  # So little data overfits soon.
+_SCHEDULE, _BATCH_SIZE = Schedule(minutes=1, validations=40), 16  # So little data overfits soon.
 _READERS = {"digits": wide.digits, "house_sales": wide.house_sales}
 
 DATA = flags.DEFINE_enum("data", "digits", list(_READERS), "Images of one digit, or years of one city's sales.")
@@ -28,14 +28,12 @@ def run() -> None:
     folder = training_flags.output_folder(f"{DATA.value}-{training_flags.PRESET.value}")
     validation, test = groups.cut(groups.validation), groups.cut(groups.test)
 
-    from tfp_setflow.training.graph_steps import endless
-
     scores, runs = {}, {}
     for preset in dict.fromkeys([training_flags.PRESET.value, "independent"]):
-        model, state = training_flags.train(
+        model, facts = training_flags.train(
             folder / preset,
-            _BUDGET,
-            lambda step: endless(lambda _, rng: groups.draw(_BATCH_SIZE, rng), training_flags.SEED.value, step),
+            _SCHEDULE,
+            lambda _, rng: (groups.draw(_BATCH_SIZE, rng), None),
             lambda model: float(np.mean(model.log_prob(validation))) / groups.set_size,
             {"data": DATA.value},
             entity_size=test.shape[-1],
@@ -43,7 +41,7 @@ def run() -> None:
             is_last=preset == "independent",
         )
         scores[preset] = model.log_prob(test).numpy().astype(float) / groups.set_size
-        runs[preset] = {"test_nats_per_point": scores[preset].mean(), **training_flags.describe_run(model, state)}
+        runs[preset] = {"test_nats_per_point": scores[preset].mean(), **facts}
 
     gains = scores[training_flags.PRESET.value] - scores["independent"]
     write_json(folder / "metrics.json", {"gain": gains.mean(), "standard_error": standard_error(gains), **runs})

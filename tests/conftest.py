@@ -1,8 +1,12 @@
 import functools
+import gc
 import os
 from pathlib import Path
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+if "PYTEST_XDIST_WORKER" in os.environ:  # Each worker has one core, on which idle threads would only spin.
+    for name in ("TF_NUM_INTRAOP_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
+        os.environ.setdefault(name, "1")
 
 import keras
 import numpy as np
@@ -10,15 +14,23 @@ import pytest
 import tensorflow as tf
 
 import tfp_setflow as sf
-from tfp_setflow.cli.command import pool_memory
+from tfp_setflow.cli.process import pool_memory
 from tfp_setflow.estimators.loading import load
 from tfp_setflow.models.architecture import Architecture, Layer
 
 pool_memory()
+gc.set_threshold(50_000)
 # Devices can be split only before TensorFlow's first operation.
 tf.config.set_logical_device_configuration(
     tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
 )
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _short_collections():
+    """Traced graphs pile up, and each full garbage collection would walk through all of them again."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
@@ -35,9 +47,7 @@ def _loaded(path, modified):
 @pytest.fixture
 def load_once(monkeypatch):
     """Commands on one file then share a model, and its traced graphs."""
-    monkeypatch.setattr(
-        "tfp_setflow.cli.setflow.use.load", lambda path: _loaded(path.resolve(), path.stat().st_mtime_ns)
-    )
+    monkeypatch.setattr(sf, "load", lambda path: _loaded(Path(path).resolve(), Path(path).stat().st_mtime_ns))
 
 
 def real_data(name):

@@ -9,7 +9,7 @@ from tfp_setflow.models.sets.datasets import as_batch
 
 def test_the_plain_model_computes_our_loss():
     model, rng = sf.SetFlow(3), np.random.default_rng(0)
-    batch = as_batch(model.bijector, rng.normal(size=(1, 140, 3)))
+    batch = as_batch(model._passes, rng.normal(size=(1, 140, 3)))
     arguments = model, batch, tf.constant(rng.normal(size=(1, model.global_size)), tf.float32)
     plain = tf.function(lambda: plain_loss(*arguments), autograph=False)()
     assert plain.numpy() == pytest.approx(fused_loss(*arguments).numpy(), abs=1e-3)

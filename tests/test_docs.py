@@ -1,17 +1,15 @@
-import os
 import re
 import shlex
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
+from processes import Python
 
 import tfp_setflow as sf
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
-SLOW_PAGES = {"api.md", "grouped-rows.md", "point-clouds.md", "regression.md", "serving.md"}
+SLOW_PAGES = {"README.md", "api.md", "grouped-rows.md", "point-clouds.md", "regression.md", "serving.md"}
 
 
 def program(page):
@@ -20,7 +18,7 @@ def program(page):
         if language == "python":
             yield block
         for name, *words in map(shlex.split, re.findall(r"(?m)^setflow (.*)", block if language == "bash" else "")):
-            words += ["--max_steps=3"] * (name == "fit")
+            words += ["--max_steps=3", *["--folds=2"] * ("--target" not in " ".join(words))] * (name == "fit")
             yield f"from tfp_setflow.cli.setflow import main; main({[name, *words]})"
 
 
@@ -31,8 +29,7 @@ CODE = {name: list(program(path)) for name, path in PAGES.items()}
     "page", [pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW_PAGES)) for name in PAGES if CODE[name]]
 )
 def test_the_code_of_a_page_runs(page, tmp_path):
-    command, env = [sys.executable, "-c", "\n".join(CODE[page])], {**os.environ, "PYTHONPATH": str(ROOT)}
-    result = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
+    result = Python("-c", "\n".join(CODE[page]), cwd=tmp_path).wait()
     assert result.returncode == 0, result.stderr
 
 

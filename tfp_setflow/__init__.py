@@ -1,18 +1,22 @@
 """Densities of unordered sets, and predictive distributions in regression, by normalizing flows."""
 
+import sys
 from typing import TYPE_CHECKING
 
 import lazy_loader
+
+from tfp_setflow.moved import MovedModules
 
 if TYPE_CHECKING:
     from tfp_setflow import bijectors, metrics, plots, queries
     from tfp_setflow.estimators.flow_regressor import FlowRegressor
     from tfp_setflow.estimators.loading import load
+    from tfp_setflow.estimators.set_density import SetDensity
     from tfp_setflow.io.streaming import stream_sets
     from tfp_setflow.models.regression.regression_flow import RegressionFlow
+    from tfp_setflow.models.sets.bruno_stream import BrunoStream
     from tfp_setflow.models.sets.set_flow import SetFlow
     from tfp_setflow.queries.interpolation import interpolate
-    from tfp_setflow.queries.streaming import BrunoStream
     from tfp_setflow.serving.exporting import export
 
 __version__ = "0.1.0"
@@ -20,6 +24,7 @@ __all__ = [
     "BrunoStream",
     "FlowRegressor",
     "RegressionFlow",
+    "SetDensity",
     "SetFlow",
     "bijectors",
     "export",
@@ -31,6 +36,8 @@ __all__ = [
     "stream_sets",
 ]
 
+sys.meta_path.insert(0, MovedModules())
+
 # TensorFlow is imported on first use, so that a command's --help does not wait for it.
 __getattr__, __dir__, _ = lazy_loader.attach(
     __name__,
@@ -41,8 +48,9 @@ __getattr__, __dir__, _ = lazy_loader.attach(
         "models.regression.regression_flow": ["RegressionFlow"],
         "models.sets.set_flow": ["SetFlow"],
         "queries.interpolation": ["interpolate"],
-        "queries.streaming": ["BrunoStream"],
+        "models.sets.bruno_stream": ["BrunoStream"],
         "estimators.flow_regressor": ["FlowRegressor"],
+        "estimators.set_density": ["SetDensity"],
         "serving.exporting": ["export"],
     },
 )

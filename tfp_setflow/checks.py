@@ -1,11 +1,12 @@
 """Checks of callers' values that work both eagerly and inside a graph."""
 
-import numbers
 import secrets
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
+
+from tfp_setflow.arguments import whole_number
 
 
 def require(holds: Any, message: str, *details: Any, error: type[Exception] = ValueError) -> tf.Operation | None:
@@ -39,12 +40,6 @@ def as_float64(values: Any, name: str) -> tf.Tensor:
         except (TypeError, ValueError) as error:
             raise ValueError(f"{name} must be an array of real numbers: {error}") from error
     return tf.cast(values, tf.float64)
-
-
-def whole_number(value: Any, name: str, least: int, most: int = 2**31 - 1) -> int:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not least <= int(value) <= most:
-        raise ValueError(f"{name} is {value!r}, but must be a whole number from {least} to {most:,}")
-    return int(value)
 
 
 def float_dtype(dtype: Any) -> str:

@@ -2,24 +2,30 @@
 
 import contextlib
 import dataclasses
+import functools
 from typing import Any
 from unittest import mock
 
-import keras
 import numpy as np
 import tensorflow as tf
 
 from experiments.support import clouds
+from experiments.support.runs import started
 from tfp_setflow.bijectors import BatchNorm
 from tfp_setflow.data.shapes import Splits
 from tfp_setflow.models.architecture import Architecture, Layer
 from tfp_setflow.models.sets import presets
 from tfp_setflow.models.sets.set_flow import SetFlow
+from tfp_setflow.models.weights import seeded
 from tfp_setflow.networks.pooling import DeepSet
 from tfp_setflow.training import cluster
-from tfp_setflow.training.schedule import Budget
+from tfp_setflow.training.loop import Job, train
+from tfp_setflow.training.schedule import Schedule
 
-_LEARNING_RATE = 3e-3
+
+class _ConstantRate(Schedule):
+    def rates(self, first: int, seconds: float, most: int) -> np.ndarray:
+        return Schedule(self.learning_rate).rates(first, seconds, len(super().rates(first, seconds, most)))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,21 +78,12 @@ def variants(preset: str) -> dict[str, Variant]:
 
 def validation_scores(variant: Variant, splits: Splits, steps: int, seed: int) -> np.ndarray:
     """Each validation shape's nats a point, after `steps` steps."""
-    keras.utils.set_random_seed(seed)
-    budget = Budget(np.inf, steps if variant.decays else 2**31)
-    with cluster.strategy().scope():
+    with cluster.strategy().scope(), seeded(seed):
         model = SetFlow(3, variant.architecture)
-        model.compile(
-            keras.optimizers.Adam(_LEARNING_RATE, beta_2=0.99, global_clipnorm=1.0 if variant.clips else None)
-        )
-
-    def set_rate(step: int, logs: Any) -> None:
-        model.optimizer.learning_rate = _LEARNING_RATE * budget.rate_factor(step, 0)
-
+    schedule = (Schedule if variant.decays else _ConstantRate)(steps=steps)
+    draw = functools.partial(clouds.CloudBatches(variant.cycle).draw, splits.train, False)
     # A set of any size then passes for one of the usual 128 points.
     blind = mock.patch.object(DeepSet, "log_size", lambda _, mask: np.log(128) + tf.zeros_like(mask[..., :1]))
     with contextlib.nullcontext() if variant.knows_size else blind:
-        batches = clouds.training_batches(splits.train, False, seed, 0, clouds.Feed(variant.cycle))
-        callback = keras.callbacks.LambdaCallback(on_train_batch_begin=set_rate)
-        model.fit(batches, steps_per_epoch=steps, verbose=0, callbacks=[callback])
+        train(started(model, draw, seed, 1.0 if variant.clips else None), schedule, None, Job())
         return clouds.nats_per_point(model, splits.validation)

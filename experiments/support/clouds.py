@@ -1,41 +1,35 @@
 """Training batches and scores for point clouds, under the protocol."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-import tensorflow as tf
 
 from tfp_setflow.data import protocol
 from tfp_setflow.data.shapes import Shapes
 from tfp_setflow.models.sets.set_flow import SetFlow
-from tfp_setflow.training.graph_steps import endless
+from tfp_setflow.training.graph_steps import Drawn
 
 # (shapes, points a shape), in turn. Many small sets teach the overall shape cheaply; full ones teach the surface.
 BATCH_CYCLE = (*5 * [(48, 128)], (3, protocol.TEST_SET_SIZE))
 _VALIDATION_SHAPES, _SOLVED_VALIDATION_SHAPES = 80, 10  # A solver takes a second for each.
 
 
-class Feed(NamedTuple):
+class CloudBatches(NamedTuple):
     cycle: Sequence[tuple[int, int]] = BATCH_CYCLE
     augmented: bool = True
 
     @classmethod
-    def of(cls, preset: str) -> "Feed":
+    def of(cls, preset: str) -> "CloudBatches":
         # Flow matching reads few entities of a set, at one time, so it needs many sets. And it is for samples, which
         # would show the augmentation's stretches.
         return cls([(48, 256)], False) if preset == "continuous" else cls()
 
-
-def training_batches(shapes: Shapes, with_labels: bool, seed: int, first_step: int, feed: Feed) -> tf.data.Dataset:
-    def draw(step: int, rng: np.random.Generator) -> Any:
-        count, set_size = feed.cycle[step % len(feed.cycle)]
+    def draw(self, shapes: Shapes, with_labels: bool, step: int, rng: np.random.Generator) -> Drawn:
+        count, set_size = self.cycle[step % len(self.cycle)]
         chosen = rng.integers(len(shapes.points), size=count)
-        stored = protocol.augment(shapes.points[chosen], rng) if feed.augmented else shapes.points[chosen]
-        points = protocol.draw(stored, set_size, rng)
-        return (points, shapes.labels[chosen]) if with_labels else points
-
-    return endless(draw, seed, first_step)
+        stored = protocol.augment(shapes.points[chosen], rng) if self.augmented else shapes.points[chosen]
+        return protocol.draw(stored, set_size, rng), shapes.labels[chosen] if with_labels else None
 
 
 def nats_per_point(model: SetFlow, shapes: Shapes, most: int | None = None, **options: int) -> np.ndarray:

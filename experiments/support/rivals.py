@@ -9,7 +9,7 @@ import tensorflow_probability as tfp
 from sklearn.model_selection import train_test_split
 from sklearn.tree import DecisionTreeRegressor
 
-from experiments.support.uci import Table
+from experiments.support.uci import Benchmark
 from tfp_setflow import metrics
 from tfp_setflow.estimators.flow_regressor import FlowRegressor
 
@@ -39,7 +39,7 @@ def fit_ngboost(X: np.ndarray, y: np.ndarray, seed: int, max_steps: int | None) 
 MODELS = {"flow": fit_flow, "ngboost": fit_ngboost}
 
 
-def score_split(model: str, table: Table, split: int, seed: int, max_steps: int | None) -> dict[str, float]:
+def score_split(model: str, table: Benchmark, split: int, seed: int, max_steps: int | None) -> dict[str, float]:
     is_test, start = table.is_test[split], time.perf_counter()
     predictor = MODELS[model](table.features[~is_test], table.target[~is_test], seed, max_steps)
     seconds = time.perf_counter() - start

@@ -1,6 +1,5 @@
 """The flags of every command that trains. A command lists them with `flags.adopt_module_key_flags`."""
 
-import dataclasses
 import math
 from collections.abc import Callable
 from pathlib import Path
@@ -8,15 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 from absl import flags
 
-from tfp_setflow.cli.command import PRESET_NAMES
+from experiments.support.command import leave_unless_chief
+from tfp_setflow.arguments import PRESET_NAMES
 from tfp_setflow.training import cluster
-from tfp_setflow.training.schedule import Budget
+from tfp_setflow.training.schedule import Schedule
 
 if TYPE_CHECKING:
-    import tensorflow as tf
-
     from tfp_setflow import SetFlow
-    from tfp_setflow.training.checkpoint import RunState
+    from tfp_setflow.training.graph_steps import Draw
 
 OUTPUT_DIR = flags.DEFINE_string("output_dir", None, "Where to write. Default: a folder under runs/.")
 PRESET = flags.DEFINE_enum("preset", "default", PRESET_NAMES, "The architecture.")
@@ -38,47 +36,36 @@ def output_folder(name: str) -> Path:
 
 def train(
     folder: Path,
-    default: Budget,
-    batches: Callable[[int], "tf.data.Dataset"],
+    default: Schedule,
+    draw: "Draw",
     validate: Callable[["SetFlow"], float],
     settings: dict[str, Any],
     is_last: bool = True,
     **model_options: Any,
-) -> tuple["SetFlow", "RunState"]:
-    """Trains `SetFlow(**model_options)` as the flags say. `settings` describe the data; see `training.run.train`.
+) -> tuple["SetFlow", dict[str, Any]]:
+    """Trains `SetFlow(**model_options)` as the flags say, and gives the fields that every metrics.json has.
 
-    After a command's last training, only the chief goes on.
+    `settings` describe the data. After a command's last training, only the chief goes on.
     """
-    import keras
-
+    from experiments.support.runs import train_in
     from tfp_setflow import SetFlow
-    from tfp_setflow.training import loop
 
     model_options.setdefault("preset", PRESET.value)
     settings = {**settings, "preset": model_options["preset"], "seed": SEED.value}
-    budget = dataclasses.replace(default, minutes=MAX_MINUTES.value or default.minutes, steps=MAX_STEPS.value)
-    cluster.strategy()  # It must come before TensorFlow's first operation.
-    keras.utils.set_random_seed(SEED.value)
+    schedule = Schedule(LEARNING_RATE.value, MAX_STEPS.value, MAX_MINUTES.value or default.minutes, default.validations)
     print(
-        f"Training the preset {settings['preset']} for up to {budget.minutes:g} minutes. "
+        f"Training the preset {settings['preset']} for up to {schedule.minutes:g} minutes. "
         "Scores are nats an entity; higher is better.",
         flush=True,
     )
-    result = loop.train(
-        lambda: SetFlow(**model_options), batches, validate, folder, budget, LEARNING_RATE.value, settings
-    )
+    model, state = train_in(folder, lambda: SetFlow(**model_options), draw, validate, schedule, settings)
     if is_last:
-        cluster.leave_unless_chief()
-    return result
-
-
-def describe_run(model: "SetFlow", state: "RunState") -> dict[str, Any]:
-    """The fields that every metrics.json has."""
-    return {
+        leave_unless_chief()
+    return model, {
         "likelihood": model.likelihood,
         "validation_nats_per_point": state.best_score,
         "training_minutes": state.seconds / 60,
-        "steps": int(model.optimizer.iterations.numpy()),
+        "steps": state.step,
         "best_step": state.best_step,
-        **state.settings,
+        **settings,
     }

@@ -3,7 +3,6 @@ import pytest
 import scipy.stats
 
 from tfp_setflow.bijectors.gaussian_sets import GaussianSets
-from tfp_setflow.columns.grids import grid_of, snapped
 
 TRUTH = GaussianSets(np.array([5.0, -1]), np.array([[1, 0.6], [0.6, 2]]), np.array([[0.5, -0.2], [-0.2, 0.3]]))
 
@@ -22,12 +21,3 @@ def test_the_fit_finds_the_truth_from_small_sets():
     )
     for name, expected in vars(TRUTH).items():
         np.testing.assert_allclose(getattr(fit, name), expected, atol=0.06)
-
-
-@pytest.mark.parametrize(
-    ("column", "expected"),
-    [([0, 1] * 5, [0, 0, 1]), ([0.1, 0.2, 0.5, 3] * 2, [-0.7, 0.3, 7]), (np.sqrt(range(9)), None)],
-)
-def test_samples_return_to_a_column_s_grid(column, expected):
-    values = [-0.71, 0.33, 7.02]
-    assert snapped(np.array(values), grid_of(np.array(column))).tolist() == (expected or values)

@@ -8,7 +8,7 @@ from tfp_setflow.cli.setflow import main
 
 
 @pytest.fixture
-def setflow(capsys, folder, monkeypatch):
+def setflow(capsys, folder, monkeypatch, load_once):
     """Runs a command line in the module's folder, and returns the table that it printed, or else the text."""
     monkeypatch.chdir(folder)
 

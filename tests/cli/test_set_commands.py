@@ -1,5 +1,8 @@
+import contextlib
+import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -8,7 +11,8 @@ import scipy.stats
 
 import tfp_setflow as sf
 from tfp_setflow.cli.setflow import main
-from tfp_setflow.models.sets.fitted_flow import assign_flat_weights, fingerprint
+from tfp_setflow.models.sets.fitted_flow import fingerprint
+from tfp_setflow.models.weights import assign_flat_weights
 
 
 def readings(count, seed):
@@ -37,21 +41,13 @@ def folder(tmp_path_factory):
     return folder
 
 
-@pytest.fixture(scope="module")
-def model(folder):
+@pytest.fixture
+def model(folder, load_once):
     return sf.load(folder / "m.keras")
 
 
-@pytest.fixture(autouse=True)
-def load_once(model, monkeypatch):
-    """So that the commands share its traced graphs."""
-    monkeypatch.setattr(
-        "tfp_setflow.cli.setflow.use.load", lambda path: model if path.name == "m.keras" else sf.load(path)
-    )
-
-
 def test_fifty_small_sets_do_not_overfit(setflow, folder, model):
-    scores = model.origin.report["scores"]
+    scores = model.record.report["scores"]
     # The truth is all but Gaussian random effects, and the baseline is told each kind's mean.
     assert scores["Gaussian random effects"][1] > -0.1 and scores["independent Gaussian rows"][1] > 0.3
     assert "north, parts" in setflow("info m.keras") and (folder / "m_report.png").exists()
@@ -73,12 +69,46 @@ def test_a_later_file_matches_by_name_and_its_odd_sets_come_first(setflow, folde
 def test_the_training_file_is_scored_out_of_fold(setflow, model):
     table = setflow("score m.keras old.csv").set_index("set")
     np.testing.assert_allclose(table.p_value, np.arange(1, 51) / 50, atol=0.021)  # Two may all but tie.
-    assert table.index[0] == "b0" and model.origin.report["wild_rows"] == 1
-    rows, other = readings(50, 0).query("batch == 'b4'")[["north", "parts"]].to_numpy(), model.blank()
-    assign_flat_weights(other, model.fold_weights.weight[model.origin.folds[fingerprint(rows)]].numpy())
+    assert table.index[0] == "b0" and model.record.report["wild_rows"] == 1
+    rows = readings(50, 0).query("batch == 'b4'")[["north", "parts"]].to_numpy()
+    other = model.without_fold(0, lambda fit: fit)
+    assign_flat_weights(other, model.fold_weights.weight[model.record.folds[fingerprint(rows)]].numpy())
     by_fold, by_main = (sf.queries.AnomalyDetector(each, [rows + 1] * 5, 0) for each in (other, model))
     assert table.log_prob["b4"] == pytest.approx(by_fold.score([rows], 0).sets.log_prob[0], abs=1e-3)
     assert abs(table.log_prob["b4"] - by_main.score([rows + 1e-7], 0).sets.log_prob[0]) > 0.01
+
+
+def test_a_reader_that_leaves_early_costs_no_file(folder, load_once, monkeypatch):
+    monkeypatch.chdir(folder)
+    with contextlib.ExitStack() as streams:
+        for name in ("stdout", "stderr"):
+            reader, writer = os.pipe()
+            os.close(reader)
+            monkeypatch.setattr(sys, name, streams.enter_context(open(writer, "w")))
+        main(["fit", "old.csv", "--target=north", "--columns=parts", "--max_steps=25", "--output=piped.keras"])
+        main(["score", "m.keras", "old.csv", "--rows_output=piped.csv"])
+    assert len(pd.read_csv("piped.csv")) == sf.load("piped.keras").report_.rows == len(readings(50, 0))
+    assert (folder / "piped_report.png").exists()
+
+
+def test_threads_that_share_a_detector_get_the_serial_scores(model):
+    table = readings(50, 0)
+    sets = [rows[["north", "parts"]].to_numpy() for _, rows in table.groupby("batch", sort=False)][2:26]
+    detector = sf.queries.AnomalyDetector(model)
+    with ThreadPoolExecutor(8) as threads:
+        found = list(threads.map(lambda rows: detector.score([rows], 0).sets.score[0], sets))
+    np.testing.assert_array_equal(found, detector.score(sets, 0).sets.score)
+
+
+def test_the_estimator_gives_the_commands_numbers(setflow, folder, capsys):
+    table = pd.read_csv(folder / "old.csv")
+    model = sf.SetDensity(set_column="batch", label="kind", folds=3, max_steps=200).fit(table)
+    assert capsys.readouterr() == ("", "")
+    assert str(model.report_) in setflow("info m.keras")
+    expected = setflow("score m.keras old.csv").set_index("set").loc[table.batch.unique()].reset_index()
+    pd.testing.assert_frame_equal(model.anomalies(table).sets, expected)
+    np.testing.assert_allclose(model.score_samples(table), expected.log_prob)
+    pd.testing.assert_frame_equal(model.sample(3).drop(columns="kind"), setflow("sample m.keras --count=3"))
 
 
 def test_samples_look_like_the_data(setflow):
@@ -138,4 +168,4 @@ def test_a_mistake_gets_one_message(setflow, folder, line, message):
 def test_help_does_not_wait_for_tensorflow():
     command = [sys.executable, "-X", "importtime", "-m", "tfp_setflow.cli.setflow", "fit", "--help"]
     result = subprocess.run(command, capture_output=True, text=True, check=True)
-    assert "--max_minutes=10" in result.stdout and " tensorflow" not in result.stderr
+    assert "--max_minutes" in result.stdout and " tensorflow" not in result.stderr

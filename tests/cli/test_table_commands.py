@@ -59,3 +59,24 @@ def test_predictions_scores_and_samples(setflow, folder):
 def test_a_mistake_gets_one_message(setflow, line, message):
     with pytest.raises(SystemExit, match=message):
         setflow(line)
+
+
+def test_dates_are_dates_and_codes_match_however_they_were_saved(setflow, folder, capsys):
+    days, rng = pd.date_range("2023-01-01", periods=300).repeat(2), np.random.default_rng(0)
+    store = np.tile([1, 2], 300)
+    sales = np.repeat(np.arange(300), 2) + 50 * store + rng.normal(0, 2, 600)
+    pd.DataFrame({"day": days.strftime("%d/%m/%Y"), "store": store, "sales": sales}).to_csv(
+        folder / "sales.csv", index=False
+    )
+    assert "day (dates), store" in setflow(
+        "fit sales.csv --target=sales --categorical=store --max_steps=300 --output=s.keras"
+    )
+    (folder / "later.csv").write_text("day,store\n05/01/2023,1\n2023-01-05,1.0\n20 Oct 2023,2.00\n2023-01-05,9\n")
+    main(["predict", "s.keras", "later.csv", "--output=p.csv"])
+    assert "holds ['9'], which training did not: 1 of 4 rows" in capsys.readouterr().err
+    means = pd.read_csv("p.csv").sales_mean
+    np.testing.assert_allclose(means[:3], [54, 54, 392], atol=8)
+    assert means[0] == pytest.approx(means[1])
+    (folder / "later.csv").write_text("day,store\n2023-01-05,1\nbanana,1\n")
+    with pytest.raises(SystemExit, match=r"later\.csv: column 'day' must hold dates.* line 3 has 'banana'"):
+        setflow("predict s.keras later.csv")

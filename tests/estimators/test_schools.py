@@ -2,21 +2,19 @@ import numpy as np
 import pytest
 
 import tfp_setflow as sf
-from tfp_setflow.estimators.sets.fitting import Settings, fit_sets
-from tfp_setflow.io.options import Layout
-from tfp_setflow.io.sets import Reading, gather
 
 pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
 def schools(tables_dir):
-    data = gather([tables_dir / "schools.csv"], Layout(("SES", "MathAch"), "School"), Reading())
-    return [each.rows for each in data.sets], fit_sets(data, Settings(folds=2, max_steps=400))
+    model = sf.SetDensity(set_column="School", columns=["SES", "MathAch"], folds=2, max_steps=400)
+    data = model.read(tables_dir / "schools.csv")
+    return data.arrays, model.fit(data).flow_
 
 
 def test_the_model_beats_random_effects(schools):
-    _, lead, margin = schools[1].origin.report["scores"]["Gaussian random effects"]
+    _, lead, margin = sf.SetDensity.load(schools[1]).report_.scores.loc["Gaussian random effects"]
     assert lead > margin
 
 

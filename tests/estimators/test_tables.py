@@ -30,7 +30,7 @@ def test_categories_and_gaps_are_learned(model):
 
 
 def test_an_unseen_category_warns_and_is_the_average_one(model):
-    with pytest.warns(UserWarning, match=r"'side' holds \['east', 'west'\]"):
+    with pytest.warns(UserWarning, match=r"'side' holds \['east', 'west'\].* 2 of 3 rows"):
         east, west, gap = model.predict(pd.DataFrame({"side": ["east", "west", None], "area": 0.0}))
     assert east == pytest.approx(west) == pytest.approx(gap)
     assert -1.5 < east < 1.5
@@ -94,7 +94,7 @@ def test_folds_are_shuffled_and_keep_groups_whole():
         (lambda X, y: {"y": y[1:]}, "must have X's 400 rows"),
         (lambda X, y: {"X": X.assign(area=X.area.fillna(-np.inf))}, "'area' holds infinity, first in row 0"),
         (lambda X, y: {"X": X.assign(area=[f"{n},5" for n in range(400)])}, "'area' is text, but mostly looks like"),
-        (lambda X, y: {"X": X.assign(sold=pd.Timestamp(0))}, "'sold' holds datetime"),
+        (lambda X, y: {"X": X.assign(sold=pd.Timedelta(0))}, "'sold' holds timedelta"),
         (lambda X, y: {"X": X[:4], "y": y[:4]}, "too few rows to fit target column 'price'"),
         (lambda X, y: {"X": np.zeros((5, 20_001)), "y": y[:5]}, "at most 20,000 columns"),
         (lambda X, y: {"sample_weight": -np.ones(400)}, "sample_weight"),
@@ -137,7 +137,7 @@ def test_divergence_is_an_error(quick_regressor, houses):
     [
         (lambda model, X: model.predict(X.rename(columns={"area": "size"})), "unseen at fit time:\n- size"),
         (lambda model, X: model.predict(X[["area", "side"]]), "same order"),
-        (lambda model, X: model.predict(X.assign(area="big")), "'area' must hold numbers, but row 0 is 'big'"),
+        (lambda model, X: model.predict(X.assign(area="big")), "'area' must hold numbers, but row 0 has 'big'"),
         (lambda model, X: model.predict_quantiles(X, [5, 95]), "quantiles is"),
         (lambda model, X: model.predict_interval(X, 90), "level is 90"),
         (lambda model, X: model.log_prob(X, np.zeros((400, 2))), "but fitting had target column 'price'"),

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.stats
 
 import tfp_setflow as sf
 
@@ -40,8 +41,35 @@ def test_a_bounded_target_keeps_its_support(quick_regressor, rows, bounds, low, 
     assert model.log_prob([[0]], [low - 1 if low > -np.inf else high + 1]) == -np.inf
     assert sf.metrics.interval_coverage(model.predict_interval(X), y) > 0.87
     assert sf.metrics.interval_coverage(model.calibrate(X, y).predict_interval(X, conformal=True), y) >= 0.9
-    grid = np.linspace(max(low, -5), min(high, 5), 40_001)
-    assert np.trapezoid(model.predict_distribution([[0.0]]).prob(grid), grid) == pytest.approx(1, abs=2e-3)
+    grid, distribution = (
+        np.linspace(max(low, -5) + 1e-9, min(high, 5) - 1e-9, 40_001),
+        model.predict_distribution([[0.0]]),
+    )
+    atoms = np.ravel([distribution.cdf(grid[0]), distribution.survival_function(grid[-1])])
+    assert np.trapezoid(distribution.prob(grid), grid) + atoms.sum() == pytest.approx(1, abs=2e-3)
+    np.testing.assert_allclose(atoms, scipy.stats.norm.cdf([low / 0.5, -high / 0.5]), atol=0.08)
+    assert model.predict(X).mean() == pytest.approx(y.mean(), abs=0.02)
+
+
+@pytest.mark.parametrize(
+    ("bounds", "draw"),
+    [
+        ("positive", lambda rng: rng.poisson(0.1, 2000)),
+        ("positive", lambda rng: rng.negative_binomial(0.5, 0.1, 2000)),
+        ((1, 5), lambda rng: rng.choice([1, 2, 3, 4, 5], 2000, p=[0.1, 0.05, 0.05, 0.2, 0.6])),
+    ],
+    ids=["rare events", "spread counts", "ratings"],
+)
+def test_counts_on_a_bound_keep_their_mean_and_their_shares(quick_regressor, bounds, draw):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(2000, 1)), draw(rng)
+    model, levels = quick_regressor(bounds=bounds, max_steps=1500).fit(X, y), np.arange(y.min(), 5000)
+    for mean in (model.predict(X[:200]).mean(), model.sample(X, 20, 0).mean()):
+        assert mean == pytest.approx(y.mean(), abs=0.05 * y.std())
+    masses = model.predict_distribution(X[:20]).prob(levels[:, None].astype(float)).numpy().mean(1)
+    assert masses.sum() == pytest.approx(1, abs=1e-6)
+    np.testing.assert_allclose(masses, np.bincount(y - y.min(), minlength=len(levels)) / len(y), atol=0.03)
+    assert np.mean(model.anomalies(X, y).p_value < 0.01) < 0.02
 
 
 @pytest.mark.parametrize("step", [1, 25, 0.003])

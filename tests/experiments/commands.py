@@ -1,20 +1,10 @@
 """Runs an experiment as a user does."""
 
-import os
-import subprocess
-import sys
-from pathlib import Path
-
-ENV = {**os.environ, "PYTHONPATH": str(Path(__file__).resolve().parents[2])}
-ENV.pop("TF_CPP_MIN_LOG_LEVEL", None)
-
-
-def command(name):
-    return [sys.executable, "-m", f"experiments.{name}"]
+from processes import Python
 
 
 def run(name, folder, *flags):
-    return subprocess.run([*command(name), *flags], cwd=folder, env=ENV, capture_output=True, text=True)
+    return Python("-m", f"experiments.{name}", *flags, cwd=folder).wait()
 
 
 def output(name, folder, *flags):

@@ -7,10 +7,8 @@ import numpy as np
 import pytest
 from commands import output, run
 
+import tfp_setflow as sf
 from tfp_setflow.data import procedural
-from tfp_setflow.estimators.sets.fitting import Settings, fit_sets
-from tfp_setflow.io.options import Layout
-from tfp_setflow.io.sets import Gathered, NamedSet
 
 DATA = {"classes": ["lamp"], "data": "procedural", "shapes": {"train": 256, "validation": 32, "test": 64}}
 
@@ -75,8 +73,7 @@ def test_an_ablation_is_compared_with_the_whole_model(tmp_path):
 def test_queries_are_measured_on_a_saved_model(tmp_path):
     """The fit is `setflow fit`'s, which has tests of its own."""
     clouds = procedural.generate(["airplane"]).train.points[:10, :200].astype(float)
-    data = Gathered(Layout(("x", "y", "z")), [NamedSet("", rows, np.arange(200)) for rows in clouds])
-    fit_sets(data, Settings(max_steps=2, folds=2)).save(tmp_path / "model.keras")
+    sf.SetDensity(max_steps=2, folds=2).fit(clouds).save(tmp_path / "model.keras")
     text = output("queries", tmp_path, "--output_dir=.", "--max_shapes=4")
     assert float(re.search(r"AUROC ([\d.]+) for 4 sets, other classes", text)[1]) > 0.9
     assert float(re.search(r"unseen point: .* difference (\S+)", text)[1]) < 0  # A Gaussian loses to copies.

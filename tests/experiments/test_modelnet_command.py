@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 import time
@@ -6,20 +7,25 @@ import time
 import numpy as np
 import pytest
 import tensorflow as tf
-from commands import ENV, command, output, run
+from commands import output, run
 from matplotlib.image import imread
+from processes import ROOT, Python
 
 import tfp_setflow as sf
 from tfp_setflow.data import modelnet, procedural, protocol
 
-COMMAND = command("modelnet")
 
-
+@pytest.mark.slow
 def test_a_few_steps_write_everything(tmp_path):
-    text = output("modelnet", tmp_path, "--class=lamp", "--preset=independent", "--max_steps=3", "--output_dir=.")
+    """From a cold start, at which TensorFlow has most to say."""
+    flags = "--class=lamp", "--preset=independent", "--max_steps=3", "--output_dir=."
+    env = {name: value for name, value in os.environ.items() if name != "TF_CPP_MIN_LOG_LEVEL"} | {"PYTHONPATH": ROOT}
+    command = [sys.executable, "-m", "experiments.modelnet", *flags]
+    result = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
+    assert (result.returncode, result.stderr) == (0, "")
     metrics = json.loads((tmp_path / "metrics.json").read_text())
     assert (metrics["steps"], len(metrics["test_nats_per_point_by_shape"])) == (3, 64)
-    assert f"Test: {metrics['test_nats_per_point']:.3f}" in text
+    assert f"Test: {metrics['test_nats_per_point']:.3f}" in result.stdout
     assert (tmp_path / "saved_model" / "saved_model.pb").exists()
     assert imread(tmp_path / "samples.png").std() > 0.05
 
@@ -34,13 +40,14 @@ def test_a_killed_run_without_data_resumes_and_writes_everything(tmp_path):
         "--output_dir=out",
     ]
     out = tmp_path / "out"
-    with subprocess.Popen([*COMMAND, *flags], cwd=tmp_path, env=ENV) as first:
-        while not (out / "checkpoint.npz").exists() and first.poll() is None:
-            time.sleep(0.05)
-        first.kill()
+    first = Python("-m", "experiments.modelnet", *flags, cwd=tmp_path)
+    while not (out / "checkpoint.npz").exists() and first.is_alive():
+        time.sleep(0.05)
+    first.kill()
+    assert first.wait().returncode == -9
     result = run("modelnet", tmp_path, *flags)
     assert (result.returncode, result.stderr) == (0, "")
-    for phrase in ("procedural shapes", "--download", "Resuming from step 50", "100%", "lower bound"):
+    for phrase in ("procedural shapes", "--download", "Resuming from step 10", "100%", "lower bound"):
         assert phrase in result.stdout
 
     metrics, test = json.loads((out / "metrics.json").read_text()), procedural.generate(["airplane"]).test
@@ -99,26 +106,3 @@ def test_a_mistake_gets_one_message(tmp_path, flags, message):
     assert result.returncode != 0
     assert message in result.stderr
     assert "Traceback" not in result.stderr
-
-
-@pytest.mark.parametrize(
-    "name",
-    [
-        "modelnet",
-        "interpolate",
-        "circles",
-        "correlated",
-        "wide",
-        "ablate",
-        "regression",
-        "bound",
-        "sample_quality",
-        "queries",
-    ],
-)
-def test_help_does_not_wait_for_tensorflow(tmp_path, name):
-    traced = [sys.executable, "-X", "importtime", *command(name)[1:], "--help"]
-    result = subprocess.run(traced, cwd=tmp_path, env=ENV, capture_output=True, text=True)
-    assert "--max_" in result.stdout or "--runs:" in result.stdout
-    assert "absl" in result.stderr
-    assert "tensorflow" not in result.stderr

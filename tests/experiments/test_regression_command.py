@@ -6,6 +6,7 @@ from commands import output, run
 from matplotlib.image import imread
 
 
+@pytest.mark.slow
 def test_a_synthetic_problem(tmp_path):
     output("regression", tmp_path, "--output_dir=.", "--sets=heteroscedastic", "--flows=affine", "--rows=1000")
     result = json.loads((tmp_path / "synthetic.json").read_text())["heteroscedastic"]["affine"]

@@ -6,7 +6,7 @@ import pytest
 from commands import output
 from matplotlib.image import imread
 
-from tfp_setflow.cli.command import FAMILY_NAMES, PRESET_NAMES
+from tfp_setflow.arguments import FAMILY_NAMES, PRESET_NAMES
 from tfp_setflow.models.regression.families import FAMILIES
 from tfp_setflow.models.sets.presets import PRESETS
 

@@ -1,3 +1,4 @@
+import errno
 import os
 from pathlib import Path
 
@@ -81,3 +82,12 @@ def test_permissions_match_a_plain_write(tmp_path, as_folder):
     with atomic_write(tmp_path / "atomic") as temporary:
         write(temporary, "text", as_folder)
     assert (tmp_path / "atomic").stat().st_mode == (tmp_path / "plain").stat().st_mode
+
+
+@pytest.mark.parametrize("names_the_temporary", [False, True])
+def test_a_failed_write_names_its_file(tmp_path, names_the_temporary):
+    with (
+        pytest.raises(OSError, match=r"File too large: '.*/scores\.csv'"),
+        atomic_write(tmp_path / "scores.csv") as temporary,
+    ):
+        raise OSError(errno.EFBIG, "File too large", *[str(temporary)] * names_the_temporary)

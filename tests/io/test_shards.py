@@ -28,8 +28,8 @@ def test_each_pass_gives_every_set_once_in_an_order_of_the_seed(shards):
 
 
 def test_files_are_read_only_when_their_sets_are_due(shards, monkeypatch):
-    dataset, read, gather = sf.stream_sets(shards), [], streaming.gather
-    monkeypatch.setattr(streaming, "gather", lambda paths, *rest: read.append(paths) or gather(paths, *rest))
+    dataset, read, gather = sf.stream_sets(shards), [], streaming.read_sets
+    monkeypatch.setattr(streaming, "read_sets", lambda paths, *rest: read.append(paths) or gather(paths, *rest))
     names(dataset.take(12))
     assert len(read) == 4
 

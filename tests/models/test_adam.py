@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tfp_setflow.models.adam import fuse
+from tfp_setflow.keras_hooks import fuse
 
 SETTINGS = {"beta_1": 0.8, "beta_2": 0.9, "epsilon": 1e-4, "weight_decay": 0.2, "global_clipnorm": 2e-3}
 

@@ -44,11 +44,8 @@ def test_every_form_of_input_trains_alike(tiny_model, make_sets):
     np.testing.assert_allclose(results[1:], [results[0]] * 3, atol=1e-6)
 
 
-@pytest.mark.parametrize(
-    "sizes", [[9, 2, 5, 1, 7], pytest.param([4], marks=pytest.mark.slow)], ids=["uneven shards", "an empty shard"]
-)
-def test_two_devices_step_like_one(tiny_model, make_sets, two_devices, sizes):
-    sets, runs = make_sets(sizes), []
+def test_two_devices_step_like_one(tiny_model, make_sets, two_devices):
+    sets, runs = make_sets([9, 2, 5, 1, 7, 3, 4]), []  # Batches of 3 give uneven shards, and the last an empty one.
     for strategy, clip in ((tf.distribute.get_strategy(), 0.1), (two_devices, 0.1), (two_devices, None)):
         with strategy.scope():
             model = tiny_model(batch_norm=True)

@@ -1,18 +1,14 @@
 import json
-import os
-import subprocess
 import sys
 import zipfile
-from pathlib import Path
 
 import keras
 import numpy as np
 import pytest
+from processes import Python
 
 import tfp_setflow as sf
 from tfp_setflow.models.sets import presets
-
-ROOT = Path(__file__).resolve().parents[2]
 
 
 @pytest.fixture(scope="module")
@@ -41,8 +37,7 @@ def test_a_new_process_gives_the_same_numbers(saved, tmp_path):
         "import sys, numpy as np, tfp_setflow as sf; model = sf.load(sys.argv[1]);"
         "np.savez('out', score=model.log_prob(np.load('sets.npy'), 1), sample=model.sample(2, 5, 0, seed=4))"
     )
-    env = {**os.environ, "PYTHONPATH": str(ROOT)}
-    subprocess.run([sys.executable, "-c", script, path], cwd=tmp_path, env=env, check=True)
+    assert Python("-c", script, path, cwd=tmp_path).wait().returncode == 0
     with np.load(tmp_path / "out.npz") as out:
         np.testing.assert_array_equal(out["score"], model.log_prob(sets, 1))
         np.testing.assert_array_equal(out["sample"], model.sample(2, 5, 0, seed=4))
@@ -142,7 +137,7 @@ def test_a_kill_in_the_middle_of_a_save_leaves_the_earlier_model_whole(tiny_mode
         "import os, sys, h5py, tfp_setflow as sf; model = sf.load(sys.argv[1]);"
         "h5py.Group.__setitem__ = lambda *_: os.kill(os.getpid(), 9); model.save(sys.argv[1])"
     )
-    assert subprocess.run([sys.executable, "-c", program, path], cwd=Path(__file__).parents[2]).returncode == -9
+    assert Python("-c", program, path, cwd=tmp_path).wait().returncode == -9
     assert len(list(tmp_path.iterdir())) > 1, "the save had begun"
     for weight, expected in zip(sf.load(path).get_weights(), model.get_weights(), strict=True):
         np.testing.assert_array_equal(weight, expected)

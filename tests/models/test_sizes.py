@@ -47,7 +47,7 @@ def test_blocks_change_no_result(name, make_sets, monkeypatch):
     model, rng = sf.SetFlow(2, ARCHITECTURES[name], dtype="float64"), np.random.default_rng(0)
     for weight in model.trainable_weights:
         weight.assign(weight.numpy() + rng.normal(0, 0.2, weight.shape))
-    flow, z = model.bijector, tf.constant(rng.normal(size=(2, model.global_size)))
+    flow, z = model._passes, tf.constant(rng.normal(size=(2, model.global_size)))
     batch, results, rows, call = datasets.as_batch(flow, make_sets([23, 9])), [], [], Linear.call
     monkeypatch.setattr(Linear, "call", lambda *given: rows.append(given[1].shape[:-1].num_elements()) or call(*given))
     for block in (0, 10):

@@ -8,7 +8,8 @@ import pandas as pd
 import pytest
 
 import tfp_setflow as sf
-from tfp_setflow.training import checkpoint
+from tfp_setflow.models.weights import assign_flat_weights, restore_variables
+from tfp_setflow.training.checkpoint import Checkpoint
 
 STORED = Path(__file__).parent / "stored"
 
@@ -23,7 +24,7 @@ def fitted_answers(model):
         "sets": found.sets[["score", "p_value", "log_prob"]],
         "entities": found.entities,
         "sample": model.sample(1, 4, 1, seed=1),
-        "layout": np.array([model.columns == ("u", "v"), model.origin.labels == {"a": 5, "b": 5}], int),
+        "layout": np.array([model.columns == ("u", "v"), model.record.classes == ["a", "b"]], int),
     }
 
 
@@ -56,9 +57,13 @@ def test_a_stored_model(name):
 
 def test_a_stored_checkpoint():
     path = STORED / "v1_checkpoint.npz"
-    model, state = checkpoint.read(path, keras.optimizers.Adam())
-    assert (state.settings, state.seconds, state.best_score, state.best_step) == ({"seed": 3}, 12.5, -1.25, 2)
-    model.set_weights(state.best_weights)
+    stored = Checkpoint(path, {})
+    model, (state,) = sf.SetFlow.from_config(stored.plan["model"]), stored.runs.values()
+    model.compile(keras.optimizers.Adam())
+    restore_variables(model, state.variables)
+    assert state.step == model.optimizer.iterations.numpy() > 0
+    assert (stored.settings, state.seconds, state.best_score, state.best_step) == ({"seed": 3}, 12.5, -1.25, 2)
+    assign_flat_weights(model, state.best_weights)
     assert_unchanged(model, path)
 
 

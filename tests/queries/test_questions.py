@@ -5,12 +5,14 @@ import numpy as np
 import pytest
 import scipy.special
 import scipy.stats
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from scipy.stats import norm
 
 import tfp_setflow as sf
 from tfp_setflow.distributions.student_t_process import StudentTProcess
 from tfp_setflow.models.architecture import Architecture, Base, Layer
-from tfp_setflow.queries.oddity import Ruler
+from tfp_setflow.queries.spacing import SpacingScale, repetition
 
 OBSERVED, CANDIDATES = np.array([[12.5], [13.1], [11.2]]), np.array([[6.0], [10], [12], [14]])
 
@@ -37,7 +39,7 @@ def gaussian():
     keras.utils.set_random_seed(0)
     layer = Layer.of(sf.bijectors.RandomEffects, "set", entity_size=1, global_size=1, set_hidden=(8,))
     model = sf.SetFlow(1, Architecture(1, (layer,)))
-    (effects,) = model.bijector._stack._members
+    (effects,) = model._passes.members
     effects._center.assign([10.0])
     effects._spread.assign([2.0])
     return model
@@ -97,10 +99,30 @@ def test_each_kind_of_oddity_is_caught_and_named(detector):
 
 def test_strays_show_in_dense_sets_if_the_reference_has_such(detector):
     rng = np.random.default_rng(0)
-    ruler, line = Ruler([0, 0], [1, 1], 300, None), np.column_stack([np.arange(300.0), np.zeros(300)])
+    spacing, line = SpacingScale([0, 0], [1, 1], 300), np.column_stack([np.arange(300.0), np.zeros(300)])
     line[[50, 150, 250], 1] = np.sqrt(24)  # 5 from their neighbours, where the others are 1
-    assert ruler.spacing(line)[1] == pytest.approx(np.log(5))
+    assert spacing.measure(line, np.ones(2))[1] == pytest.approx(np.log(5))
     assert detector.score([rng.normal(10, 1, (300, 1))]).sets.odd_rows.item() < 3
+
+
+@pytest.mark.parametrize(("rows", "copies"), [(30, 2), (100, 10), (2000, 2), (400, 3)])
+def test_copied_rows_are_too_regular_at_any_size(detector, rows, copies):
+    (usual,) = draw([rows], seed=5)
+    found = detector.score([np.repeat(usual, copies, 0)]).sets
+    assert (found.reason[0], found.p_value[0]) == ("too regular", 1 / 151)
+
+
+@settings(max_examples=60, deadline=None, derandomize=True)
+@given(st.integers(2, 20_000), st.integers(1, 4), st.floats(0.3, 300), st.floats(0, 0.9), st.integers(0, 1000))
+def test_ties_that_chance_makes_are_no_copies(size, columns, spread, zeros, seed):
+    rng = np.random.default_rng(seed)
+    rows = np.round(spread * rng.standard_t(3, (size, columns))) * (rng.random((size, 1)) > zeros)
+    assert repetition(rows) == -np.inf
+
+
+def test_sizes_that_the_reference_lacks_are_marked(detector):
+    found = detector.score(draw([2, 4, 5, 20, 40, 41], seed=6)).sets
+    assert list(found.outside_sizes) == [True, True, False, False, False, True]
 
 
 def test_the_order_of_rows_does_not_matter(detector):
@@ -147,6 +169,16 @@ def test_a_normalising_model_answers_in_the_set_s_own_frame(tiny_model, make_set
     np.testing.assert_allclose(there, here - 2 * np.log(100), atol=1e-3)
 
 
+def test_only_the_position_columns_are_normalised(tiny_model, make_sets):
+    model, plain = tiny_model(3, normalize="scale", position_columns=[0, 2]), tiny_model(3)
+    (rows,) = make_sets([9], 3)
+    by_hand = rows.copy()
+    by_hand[:, ::2] -= rows[:, ::2].mean(0)
+    by_hand[:, ::2] /= np.sqrt(np.square(by_hand[:, ::2]).sum(1).mean())
+    np.testing.assert_allclose(model.framing.of(rows).inward(rows), by_hand)
+    np.testing.assert_allclose(model.log_prob([rows]), plain.log_prob([by_hand]), rtol=1e-5)
+
+
 @pytest.mark.parametrize(
     ("ask", "message"),
     [
@@ -154,7 +186,7 @@ def test_a_normalising_model_answers_in_the_set_s_own_frame(tiny_model, make_set
         (lambda model: sf.queries.rank(model, OBSERVED, np.ones((2, 3))), "candidates has 3 columns"),
         (lambda model: sf.queries.complete(model, OBSERVED, 0), "count"),
         (lambda model: sf.queries.classify(model, [OBSERVED]), "class labels"),
-        (lambda model: sf.queries.AnomalyDetector(model), "needs a reference"),
+        (lambda model: sf.queries.AnomalyDetector(model), "needs a `reference`"),
         (lambda model: sf.queries.AnomalyDetector(model, [OBSERVED]), "has 1 sets, but needs 5"),
     ],
 )

@@ -21,7 +21,8 @@ import pytest
 import surface
 
 import tfp_setflow as sf
-from tfp_setflow.cli.setflow import main, usage
+from tfp_setflow.cli import usage
+from tfp_setflow.cli.setflow import main
 
 STORED = Path(__file__).parent / "stored"
 FILES = {"fit": "a", "export": "a", "info": "a", "rank": "a b c"}

@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import tensorflow as tf
+from misshapen import assert_shapes_are_checked
 from sklearn.exceptions import NotFittedError
 
 import tfp_setflow as sf
@@ -54,7 +55,7 @@ def test_a_flow_of_several_targets_is_served_and_refuses_bad_requests(random_flo
     for name, request, message in [
         ("predict", {"numbers": numbers + np.inf}, "infinity"),
         ("quantiles", {"numbers": numbers, "levels": numbers[0]}, "between 0 and 1"),
-        ("log_prob", {"numbers": numbers, "targets": numbers[:1]}, "1 targets for 3 rows"),
+        ("log_prob", {"numbers": numbers, "targets": numbers[:1]}, "as many rows as numbers has"),
         ("sample", {**sampling, "count": tf.constant(10**9)}, "count is"),
     ]:
         with pytest.raises(tf.errors.InvalidArgumentError, match=message):
@@ -64,3 +65,31 @@ def test_a_flow_of_several_targets_is_served_and_refuses_bad_requests(random_flo
 def test_an_unfitted_regressor_is_not_exported(tmp_path):
     with pytest.raises(NotFittedError):
         sf.export(sf.FlowRegressor(), tmp_path)
+
+
+@pytest.fixture(scope="module")
+def served(quick_regressor, tmp_path_factory):
+    rng, folder = np.random.default_rng(0), tmp_path_factory.mktemp("served") / "1"
+    days = pd.date_range("2023-01-01", periods=200).strftime("%d.%m.%Y")
+    X = pd.DataFrame({"a": rng.normal(size=200), "town": rng.choice(["Ash", "Elm"], 200), "day": days, "b": 1.0})
+    model = quick_regressor(n_members=1).fit(X, 5 * (X.town == "Elm") + np.arange(200) / 20 + rng.normal(size=200))
+    sf.export(model, folder)
+    return model, tf.saved_model.load(folder)
+
+
+def test_served_categories_and_dates_are_read_as_python_reads_them(served):
+    model, loaded = served
+    texts = [["Elm", "2023-02-01"], [" elm", "2023-02-01T00:00:00Z"], ["ASH", "2023-07-01 12:30"], ["", ""]]
+    reply = loaded.signatures["predict"](numbers=tf.ones([4, 2], tf.float64), categories=tf.constant(texts))["mean"]
+    table = pd.DataFrame(texts, columns=["town", "day"]).assign(a=1.0, b=1.0)[model.feature_names_in_]
+    np.testing.assert_allclose(reply, model.predict(table))
+    np.testing.assert_allclose(reply[:3], [6.55, 6.55, 9.05], atol=1)
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r"day.{1,2} must hold dates.*banana"):
+        loaded.signatures["predict"](numbers=tf.ones([1, 2], tf.float64), categories=tf.constant([["Elm", "banana"]]))
+
+
+@pytest.mark.parametrize("name", ["predict", "quantiles", "log_prob", "sample", "serving_default"])
+def test_a_misshapen_request_is_refused(served, name):
+    request = {"numbers": np.ones((3, 2)), "categories": np.full((3, 2), ""), "targets": np.ones(3)}
+    request |= {"levels": np.full(2, 0.5), "count": np.int32(2), "seed": np.int64(0)}
+    assert_shapes_are_checked(served[1].signatures[name], request, free={"levels": 0})

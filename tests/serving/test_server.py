@@ -37,6 +37,11 @@ for folder in sys.argv[1:]:
     print(*sorted(each.model_spec.signature_name for each in requests if answer(each).outputs))
 request = predict_pb2.PredictRequest.FromString(pathlib.Path("request").read_bytes())
 pathlib.Path("response").write_bytes(answer(request).SerializeToString())
+request.inputs["values"].CopyFrom(tf.make_tensor_proto(tf.make_ndarray(request.inputs["values"])[..., :1]))
+try:
+    answer(request)
+except tf.errors.InvalidArgumentError as error:
+    print("values has shape [2 4 1], but must have shape [sets, n, 2]" in error.message)
 assert not {"tfp_setflow", "tensorflow_probability"} & set(sys.modules)
 """
 INPUTS = {
@@ -66,7 +71,7 @@ def test_the_warm_up_file_and_a_request_run_in_a_session(exported):
     folder, expected = exported
     (folder / "request").write_bytes(REQUEST.SerializeToString())
     warmed = subprocess.check_output([sys.executable, "-c", STAND_IN, "rows/1", "sets/10"], cwd=folder, text=True)
-    assert warmed == "log_prob predict quantiles sample serving_default\nlog_prob sample serving_default\n"
+    assert warmed == "log_prob predict quantiles sample serving_default\nlog_prob sample serving_default\nTrue\n"
     response = predict_pb2.PredictResponse.FromString((folder / "response").read_bytes())
     np.testing.assert_allclose(tf.make_ndarray(response.outputs["log_prob"]), expected, rtol=1e-5)
 

@@ -5,6 +5,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from misshapen import assert_shapes_are_checked
 from tensorflow.core.protobuf import saved_model_pb2
 
 import tfp_setflow as sf
@@ -71,14 +72,20 @@ def test_batch_and_set_size_are_free(served, make_sets, count, size):
         (np.full((1, 2, 2), np.nan), [2], [[0]], "holds NaN"),
         (np.ones((1, 2, 2)), [0], [[0]], "at least one"),
         (np.ones((1, 2, 2)), [3], [[0]], "sizes go up to 3"),
-        (np.ones((1, 2, 2)), [2, 2], [[0], [0]], "2 sizes for 1 sets"),
-        (np.ones((1, 2, 2)), [2], [[0], [0]], "2 conditions for 1 sets"),
+        (np.ones((1, 2, 2)), [2, 2], [[0], [0]], "sizes has shape .2.* as many sets as values"),
+        (np.ones((1, 2, 2)), [2], [[0], [0]], "condition has shape .2 1.* as many sets as values"),
         (np.ones((1, 2, 2)), [2], [[np.inf]], "condition holds NaN"),
     ],
 )
 def test_a_bad_request_is_refused(served, values, sizes, condition, message):
     with pytest.raises(tf.errors.InvalidArgumentError, match=message):
         served[1].signatures["log_prob"](**request(values, sizes, condition))
+
+
+@pytest.mark.parametrize("name", ["log_prob", "sample", "serving_default"])
+def test_a_misshapen_request_is_refused(served, name):
+    inputs = {key: value.numpy() for key, value in request(np.ones((3, 4, 2)), [1, 2, 3], [[0]] * 3).items()}
+    assert_shapes_are_checked(served[1].signatures[name], inputs, free={"values": 1})
 
 
 def test_an_enormous_sample_is_refused(served):

@@ -1,40 +1,121 @@
+"""The loop on a stand-in whose every step is known, and then on real models."""
+
 import numpy as np
 import pytest
 import tensorflow as tf
 
 import tfp_setflow as sf
-from tfp_setflow.training.loop import train
-from tfp_setflow.training.schedule import Budget
+from experiments.support.runs import started, train_in
+from tfp_setflow.training import checkpoint, loop, progress
+from tfp_setflow.training.checkpoint import Checkpoint
+from tfp_setflow.training.loop import Diverged, Job, train
+from tfp_setflow.training.progress import Progress
+from tfp_setflow.training.schedule import Replay, Schedule
+
+
+class Counter:
+    """Its one weight is the sum of the rates so far. A step takes half a second, and the first call 30 more."""
+
+    per_call, columns, strategy = 10, 1, tf.distribute.get_strategy()
+
+    def __init__(self, monkeypatch, loss=lambda step: 0.0):
+        self.total, self.now, self._loss = 0.0, 0.0, loss
+        clock = type("Clock", (), {"monotonic": lambda: self.now})
+        for module in (loop, checkpoint, progress):
+            monkeypatch.setattr(module, "time", clock)
+
+    def run(self, first, rates):
+        self.total, self.now = self.total + rates.sum(), self.now + len(rates) / 2 + 30 * (not self.now)
+        return np.array([self._loss(first + at) for at in range(len(rates))])
+
+    def weights(self):
+        return np.array([self.total])
+
+    def keep(self, weights):
+        self.total = weights[0]
+
+    def variables(self):
+        return [self.weights()]
+
+    trained = variables
+
+    def restore(self, variables):
+        self.keep(variables[0])
 
 
 @pytest.fixture
-def start(tiny_model, make_sets, tmp_path):
-    sets = np.stack(make_sets([5] * 400))
-
-    def start(validate, steps=150, learning_rate=0.01, settings=None, folder=tmp_path):
-        def batches(step):
-            return tf.data.Dataset.from_tensor_slices(sets).batch(8).repeat().skip(step)
-
-        return train(tiny_model, batches, validate, folder, Budget(10, steps), learning_rate, settings or {"seed": 0})
-
-    return start
+def steps(monkeypatch):
+    return Counter(monkeypatch)
 
 
-def test_the_best_weights_on_validation_are_kept(start, tmp_path):
-    scores, seen = iter([1.0, 3.0, np.nan, 2.0]), []
-
-    def validate(model):
-        seen.append(model.get_weights())
-        return next(scores)
-
-    model, state = start(validate, steps=200)
-    assert (state.best_score, state.best_step, len(seen)) == (3.0, 100, 4)
-    for kept in (model, sf.load(tmp_path / "model.keras")):
-        for weight, expected in zip(kept.get_weights(), seen[1], strict=True):
-            np.testing.assert_array_equal(weight, expected)
+def test_the_rate_warms_up_and_falls_to_zero_with_the_steps_while_there_is_time(steps):
+    state, step = train(steps, Schedule(2.0, 205, minutes=2), None, Job()), np.arange(205)
+    np.testing.assert_allclose(state.rates, 2 * np.minimum((step + 1) / 60, 1) * (1 - step / 205))
 
 
-def test_a_resumed_run_ends_where_an_unbroken_one_does(start, tmp_path):
+@pytest.mark.parametrize("most", [None, 100_000])
+def test_the_clock_ends_a_run_that_would_outlast_it(steps, most):
+    state = train(steps, Schedule(1.0, most, minutes=2), None, Job())
+    assert (state.step, state.seconds) == (250, 120), "the first call is not counted"
+    assert 0 < state.rates[-1] < 0.05
+
+
+def test_the_best_weights_on_validation_are_kept_and_a_replay_ends_at_them(steps, monkeypatch):
+    scores = iter([0.0, 1.0, 3.0, np.nan, 2.0])
+    state = train(steps, Schedule(1.0, 200, validations=4), lambda: next(scores), Job())
+    assert (state.best_score, state.best_step, list(scores)) == (3.0, 100, [])
+    train(again := Counter(monkeypatch), Replay(recorded=state.rates[:100]), None, Job())
+    assert again.total == steps.total == pytest.approx(sum(state.rates[:100]))
+
+
+def test_patience_ends_a_run(steps):
+    state = train(steps, Schedule(1.0, 1000, validations=100, patience=35), lambda: -steps.total, Job())
+    assert (state.step, state.best_step, steps.total) == (40, 0, 0)
+
+
+@pytest.mark.parametrize("wild", [np.nan, 1e6])
+def test_divergence_leaves_the_best_weights(monkeypatch, wild):
+    steps = Counter(monkeypatch, lambda step: wild if step >= 60 else 1e6 * (step == 25))  # One wild batch may pass.
+    with pytest.raises(Diverged, match="diverged by step 70") as raised:
+        train(steps, Schedule(1.0, 200, validations=4), lambda: steps.total, Job())
+    assert steps.total == pytest.approx(sum(raised.value.state.rates[:50]))
+
+
+def test_progress_is_a_line_now_and_then(steps):
+    lines = []
+    train(steps, Schedule(1.0, 100), None, Job(progress=Progress(lines.append)))
+    assert [line.split()[1] for line in lines] == ["10%", "40%", "70%", "100%"]
+
+
+def test_a_checkpoint_is_resumed_only_by_its_own_job(steps, monkeypatch, tmp_path):
+    path, schedule = tmp_path / "checkpoint.npz", Schedule(1.0, 200)
+    broken = Counter(monkeypatch, lambda step: 1 / (step != 150))
+    with pytest.raises(ZeroDivisionError):
+        train(broken, schedule, None, Job(Checkpoint(path, {"seed": 0})))
+    resumed = Counter(monkeypatch, lambda step: 1 / (step >= 100))
+    state = train(resumed, schedule, None, Job(Checkpoint(path, {"seed": 0})))
+    assert state.rates == train(steps, schedule, None, Job()).rates and resumed.total == steps.total
+
+    with pytest.raises(ValueError, match="holds a run whose seed is 0, not 1"):
+        Checkpoint(path, {"seed": 1}, precious=True)
+    with pytest.warns(UserWarning, match="given up"):
+        assert not Checkpoint(path, {"seed": 1}).runs
+    path.write_bytes(path.read_bytes()[:-50])
+    with pytest.raises(ValueError, match=r"checkpoint\.npz is not a readable checkpoint"):
+        Checkpoint(path, {"seed": 0})
+
+
+@pytest.fixture
+def draw(make_sets):
+    return lambda step, rng: (make_sets(rng.integers(2, 9, 5), seed=step), None)
+
+
+def assert_same_weights(first, second):
+    for one, other in zip(first.get_weights(), second.get_weights(), strict=True):
+        np.testing.assert_allclose(one, other, atol=1e-5)
+
+
+def test_a_resumed_run_ends_where_an_unbroken_one_does(tiny_model, draw, tmp_path):
     def by_step(model):
         return float(model.optimizer.iterations.numpy())
 
@@ -43,29 +124,50 @@ def test_a_resumed_run_ends_where_an_unbroken_one_does(start, tmp_path):
             raise KeyboardInterrupt
         return by_step(model)
 
-    unbroken, _ = start(by_step, folder=tmp_path / "unbroken")
+    def run(validate, folder):
+        return train_in(folder, tiny_model, draw, validate, Schedule(0.01, 150), {"seed": 0})[0]
+
     with pytest.raises(KeyboardInterrupt):
-        start(interrupted)
-    resumed, _ = start(by_step)
-    for weight, expected in zip(resumed.get_weights(), unbroken.get_weights(), strict=True):
-        np.testing.assert_allclose(weight, expected, atol=1e-5)
-
-    with pytest.raises(ValueError, match="holds a run whose seed is 0, not 1"):
-        start(by_step, settings={"seed": 1})
-    checkpoint = tmp_path / "checkpoint.npz"
-    checkpoint.write_bytes(checkpoint.read_bytes()[:-50])
-    with pytest.raises(ValueError, match=r"checkpoint\.npz is not a readable checkpoint"):
-        start(by_step)
+        run(interrupted, tmp_path)
+    assert Checkpoint(tmp_path / "checkpoint.npz", {}).runs["model"].step >= 10
+    run(by_step, tmp_path)
+    assert_same_weights(sf.load(tmp_path / "model.keras"), run(by_step, tmp_path / "unbroken"))
 
 
-def test_a_diverged_run_leaves_a_usable_model(start, make_sets, tmp_path):
+def test_a_diverged_run_leaves_a_usable_model(tiny_model, draw, make_sets, tmp_path):
     with pytest.raises(FloatingPointError, match=r"diverged.*model\.keras"):
-        start(lambda model: 0.0, learning_rate=1e12)
+        train_in(tmp_path, tiny_model, draw, lambda model: 0.0, Schedule(1e12, 150), {"seed": 0})
     assert np.abs(sf.load(tmp_path / "model.keras").log_prob(make_sets([5]))) < 100
 
 
-def test_the_rate_warms_up_and_ends_at_zero():
-    by_clock, by_steps = Budget(minutes=2), Budget(minutes=2, steps=1000)
-    assert by_clock.rate_factor(29, 0) == by_clock.rate_factor(900, 60) == by_steps.rate_factor(500, 119) == 0.5
-    assert by_clock.rate_factor(900, 500) == 0
-    assert [by_steps.is_spent(*at) for at in ((999, 119), (1000, 1), (1, 120))] == [False, True, True]
+def test_many_steps_a_call_on_two_devices_are_keras_s_steps_on_one(tiny_model, draw, two_devices):
+    with two_devices.scope():
+        mirrored = tiny_model(batch_norm=True)
+    started(mirrored, draw, 0).run(0, np.full(7, 0.01))
+    started(plain := tiny_model(batch_norm=True), draw, 0)
+    plain.optimizer.learning_rate = 0.01
+    for step in range(7):
+        plain.train_step(draw(step, np.random.default_rng([0, step]))[0])
+    assert_same_weights(mirrored, plain)
+
+
+def test_a_regressor_resumes(quick_regressor, tmp_path, monkeypatch):
+    rng, path = np.random.default_rng(0), tmp_path / "checkpoint"
+    X = rng.normal(size=(200, 1))
+    y, update, seen = X[:, 0] + rng.normal(0, 0.1, 200), Progress.update, []
+
+    def interrupting(self, name, state, *scores):
+        seen.append(state.step)
+        if len(seen) == 7:
+            raise KeyboardInterrupt
+        update(self, name, state, *scores)
+
+    monkeypatch.setattr(checkpoint, "_SECONDS_BETWEEN", 0)
+    monkeypatch.setattr(Progress, "update", interrupting)
+    with pytest.raises(KeyboardInterrupt):
+        quick_regressor(n_members=1).fit(X, y, checkpoint=path)
+    resumed = quick_regressor(n_members=1).fit(X, y, checkpoint=path)
+    assert seen[7] == 175
+    np.testing.assert_array_equal(resumed.log_prob(X, y), quick_regressor(n_members=1).fit(X, y).log_prob(X, y))
+    with pytest.warns(UserWarning, match="whose data is"):
+        quick_regressor(n_members=1).fit(X, -y, checkpoint=path)

@@ -1,23 +1,17 @@
 """Two real worker processes on loopback."""
 
 import json
-import os
 import socket
-import subprocess
-import sys
 import time
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import worker
+from processes import Python
 
 import tfp_setflow as sf
 from tfp_setflow.training import cluster
-
-ENV = {**os.environ, "PYTHONPATH": str(Path(__file__).resolve().parents[2])}
-ENV.pop("TF_CPP_MIN_LOG_LEVEL", None)
 
 
 @pytest.fixture
@@ -29,21 +23,22 @@ def launch(tmp_path):
             addresses = [f"127.0.0.1:{each.getsockname()[1]}" for each in (first, second)]
         for index in range(2):
             config = json.dumps({"cluster": {"worker": addresses}, "task": {"type": "worker", "index": index}})
-            pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-            command = [sys.executable, *map(str, arguments)]
-            started.append(subprocess.Popen(command, cwd=tmp_path, env={**ENV, "TF_CONFIG": config}, **pipes))
+            started.append(Python(*arguments, cwd=tmp_path, env={"TF_CONFIG": config}))
         return started[-2:]
 
     yield launch
     for process in started:
         process.kill()
-        process.communicate()
+
+
+def finished(processes):
+    results = [process.wait() for process in processes]
+    assert [each.returncode for each in results] == [0, 0], [each.stderr[-3000:] for each in results]
+    return results
 
 
 def outputs(processes):
-    results = [process.communicate(timeout=400) for process in processes]
-    assert [process.returncode for process in processes] == [0, 0], [errors[-3000:] for _, errors in results]
-    return [printed for printed, _ in results]
+    return [each.stdout for each in finished(processes)]
 
 
 def assert_same_weights(first, second, tolerance):
@@ -51,15 +46,14 @@ def assert_same_weights(first, second, tolerance):
         np.testing.assert_allclose(one, other, atol=tolerance)
 
 
+@pytest.mark.slow
 def test_a_job_that_loses_a_worker_resumes_and_ends_where_one_process_does(launch, tmp_path):
-    chief, second = launch(worker.__file__, "job", 120)
-    second.communicate(timeout=400)
-    _, errors = chief.communicate(timeout=400)
+    chief, second = (each.wait() for each in launch(worker.__file__, "job", 120))
     assert (second.returncode, chief.returncode != 0) == (-9, True)
-    assert "lost a worker" in errors
+    assert "lost a worker" in chief.stderr
 
     chiefs, seconds = outputs(launch(worker.__file__, "job"))
-    assert "Resuming from step 100" in chiefs
+    assert "Resuming from step 120" in chiefs
     assert "wrote model.keras" in chiefs
     assert "wrote" not in seconds
     assert len(list((tmp_path / "job" / "logs").iterdir())) == 2, "one file for each start of the chief"
@@ -73,10 +67,10 @@ def test_a_job_that_loses_a_worker_resumes_and_ends_where_one_process_does(launc
 
 @pytest.mark.slow
 def test_an_experiment_gives_what_one_process_does(launch, tmp_path):
-    arguments = "-m", "experiments.correlated", "--preset=bruno", "--max_steps=20", "--max_minutes=10"
+    arguments = "-m", "experiments.correlated", "--preset=sorted", "--max_steps=20", "--max_minutes=10"
     chiefs, seconds = outputs(launch(*arguments, "--output_dir=two"))
     assert ("Wrote model.keras" in chiefs, seconds) == (True, "")
-    subprocess.run([sys.executable, *arguments, "--output_dir=one"], cwd=tmp_path, env=ENV, check=True)
+    assert Python(*arguments, "--output_dir=one", cwd=tmp_path).wait().returncode == 0
     one, two = (json.loads((tmp_path / name / "metrics.json").read_text())["gap"] for name in ("one", "two"))
     assert two == pytest.approx(one, abs=1e-3)
 
@@ -88,15 +82,16 @@ def test_setflow_fit_resumes_on_two_workers_and_gives_what_one_process_does(laun
     table.assign(name=np.repeat(np.arange(40), range(5, 45))).to_csv(tmp_path / "rows.csv", index=False)
     arguments = "-m", "tfp_setflow.cli.setflow", "fit", "rows.csv", "--set_column=name", "--folds=2", "--max_steps=200"
     chief, second = launch(*arguments, "--output=two.keras")
-    while not (tmp_path / ".two_checkpoint.npz").exists() and chief.poll() is None:
+    while not (tmp_path / ".two_checkpoint.npz").exists() and chief.is_alive():
         time.sleep(0.05)
     second.kill()
-    assert "lost a worker" in chief.communicate(timeout=400)[1]
+    assert "lost a worker" in chief.wait().stderr
 
-    chiefs, seconds = outputs(launch(*arguments, "--output=two.keras"))
-    assert ("Resuming fit 1 from step 50" in chiefs, seconds) == (True, "")
+    chief, second = finished(launch(*arguments, "--output=two.keras"))
+    assert ("model: Resuming from step 10" in chief.stderr, "Wrote two.keras" in chief.stdout) == (True, True)
+    assert (second.stdout, second.stderr) == ("", "")
     assert sorted(path.name for path in tmp_path.iterdir()) == ["rows.csv", "two.keras", "two_report.png"]
-    subprocess.run([sys.executable, *arguments, "--output=one.keras"], cwd=tmp_path, env=ENV, check=True)
+    assert Python(*arguments, "--output=one.keras", cwd=tmp_path).wait().returncode == 0
     one, two = (sf.load(tmp_path / f"{name}.keras").log_prob(sets) for name in ("one", "two"))
     np.testing.assert_allclose(two, one, atol=0.1)
 

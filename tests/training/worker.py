@@ -6,15 +6,15 @@ import signal
 import sys
 from pathlib import Path
 
-import keras
 import numpy as np
 import tensorflow as tf
 
 import tfp_setflow as sf
+from experiments.support.runs import train_in
 from tfp_setflow.models.architecture import Architecture, Layer
-from tfp_setflow.training import cluster, loop
-from tfp_setflow.training.graph_steps import endless
-from tfp_setflow.training.schedule import Budget
+from tfp_setflow.training import checkpoint, cluster
+from tfp_setflow.training.graph_steps import GraphSteps
+from tfp_setflow.training.schedule import Schedule
 
 LAYERS = (
     Layer.of(sf.bijectors.GlobalUpdate, "set", entity_size=1, global_size=1, entity_hidden=(4,), set_hidden=()),
@@ -24,20 +24,19 @@ LAYERS = (
 
 
 def build():
-    keras.utils.set_random_seed(0)
     return sf.SetFlow(1, Architecture(1, LAYERS))
 
 
 def draw(step, rng):
     count = 5 if step % 7 else 1  # Shards are uneven, and at times one is empty.
-    return rng.normal(size=(count, 1, 1)) + 0.3 * rng.normal(size=(count, 4, 1))
+    return rng.normal(size=(count, 1, 1)) + 0.3 * rng.normal(size=(count, 4, 1)), None
 
 
 def train(folder):
     def by_step(model):
         return float(model.optimizer.iterations.numpy())
 
-    return loop.train(build, lambda step: endless(draw, 0, step), by_step, folder, Budget(10, 150), 0.01, {})[0]
+    return train_in(folder, build, draw, by_step, Schedule(0.01, 150), {"seed": 0})[0]
 
 
 def shards_of_one_epoch():
@@ -57,18 +56,19 @@ def shards_of_one_epoch():
 
 
 def die_at(last_step):
-    begin = loop._Supervisor.on_train_batch_begin
+    run = GraphSteps.run
 
-    def or_die(supervisor, *arguments, **options):
-        if supervisor.step == last_step:
+    def or_die(steps, first, rates):
+        if first == last_step:
             os.kill(os.getpid(), signal.SIGKILL)
-        begin(supervisor, *arguments, **options)
+        return run(steps, first, rates)
 
-    loop._Supervisor.on_train_batch_begin = or_die
+    GraphSteps.run = or_die
 
 
 if __name__ == "__main__":
     cluster.strategy()
+    checkpoint._SECONDS_BETWEEN = 0
     if not sys.argv[2:]:
         print(json.dumps(shards_of_one_epoch()))
     elif not cluster.is_chief():

@@ -10,6 +10,9 @@ import keras
 import tensorflow as tf
 import tensorflow_probability as tfp
 
+from tfp_setflow.keras_hooks import track_modules
+from tfp_setflow.networks.dense import Network
+
 _FullSpace = tfp.experimental.tangent_spaces.FullSpace
 
 State: TypeAlias = dict[str, tf.Tensor]  # {"global_noise": [..., G], "entities": [..., n, D]}
@@ -263,3 +266,6 @@ class _Given(FusedBijector):
 
     def _batch_shape_tensor(self, x_event_ndims: Any) -> tf.Tensor:
         return tf.shape(self._batch(x_event_ndims))
+
+
+track_modules(lambda module: module.layers if isinstance(module, FusedBijector) else (), Network)

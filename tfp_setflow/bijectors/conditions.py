@@ -47,7 +47,7 @@ class Label(Condition):
     event_shape = ()
 
     def __init__(self, num_classes: int, size: int, dtype: str) -> None:
-        self._embedding = Parameter(keras.random.normal((num_classes, size)).numpy(), dtype)
+        self._embedding = Parameter(keras.initializers.RandomNormal(0, 1)((num_classes, size)).numpy(), dtype)
         self._num_classes, self.size, self.layers = num_classes, size, (self._embedding,)
 
     def check(self, condition: Any) -> tf.Tensor:
@@ -65,7 +65,7 @@ class Label(Condition):
         return tf.reduce_sum(chosen[..., None] * self._embedding(dtype), -2)
 
 
-class Features(Condition):
+class FeatureVector(Condition):
     """A vector in the user's units, which is standardised."""
 
     def __init__(self, size: int) -> None:

@@ -4,7 +4,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfp_setflow.bijectors.base import Context, Result, RowBijector
-from tfp_setflow.networks.dense import Parameter
+from tfp_setflow.networks.dense import Parameter, center_and_deviation
 
 
 class Scaling(RowBijector):
@@ -17,8 +17,9 @@ class Scaling(RowBijector):
 
     def adapt(self, rows: np.ndarray) -> None:
         """Takes the mean and deviation of rows [count, D]. A constant column keeps its unit."""
-        self._center.assign(rows.mean(0))
-        self._log_scale.assign(np.log(np.where(np.ptp(rows, axis=0) > 0, rows.std(0), 1)))
+        center, deviation = center_and_deviation(rows, constant=1)
+        self._center.assign(center)
+        self._log_scale.assign(np.log(deviation))
 
     def _pass(self, forward: bool, value: tf.Tensor, context: Context) -> Result:
         center, log_scale, precise = self._center(tf.float64), self._log_scale(tf.float64), tf.cast(value, tf.float64)

@@ -6,22 +6,20 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfp_setflow.bijectors import Diffusion
 from tfp_setflow.bijectors.base import Context, FusedBijector, Result, RowBijector, normal_log_prob
+from tfp_setflow.bijectors.matching import Diffusion
 from tfp_setflow.bijectors.scaling import Scaling
 from tfp_setflow.checks import as_float64, require
-from tfp_setflow.models.regression.families import RowArchitecture
 from tfp_setflow.networks.encoder import FeatureEncoder
 
 
-class RowFlow(RowBijector):
+class TargetMap(RowBijector):
     """A caller's condition is the features in their own units, with NaN in gaps. Passes read their encoding."""
 
-    def __init__(self, feature_size: int, target_size: int, architecture: RowArchitecture, dtype: str) -> None:
-        encoder = FeatureEncoder(feature_size, **architecture.encoder, dtype=dtype)
-        scaling, members = Scaling(target_size, dtype), [layer.bijector_in(dtype) for layer in architecture.layers]
+    def __init__(self, encoder: FeatureEncoder, members: Sequence[RowBijector], target_size: int, dtype: str) -> None:
+        scaling = Scaling(target_size, dtype)
         layers = [encoder, *(layer for bijector in (scaling, *members) for layer in bijector.layers)]
-        super().__init__(target_size, feature_size, layers, dtype, "regression_flow")
+        super().__init__(target_size, encoder.size, layers, dtype, "regression_flow")
         self.encoder, self._scaling, self._members = encoder, scaling, tuple(members)
         self.tolerance = max(member.tolerance for member in members)
         self.has_sde = any(isinstance(member, Diffusion) for member in members)

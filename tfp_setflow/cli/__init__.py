@@ -1,1 +1,1 @@
-"""What the commands share: their flags, and how they start and end. Importing it does not load TensorFlow."""
+"""The `setflow` command: its flags and messages. It reaches models through their public names alone."""

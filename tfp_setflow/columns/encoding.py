@@ -1,135 +1,99 @@
-"""Turns a table of features, with categories and gaps, into the numbers that a model reads."""
+"""A schema's columns as a model's numbers, and back. These run alike in Python and in a served graph."""
 
-import dataclasses
-import warnings
-from typing import Any
+import functools
+import math
+import sys
+import unicodedata
 
 import numpy as np
-import pandas as pd
 import tensorflow as tf
-from pandas.api import types
-from sklearn.utils import check_array
 
-from tfp_setflow.models.regression.regression_flow import MAX_FEATURES
+from tfp_setflow.checks import checked
+from tfp_setflow.columns import spelling
+from tfp_setflow.columns.schema import Column, Schema
 
-_MAX_VALUES = 200_000_000  # rows times encoded columns
-_MAX_CATEGORIES = 200
-_FEW_CODES = 20  # Text such as "1", "2" and "3" may be a category. More distinct numbers than this are a mistake.
-
-
-@dataclasses.dataclass(frozen=True)
-class Column:
-    name: str
-    categories: list[str] | None  # None for numbers
-    has_gaps: bool
-    has_others: bool  # categories too rare to be listed
+_FEW_LEVELS = 10
+_ISO_DATE = r"\d{4}-(0[1-9]|1[0-2])-\d\d([T ]([01]\d|2[0-3]):[0-5]\d(:[0-5]\d(\.\d+)?)?Z?)?"
 
 
-@dataclasses.dataclass(frozen=True)
-class Features:
-    """Numbers pass through and a category is one-hot. What is unknown is NaN, which a model reads as the mean.
+def encode_features(schema: Schema, numbers: tf.Tensor | np.ndarray, texts: tf.Tensor | np.ndarray) -> tf.Tensor:
+    """What `read_features` returns, as float64 [rows, size].
 
-    A column that had gaps in training also says where they are.
+    Numbers pass through, a category is one-hot, and a date is a count of days and its phases. What is unknown is NaN,
+    which a model reads as the mean. A column that had gaps in training also says where they are.
     """
-
-    columns: list[Column]
-
-    @classmethod
-    def of(cls, table: pd.DataFrame) -> "Features":
-        features = cls([_describe(str(name), values) for name, values in table.items()])
-        size = sum(len(column.categories or [0]) + column.has_gaps for column in features.columns)
-        if size > MAX_FEATURES or size * len(table) > _MAX_VALUES:
-            raise ValueError(
-                f"X has {len(table):,} rows of {size:,} columns once categories are one-hot, but at most "
-                f"{MAX_FEATURES:,} columns and {_MAX_VALUES:,} values can be fitted"
-            )
-        return features
-
-    @classmethod
-    def from_dict(cls, fields: dict[str, Any]) -> "Features":
-        return cls([Column(**column) for column in fields["columns"]])
-
-    def names(self, categorical: bool) -> list[str]:
-        return [column.name for column in self.columns if (column.categories is not None) == categorical]
-
-    def read(self, table: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
-        """The numeric columns as float64 with NaN in gaps, and the categorical ones as text with "" in gaps."""
-        names, own = [str(name) for name in table.columns], [column.name for column in self.columns]
-        if names != own and sorted(names) == sorted(own):  # scikit-learn compares only names that are text.
-            raise ValueError(f"X has its columns in the order {names}, but fitting had {own}")
-        numbers, texts = [np.empty((len(table), 0))], [np.empty((len(table), 0), object)]
-        for column, (_, values) in zip(self.columns, table.items(), strict=True):
-            if column.categories is None:
-                numbers.append(as_numbers(values, f"feature column {column.name!r}"))
-            else:
-                texts.append(_as_text(values))
-        return np.column_stack(numbers), np.column_stack(texts)
-
-    def warn_of_unseen(self, texts: np.ndarray) -> None:
-        categorical = [column for column in self.columns if column.categories is not None]
-        for column, values in zip(categorical, texts.T, strict=True):
-            if not column.has_others and (unseen := sorted(set(values) - {*(column.categories or []), ""})):
-                warnings.warn(
-                    f"feature column {column.name!r} holds {unseen[:3]}, which training did not: "
-                    "these rows are predicted as for an average category",
-                    stacklevel=2,
-                )
-
-    def encode(self, numbers: Any, texts: Any) -> tf.Tensor:
-        """What `read` returns, as float64 [rows, size]. It runs in a served graph too."""
-        numbers, texts = tf.convert_to_tensor(numbers, tf.float64), tf.convert_to_tensor(texts, tf.string)
-        numeric = [column for column in self.columns if column.categories is None]
-        gappy = np.flatnonzero([column.has_gaps for column in numeric])
-        parts = [numbers, tf.cast(tf.math.is_nan(tf.gather(numbers, gappy, axis=1)), tf.float64)]
-        for index, column in enumerate(column for column in self.columns if column.categories is not None):
-            matches = tf.equal(texts[:, index, None], [*(column.categories or []), *[""] * column.has_gaps])
-            parts.append(tf.where(tf.reduce_any(matches, 1, keepdims=True), tf.cast(matches, tf.float64), np.nan))
-        return tf.concat(parts, 1)
+    numbers, strings = tf.convert_to_tensor(numbers, tf.float64), tf.convert_to_tensor(texts, tf.string)
+    gappy = np.flatnonzero([column.has_gaps for column in schema.numeric_features])
+    parts = [numbers, tf.cast(tf.math.is_nan(tf.gather(numbers, gappy, axis=1)), tf.float64)]
+    for index, column in enumerate(schema.text_features):
+        parts.append((_date if column.kind == "date" else _one_hot)(column, strings[:, index]))
+    return tf.concat(parts, 1)
 
 
-def as_table(X: Any) -> pd.DataFrame:
-    """A DataFrame as it is, and anything else as one of numbers."""
-    if not isinstance(X, pd.DataFrame):
-        return pd.DataFrame(check_array(X, dtype=np.float64, ensure_all_finite=False, input_name="X"))
-    if X.empty:
-        raise ValueError(f"X has shape {X.shape}, but needs at least one row and one column")
-    return X.infer_objects()
+def on_grids(schema: Schema, values: tf.Tensor) -> tf.Tensor:
+    """Float64 [..., D], rounded. A column with few levels, such as yes and no, gets no new ones."""
+    columns = tf.unstack(values, len(schema.columns), -1)
+    for index, grid in ((index, column.grid) for index, column in enumerate(schema.columns) if column.grid):
+        column, digits = columns[index], 10.0 ** (5 - math.floor(math.log10(grid.step)))
+        if grid.greatest - grid.least < _FEW_LEVELS * grid.step:
+            column = tf.clip_by_value(column, np.float64(grid.least), np.float64(grid.greatest))
+        nearest = np.float64(grid.least) + np.float64(grid.step) * tf.round((column - grid.least) / grid.step)
+        # 0.3, not 0.30000000000000004. A graph would turn a plain division into an inexact product.
+        rounded = tf.math.divide_no_nan(tf.round(nearest * digits), digits) if digits >= 1 else nearest
+        columns[index] = tf.where(rounded == 0, np.float64(0), rounded)  # and not -0
+    return tf.stack(columns, -1)
 
 
-def as_numbers(values: pd.Series, what: str) -> np.ndarray:
-    """Float64, with NaN in gaps."""
-    if types.is_complex_dtype(values) or values.dtype.kind in "mM":
-        raise ValueError(f"{what} holds {values.dtype} values: turn them into real numbers")
-    if not types.is_numeric_dtype(values):
-        parsed = pd.to_numeric(values.astype(object), errors="coerce")
-        if (wrong := np.flatnonzero(parsed.isna() & values.notna())).size:
-            raise ValueError(f"{what} must hold numbers, but row {wrong[0]} is {values.iloc[wrong[0]]!r}")
-        values = parsed
-    numbers = values.to_numpy(np.float64, na_value=np.nan)
-    if (wrong := np.flatnonzero(np.isinf(numbers))).size:
-        raise ValueError(f"{what} holds infinity, first in row {wrong[0]}")
-    return numbers
+def known_spelling(column: Column, texts: tf.Tensor) -> tf.Tensor:
+    """`spelling.respelled`, for a vector of a served request's texts."""
+    spellings = {"": "", **spelling.spellings_of(column.categories)}
+    alphabet = set("".join(spellings) + "0., ")
+    table = {code: plain for code, plain in _folded_characters().items() if set(plain) <= alphabet}
+    codes = tf.strings.unicode_decode(texts, "UTF-8")
+    at = tf.minimum(tf.searchsorted(tf.constant(list(table)), codes.values), len(table) - 1)
+    unchanged = tf.strings.unicode_encode(codes.values[:, None], "UTF-8")
+    characters = tf.where(tf.gather(list(table), at) == codes.values, tf.gather(list(table.values()), at), unchanged)
+    words = tf.strings.strip(
+        tf.strings.regex_replace(tf.strings.reduce_join(codes.with_values(characters), 1), " +", " ")
+    )
+    is_blank = (words == "") & ~tf.strings.regex_full_match(texts, "(?s).*[_\uff3f].*")
+    keys = tf.where((words == "") & ~is_blank, texts, tf.strings.regex_replace(words, spelling.WHOLE_CODE, r"\1"))
+    matches = tf.equal(tf.strings.strip(keys)[:, None], list(spellings))
+    respelled = tf.gather(list(spellings.values()), tf.argmax(matches, 1))
+    is_known = tf.reduce_any(tf.equal(texts[:, None], [*column.categories, ""]), 1)
+    return tf.where(tf.reduce_any(matches, 1) & ~is_known, respelled, texts)
 
 
-def _describe(name: str, values: pd.Series) -> Column:
-    if types.is_numeric_dtype(values) or values.dtype.kind in "mM" or values.isna().all():
-        return Column(name, None, bool(values.isna().any()), False)
-    counts = pd.Series(_as_text(values)).value_counts().sort_index()
-    has_gaps, counts = "" in counts, counts.drop("", errors="ignore")
-    numeric = counts.index.str.fullmatch(r"\s*[-+]?[\d.,]+([eE][-+]?\d+)?\s*")
-    if not isinstance(values.dtype, pd.CategoricalDtype) and numeric.sum() > max(_FEW_CODES, 0.9 * len(counts)):
-        examples = [*counts.index[numeric][:2], *counts.index[~numeric][:1]]
-        raise ValueError(
-            f"feature column {name!r} is text, but mostly looks like numbers ({examples}): convert it to numbers, "
-            "or with .astype('category') if these are codes"
-        )
-    return Column(name, sorted(counts.nlargest(_MAX_CATEGORIES).index), has_gaps, len(counts) > _MAX_CATEGORIES)
+@functools.cache
+def _folded_characters() -> dict[int, str]:
+    """TensorFlow has no Unicode normalisation, so a graph carries the part of this table that it needs."""
+    characters = map(chr, range(sys.maxunicode + 1))
+    unplain = (c for c in characters if c == "_" or c.isspace() or c.casefold() != unicodedata.normalize("NFKD", c))
+    return {ord(each): spelling.folded_character(each) for each in unplain}
 
 
-def _as_text(values: pd.Series) -> np.ndarray:
-    """pandas stores whole numbers as floats beside a gap, so 2.0 is "2"."""
-    codes, distinct = pd.factorize(values)
-    texts = [
-        str(int(each) if isinstance(each, float | np.floating) and each.is_integer() else each) for each in distinct
-    ]
-    return np.array([*texts, ""], object)[codes]  # A gap's code is -1.
+def _one_hot(column: Column, texts: tf.Tensor) -> tf.Tensor:
+    matches = tf.equal(texts[:, None], [*column.categories, *[""] * column.has_gaps])
+    return tf.where(tf.reduce_any(matches, 1, keepdims=True), tf.cast(matches, tf.float64), np.nan)
+
+
+def _date(column: Column, texts: tf.Tensor) -> tf.Tensor:
+    is_gap, is_iso = texts == "", tf.strings.regex_full_match(texts, _ISO_DATE)
+    digits = tf.strings.regex_replace(tf.where(is_iso, texts, "1970-01-01"), r"\D", "") + "000000"
+    year, month, day, hour, minute, second = (
+        tf.strings.to_number(tf.strings.substr(digits, start, 2 if start else 4), tf.int64)
+        for start in (0, 4, 6, 8, 10, 12)
+    )
+    days = _first_day(year, month) + day - 1
+    wrong = texts[~is_gap & ~(is_iso & (day > 0) & (days < _first_day(year, month + 1)))][:1]
+    message = f"feature column {column.name!r} must hold dates, such as 2023-10-20, but has ".replace("{}", "{ }")
+    seconds = checked(((days * 24 + hour) * 60 + minute) * 60 + second, tf.size(wrong) == 0, message + "{}", wrong)
+    time = tf.where(is_gap, np.float64(np.nan), tf.cast(seconds, tf.float64) / 86_400)
+    phases = [wave(time * (2 * np.pi / period)) for period in column.periods for wave in (tf.sin, tf.cos)]
+    return tf.stack([time, *phases, *[tf.cast(is_gap, tf.float64)] * column.has_gaps], 1)
+
+
+def _first_day(year: tf.Tensor, month: tf.Tensor) -> tf.Tensor:
+    """Of a month, counted from 1970. With years that start in March, a leap day comes last."""
+    year, month = year + (month - 3) // 12, (month - 3) % 12
+    return 365 * year + year // 4 - year // 100 + year // 400 + (153 * month + 2) // 5 - 719_468

@@ -101,7 +101,7 @@ def _read_npz(path: Path) -> _ClassClouds:
 
 
 def _read_off(folder: Path, classes: Sequence[str]) -> list[_ClassClouds]:
-    from tfp_setflow.data import meshes  # trimesh is slow to import, and checking a flag should not wait for it.
+    from tfp_setflow.io import meshes  # trimesh is slow to import, and checking a flag should not wait for it.
 
     _require_classes(folder, classes, [name for name in CLASSES if (folder / name).is_dir()])
     files = {name: [_list(folder / name / split, "*.off") for split in ("train", "test")] for name in classes}

@@ -30,7 +30,7 @@ def generate(classes: Sequence[str], seed: int = 0) -> Splits:
 
 
 def _generate_class(name: str, seed: int) -> list[np.ndarray]:
-    from tfp_setflow.data import meshes  # trimesh is slow to import, and checking a flag should not wait for it.
+    from tfp_setflow.io import meshes  # trimesh is slow to import, and checking a flag should not wait for it.
 
     # Seeding by name keeps a class's shapes the same whatever else is generated.
     rng = np.random.default_rng([seed, zlib.crc32(name.encode())])

@@ -23,6 +23,8 @@ class Predictive(tfp.distributions.Distribution):
     """A float64 distribution with one batch member a row. Its event is a scalar if `is_scalar`, else [D].
 
     `log_prob`, `sample`, and for one target `cdf` and `quantile`, are exact. Moments are by quadrature.
+    A bound on which training saw values is an atom. There, and on the grid of a bounded target, `log_prob` is a value's
+    mass over the width that it stands for; for several targets, the density in the middle of that width.
     """
 
     def __init__(
@@ -57,16 +59,19 @@ class Predictive(tfp.distributions.Distribution):
         """The number of targets."""
         return self._size
 
+    def spread(self) -> "Predictive":
+        """The flow's own distribution, in which a value on a bound is still spread over its interval."""
+        return Predictive(self._flows, self._conditions, self._support.spread(), self._is_scalar)
+
     def normal_score(self, value: Any) -> tf.Tensor:
         """The standard normal's quantile at `cdf(value)`, for one target. It keeps its precision in both tails."""
         self._require_one_target()
-        targets = self._targets(value)
-        score = self._free_score(self._support.free(targets)[0][..., 0])
-        low, high = self._support.ranges[0].limits
-        # A value on a bound is scored just inside it, but the mass below it is exactly 0 or 1.
-        return tf.where(
-            targets[..., 0] <= low, np.float64(-np.inf), tf.where(targets[..., 0] >= high, np.float64(np.inf), score)
-        )
+        targets, (low, high) = self._targets(value)[..., 0], self._support.limits[0]
+        # A bound that is an atom has the mass of all that stands for it.
+        spread, (first, last) = tf.clip_by_value(targets, *self._support.atom_edges[0]), self._support.extent[0]
+        score = self._free_score(self._support.spread().free(spread[..., None])[0][..., 0])
+        is_below, is_above = (targets < low) | (spread <= first), (targets >= high) | (spread >= last)
+        return tf.where(is_below, np.float64(-np.inf), tf.where(is_above, np.float64(np.inf), score))
 
     def at_normal_score(self, score: Any) -> tf.Tensor:
         """The inverse of `normal_score`."""
@@ -83,7 +88,7 @@ class Predictive(tfp.distributions.Distribution):
             free = low + span * find_root(
                 lambda share: self._free_score(low + span * share) - finite, start, start + 1, tolerance
             )
-        return self._event(self._support.bound(tf.where(tf.math.is_finite(score), free, score)[..., None]))
+        return self._event(self._values(tf.where(tf.math.is_finite(score), free, score)[..., None]))
 
     def draws(self) -> tf.Tensor:
         """Fixed, evenly spread and equally likely targets: [count, ..., D]."""
@@ -105,7 +110,18 @@ class Predictive(tfp.distributions.Distribution):
         free, support_log_det = self._support.free(self._targets(value))
         terms = [normal_log_prob(noise) + log_det for noise, log_det in self._passes(False, free)]
         log_prob = tf.reduce_logsumexp(terms, 0) - math.log(len(terms)) + support_log_det
+        if self._size == 1 and self._support.has_cells:
+            log_prob = self._over_cells(self._targets(value)[..., 0] + tf.zeros_like(log_prob), log_prob)
         return tf.where(support_log_det == -np.inf, support_log_det, log_prob)
+
+    def _over_cells(self, target: tf.Tensor, log_density: tf.Tensor) -> tf.Tensor:
+        """For a value that stands for an interval, the logarithm of that interval's mass over its width."""
+        ends = self._support.cell(target)
+        low, high = tf.unstack(self.spread().normal_score(self._event(ends[..., None])), 2)
+        is_upper = low + high > 0  # The nearer tail keeps its precision.
+        outer, inner = log_survival(tf.where(is_upper, high, -low)), log_survival(tf.where(is_upper, low, -high))
+        on_average = inner + tf.math.log(-tf.math.expm1(outer - inner)) - tf.math.log(ends[1] - ends[0])
+        return tf.where(tf.math.is_finite(on_average), on_average, log_density)
 
     def _log_cdf(self, value: tf.Tensor) -> tf.Tensor:
         return log_survival(-self.normal_score(value))
@@ -129,7 +145,7 @@ class Predictive(tfp.distributions.Distribution):
         free, path_seed = noise, tf.random.split(noise_seed)[0] if reverse_sde else None
         for index, (values, _) in enumerate(self._passes(True, noise, path_seed)):
             free = tf.where(member == index, values, free)
-        return self._event(self._support.bound(free))
+        return self._event(self._values(free))
 
     def _mean(self) -> tf.Tensor:
         return self._event(self._expect(lambda targets: targets))
@@ -160,7 +176,7 @@ class Predictive(tfp.distributions.Distribution):
             nodes, weights = rule(self._size, member, len(self._flows))
             for start in range(0, len(nodes), block):
                 noise = tf.constant(nodes[start : start + block][:, *[None] * self.batch_shape.rank])
-                yield self._support.bound(self._pass(member, True, noise)[0]), weights[start : start + block]
+                yield self._values(self._pass(member, True, noise)[0]), weights[start : start + block]
 
     def _passes(self, forward: bool, values: tf.Tensor, seed: Any = None) -> list[Result]:
         return [self._pass(member, forward, values, seed) for member in range(len(self._flows))]
@@ -175,6 +191,9 @@ class Predictive(tfp.distributions.Distribution):
         noise = tf.stack([noise[..., 0] for noise, _ in self._passes(False, free[..., None])])
         side = tf.where(tf.reduce_sum(tf.sign(noise), 0) >= 0, np.float64(1), -1)  # toward the smaller tail
         return side * upper_quantile(tf.reduce_logsumexp(log_survival(side * noise), 0) - math.log(len(self._flows)))
+
+    def _values(self, free: tf.Tensor) -> tf.Tensor:
+        return self._support.snap(self._support.bound(free), atoms_only=True)
 
     def _targets(self, value: Any) -> tf.Tensor:
         value = tf.convert_to_tensor(value, tf.float64)

@@ -1,80 +1,92 @@
 """The map between targets that have bounds and the whole real line."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 import tensorflow_probability as tfp
 
+from tfp_setflow.columns.schema import Bound, Column
+
 tfb = tfp.bijectors
+_INWARD = np.array([1, -1])
 
 
-@dataclasses.dataclass(frozen=True)
-class Range:
-    """One target's bounds. The map is a logit between two. Beside one it is a logarithm, linear past `softness`."""
-
-    low: float | None = None
-    high: float | None = None
-    softness: float = 1.0
-    # The density is zero on a bound itself, so a value there is scored this far inside. That moves no mass.
-    low_margin: float = 0.0
-    high_margin: float = 0.0
-
-    @property
-    def limits(self) -> tuple[float, float]:
-        return -np.inf if self.low is None else self.low, np.inf if self.high is None else self.high
-
-    def bijector(self) -> tfp.bijectors.Bijector:
-        """Increasing, from the real line into the range."""
-        if self.low is not None and self.high is not None:
-            return tfb.Sigmoid(np.float64(self.low), np.float64(self.high))
-        if self.low is not None:
-            return tfb.Softplus(np.float64(self.softness), np.float64(self.low))
-        if self.high is not None:
-            flip = tfb.Scale(np.float64(-1))
-            return tfb.Chain([flip, tfb.Softplus(np.float64(self.softness), np.float64(-self.high)), flip])
-        return tfb.Identity()
-
-    def free(self, values: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        low, high = self.limits
-        inside = tf.where(values <= low, np.float64(low + self.low_margin), values)
-        inside = tf.where(values >= high, np.float64(high - self.high_margin), inside)
-        bijector = self.bijector()
-        log_det = bijector.inverse_log_det_jacobian(inside)
-        outside = (values < low) | (values > high) | tf.math.is_inf(values)
-        return bijector.inverse(inside), tf.where(outside, np.float64(-np.inf), tf.cast(log_det, tf.float64))
-
-
-@dataclasses.dataclass(frozen=True)
 class Support:
-    """The range of each of D targets. All values are float64 [..., D]."""
+    """The range of each of D targets. Values are float64 [..., D], and each attribute is [D, 2], low and high.
 
-    ranges: list[Range]
+    The flow spreads a value that lies on a bound over a small interval. Those `spread` values extend to `extent`, and
+    the ones outside `edges` stand for the bound.
+    """
 
-    @classmethod
-    def from_dict(cls, fields: dict[str, Any]) -> "Support":
-        return cls([Range(**each) for each in fields["ranges"]])
+    def __init__(self, columns: Sequence[Column]) -> None:
+        self._columns, self.limits = tuple(columns), np.array([column.limits for column in columns])
+        margin, reach, is_atom = (
+            np.array([[getattr(bound, name, 0) for bound in (column.low, column.high)] for column in columns], float)
+            for name in ("margin", "reach", "is_atom")
+        )
+        self.extent, self._middles = self.limits - _INWARD * reach, self.limits + _INWARD * margin
+        self.has_cells = bool(reach.any()) or any(column.grid for column in columns)
+        self.edges = self.limits + _INWARD * (2 * margin + reach)
+        self.atom_edges = np.where(is_atom, self.edges, self.limits)
 
-    @property
-    def limits(self) -> np.ndarray:
-        """[D, 2]."""
-        return np.array([each.limits for each in self.ranges])
+    def spread(self) -> "Support":
+        """The support of the spread values, which have a density throughout."""
 
-    @property
-    def snapped_within(self) -> np.ndarray:
-        """How far in from each bound, [D, 2], training spread the values that lay on it."""
-        return self.limits + [[2 * each.low_margin, -2 * each.high_margin] for each in self.ranges]
+        def widened(bound: Bound | None, at: float) -> Bound | None:
+            return bound and Bound(float(at), bound.margin + bound.reach)
 
-    def snap(self, targets: Any) -> tf.Tensor:
-        """Puts the values that stand for a bound back on it."""
-        (low, high), (above_low, below_high) = self.limits.T, self.snapped_within.T
-        return tf.where(targets <= above_low, low, tf.where(targets >= below_high, high, targets))
+        return Support(
+            [
+                dataclasses.replace(column, low=widened(column.low, low), high=widened(column.high, high))
+                for column, (low, high) in zip(self._columns, self.extent, strict=True)
+            ]
+        )
+
+    def snap(self, values: Any, atoms_only: bool = False) -> tf.Tensor:
+        """Puts the spread values that stand for a bound back on it."""
+        (low, high), (above_low, below_high) = self.limits.T, (self.atom_edges if atoms_only else self.edges).T
+        return tf.where(values <= above_low, low, tf.where(values >= below_high, high, values))
+
+    def cell(self, target: tf.Tensor) -> tf.Tensor:
+        """The ends [2, ...] of the interval that a lone target stands for. Off its grid and bounds they are equal."""
+        (low, high), (first, last), (after_low, before_high) = self.limits[0], self.extent[0], self.atom_edges[0]
+        half = tf.zeros_like(target)
+        if grid := self._columns[0].grid:
+            steps = (target - grid.least) / grid.step
+            half = tf.where(tf.abs(steps - tf.round(steps)) < 1e-3, np.float64(grid.step / 2), half)
+        start = tf.where(target == low, first, tf.where(target == high, before_high, target - half))
+        return tf.stack([start, tf.where(target == low, after_low, tf.where(target == high, last, target + half))])
 
     def free(self, targets: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """The targets on the real line, and the log-determinant of that move: -inf for one outside its range."""
-        values, log_dets = zip(*(each.free(targets[..., i]) for i, each in enumerate(self.ranges)), strict=True)
-        return tf.stack(values, -1), tf.add_n(log_dets)
+        (low, high), (near_low, near_high) = self.limits.T, self._middles.T
+        inside = tf.unstack(
+            tf.where(targets <= low, near_low, tf.where(targets >= high, near_high, targets)), len(low), -1
+        )
+        maps = list(zip(self._bijectors(), inside, strict=True))
+        log_det = sum(tf.cast(each.inverse_log_det_jacobian(value), tf.float64) for each, value in maps)
+        outside = tf.reduce_any((targets < low) | (targets > high) | tf.math.is_inf(targets), -1)
+        return tf.stack([each.inverse(value) for each, value in maps], -1), tf.where(
+            outside, np.float64(-np.inf), log_det
+        )
 
     def bound(self, values: tf.Tensor) -> tf.Tensor:
-        return tf.stack([each.bijector().forward(values[..., i]) for i, each in enumerate(self.ranges)], -1)
+        """From the real line to spread values."""
+        return tf.stack([each.forward(values[..., i]) for i, each in enumerate(self._bijectors())], -1)
+
+    def _bijectors(self) -> list[tfp.bijectors.Bijector]:
+        return [
+            _bijector(np.float64(column.softness), *ends)
+            for column, ends in zip(self._columns, self.extent, strict=True)
+        ]
+
+
+def _bijector(softness: np.float64, low: np.float64, high: np.float64) -> tfp.bijectors.Bijector:
+    """Increasing: a logit between two bounds, and beside one a logarithm that is linear past `softness`."""
+    if np.isfinite(low):
+        return tfb.Sigmoid(low, high) if np.isfinite(high) else tfb.Softplus(softness, low)
+    flip = tfb.Scale(np.float64(-1))
+    return tfb.Chain([flip, tfb.Softplus(softness, -high), flip]) if np.isfinite(high) else tfb.Identity()

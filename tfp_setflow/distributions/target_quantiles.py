@@ -1,6 +1,7 @@
 """Each target's own quantiles: exact for one target, and read from evenly spread draws for several.
 
-Probabilities are given as normal scores, which keep their precision in both tails.
+Probabilities are given as normal scores, which keep their precision in both tails. Both functions work on the
+values as the flow spreads them, so a quantile may lie past a bound until it is snapped.
 """
 
 from typing import Any
@@ -17,7 +18,7 @@ _KNOTS = np.array([-2.5, *np.linspace(-2, 2, 17), 2.5])  # Few draws lie further
 
 def quantiles(distribution: Predictive, scores: Any) -> tf.Tensor:
     """[count, rows, D], at scores [count, 1] or [count, D]."""
-    scores = tf.convert_to_tensor(scores, tf.float64)
+    distribution, scores = distribution.spread(), tf.convert_to_tensor(scores, tf.float64)
     if distribution.size == 1:
         values = distribution.at_normal_score(scores)
         return values if distribution.event_shape.rank else values[..., None]
@@ -26,7 +27,7 @@ def quantiles(distribution: Predictive, scores: Any) -> tf.Tensor:
 
 def normal_scores(distribution: Predictive, targets: np.ndarray) -> np.ndarray:
     """The inverse of `quantiles`, for targets [rows, D]."""
-    if distribution.size == 1:
+    if (distribution := distribution.spread()).size == 1:
         return distribution.normal_score(targets.reshape(-1, *distribution.event_shape)).numpy()[:, None]
     free, _ = distribution.support.free(tf.constant(targets))
     return _interpolate(free, _at_knots(distribution), tf.constant(_KNOTS)).numpy()

@@ -1,10 +1,10 @@
-"""The scikit-learn estimator."""
+"""The scikit-learn estimator of predictive distributions."""
 
-import json
+import dataclasses
 import numbers
 import os
 from collections.abc import Iterator
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import numpy.typing as npt
@@ -14,16 +14,26 @@ from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from tfp_setflow.checks import whole_number
-from tfp_setflow.columns.encoding import as_table
+from tfp_setflow.arguments import as_stored, seed_of, whole_number
+from tfp_setflow.columns.features import as_table, read_features, warn_of_unseen
+from tfp_setflow.columns.schema import Schema
 from tfp_setflow.distributions import target_quantiles
 from tfp_setflow.distributions.predictive import Predictive
+from tfp_setflow.distributions.support import Support
 from tfp_setflow.estimators.regression import intervals, summaries
-from tfp_setflow.estimators.regression.ensemble_plan import Recipe
-from tfp_setflow.estimators.regression.folds import split
+from tfp_setflow.estimators.regression.assessment import assess
+from tfp_setflow.estimators.regression.ensemble_plan import EnsemblePlan
+from tfp_setflow.estimators.regression.folds import fingerprint_of, split
 from tfp_setflow.estimators.regression.members import fit_members
 from tfp_setflow.estimators.regression.training_rows import read_observed, read_training, read_validation
-from tfp_setflow.models.regression.ensemble import Ensemble, Record
+from tfp_setflow.estimators.report import Report
+from tfp_setflow.models.regression.ensemble import Ensemble, RegressorRecord
+from tfp_setflow.training.checkpoint import Checkpoint
+from tfp_setflow.training.loop import Job
+from tfp_setflow.training.progress import Progress
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _BLOCK_ROWS, _BLOCK_VALUES, _MAX_SAMPLED_NUMBERS = 4096, 2**18, 300_000_000
 
@@ -35,10 +45,11 @@ class FlowRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     or "ot". `bounds` is "positive" or (low, high), with None for an open side, or a list of one such for each target.
     `missing_targets="drop"` leaves out rows without a target, and counts them in `n_dropped_rows_`. The settings that
     are None follow the number of rows. Results have an axis for the rows first and, unless y was a vector, one for
-    the targets last.
+    the targets last. `verbose` prints progress to the standard error.
     """
 
     likelihood: ClassVar[str] = "exact"
+    verbose = False  # for a pickle from before there was such a setting
 
     def __init__(
         self,
@@ -52,6 +63,7 @@ class FlowRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         learning_rate: float | None = None,
         max_minutes: float | None = None,
         random_state: int | np.random.RandomState | None = None,
+        verbose: bool = False,
     ) -> None:
         self.flow = flow
         self.bounds = bounds
@@ -62,28 +74,76 @@ class FlowRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         self.learning_rate = learning_rate
         self.max_minutes = max_minutes
         self.random_state = random_state
+        self.verbose = verbose
 
     def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, X_val: Any = None, y_val: Any = None
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        groups: Any = None,
+        X_val: Any = None,
+        y_val: Any = None,
+        report: bool = False,
+        checkpoint: str | os.PathLike[str] | None = None,
     ) -> Self:
-        """Each member stops early on shuffled rows of its own, on whole `groups`, or on `X_val` and `y_val`."""
+        """Each member stops early on shuffled rows of its own, on whole `groups`, or on `X_val` and `y_val`.
+
+        With `report`, a further fit on 80% of the rows or groups is scored on the rest, which gives `report_`.
+        With a `checkpoint` file, the same call goes on from where an interrupted one was. Delete it after `save`.
+        """
         if self.missing_targets not in ("error", "drop"):
             raise ValueError(f"missing_targets is {self.missing_targets!r}, but must be 'error' or 'drop'")
         if (X_val is None) != (y_val is None) or (X_val is not None and groups is not None):
             raise ValueError("give both X_val and y_val, or groups, or none of them")
+        if report and (X_val is not None or sample_weight is not None):
+            raise ValueError("a report holds out unweighted rows of its own: leave out X_val and sample_weight")
         # Another instance learns the columns, so that a fit that fails leaves this one as it was.
         fresh, table, drop = FlowRegressor(), as_table(X), self.missing_targets == "drop"
         validate_data(fresh, table, skip_check_array=True)
-        rows, schema, dropped = read_training(table, y, sample_weight, groups, self.bounds, drop)
+        rows, schema, is_scalar, dropped = read_training(table, y, sample_weight, groups, self.bounds, drop)
         given = None if X_val is None else read_validation(fresh._table(X_val), y_val, schema, drop)
 
-        recipe, rng = Recipe.of(len(rows), self.get_params()), check_random_state(self.random_state)
-        members, steps = fit_members(*split(rows, given, recipe.n_members, rng), schema.support, recipe, rng)
-        attributes = {name: value for name, value in vars(fresh).items() if name.endswith("_")}
-        record = Record(
-            _plain(self.get_params()), _plain({**attributes, "n_dropped_rows_": dropped, "n_steps_": steps})
-        )
-        return self._adopt(Ensemble(members, schema, record))
+        parameters, plan = as_stored(self.get_params()), EnsemblePlan.of(len(rows), self.get_params())
+        plan = dataclasses.replace(plan, max_minutes=plan.max_minutes / (1 + report))
+        data = checkpoint and fingerprint_of(rows, given)
+        job = Job(Checkpoint(checkpoint, {**parameters, "data": data}), Progress.if_asked(self.verbose))
+        seed = job.checkpoint.plan.setdefault("seed", seed_of(self.random_state))
+
+        def ensemble_of(rows: Any, schema: Schema, is_scalar: bool, title: str) -> Ensemble:
+            folds = split(rows, given, plan.n_members, np.random.RandomState(seed))
+            members, steps = fit_members(*folds, Support(schema.columns), plan, seed, job, title)
+            attributes = {name: value for name, value in vars(fresh).items() if name.endswith("_")}
+            attributes = as_stored({**attributes, "n_dropped_rows_": dropped, "n_steps_": steps})
+            return Ensemble(members, schema, is_scalar, RegressorRecord(parameters, attributes))
+
+        def trial(table: pd.DataFrame, y: np.ndarray, groups: Any) -> "FlowRegressor":
+            training = read_training(table, y, None, groups, self.bounds, False)[:3]
+            return FlowRegressor()._adopt(ensemble_of(*training, "report's member"))
+
+        found, *held_out = assess(trial, table, y, groups, seed) if report else ({},)
+        self._adopt(ensemble_of(rows, schema, is_scalar, "member"))
+        self._ensemble.record.report, self._held_out = found, held_out
+        return self
+
+    @property
+    def schema_(self) -> Schema:
+        """The features and targets, with their kinds."""
+        return self._fitted().schema
+
+    @property
+    def report_(self) -> Report | None:
+        """The held-out likelihood beside a linear model's, after `fit(report=True)`. Print it."""
+        return Report.from_dict(self._fitted().record.report, self.likelihood)
+
+    def plot_report(self) -> dict[str, "Figure"]:
+        """The figure "report", of the held-out rows and their intervals. A saved model does not keep those rows."""
+        from tfp_setflow.plots.fits import plot_regression_fit
+
+        if not getattr(self, "_held_out", None):
+            raise ValueError("there are no held-out rows to plot: call fit with report=True")
+        return {"report": plot_regression_fit(self._held_out[0], self._held_out[1], self.schema_.names)}
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """The mean, or with `return_std` the mean and the standard deviation."""
@@ -129,9 +189,21 @@ class FlowRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         blocks = self._blocks(X, y, with_targets=True)
         return np.concatenate([block.log_prob(observed.reshape(-1, *block.event_shape)) for block, observed in blocks])
 
+    def anomalies(self, X: Any, y: Any) -> pd.DataFrame:
+        """Each row's `log_prob` and, for one target, its `cdf` and a two-sided `p_value`."""
+        parts = []
+        for block, observed in self._blocks(X, y, with_targets=True):
+            values = observed.reshape(-1, *block.event_shape)
+            scores = {"log_prob": block.log_prob(values)}
+            if block.size == 1:  # A value with a mass of its own counts toward both tails.
+                scores["cdf"], at_least = block.cdf(values), block.survival_function(np.nextafter(values, -np.inf))
+                scores["p_value"] = np.minimum(2 * np.minimum(scores["cdf"], at_least), 1)
+            parts.append(pd.DataFrame({name: np.ravel(own) for name, own in scores.items()}))
+        return pd.concat(parts, ignore_index=True)
+
     def sample(self, X: Any, n_samples: int = 1, random_state: Any = None, *, reverse_sde: bool = False) -> np.ndarray:
         """[rows, n_samples]. The family "sde" follows its probability-flow ODE, unless `reverse_sde` is set."""
-        most = _MAX_SAMPLED_NUMBERS // (len(as_table(X)) * len(self._fitted().schema.targets))
+        most = _MAX_SAMPLED_NUMBERS // (len(as_table(X)) * len(self.schema_.columns))
         count, rng = whole_number(n_samples, "n_samples", 1, most), check_random_state(random_state)
         blocks = self._blocks(X, values=count)
         samples = [
@@ -146,7 +218,7 @@ class FlowRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
         return tags
 
     @classmethod
@@ -171,9 +243,8 @@ class FlowRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         return validate_data(self, as_table(X), reset=False, skip_check_array=True)
 
     def _read(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
-        features = self._fitted().schema.features
-        numbers, texts = features.read(self._table(X))
-        features.warn_of_unseen(texts)
+        numbers, texts = read_features(self.schema_, self._table(X))
+        warn_of_unseen(self.schema_, texts)
         return numbers, texts
 
     def _blocks(
@@ -185,14 +256,14 @@ class FlowRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         """
         numbers, texts = self._read(X)
         observed = read_observed(y, len(texts), self._ensemble.schema) if with_targets else numbers[:, :0]
-        rows = max(min(_BLOCK_ROWS, _BLOCK_VALUES // values) // len(self._ensemble.schema.targets), 1)
+        rows = max(min(_BLOCK_ROWS, _BLOCK_VALUES // values) // len(self.schema_.columns), 1)
         for block in (slice(start, start + rows) for start in range(0, len(texts), rows)):
             yield self._ensemble.distribution(numbers[block], texts[block]), observed[block]
 
     def _join(self, blocks: list[Any]) -> np.ndarray:
         """Blocks of [count, rows, D], as [rows, count] or [rows, count, D]."""
         values = np.concatenate(blocks, 1).swapaxes(0, 1)
-        return values[..., 0] if self._ensemble.schema.is_scalar else values
+        return values[..., 0] if self._ensemble.is_scalar else values
 
 
 def _probabilities(values: npt.ArrayLike, name: str) -> np.ndarray:
@@ -206,8 +277,3 @@ def _level(level: float) -> float:
     if not isinstance(level, numbers.Real):
         raise ValueError(f"level is {level!r}, but must be one number")
     return _probabilities(level, "level").item()
-
-
-def _plain(fields: dict[str, Any]) -> dict[str, Any]:
-    """As a file would hold them. A random generator cannot be stored, and becomes None."""
-    return json.loads(json.dumps(fields, default=lambda value: value.tolist() if hasattr(value, "tolist") else None))

@@ -26,6 +26,7 @@ _OPTIMIZER_PARTS = {
 def load(path: str | os.PathLike[str]) -> Any:
     """The `SetFlow`, `RegressionFlow` or `FlowRegressor` that `save` wrote.
 
+    A `SetDensity`'s file gives its `SetFlow`; `SetDensity.load` gives the estimator.
     A Keras model comes compiled, with its optimizer's state, if that optimizer and its schedule are Keras's own.
     """
     with Path(path).open("rb") as file:

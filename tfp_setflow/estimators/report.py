@@ -1,9 +1,62 @@
 """How a fitted model compares with baselines on held-out data."""
 
+import dataclasses
 from typing import Any
 
 import numpy as np
 import pandas as pd
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Report:
+    """How a fit went. Printing it gives the lines that `setflow fit` ends with.
+
+    Attributes:
+        scores: A row for the model and for each baseline. `log_prob` is its held-out log-likelihood in nats a row,
+            `lead` the model's lead over it, and `margin` two standard errors of that lead.
+        likelihood: Whether the model's figure is "exact" or a "lower_bound". The baselines' are exact.
+        held_out: What the scores were measured on.
+        rows: The number of rows that were fitted.
+        sets: The number of sets, for a model of sets.
+        wild_rows: The rows that were so far from their sets that they were left out.
+        steps: The step whose weights were kept, the steps taken and the steps planned, for a model of sets.
+        coverage: The share of held-out rows inside their 90% interval, for a regressor.
+    """
+
+    scores: pd.DataFrame
+    likelihood: str
+    held_out: str
+    rows: int
+    sets: int | None = None
+    wild_rows: int = 0
+    steps: list[int] | None = None
+    coverage: float | None = None
+
+    @classmethod
+    def from_dict(cls, fields: dict[str, Any], likelihood: str) -> "Report | None":
+        if not fields:
+            return None
+        scores = pd.DataFrame.from_dict(fields["scores"], "index", columns=["log_prob", "lead", "margin"])
+        return cls(scores, likelihood, **{name: fields[name] for name in fields.keys() - {"scores", "preset"}})
+
+    def __str__(self) -> str:
+        (model, score, *_), *baselines = self.scores.itertuples()
+        lines = [f"Held-out log-likelihood, in nats a row, of {self.held_out}:"]
+        lines.append(f"  {model:26} {score:9.3f}  {self.likelihood.replace('_', ' ')}")
+        for name, own, lead, margin in baselines:
+            lines.append(f"  {name:26} {own:9.3f}  exact; the model leads by {lead:.3f} +- {margin:.3f} (2 s.e.)")
+        name, _, lead, margin = max(baselines, key=lambda baseline: baseline[1])
+        verdict = "better than" if lead > margin else "not clearly different from" if lead >= -margin else "worse than"
+        lines.append(f"The model is {verdict} the best baseline, {name}.")
+        if wild := self.wild_rows:
+            lines.append(f"Wild rows, left out of the fit and of these figures: {wild:,}. Anomaly scores find them.")
+        if self.coverage is not None:
+            lines.append(f"Its 90% intervals cover {self.coverage:.1%} of those rows.")
+        if self.steps:
+            kept, taken, planned = self.steps
+            advice = " It was still improving: more minutes would help." * (taken < planned and kept > 0.8 * taken)
+            lines.append(f"It keeps the weights of step {kept:,} of {taken:,}, which were best in validation.{advice}")
+        return "\n".join(lines)
 
 
 def compared(scores: pd.DataFrame, sizes: np.ndarray) -> dict[str, Any]:
@@ -18,24 +71,3 @@ def compared(scores: pd.DataFrame, sizes: np.ndarray) -> dict[str, Any]:
         scatter = np.square(differences - lead * sizes).sum() * count / (count - 1) if count > 1 else np.inf
         results[name] = [float(own.sum() / sizes.sum()), float(lead), float(2 * np.sqrt(scatter) / sizes.sum())]
     return {"scores": results}
-
-
-def describe(report: dict[str, Any], likelihood: str) -> list[str]:
-    (model, (score, *_)), *baselines = report["scores"].items()
-    lines = [f"Held-out log-likelihood, in nats a row, of {report['held_out']}:"]
-    lines.append(f"  {model:26} {score:9.3f}  {likelihood.replace('_', ' ')}")
-    for name, (own, lead, margin) in baselines:
-        lines.append(f"  {name:26} {own:9.3f}  exact; the model leads by {lead:.3f} +- {margin:.3f} (2 s.e.)")
-    name, (_, lead, margin) = max(baselines, key=lambda baseline: baseline[1][0])
-    verdict = "better than" if lead > margin else "not clearly different from" if lead >= -margin else "worse than"
-    lines.append(f"The model is {verdict} the best baseline, {name}.")
-    if wild := report.get("wild_rows"):
-        lines.append(f"Wild rows, left out of the fit and of these figures: {wild:,}. 'setflow score' finds them.")
-    if "coverage" in report:
-        lines.append(f"Its 90% intervals cover {report['coverage']:.1%} of those rows.")
-    if "steps" in report:
-        kept, taken, planned = report["steps"]
-        is_cut_short = taken < planned and kept > 0.8 * taken
-        advice = " It was still improving: more --max_minutes would help." * is_cut_short
-        lines.append(f"It keeps the weights of step {kept:,} of {taken:,}, which were best in validation.{advice}")
-    return lines

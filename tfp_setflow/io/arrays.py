@@ -1,6 +1,8 @@
 """Reads sets from NPY, NPZ and HDF5 files. Nothing is unpickled."""
 
 import math
+import re
+import warnings
 import zipfile
 import zlib
 from pathlib import Path
@@ -12,7 +14,8 @@ import numpy as np
 from tfp_setflow.io.tables import require_few_values
 
 ARRAY_SUFFIXES = (".npy", ".npz", ".h5", ".hdf5")
-_USUAL_KEYS = ("points", "data", "xyz", "vertices")
+_USUAL_KEYS = ("points", "data", "xyz", "vertices", "pos", "positions", "coords", "verts")
+_PARTS = re.compile(r"normals?|colou?rs?|rgba?|faces|triangles|edges|labels?|features|indices|uvs?", re.IGNORECASE)
 
 
 def read_arrays(path: Path, key: str | None) -> dict[str, np.ndarray]:
@@ -31,6 +34,14 @@ def read_arrays(path: Path, key: str | None) -> dict[str, np.ndarray]:
             return _sets(found, key)
     except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, RuntimeError) as error:
         raise ValueError(f"it is damaged: {error}") from error
+
+
+def one_set(rows: Any) -> np.ndarray:
+    """A caller's array as float64 [n, D]."""
+    array = np.asarray(rows)
+    if array.ndim != 2 or array.dtype.kind not in "iufbO":
+        raise ValueError(f"it is {array.dtype} {list(array.shape)}, but a set is real numbers [n, D]; put it in a list")
+    return array.astype(np.float64)
 
 
 class _Member:
@@ -52,15 +63,21 @@ def _sets(arrays: dict[str, Any], key: str | None) -> dict[str, np.ndarray]:
     usable = {
         name: each for name, each in arrays.items() if each.dtype.kind in "iuf" and len(each.shape or ()) in (2, 3)
     }
-    chosen = [key] if key else [name for name in _USUAL_KEYS if name in usable][:1] or list(usable)
-    is_mixed = len(chosen) > 1 and any(len(usable[name].shape) == 3 for name in chosen)
+    leaves = {name: name.rpartition("/")[2] for name in usable}  # An HDF5 file may have a group for each set.
+    usual = ([name for name in usable if leaves[name].lower() == each] for each in _USUAL_KEYS)
+    chosen = [key] if key else next(filter(None, usual), list(usable))
+    is_mixed = len(chosen) > 1 and any(
+        len(usable[name].shape) == 3 or _PARTS.fullmatch(re.split(r"[_. -]", leaves[name])[-1]) for name in chosen
+    )
     if not chosen or not set(chosen) <= set(usable) or is_mixed:
         listed = ", ".join(f"{name} {each.dtype} {each.shape}".strip() for name, each in list(arrays.items())[:10])
-        advice = "; choose one with --key" * (len(arrays) > 1 or bool(key))
+        advice = "; choose one with `key`" * (len(arrays) > 1 or bool(key))
         raise ValueError(f"sets are real numbers [n, D] or [sets, n, D], but it holds {listed or 'nothing'}{advice}")
     require_few_values(sum(math.prod(usable[name].shape) for name in chosen))
     values = {name: np.array(usable[name][...], np.float64) for name in chosen}
     if len(chosen) > 1:
+        if len({re.sub(r"\d", "", leaves[name]) for name in chosen}) > 1:
+            warnings.warn(f"each of the arrays {', '.join(chosen[:4])} is read as a set; `key` picks one", stacklevel=1)
         return values
     (only,) = values.values()
     return {"": only} if only.ndim == 2 else {str(index): each for index, each in enumerate(only)}

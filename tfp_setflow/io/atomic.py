@@ -29,6 +29,10 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[Path]:
             _swap_folder(temporary, target)
         else:
             temporary.replace(target)
+    except OSError as error:
+        if error.errno is None or (error.filename and temporary.name not in str(error.filename)):
+            raise
+        raise OSError(error.errno, os.strerror(error.errno), str(path)) from error
     finally:
         if temporary.is_dir():
             shutil.rmtree(temporary)

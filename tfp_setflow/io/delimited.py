@@ -5,34 +5,21 @@ import csv
 import io
 import itertools
 import re
-import unicodedata
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
-from tfp_setflow.columns.numerals import is_numeral
+from tfp_setflow.columns.numerals import TEXT, is_numeral
+from tfp_setflow.columns.spelling import folded
 
 _SEPARATORS = ("\t", ";", "|", ",", " ")  # the least likely to occur inside a cell first
 _LEADING_LINES, _BLOCK_CELLS = 200, 500_000
 _TOTALS = ("total", "totals", "grand total", "sum")
-TEXT = pd.StringDtype("pyarrow")
+_COMMENT = re.compile(r"\s*(#|%|//)+\s*")
 
 Line = tuple[int, list[str]]  # its number in the file, and its cells
-
-
-def folded(name: str) -> str:
-    """What two spellings of one name have in common."""
-    return " ".join(unicodedata.normalize("NFKC", name).replace("_", " ").split()).casefold() or name.strip()
-
-
-def unified(texts: Sequence[str] | np.ndarray, known: Iterable[str] = ()) -> np.ndarray:
-    """One spelling of each text: a `known` one, or else its first. An empty text becomes None."""
-    known, distinct = list(known), list(dict.fromkeys(texts))
-    spellings = {folded(text): text for text in reversed([*known, *distinct])}
-    chosen = {text: spellings[folded(text)] or None for text in distinct} | {text: text for text in known}
-    return np.array([chosen[text] for text in texts], object)
 
 
 def read_cells(path: Path, encoding: str, wanted: Sequence[str]) -> pd.DataFrame:
@@ -42,9 +29,12 @@ def read_cells(path: Path, encoding: str, wanted: Sequence[str]) -> pd.DataFrame
     """
     try:
         text = path.read_text(encoding).removeprefix("\ufeff")
+        if "\0" in text:
+            raise UnicodeError("it holds null characters")
     except UnicodeError as error:
         raise ValueError(
-            f"it is not {encoding} text: save it as UTF-8, or pass an --encoding such as cp1252"
+            f"it is not {encoding} text: save it as UTF-8, or pass `encoding=utf-16` for what Windows calls "
+            "Unicode text, or `encoding=cp1252` for its other text"
         ) from error
     leading = text.split("\n", _LEADING_LINES)[:_LEADING_LINES]
     is_xyz, names = path.suffix.lower() == ".xyz", {folded(name) for name in wanted}
@@ -53,13 +43,38 @@ def read_cells(path: Path, encoding: str, wanted: Sequence[str]) -> pd.DataFrame
     if not sample:
         raise ValueError("it is empty")
     header, first = _xyz_start(sample) if is_xyz else _table_start(sample, names)
+    is_numbered = header is None and _numbers_the_columns([line for line in sample if line[0] >= first])
+    first += is_numbered
     lines = itertools.islice(io.StringIO(text), first - 1, None)
     cells = _frame(_lines(lines, separator, strict=True, skipped=first - 1), header)
+    if is_numbered and not dict(sample)[first - 1][0]:  # The first column is an index.
+        cells = cells.iloc[:, 1:]
     counts = [int(cells[0]) for line, cells in sample if line < first and len(cells) == 1 and cells[0].isdecimal()]
     if is_xyz and counts and len(cells) not in counts:
         raise ValueError(f"it starts with the count {counts[0]}, but {len(cells)} rows follow")
     _refuse_totals(cells)
     return cells
+
+
+def _numbers_the_columns(rows: list[Line]) -> bool:
+    """Whether the first row is a header such as 0,1,2, which pandas writes above an array."""
+    (line, cells), *rest = rows
+    names = [cell.strip() for cell in cells[not cells[0] :]]
+    is_from_zero, is_from_one = (names == list(map(str, range(start, start + len(names)))) for start in (0, 1))
+    are_whole = [all(re.fullmatch(r"\s*-?\d*\s*", cell) for cell in cells) for _, cells in rest]
+    if (is_from_zero or (is_from_one and len(names) > 2)) and len(rest) > 1 and not any(are_whole):
+        warnings.warn(f"a first line of {', '.join(names[:4])} is taken for a header, not a row", stacklevel=1)
+        return True
+    if is_from_zero and len(names) > 1 and cells[0]:
+        raise ValueError(f"line {line} may number the columns or be a row: remove it, or put a line of names above it")
+    return is_from_zero and not cells[0]
+
+
+def _uncommented(cells: list[str]) -> list[str]:
+    """A header as NumPy writes it, without the mark before its first name."""
+    if not (mark := _COMMENT.match(cells[0])):
+        return cells
+    return [*filter(None, [cells[0][mark.end() :]]), *cells[1:]] or [""]
 
 
 def _refuse_totals(cells: pd.DataFrame) -> None:
@@ -89,8 +104,22 @@ def _separator(leading: list[str], names: set[str], is_xyz: bool) -> str:
     if is_xyz and samples[" "] and len(samples[" "][-1]) > 1 and all(map(is_numeral, samples[" "][-1])):
         return " "  # Any commas are decimal marks.
     splitting = [each for each, rows in samples.items() if rows and _usual_width(rows) > 1]
-    naming = [each for each in splitting if names and any(names <= set(map(folded, row)) for row in samples[each])]
+    naming = [each for each in splitting if any(_naming(row, names) for row in samples[each])]
+    if splitting == [",", " "] and _commas_are_decimal(samples[","], samples[" "]):
+        splitting.pop(0)
     return [*naming, *splitting, "\t"][0]
+
+
+def _naming(cells: list[str], names: set[str]) -> list[str] | None:
+    """A line as a header that holds the `names`, if it is one."""
+    return next((each for each in (cells, _uncommented(cells)) if names and names <= set(map(folded, each))), None)
+
+
+def _commas_are_decimal(by_comma: list[list[str]], by_space: list[list[str]]) -> bool:
+    """If each stands inside a number, and no header has them between its names."""
+    width, cells = _usual_width(by_comma), (cell for row in by_space[len(by_space) // 2 :] for cell in row)
+    has_header = any(len(row) == width and not any(character.isdigit() for character in row[0]) for row in by_comma)
+    return not has_header and all(is_numeral(cell) and cell.strip(",") == cell for cell in cells if "," in cell)
 
 
 def _usual_width(rows: list[list[str]]) -> int:
@@ -100,9 +129,15 @@ def _usual_width(rows: list[list[str]]) -> int:
 def _table_start(sample: list[Line], names: set[str]) -> tuple[list[str] | None, int]:
     """The header, and the line after it."""
     for line, cells in sample:
-        if names and names <= set(map(folded, cells)) and (len(cells) > 1 or len(sample[-1][1]) == 1):
-            return cells, line + 1 + "".join(cells).count("\n")
+        if (header := _naming(cells, names)) and (len(cells) > 1 or len(sample[-1][1]) == 1):
+            is_shifted = len(header) > len(sample[-1][1])  # The mark of a comment has a cell of its own.
+            return _uncommented(header) if is_shifted else header, line + 1 + "".join(cells).count("\n")
     filled = max(sum(bool(cell.strip()) for cell in cells) for _, cells in sample[len(sample) // 2 :])
+    comments = list(itertools.takewhile(lambda each: _COMMENT.match(each[1][0]), sample))
+    if comments and (rest := sample[len(comments) :]) and all(map(is_numeral, filter(None, rest[0][1]))):
+        last = comments[-1][1]
+        fitting = [each for each in (_uncommented(last), last) if len(each) == len(rest[0][1])]
+        return next((each for each in fitting if each[0] == "#" or each is not last), None), rest[0][0]
     for index, (line, cells) in enumerate(sample):
         own = [cell for cell in cells if cell.strip()]
         # One name may be missing: that of an index, which comes first.
@@ -140,4 +175,4 @@ def _frame(lines: Iterator[Line], header: list[str] | None) -> pd.DataFrame:
                 raise ValueError(f"line {line} has {len(cells)} cells, but {model} has {width}")
         blocks.append(pd.DataFrame([cells[:width] for _, cells in block], [line for line, _ in block], dtype=TEXT))
     table = pd.concat(blocks).apply(lambda column: column.str.strip())
-    return table.set_axis(names, axis=1) if header else table
+    return (table.set_axis(names, axis=1) if header else table).rename_axis("line")

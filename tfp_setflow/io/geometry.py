@@ -2,18 +2,23 @@
 
 import io
 import re
+import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import trimesh
 
+from tfp_setflow.columns.positions import is_attribute
+from tfp_setflow.columns.spelling import folded
 from tfp_setflow.io import meshes
+from tfp_setflow.io.ply import parse_ply
 
-Geometry = tuple[np.ndarray, np.ndarray]  # vertices [count, 3], and triangles of their indices; none in a cloud
+Geometry = tuple[Any, Any]  # vertices [count, 3] or their properties by name, and faces; a cloud has none
 
 
-def read_points(path: Path, points_per_mesh: int) -> np.ndarray:
+def read_points(path: Path, points_per_mesh: int, columns: Sequence[str]) -> np.ndarray:
     """A cloud's float64 points as they are, NaN included, or points drawn by area from a mesh: always the same ones."""
     try:
         vertices, faces = _READERS[path.suffix.lower()](path.read_bytes())
@@ -26,46 +31,30 @@ def read_points(path: Path, points_per_mesh: int) -> np.ndarray:
         trimesh.exchange.stl.HeaderError,
     ) as error:
         raise ValueError(f"it is damaged, or is not {path.suffix[1:].upper()} ({error})") from error
-    vertices = np.asarray(vertices, np.float64)
-    if not len(faces):
-        return vertices
-    if faces.min() < 0 or faces.max() >= len(vertices):
-        raise ValueError(f"a face has an index that is not among its {len(vertices)} vertices")
-    if not np.isfinite(vertices).all():
+    if not isinstance(vertices, dict):
+        vertices = dict(zip("xyz", np.asarray(vertices, np.float64).T, strict=True))
+    values, positions = _chosen(vertices, columns), _chosen(vertices, "xyz")
+    if not len(faces := _triangles(faces)):
+        return values
+    if faces.min() < 0 or faces.max() >= len(positions):
+        raise ValueError(f"a face has an index that is not among its {len(positions)} vertices")
+    if not np.isfinite(positions).all():
         raise ValueError("a vertex holds NaN or infinity")
-    return meshes.surface_points(vertices[faces], points_per_mesh, np.random.default_rng(0))
+    points, sources = meshes.surface_points(positions[faces], points_per_mesh, np.random.default_rng(0))
+    if np.array_equal(values, positions):
+        return points
+    shares = trimesh.triangles.points_to_barycentric(positions[faces[sources]], points)
+    return np.einsum("pc,pcd->pd", shares, values[faces[sources]])
 
 
-def _ply(content: bytes) -> Geometry:
-    header, end, body = content.partition(b"end_header")
-    if not end:
-        raise ValueError("it has no PLY header")
-    if b"format ascii" in header:
-        # trimesh would round the text of a float to 7 digits, and take fewer lines or numbers than are declared.
-        header = re.sub(rb"property\s+float(32)?\s", b"property double ", header)
-        lines = [line for line in body.splitlines() if line.strip()]
-        _require_whole_ply(header, lines)
-        body = b"\n".join([b"", *lines])
-    header = re.sub(rb"(?m)^(comment|obj_info).*\n", b"", header)
-    loaded = trimesh.exchange.ply.load_ply(io.BytesIO(header + end + body), fix_texture=False, skip_materials=True)
-    if "vertices" not in loaded:
-        raise ValueError("it has no vertices")
-    return loaded["vertices"], _triangles(loaded.get("faces", []))
-
-
-def _require_whole_ply(header: bytes, lines: list[bytes]) -> None:
-    elements = re.findall(rb"(?m)^element\s+(\S+)\s+(\d+)\s+((?:(?:property|comment).*\n)*)", header)
-    if (promised := sum(int(count) for _, count, _ in elements)) != len(lines):
-        raise ValueError(f"its header promises {promised} lines, but {len(lines)} follow")
-    remaining = iter(lines)
-    for name, count, properties in elements:
-        are_lists = [kind == b"list" for kind in re.findall(rb"(?m)^property\s+(\w+)", properties)]
-        for index in range(int(count)):
-            cells, needed = next(remaining).split(), 0
-            for is_list in are_lists:
-                needed += 1 + (int(cells[needed]) if is_list else 0)
-            if len(cells) != needed:
-                raise ValueError(f"{name.decode()} {index} has {len(cells)} numbers, but needs {needed}")
+def _chosen(properties: dict[str, np.ndarray], columns: Sequence[str]) -> np.ndarray:
+    """By name. Three names that say nothing of a point, such as east, north and height, stand for its position."""
+    named = {folded(name): values for name, values in properties.items()}
+    if missing := [name for name in columns if folded(name) not in named]:
+        if not len(missing) == len(columns) == 3 or any(map(is_attribute, columns)):
+            raise ValueError(f"its points have no {missing[0]!r}; they have {', '.join(properties)}")
+        warnings.warn(f"a point's x, y and z are read as {', '.join(columns)}", stacklevel=1)
+    return np.column_stack([named[folded(name)] for name in ("xyz" if missing else columns)])
 
 
 def _obj(content: bytes) -> Geometry:
@@ -81,7 +70,7 @@ def _obj(content: bytes) -> Geometry:
         elif keyword == "f":
             corners = (int(cell.partition("/")[0]) for cell in cells)
             faces.append([corner + len(vertices) if corner < 0 else corner - 1 for corner in corners])
-    return np.reshape(vertices, (-1, 3)), _triangles(faces)
+    return np.reshape(vertices, (-1, 3)), faces
 
 
 def _stl(content: bytes) -> Geometry:
@@ -100,7 +89,7 @@ def _stl(content: bytes) -> Geometry:
 def _triangles(polygons: np.ndarray | Sequence[Sequence[int]]) -> np.ndarray:
     """Each polygon as a fan."""
     if isinstance(polygons, np.ndarray) and polygons.shape[1:] == (3,):
-        return polygons
+        return polygons.astype(int)
     return np.array([(each[0], *each[at : at + 2]) for each in polygons for at in range(1, len(each) - 1)], int)
 
 
@@ -109,7 +98,7 @@ def _text(content: bytes) -> str:
 
 
 _READERS: dict[str, Callable[[bytes], Geometry]] = {
-    ".ply": _ply,
+    ".ply": parse_ply,
     ".obj": _obj,
     ".off": lambda content: meshes.parse_off(_text(content)),
     ".stl": _stl,

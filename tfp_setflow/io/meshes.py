@@ -7,22 +7,23 @@ from pathlib import Path
 import numpy as np
 import trimesh
 
-# Some ModelNet files have no line break after the keyword: `OFF490 518 0`.
-_HEADER = re.compile(r"\s*OFF\s*(\d+)[ \t]+(\d+).*\n?")
+# Some ModelNet files have no line break after the keyword: `OFF490 518 0`. Its prefixes announce further
+# numbers after each vertex's position.
+_HEADER = re.compile(r"\s*(?:ST)?C?N?OFF\s*(\d+)[ \t]+(\d+).*\n?")
 
 
-def surface_points(triangles: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    """Draws `count` points uniformly by area from [triangles, 3, 3]."""
+def surface_points(triangles: np.ndarray, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """Draws `count` points uniformly by area from [triangles, 3, 3], and says which triangle each is on."""
     mesh = trimesh.Trimesh(**trimesh.triangles.to_kwargs(triangles), process=False)
     # Relative to the mesh's size, since rounding gives collinear corners a trace of area.
     if not 1e-12 * np.ptp(mesh.vertices, axis=0).max() ** 2 < mesh.area < np.inf:
         raise ValueError(f"its surface area is {mesh.area:g}, but must be finite and clearly above zero")
-    return trimesh.sample.sample_surface(mesh, count, seed=rng)[0]
+    return trimesh.sample.sample_surface(mesh, count, seed=rng)[:2]
 
 
 def sample_surface(triangles: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
     """`surface_points`, centred on their mean."""
-    points = surface_points(triangles, count, rng)
+    points, _ = surface_points(triangles, count, rng)
     # The protocol's range spans all axes at once, so it would depend on where the mesh stands.
     return (points - points.mean(axis=0)).astype(np.float32)
 

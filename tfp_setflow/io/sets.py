@@ -1,138 +1,191 @@
-"""Gathers sets from a user's files and folders, in any format that holds them."""
+"""Reads a user's sets: from files and folders in any format that holds them, from DataFrames, or from arrays."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from tfp_setflow.columns.positions import default_names
+from tfp_setflow.columns.spelling import folded, unified
 from tfp_setflow.io import arrays, geometry
-from tfp_setflow.io.delimited import folded, unified
-from tfp_setflow.io.options import FOLDER, Layout
+from tfp_setflow.io.folders import SUFFIXES, list_files, warn_of_skipped
+from tfp_setflow.io.options import FOLDER, ReadOptions
 from tfp_setflow.io.tables import (
     TABLE_SUFFIXES,
     Table,
-    TextFormat,
-    default_names,
     naming,
+    require_few_columns,
     require_few_values,
     require_readable_size,
 )
 
-SUFFIXES = (*geometry.GEOMETRY_SUFFIXES, *arrays.ARRAY_SUFFIXES, *TABLE_SUFFIXES)
-
-
-@dataclasses.dataclass(frozen=True)
-class Reading:
-    """What to do about imperfect files."""
-
-    text_format: TextFormat = dataclasses.field(default_factory=TextFormat)
-    drop_gaps: bool = False
-    skip_bad_files: bool = False
+SET_COLUMN = "set"  # of the tables that we make, for a model that knows no other
 
 
 @dataclasses.dataclass(frozen=True)
 class NamedSet:
-    name: str
+    name: Any  # text from a file; a DataFrame's own value; an array's position
     rows: np.ndarray  # float64 [n, D], finite
-    places: np.ndarray  # of each row among its file's rows or its array's, from 1
-    label: str | None = None
+    places: np.ndarray  # of each row among its table's rows or its array's, from 0
+    label: Any = None
 
 
 @dataclasses.dataclass
-class Gathered:
-    layout: Layout  # with the columns that were found, if none were asked for
+class SetCollection:
+    columns: tuple[str, ...]
     sets: list[NamedSet] = dataclasses.field(default_factory=list)
     notes: list[str] = dataclasses.field(default_factory=list)  # of what was left out
 
+    @property
+    def arrays(self) -> list[np.ndarray]:
+        return [each.rows for each in self.sets]
 
-def list_files(paths: Sequence[Path]) -> dict[Path, str]:
-    """Each file, and each of a known format in a folder or below it, with the name that results give it."""
-    files = {}
-    for path in paths:
-        if not path.exists():
-            raise FileNotFoundError(f"{path} does not exist")
-        if not path.is_dir():
-            files[path] = str(path) if len(paths) > 1 else path.name
-            continue
-        inside = (file.relative_to(path) for file in sorted(path.rglob("*")) if not file.is_dir())
-        known = [file for file in inside if file.suffix.lower() in SUFFIXES and "/." not in f"/{file.as_posix()}"]
-        if not known:
-            raise ValueError(f"{path} holds no file that ends in {', '.join(SUFFIXES)}")
-        files |= {path / file: (path / file if len(paths) > 1 else file).as_posix() for file in known}
-    return files
+    @property
+    def names(self) -> list[Any]:
+        return [each.name for each in self.sets]
+
+    @property
+    def places(self) -> dict[str, Any]:
+        """The set and the place of every row."""
+        names = pd.Series(self.names).repeat([len(each.rows) for each in self.sets])
+        return {"set": names.array, "row": np.concatenate([each.places for each in self.sets])}
+
+    def only(self, columns: Sequence[str]) -> "SetCollection":
+        """With the named columns, if there are others."""
+        if not columns or tuple(columns) == self.columns:
+            return self
+        if missing := [name for name in columns if name not in self.columns]:
+            raise ValueError(f"these sets have no column {missing[0]!r}; they have {', '.join(self.columns)}")
+        at = list(map(self.columns.index, columns))
+        sets = [dataclasses.replace(each, rows=each.rows[:, at]) for each in self.sets]
+        return SetCollection(tuple(columns), sets, self.notes)
 
 
-def only_table(paths: Sequence[Path]) -> Path:
-    if len(paths) != 1 or paths[0].is_dir():
-        raise ValueError(f"a regressor reads one table, but got {' '.join(map(str, paths)) or 'none'}")
-    return paths[0]
+def read_sets(source: Any, options: ReadOptions) -> SetCollection:
+    """`source` is a path or a DataFrame; or a list or dict of paths, of DataFrames or of arrays [n, D]."""
+    if isinstance(source, pd.DataFrame):
+        with naming("the table"):
+            return _without_gaps(_frame_sets(source, options), "the table", 0, is_alone=True)
+    items = [source] if isinstance(source, str | os.PathLike) else source
+    try:
+        named = dict(items if isinstance(items, Mapping) else enumerate(items))
+    except TypeError:
+        raise ValueError(f"sets must be a DataFrame, a list of arrays or paths, not {type(source).__name__}") from None
+    if not named:
+        raise ValueError("there are no sets; give at least one")
+    if all(isinstance(each, str | os.PathLike) for each in named.values()):
+        return _read_files([Path(each).expanduser() for each in named.values()], options)
+    return _read_listed(named, options)
 
 
-def gather(paths: Sequence[Path], layout: Layout, reading: Reading) -> Gathered:
-    files, gathered, faults, values = list_files(paths), Gathered(layout), [], 0
+def _read_listed(named: dict[Any, Any], options: ReadOptions) -> SetCollection:
+    found = SetCollection(options.columns)
+    for name, item in named.items():
+        options = dataclasses.replace(options, columns=found.columns, set_column=None)
+        with naming(f"set {name!r}"):
+            if isinstance(item, pd.DataFrame):
+                own = _table_sets(Table.of(item, options), options)
+            else:
+                own = _array_sets({"": arrays.one_set(item)}, options)
+                _require_same_width(item, next(iter(named.values())))
+            _add(found, _without_gaps(own, f"set {name!r}", name, is_alone=True))
+    require_few_values(sum(rows.size for rows in found.arrays))
+    return found
+
+
+def _require_same_width(rows: Any, first: Any) -> None:
+    if len(rows[0]) != (width := np.shape(first)[-1]):
+        raise ValueError(f"it has {len(rows[0])} columns, but the first set has {width}")
+
+
+def _read_files(paths: Sequence[Path], options: ReadOptions) -> SetCollection:
+    files, found, faults, values = list_files(paths), SetCollection(options.columns), [], 0
+    warn_of_skipped(paths)
     for path, name in files.items():
         try:
             with naming(path):
-                own = _read_file(path, name, gathered.layout, reading, is_alone=len(files) == 1)
+                own = _read_file(path, name, dataclasses.replace(options, columns=found.columns), len(files) == 1)
         except ValueError as error:
             faults.append(str(error))
             continue
-        gathered.layout = own.layout
-        gathered.sets += own.sets
-        gathered.notes += own.notes
-        require_few_values(values := values + sum(each.rows.size for each in own.sets))
+        _add(found, own)
+        require_few_values(values := values + sum(rows.size for rows in own.arrays))
     if len(files) == len(faults) == 1:
         raise ValueError(faults[0])
-    if faults and not (reading.skip_bad_files and gathered.sets):
-        advice = "; --skip_bad_files goes on without them" * bool(gathered.sets)
+    if faults and not (options.skip_bad_files and found.sets):
+        advice = "; `skip_bad_files` goes on without them" * bool(found.sets)
         raise ValueError("\n  ".join([f"{len(faults)} of {len(files)} files cannot be read{advice}:", *faults]))
-    gathered.notes += [f"Skipped {fault}" for fault in faults]
-    return gathered
+    found.notes += [f"Skipped {fault}" for fault in faults]
+    return found
 
 
-def _read_file(path: Path, name: str, layout: Layout, reading: Reading, is_alone: bool) -> Gathered:
-    result, suffix = Gathered(layout), path.suffix.lower()
-    if suffix not in SUFFIXES:
+def _add(found: SetCollection, more: SetCollection) -> None:
+    found.columns = more.columns
+    found.sets += more.sets
+    found.notes += more.notes
+
+
+def _read_file(path: Path, name: str, options: ReadOptions, is_alone: bool) -> SetCollection:
+    if (suffix := path.suffix.lower()) not in SUFFIXES:
         raise ValueError(f"its format is unknown: the name must end in one of {', '.join(SUFFIXES)}")
-    parts = _table_sets(path, result, reading) if suffix in TABLE_SUFFIXES else _plain_sets(path, result, reading)
-    dropped = 0
-    for each in parts:
+    require_readable_size(path)
+    is_by_folder = options.label == FOLDER
+    options = dataclasses.replace(options, label=None) if is_by_folder else options
+    if suffix in TABLE_SUFFIXES:
+        options = dataclasses.replace(options, set_column=None) if suffix == ".xyz" else options
+        table = Table.read(path, options, [*filter(None, [options.set_column, options.label]), *options.columns])
+        columns = options.columns or tuple("xyz" * (suffix == ".xyz"))
+        found = _table_sets(table, dataclasses.replace(options, columns=columns))
+    elif options.label:
+        raise ValueError(f"only a table has a column {options.label!r}; `label={FOLDER}` uses folders' names")
+    elif suffix in arrays.ARRAY_SUFFIXES:
+        found = _array_sets(arrays.read_arrays(path, options.key), options)
+    else:
+        columns = options.columns or tuple("xyz")
+        points = geometry.read_points(path, options.points_per_mesh, columns)
+        found = _array_sets({"": points}, dataclasses.replace(options, columns=()))
+        found.columns = columns
+    if is_by_folder:
+        found.sets = [dataclasses.replace(each, label=path.resolve().parent.name) for each in found.sets]
+    return _without_gaps(found, name, name, is_alone)
+
+
+def _without_gaps(found: SetCollection, title: str, source: Any, is_alone: bool) -> SetCollection:
+    """A set without a name takes that of its `source`, which also prefixes the others unless it `is_alone`."""
+    kept, dropped = SetCollection(found.columns, notes=found.notes), 0
+    for each in found.sets:
         whole = ~np.isnan(each.rows).any(1)
         dropped += int((~whole).sum())
-        label = path.resolve().parent.name if layout.label == FOLDER else each.label
-        full_name = name if not each.name else each.name if is_alone else f"{name}:{each.name}"
+        name = source if each.name == "" else each.name if is_alone else f"{source}:{each.name}"
         if whole.any():
-            result.sets.append(NamedSet(full_name, each.rows[whole], each.places[whole], label))
-        elif each.name:
-            result.notes.append(f"Left out the set {full_name!r}: each of its rows has a gap.")
-    if not result.sets:
+            kept.sets.append(NamedSet(name, each.rows[whole], each.places[whole], each.label))
+        elif each.name != "":
+            kept.notes.append(f"Left out the set {name!r}: each of its rows has a gap.")
+    if not kept.sets:
         raise ValueError("it has no row without a gap" if dropped else "it holds no set")
     if dropped:
-        result.notes.append(f"Left out {dropped:,} rows of {name} that have gaps.")
-    return result
+        kept.notes.append(f"Left out {dropped:,} rows of {title} that have gaps.")
+    return kept
 
 
-def _plain_sets(path: Path, result: Gathered, reading: Reading) -> Iterator[NamedSet]:
-    """From a file whose columns have no names, so that they are taken in order."""
-    require_readable_size(path)
-    if result.layout.label not in (None, FOLDER):
-        raise ValueError(f"only a table has a column {result.layout.label!r}; --label={FOLDER} uses folders' names")
-    if path.suffix.lower() in arrays.ARRAY_SUFFIXES:
-        found = arrays.read_arrays(path, result.layout.key)
-    else:
-        found = {"": geometry.read_points(path, result.layout.points_per_mesh)}
-    for name, rows in found.items():
+def _array_sets(named: dict[str, np.ndarray], options: ReadOptions) -> SetCollection:
+    """Their columns have no names, so they are taken in order."""
+    found = SetCollection(options.columns)
+    for name, rows in named.items():
         where = f"its set {name}" if name else "it"
         if not rows.size:
             raise ValueError(f"{where} has no points")
-        columns = result.layout.columns or default_names(rows.shape[1])
-        rows = rows[:, _positions(columns, rows.shape[1], where)]
-        for row, _ in np.argwhere(np.isinf(rows) if reading.drop_gaps else ~np.isfinite(rows))[:1]:
-            raise ValueError(f"{where} has NaN or infinity in point {row + 1}; --drop_gaps leaves out points with NaN")
-        result.layout = dataclasses.replace(result.layout, columns=tuple(columns))
-        yield NamedSet(name, rows, np.arange(len(rows)) + 1)
+        found.columns = found.columns or tuple(default_names(rows.shape[1]))
+        require_few_columns(len(found.columns), options.most_columns)
+        rows = rows[:, _positions(found.columns, rows.shape[1], where)]
+        for row, _ in np.argwhere(np.isinf(rows) if options.drop_gaps else ~np.isfinite(rows))[:1]:
+            raise ValueError(f"{where} has NaN or infinity in point {row + 1}; `drop_gaps` leaves out points with NaN")
+        found.sets.append(NamedSet(name, rows, np.arange(len(rows))))
+    return found
 
 
 def _positions(columns: Sequence[str], count: int, where: str) -> list[int]:
@@ -146,29 +199,41 @@ def _positions(columns: Sequence[str], count: int, where: str) -> list[int]:
     return list(range(count))
 
 
-def _table_sets(path: Path, result: Gathered, reading: Reading) -> Iterator[NamedSet]:
-    layout, is_xyz = result.layout, path.suffix.lower() == ".xyz"
-    set_column = None if is_xyz else layout.set_column
-    label = None if layout.label == FOLDER else layout.label
-    keys = [name for name in (set_column, label) if name]
-    table = Table(path, reading.text_format, [*keys, *layout.columns])
-    columns = list(layout.columns or "xyz" * is_xyz)
-    if not columns:
-        columns, reasons = table.measurements(keys)
-        result.notes += [f"Left out the column {name!r}: {reason}." for name, reason in reasons.items()]
-        if not columns:
+def _frame_sets(frame: pd.DataFrame, options: ReadOptions) -> SetCollection:
+    table = Table.of(frame, options)
+    if not options.set_column and options.columns and SET_COLUMN in set(table.names) - set(options.columns):
+        options = dataclasses.replace(options, set_column=SET_COLUMN)  # It is a model's own sample.
+    return _table_sets(table, options)
+
+
+def _table_sets(table: Table, options: ReadOptions) -> SetCollection:
+    found = SetCollection(options.columns)
+    if not found.columns:
+        numeric, reasons = table.measurements(
+            list(filter(None, [options.set_column, options.label])), options.most_columns
+        )
+        if not numeric:
             raise ValueError("it has no column of numbers")
-    result.layout = dataclasses.replace(layout, columns=tuple(columns))
+        found.columns = tuple(numeric)
+        found.notes += [f"Left out the column {name!r}: {reason}." for name, reason in reasons.items()]
+    require_few_columns(len(columns := list(found.columns)), options.most_columns)
     if not table.has_header:
         columns = [table.names[index] for index in _positions(columns, len(table.names), "it")]
     rows = np.column_stack([table.numbers(name) for name in columns])
-    if not reading.drop_gaps:
+    if not options.drop_gaps:
         table.refuse_gaps(columns, rows)
+    found.sets += _grouped(table, rows, options)
+    return found
 
-    names = table.filled(set_column) if set_column else np.full(len(table), "")
-    labels = unified(table.filled(label)) if label else None
-    for name, members in pd.Series(names).groupby(names, sort=False).indices.items():
-        own = [None] if labels is None else list(dict.fromkeys(labels[members]))
-        if len(own) > 1:
-            raise ValueError(f"a set has one label, but {name or 'it'!r} has {label} {own[0]!r} and {own[1]!r}")
-        yield NamedSet(str(name), rows[members], members + 1, own[0])
+
+def _grouped(table: Table, rows: np.ndarray, options: ReadOptions) -> Iterator[NamedSet]:
+    texts = names = np.full(len(table), "", object)
+    if options.set_column:
+        texts, names = table.filled(options.set_column), table.values(options.set_column)
+    classes = labels = np.full(len(table), None)
+    if options.label:
+        classes, labels = unified(table.filled(options.label)), table.values(options.label)
+    for text, members in pd.Series(texts).groupby(texts, sort=False).indices.items():
+        if len(own := list(dict.fromkeys(classes[members]))) > 1:
+            raise ValueError(f"a set has one label, but {text or 'it'!r} has {options.label} {own[0]!r} and {own[1]!r}")
+        yield NamedSet(names[members[0]], rows[members], members, labels[members[0]])

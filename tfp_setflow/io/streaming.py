@@ -1,5 +1,6 @@
 """Sets from more files than memory holds."""
 
+import dataclasses
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -7,8 +8,9 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
-from tfp_setflow.io.options import Layout
-from tfp_setflow.io.sets import Reading, gather, list_files
+from tfp_setflow.io.folders import list_files, warn_of_skipped
+from tfp_setflow.io.options import ReadOptions
+from tfp_setflow.io.sets import read_sets
 
 _OPEN_SHARDS = 4
 
@@ -27,20 +29,22 @@ def stream_sets(
     Four files are in memory at a time, and their sets take turns. A set lies within one file. Each pass shuffles the
     files and their sets anew, in the same way on every worker that has the same `seed`.
     """
-    listed = [paths] if isinstance(paths, str | os.PathLike) else paths
-    if not (files := list(list_files([Path(path).expanduser() for path in listed]))):
+    listed = [Path(path).expanduser() for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+    if not (files := list(list_files(listed))):
         raise ValueError("paths is empty; give at least one file or folder")
+    warn_of_skipped(listed)
+    options = ReadOptions(tuple(columns), set_column=set_column, key=key)
     # The first file settles the columns, so that the others cannot differ unnoticed.
-    layout = gather(files[:1], Layout(tuple(columns), set_column=set_column, key=key), Reading()).layout
+    options = dataclasses.replace(options, columns=read_sets(files[0], options).columns)
 
     def read(index: int, order_seed: int) -> Iterator[np.ndarray]:
-        sets = gather([files[index]], layout, Reading()).sets
+        sets = read_sets(files[index], options).sets
         order = np.random.default_rng(order_seed).permutation(len(sets)) if shuffle else range(len(sets))
         return (sets[at].rows for at in order)
 
     @tf.autograph.experimental.do_not_convert
     def open_shard(*arguments: tf.Tensor) -> tf.data.Dataset:
-        rows = tf.TensorSpec([None, len(layout.columns)], tf.float64)
+        rows = tf.TensorSpec([None, len(options.columns)], tf.float64)
         return tf.data.Dataset.from_generator(read, args=arguments, output_signature=rows)
 
     shards = tf.data.Dataset.range(len(files))

@@ -1,7 +1,6 @@
-"""A user's table, from text or Parquet, whose columns are found by name."""
+"""A user's table, from text, Parquet or a DataFrame, whose columns are found by name."""
 
 import contextlib
-import dataclasses
 import functools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -13,21 +12,20 @@ import pyarrow.parquet
 from pandas.api import types
 
 from tfp_setflow.columns import numerals
-from tfp_setflow.io.delimited import TEXT, folded, read_cells
+from tfp_setflow.columns.numerals import TEXT
+from tfp_setflow.columns.positions import default_names
+from tfp_setflow.columns.spelling import folded
+from tfp_setflow.io.delimited import read_cells
+from tfp_setflow.io.options import ReadOptions
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xyz", ".parquet")
 NOT_NUMBERS = "not numbers"
 MAX_FILE_BYTES, MAX_VALUES = 2 * 1024**3, 500_000_000
-
-
-@dataclasses.dataclass(frozen=True)
-class TextFormat:
-    encoding: str = "utf-8"
-    decimal: str | None = None  # "." or ",", for a file whose numbers do not tell
+_MARKS, _BLOCK_CELLS = {"point": ".", "comma": ","}, 1_000_000
 
 
 @contextlib.contextmanager
-def naming(path: Path) -> Iterator[None]:
+def naming(path: Path | str) -> Iterator[None]:
     """Puts a file's name before what is wrong with it."""
     try:
         yield
@@ -45,30 +43,43 @@ def require_few_values(count: int) -> None:
         raise ValueError(f"the data holds {count:,} values, past the limit of {MAX_VALUES:,}: take a sample")
 
 
+def require_few_columns(count: int, most: int | None) -> None:
+    if most and count > most:
+        raise ValueError(f"the data has {count:,} columns, past the limit of {most:,}: choose some with `columns`")
+
+
 class Table:
     """Names match whatever their case and spacing. Errors say the column and line; callers add the file."""
 
-    def __init__(self, path: Path, text_format: TextFormat, wanted: Sequence[str] = ()) -> None:
+    def __init__(self, cells: pd.DataFrame, decimal: str | None = None, original: pd.DataFrame | None = None) -> None:
+        """`cells` are numbers or `TEXT`, and their index is named "line" or "row"."""
+        self.has_header = any(isinstance(name, str) for name in cells.columns)
+        self.names: list[str] = list(map(str, cells.columns)) if self.has_header else default_names(cells.shape[1])
+        self._cells, self._given_decimal = cells.set_axis(self.names, axis=1), decimal and _MARKS[decimal]
+        self._original = original
+
+    @classmethod
+    def read(cls, path: Path, options: ReadOptions, wanted: Sequence[str] = ()) -> "Table":
         """`wanted` are names that the header is expected to hold, which tell it from a title."""
         require_readable_size(path)
         if path.suffix.lower() not in TABLE_SUFFIXES:
             raise ValueError(f"a table's name must end in one of {', '.join(TABLE_SUFFIXES)}")
         is_text = path.suffix.lower() != ".parquet"
-        self._cells = read_cells(path, text_format.encoding, wanted) if is_text else _read_parquet(path)
-        self._given_decimal, self.has_header = text_format.decimal, isinstance(self._cells.columns[0], str)
-        if not self.has_header:
-            self._cells.columns = default_names(self._cells.shape[1])
-        self.names: list[str] = list(self._cells.columns)
-        self._unit = "line" if is_text else "row"
+        return cls(read_cells(path, options.encoding, wanted) if is_text else _read_parquet(path), options.decimal)
+
+    @classmethod
+    def of(cls, frame: pd.DataFrame, options: ReadOptions) -> "Table":
+        """A DataFrame, whose rows count from 0. Its index may hold the set column or the label."""
+        keys = {options.set_column, options.label} - {None, *frame.columns}
+        frame = frame.reset_index([name for name in frame.index.names if name in keys]).infer_objects()
+        require_few_values(frame.size)
+        return cls(_plain(frame, 0), options.decimal, frame)
 
     def __len__(self) -> int:
         return len(self._cells)
 
     def place(self, row: int) -> str:
-        return f"{self._unit} {self._cells.index[row]}"
-
-    def has(self, name: str) -> bool:
-        return folded(name) in map(folded, self.names)
+        return f"{self._cells.index.name} {self._cells.index[row]}"
 
     def find(self, name: str) -> str:
         """The table's own spelling of a name."""
@@ -81,7 +92,7 @@ class Table:
         return matches[0]
 
     def is_numeric(self, name: str) -> bool:
-        return _is_numeric(self._cells[self.find(name)])
+        return self._are_numeric[self.names.index(self.find(name))]
 
     def numbers(self, name: str) -> np.ndarray:
         """Float64, with NaN in gaps."""
@@ -96,6 +107,12 @@ class Table:
         cells = self._cells[self.find(name)]
         return cells.convert_dtypes().astype(TEXT).fillna("").to_numpy(object)
 
+    def values(self, name: str) -> np.ndarray:
+        """Each cell as a DataFrame had it, or else its `text`."""
+        if self._original is None:
+            return self.text(name)
+        return self._original.iloc[:, self.names.index(self.find(name))].to_numpy(object)
+
     def filled(self, name: str) -> np.ndarray:
         """The text of a column that may have no gaps."""
         cells = self.text(name)
@@ -107,12 +124,14 @@ class Table:
         """`values` are the `numbers` of those columns, side by side."""
         for row, column in np.argwhere(np.isnan(values))[:1]:
             raise ValueError(
-                f"column {names[column]!r} has a gap in {self.place(row)}; --drop_gaps leaves such rows out"
+                f"column {names[column]!r} has a gap in {self.place(row)}; `drop_gaps` leaves such rows out"
             )
 
-    def measurements(self, besides: Sequence[str]) -> tuple[list[str], dict[str, str]]:
+    def measurements(self, besides: Sequence[str], most: int | None = None) -> tuple[list[str], dict[str, str]]:
         """The columns of numbers, other than `besides`; and why each of the rest is not one."""
         taken, reasons = {self.find(name) for name in besides}, {}
+        numeric = [name for name, is_numeric in zip(self.names, self._are_numeric, strict=True) if name and is_numeric]
+        require_few_columns(len(set(numeric) - taken), most)
         for name in (name for name in self.names if name and name not in taken):
             if not self.is_numeric(name):
                 cells = self._cells[name]
@@ -123,22 +142,25 @@ class Table:
         return [name for name in self.names if name and name not in {*taken, *reasons}], reasons
 
     def _counts_rows(self, name: str) -> bool:
+        if str(self._cells[name].iloc[1])[:1] not in ("1", "2", "0"):  # This spares reading most columns.
+            return False
         values = self.numbers(name)
         return bool(values[0] in (0, 1) and (np.diff(values) == 1).all())
 
     @functools.cached_property
     def _decimal(self) -> str | None:
-        written = (cells for _, cells in self._cells.items() if cells.dtype == TEXT and _is_numeric(cells))
+        columns = zip(self._cells.items(), self._are_numeric, strict=True)
+        written = (cells for (_, cells), is_numeric in columns if cells.dtype == TEXT and is_numeric)
         return self._given_decimal or numerals.decimal_mark(written)
 
-
-def default_names(count: int) -> list[str]:
-    """For columns that have none."""
-    return [*"xyz", *(f"column_{index + 1}" for index in range(3, count))][:count]
-
-
-def _is_numeric(cells: pd.Series) -> bool:
-    return numerals.mostly_numerals(cells) if cells.dtype == TEXT else bool(cells.notna().any())
+    @functools.cached_property
+    def _are_numeric(self) -> list[bool]:
+        columns = [cells for _, cells in self._cells.items()]
+        texts, size = [cells for cells in columns if cells.dtype == TEXT], _BLOCK_CELLS // len(self) + 1
+        answers = (
+            each for at in range(0, len(texts), size) for each in numerals.mostly_numerals(texts[at : at + size])
+        )
+        return [bool(next(answers) if cells.dtype == TEXT else cells.notna().any()) for cells in columns]
 
 
 def _read_parquet(path: Path) -> pd.DataFrame:
@@ -148,12 +170,16 @@ def _read_parquet(path: Path) -> pd.DataFrame:
         table = file.read().to_pandas(ignore_metadata=True, types_mapper=pd.ArrowDtype)
     except pyarrow.ArrowException as error:
         raise ValueError(f"it is not readable Parquet: {error}") from error
+    return _plain(table.loc[:, ~table.columns.str.startswith("__index_level_")], 1)
+
+
+def _plain(table: pd.DataFrame, first_row: int) -> pd.DataFrame:
+    """With every column that is not of numbers as the text that a CSV file would hold."""
     if table.empty:
         raise ValueError("it has no rows")
-    table = table.loc[:, ~table.columns.str.startswith("__index_level_")].set_axis(range(1, len(table) + 1))
 
     def plain(cells: pd.Series) -> pd.Series:
         is_number = types.is_integer_dtype(cells) or types.is_float_dtype(cells)
         return cells if is_number else cells.astype(object).astype(TEXT).fillna("").str.strip()
 
-    return table.apply(plain)
+    return table.set_axis(pd.RangeIndex(first_row, first_row + len(table), name="row")).apply(plain)

@@ -1,8 +1,9 @@
 """Writes tables and sets, atomically and at full precision."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
@@ -51,19 +52,24 @@ def set_paths(path: Path, count: int, entity_size: int) -> list[Path]:
     return [path.with_stem(f"{path.stem}_{index + 1:0{len(str(count))}}") for index in range(count)]
 
 
-def sets_as_table(sets: Mapping[str, np.ndarray], columns: Sequence[str], set_column: str) -> pd.DataFrame:
-    table = pd.DataFrame(np.concatenate(list(sets.values())), columns=columns)
-    table.insert(0, set_column, np.repeat(np.array(list(sets), object), [len(rows) for rows in sets.values()]))
+def sets_as_table(
+    names: Sequence[Any], sets: Sequence[np.ndarray], columns: Sequence[str], set_column: str
+) -> pd.DataFrame:
+    table = pd.DataFrame(np.concatenate(sets), columns=columns)
+    table.insert(0, set_column, pd.Series(names).repeat(list(map(len, sets))).array)
     return table
 
 
-def write_sets(path: Path, sets: Mapping[str, np.ndarray], columns: Sequence[str], set_column: str) -> None:
-    suffix = path.suffix.lower()
+def write_sets(path: Path, table: pd.DataFrame) -> list[Path]:
+    """The table's first column names each row's set. Returns the files."""
+    suffix, values = path.suffix.lower(), table.iloc[:, 1:].to_numpy()
+    sets = [values[rows] for rows in table.groupby(table.iloc[:, 0].to_numpy(), sort=False).indices.values()]
+    paths = set_paths(path, len(sets), values.shape[1])
     if suffix in RESULT_SUFFIXES:
-        write_table(path, sets_as_table(sets, columns, set_column))
+        write_table(path, table)
     elif suffix in _MANY_SETS:
         # Numbered, since a user's name may hold a slash.
-        arrays = {f"set_{index + 1:0{len(str(len(sets)))}}": rows for index, rows in enumerate(sets.values())}
+        arrays = {f"set_{index + 1:0{len(str(len(sets)))}}": rows for index, rows in enumerate(sets)}
         with atomic_write(path) as temporary, temporary.open("w+b") as file:
             if suffix == ".npz":
                 np.savez(file, allow_pickle=False, **arrays)
@@ -71,8 +77,9 @@ def write_sets(path: Path, sets: Mapping[str, np.ndarray], columns: Sequence[str
                 with h5py.File(file, "w") as store:
                     store.update(arrays)
     else:
-        for own, rows in zip(set_paths(path, len(sets), len(columns)), sets.values(), strict=True):
+        for own, rows in zip(paths, sets, strict=True):
             _write_cloud(own, rows)
+    return paths
 
 
 def _write_cloud(path: Path, points: np.ndarray) -> None:

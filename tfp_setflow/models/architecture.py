@@ -13,6 +13,7 @@ from tfp_setflow.distributions.student_t_process import StudentTProcess
 Part = Literal["entities", "global_noise", "set", "rows"]
 
 _LAWS = {law.__name__: law for law in (EntityLaw, SortedScan, StudentTProcess)}
+_ENCODERS = {"GlobalUpdate": {"encoder"}, "RandomEffects": {"encoder", "decoder"}}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,6 +71,19 @@ class Architecture:
 
     def build(self, dtype: str) -> list[SetBijector]:
         return [layer.build(self.global_size, dtype) for layer in self.layers]
+
+    def factor_roles(self) -> list[set[str]] | None:
+        """Each layer's roles, if the flow is an encoder, a decoder of single entities and a prior, in that order.
+
+        Only then is the density of n entities a marginal of the density of n + 1.
+        """
+        encoder = [_ENCODERS[layer.bijector] for layer in self.layers[:1] if layer.bijector in _ENCODERS]
+        parts = [layer.on for layer in self.layers[len(encoder) :]]
+        decoder, prior = parts.count("entities"), parts.count("global_noise")
+        has_law = self.base.law == "EntityLaw" or (self.base.law == "StudentTProcess" and not self.global_size)
+        if not has_law or parts != ["entities"] * decoder + ["global_noise"] * prior:
+            return None
+        return encoder + [{"decoder"}] * decoder + [{"prior"}] * prior
 
 
 def _with_defaults(built: type, settings: dict[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """What every Keras model of this package shares: its file, and training on its own likelihood."""
 
-import functools
 import json
 import math
 import os
@@ -13,15 +12,20 @@ import keras
 import tensorflow as tf
 
 from tfp_setflow.io.atomic import atomic_write
-from tfp_setflow.models.adam import fuse
-from tfp_setflow.models.divergence import DivergenceGuard
+from tfp_setflow.keras_hooks import fuse, record_loss, with_own_steps
+from tfp_setflow.models.divergence import RestoreOnDivergence
+from tfp_setflow.models.migration import FORMAT_VERSION, upgraded
 from tfp_setflow.models.workers import are_several, from_chief
 
-FORMAT_VERSION = 1
 
+@with_own_steps
+class FlowModel(keras.Model):
+    """It is whole once constructed, its file says which format it has, and its loss is its own.
 
-class StoredModel(keras.Model):
-    """A model that is whole once constructed, and whose file says which format it has."""
+    A step on several replicas gives the same update as a step on one.
+    """
+
+    _xla, _noise_seed = False, 0
 
     def __init__(self, dtype: str, name: str | None) -> None:
         super().__init__(name=name, dtype=dtype, autocast=False)
@@ -42,10 +46,7 @@ class StoredModel(keras.Model):
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Any:
-        settings = dict(config)
-        if (version := settings.pop("format_version")) != FORMAT_VERSION:
-            raise ValueError(f"its format version is {version}, and this release reads {FORMAT_VERSION}; upgrade")
-        return cls._from_settings(settings)
+        return cls._from_settings(upgraded(config))
 
     def _settings(self) -> dict[str, Any]:
         raise NotImplementedError
@@ -53,12 +54,6 @@ class StoredModel(keras.Model):
     @classmethod
     def _from_settings(cls, settings: dict[str, Any]) -> Any:
         raise NotImplementedError
-
-
-class LikelihoodModel(StoredModel):
-    """A model whose loss is its own, and whose step on several replicas equals its step on one."""
-
-    _xla, _noise_seed = False, 0
 
     def compile(self, optimizer: Any = "adam", *, jit_compile: bool | str = "auto", **kwargs: Any) -> None:
         """As in Keras, without a loss or metrics. `jit_compile=True` uses XLA on one device; "auto" does not."""
@@ -78,12 +73,8 @@ class LikelihoodModel(StoredModel):
     def compile_from_config(self, config: dict[str, Any]) -> None:
         self.compile(keras.optimizers.deserialize(config["optimizer"]))
 
-    def _training_state(self) -> list[keras.Variable]:
-        """Everything that training changes."""
-        return [*self.weights, *self.optimizer.variables]
-
     def _fit_guarded(self, batches: tf.data.Dataset, columns: int, callbacks: Any, **options: Any) -> Any:
-        callbacks = [DivergenceGuard(columns), *tf.nest.flatten(callbacks or [])]
+        callbacks = [RestoreOnDivergence(columns), *tf.nest.flatten(callbacks or [])]
         return super().fit(batches, shuffle=False, callbacks=callbacks, **options)
 
     def _shared_seed(self) -> int:
@@ -126,34 +117,10 @@ class LikelihoodModel(StoredModel):
         return loss
 
     def _track(self, loss: tf.Tensor, count: tf.Tensor) -> dict[str, tf.Tensor]:
-        self._loss_tracker.update_state(loss, sample_weight=tf.reduce_sum(count))
+        record_loss(self, loss, tf.reduce_sum(count))
         logs = self.get_metrics_result()
         # Across machines Keras averages each log over its first axis, and fails on a scalar.
         return {name: log[None] for name, log in logs.items()} if are_several(self.distribute_strategy) else logs
-
-    def _make_function(self, step_function: Any) -> Any:
-        """Traces a step once, for the dataset's own spec. Keras would trace it for the first shapes that it sees."""
-        usual, strategy = super()._make_function(step_function), self.distribute_strategy
-        if self.run_eagerly or self.steps_per_execution > 1:
-            return usual
-
-        @tf.function(autograph=False)
-        def step(batch: Any) -> dict[str, tf.Tensor]:
-            logs = strategy.run(tf.autograph.experimental.do_not_convert(step_function), [batch])
-            return {name: tf.squeeze(strategy.experimental_local_results(log)[0]) for name, log in logs.items()}
-
-        graph_for = functools.cache(step.get_concrete_function)
-
-        def next_step(batches: Any) -> dict[str, tf.Tensor]:
-            if not isinstance(batches, tf.data.Iterator | tf.distribute.DistributedIterator):
-                return usual(batches)
-            batch = next(batches)  # Not in the graph, where the end of the data would not stop the optimizer's count.
-            return graph_for(batches.element_spec)(batch)
-
-        return next_step
-
-    def _maybe_symbolic_build(self, iterator: Any = None, data_batch: Any = None) -> None:
-        """Everything is built already, and Keras's own attempt fails on shards of unequal size."""
 
 
 def training_count(count: int, validation_split: float, unit: str) -> int:
@@ -163,3 +130,10 @@ def training_count(count: int, validation_split: float, unit: str) -> int:
             f"validation_split={validation_split} of {count} {unit} leaves none to train or to validate on"
         )
     return kept
+
+
+def untuned(dataset: tf.data.Dataset) -> tf.data.Dataset:
+    """For a pipeline with nothing to tune. The tuner's thread can keep each iterator from ending for seconds."""
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    return dataset.with_options(options)

@@ -143,3 +143,10 @@ class MLP(Network):
 def soft_bound(values: tf.Tensor, limit: float) -> tf.Tensor:
     """The identity near zero, squashed into (-limit, limit)."""
     return limit * tf.tanh(values / limit)
+
+
+def center_and_deviation(rows: np.ndarray, constant: float) -> tuple[np.ndarray, np.ndarray]:
+    """Of each column, without its NaN. One that does not vary gets `constant` as its deviation."""
+    known = np.ma.masked_invalid(rows, copy=False)
+    varies = (known.max(0) > known.min(0)).filled(False)
+    return known.mean(0).filled(0), np.where(varies, known.std(0).filled(1), constant)

@@ -4,7 +4,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfp_setflow.networks.dense import Linear, Network, Parameter
+from tfp_setflow.networks.dense import Linear, Network, Parameter, center_and_deviation
 
 _CLIP = 5.0  # deviations
 _LEAST_VARIANCE = 1e-4  # of a direction that is whitened
@@ -33,11 +33,10 @@ class FeatureEncoder(Network):
 
     def adapt(self, features: np.ndarray) -> None:
         """Takes the statistics of features [rows, size], with NaN in gaps."""
-        known = np.ma.masked_invalid(features, copy=False)
-        varies = (known.max(0) > known.min(0)).filled(False)
-        self.center.assign(known.mean(0).filled(0))
         # Nothing can be learned of a constant feature, so no other value of it may move a prediction.
-        self.deviation.assign(np.where(varies, known.std(0).filled(1), np.inf))
+        center, deviation = center_and_deviation(features, constant=np.inf)
+        self.center.assign(center)
+        self.deviation.assign(deviation)
         if self.whitening is not None:
             standard = self._standardize(tf.constant(features)).numpy()
             variances, axes = np.linalg.eigh(standard.T @ standard / len(standard))

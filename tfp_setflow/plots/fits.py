@@ -5,7 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.figure import Figure
 
-_MOST_COLUMNS, _MOST_POINTS = 6, 300
+from tfp_setflow.columns.grids import grid_step
+
+_MOST_COLUMNS, _MOST_POINTS, _BINS = 6, 300, 30
+_NOTICEABLE = 0.002  # share of the samples
 
 
 def plot_set_fit(data: Sequence[np.ndarray], samples: Sequence[np.ndarray], names: Sequence[str]) -> Figure:
@@ -13,24 +16,42 @@ def plot_set_fit(data: Sequence[np.ndarray], samples: Sequence[np.ndarray], name
     names = names[:_MOST_COLUMNS]
     figure = Figure(figsize=(3.2 * len(names) + 0.4, 5.6), dpi=100, layout="constrained")
     for column, (above, below) in enumerate(figure.subplots(2, len(names), squeeze=False).T):
-        values = np.concatenate(data)[:, column]
-        distinct, (low, high) = np.unique(values), np.quantile(values, [0.002, 0.998])
-        edges = np.linspace(low, high, 31)
-        if len(distinct) < len(edges) or low == high:
-            step = min(np.diff(distinct), default=1.0)
-            edges = np.append(distinct, distinct[-1] + step) - step / 2
-        for label, sets, color in (("data", data, "0.45"), ("samples", samples, "C0")):
-            shares = np.histogram(np.concatenate(sets)[:, column], edges)[0] / sum(map(len, sets))
+        values, drawn = (np.concatenate(sets)[:, column] for sets in (data, samples))
+        edges = _edges(values, drawn)
+        for label, sets, own, color in (("data", data, values, "0.45"), ("samples", samples, drawn, "C0")):
+            shares = np.histogram(np.clip(own, edges[0], edges[-1]), edges)[0] / len(own)  # The end bars hold the rest.
             above.stairs(shares, edges, color=color, label=label, fill=sets is data, alpha=0.4 if sets is data else 1)
             summaries = np.transpose([(rows[:, column].mean(), rows[:, column].std()) for rows in sets])
             below.plot(*summaries, ".", color=color, markersize=4, alpha=0.7)
         above.set_title(names[column], parse_math=False)
+        for limit, side, beyond in (
+            (values.min(), "below", drawn < values.min()),
+            (values.max(), "above", drawn > values.max()),
+        ):
+            if beyond.mean() > max(_NOTICEABLE, 5 / len(values)):
+                above.axvline(
+                    np.clip(limit, edges[0], edges[-1]),
+                    color="C3",
+                    linestyle=":",
+                    label=f"{beyond.mean():.1%} of samples {side} all data",
+                )
+        above.legend(frameon=False, fontsize=8)
         below.set_xlabel("a set's mean")
         if column == 0:
             above.set_ylabel("share of rows")
             below.set_ylabel("its standard deviation")
-            above.legend(frameon=False)
     return figure
+
+
+def _edges(values: np.ndarray, drawn: np.ndarray) -> np.ndarray:
+    """Bins that span the samples too. On a grid each holds equally many of its values."""
+    ends = np.concatenate([np.quantile(each, [0.002, 0.998], method="nearest") for each in (values, drawn)])
+    low, high, step = ends.min(), ends.max(), grid_step(np.concatenate([values, drawn]))
+    if not step and low < high:
+        return np.linspace(low, high, _BINS + 1)
+    step = step or 1.0
+    width = step * np.ceil((high - low + step) / step / _BINS)
+    return low - step / 2 + width * np.arange(np.ceil((high - low + step) / width - 1e-6) + 1)
 
 
 def plot_regression_fit(observed: np.ndarray, quantiles: np.ndarray, names: Sequence[str]) -> Figure:

@@ -1,16 +1,17 @@
 """Anomaly scores of sets and of their entities."""
 
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from tfp_setflow.models.sets.factors import require_consistent
-from tfp_setflow.models.sets.fitted_flow import IN_SAMPLE, FittedFlow, assign_flat_weights, fingerprint
+from tfp_setflow.models.sets.fitted_flow import IN_SAMPLE, Answer, FittedFlow, fingerprint
 from tfp_setflow.models.sets.set_flow import SetFlow
 from tfp_setflow.queries.calibration import LEAST_SETS, MOST_SETS, Reference
-from tfp_setflow.queries.oddity import REASONS, Oddity, Ruler, measure
-from tfp_setflow.queries.questions import each_set
+from tfp_setflow.queries.oddity import REASONS, measure
+from tfp_setflow.queries.questions import EFFORT_A_SET, each_set, require_posterior
+from tfp_setflow.queries.spacing import SpacingScale
 
 _CLEAR = 4.0  # deviations
 
@@ -25,61 +26,73 @@ class Anomalies(NamedTuple):
 class AnomalyDetector:
     """Scores sets against `reference`: ordinary ones that the model did not train on, each with its `condition`.
 
-    A model from `setflow fit` brings a reference of its own, and scores the sets that it trained on out of fold.
+    A model from `SetDensity` or `setflow fit` brings a reference of its own, and scores the sets that it trained on
+    out of fold. Several threads may share one detector.
     """
 
     def __init__(self, model: SetFlow, reference: Any = None, condition: Any = None) -> None:
-        require_consistent(model)
-        self._model, self._folds = model, model.origin.folds if isinstance(model, FittedFlow) else {}
-        self._fold_model: SetFlow | None = None
-        self._is_own = reference is None
+        require_posterior(model)
+        self._model, self._is_own = model, reference is None
         if reference is None:
-            if not isinstance(model, FittedFlow) or model.origin.reference is None:
-                raise ValueError("this model needs a reference: ordinary sets that it did not train on")
-            self._reference = Reference.from_dict(model.origin.reference)
+            if not isinstance(model, FittedFlow) or model.record.reference is None:
+                raise ValueError("this model needs a `reference`: ordinary sets that it did not train on")
+            self._reference = Reference.from_dict(model.record.reference)
             return
-        sets = list(each_set(model, reference, condition))
-        if len(sets) < LEAST_SETS:
+        if len(sets := each_set(model, reference, condition)) < LEAST_SETS:
             raise ValueError(
                 f"the reference has {len(sets)} sets, but needs {LEAST_SETS}, and 99 for a p-value of 0.01"
             )
         sets = [sets[index] for index in np.random.default_rng(0).permutation(len(sets))[:MOST_SETS]]
-        ruler = Ruler.of([rows for rows, _ in sets], model.normalize)
-        self._reference = Reference.of(ruler, self._measure(sets, ruler)[0])
+        spacing = SpacingScale.of([rows for rows, _ in sets], model.framing)
+        oddities, _ = _out_of_fold(model, sets, lambda fit, rows, own: measure(fit, spacing, rows, own))
+        self._reference = Reference.of(spacing, oddities)
 
     def score(self, sets: Any, condition: Any = None) -> Anomalies:
-        oddities, folds = self._measure(list(each_set(self._model, sets, condition)), self._reference.ruler)
-        standard, sizes = self._reference.standardize(oddities), np.array([len(each.surprises) for each in oddities])
+        reference, sets = self._reference, each_set(self._model, sets, condition)
+        oddities, folds = _out_of_fold(self._model, sets, lambda fit, *own: measure(fit, reference.spacing, *own))
+        standard, sizes = reference.standardize(oddities), np.array([len(each.surprises) for each in oddities])
         scores, reasons = standard.max(1), np.array(REASONS)
         is_member = np.array([self._is_own and fold not in (None, IN_SAMPLE) for fold in folds])
         table = {
             "score": scores,
-            "p_value": self._reference.p_values(scores, is_member),
+            "p_value": reference.p_values(scores, is_member),
             "reason": reasons[np.minimum(standard, _CLEAR).argmax(1)],
             **{reason.replace(" ", "_"): standard[:, reasons == reason].max(1) for reason in sorted(set(REASONS))},
             "size": sizes,
             "log_prob": [each.log_prob for each in oddities],
             "in_sample": [fold == IN_SAMPLE for fold in folds],
+            "outside_sizes": (sizes < reference.sizes[0]) | (sizes > reference.sizes[1]),
         }
         surprises = np.concatenate([each.surprises for each in oddities])
         entities = {
             "set": np.repeat(np.arange(len(sizes)), sizes),
             "row": np.concatenate([np.arange(size) for size in sizes]),
             "log_prob": -surprises,
-            "p_value": self._reference.row_p_values(surprises),
+            "p_value": reference.row_p_values(surprises),
         }
         return Anomalies(pd.DataFrame(table), pd.DataFrame(entities))
 
-    def _measure(self, sets: list[tuple[np.ndarray, Any]], ruler: Ruler) -> tuple[list[Oddity], list[int | None]]:
-        """Each set by a model that did not train on it, if there is one; and that model's fold."""
-        folds = [self._folds.get(fingerprint(rows)) for rows, _ in sets]
-        oddities: dict[int, Oddity] = {}
-        for fold in dict.fromkeys(folds):
-            model = self._model if fold is None or fold == IN_SAMPLE else self._without(fold)
-            oddities |= {at: measure(model, ruler, *sets[at]) for at, own in enumerate(folds) if own == fold}
-        return [oddities[at] for at in range(len(sets))], folds
 
-    def _without(self, fold: int) -> SetFlow:
-        self._fold_model = self._fold_model or self._model.blank()
-        assign_flat_weights(self._fold_model, self._model.fold_weights.weight[fold].numpy())
-        return self._fold_model
+def log_evidence(model: SetFlow, sets: Any, condition: Any) -> np.ndarray:
+    """The `log_prob` of a detector's sets, without the rest."""
+
+    def ask(fit: SetFlow, rows: np.ndarray, own: Any) -> float:
+        return fit.posterior(rows, own, effort=EFFORT_A_SET).log_evidence
+
+    return np.array(_out_of_fold(model, each_set(model, sets, condition), ask)[0])
+
+
+def _out_of_fold(
+    model: SetFlow, sets: Sequence[tuple[np.ndarray, Any]], ask: Callable[[SetFlow, np.ndarray, Any], Answer]
+) -> tuple[list[Answer], list[int | None]]:
+    """`ask(model, rows, condition)` for each set, of a fit that did not train on it if there is one; and its fold."""
+    known = model.record.folds if isinstance(model, FittedFlow) else {}
+    folds = [known.get(fingerprint(rows)) for rows, _ in sets]
+    answers: dict[int, Answer] = {}
+    for fold in dict.fromkeys(folds):
+
+        def ask_all(fit: SetFlow, fold: int | None = fold) -> dict[int, Answer]:
+            return {at: ask(fit, *sets[at]) for at, own in enumerate(folds) if own == fold}
+
+        answers |= ask_all(model) if fold in (None, IN_SAMPLE) else model.without_fold(fold, ask_all)
+    return [answers[at] for at in range(len(sets))], folds

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import scipy.stats
 
-from tfp_setflow.queries.oddity import Oddity, Ruler
+from tfp_setflow.queries.oddity import Oddity
+from tfp_setflow.queries.spacing import SpacingScale
 
 LEAST_SETS, MOST_SETS = 5, 2000
 _ROW_LEVELS, _LEAST_SCALE, _ROUNDING = 1000, 1e-3, 1e-4
@@ -49,32 +50,43 @@ class Trend:
 
 @dataclasses.dataclass(frozen=True)
 class Reference:
-    ruler: Ruler
+    spacing: SpacingScale
     trends: list[Trend]
     scores: list[float]  # sorted
     row_surprises: list[float]  # some of the sorted ones, more of them toward the top
     row_shares: list[float]  # the p-value just above each of those
 
     @classmethod
-    def of(cls, ruler: Ruler, oddities: Sequence[Oddity]) -> "Reference":
+    def of(cls, spacing: SpacingScale, oddities: Sequence[Oddity]) -> "Reference":
         sizes, statistics = _columns(oddities)
         trends = [Trend.of(sizes, values) for values in statistics]
         surprises = np.sort(np.concatenate([each.surprises for each in oddities]))
         places = np.unique(len(surprises) - np.geomspace(1, len(surprises), _ROW_LEVELS).round().astype(int))
         shares = (len(surprises) - places) / (len(surprises) + 1)
-        blank = cls(ruler, trends, [], surprises[places].tolist(), shares.tolist())
+        blank = cls(spacing, trends, [], surprises[places].tolist(), shares.tolist())
         return dataclasses.replace(blank, scores=np.sort(blank.standardize(oddities).max(1)).tolist())
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> "Reference":
         return cls(
-            **{**fields, "ruler": Ruler(**fields["ruler"]), "trends": [Trend(**each) for each in fields["trends"]]}
+            **{
+                **fields,
+                "spacing": SpacingScale(**fields["spacing"]),
+                "trends": [Trend(**each) for each in fields["trends"]],
+            }
         )
+
+    @property
+    def sizes(self) -> np.ndarray:
+        """Those of its smallest and its largest set. Only between them is a p-value calibrated."""
+        every_set = self.trends[1]  # Each has an embedding.
+        return np.round(np.exp(every_set.middle + np.array(every_set.reach)))
 
     def standardize(self, oddities: Sequence[Oddity]) -> np.ndarray:
         """[sets, statistics], in deviations above what is usual at each set's size; -inf where that is unknown."""
         sizes, statistics = _columns(oddities)
-        return np.transpose([trend.standardize(sizes, own) for trend, own in zip(self.trends, statistics, strict=True)])
+        standard = [trend.standardize(sizes, own) for trend, own in zip(self.trends, statistics, strict=True)]
+        return np.transpose([np.maximum(standard[0], [each.repetition for each in oddities]), *standard[1:]])
 
     def p_values(self, scores: np.ndarray, is_member: np.ndarray) -> np.ndarray:
         """The share of the reference and the set itself that scores at least as high."""

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfp_setflow.checks import whole_number
+from tfp_setflow.arguments import whole_number
 from tfp_setflow.metrics.distances import as_clouds, partners
 from tfp_setflow.models.sets.inference import sample_sizes
 from tfp_setflow.models.sets.set_flow import SetFlow

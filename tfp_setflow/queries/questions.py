@@ -1,45 +1,37 @@
 """Completion, ranking, classification and embedding."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import scipy.special
-import tensorflow as tf
 
-from tfp_setflow.checks import as_seed, whole_number
-from tfp_setflow.metrics.distances import as_clouds
+from tfp_setflow.arguments import whole_number
+from tfp_setflow.checks import as_seed
 from tfp_setflow.models.sets.batches import as_ragged
-from tfp_setflow.models.sets.factors import require_consistent
-from tfp_setflow.models.sets.framing import frame_of
 from tfp_setflow.models.sets.inference import MAX_SAMPLED_VALUES
-from tfp_setflow.models.sets.posterior import Posterior
+from tfp_setflow.models.sets.posterior import NO_POSTERIOR
 from tfp_setflow.models.sets.set_flow import SetFlow
 
-_MOST_DRAWS, _LEAST_DRAWS = 256, 8
+EFFORT_A_SET = 4096  # rows times draws of z, where many sets are asked about
 
 
 def complete(
     model: SetFlow, observed: Any, count: int, condition: Any = None, *, seed: int | None = None
 ) -> np.ndarray:
     """`count` new entities [count, D] of the set that `observed` [n, D] is a random sample of."""
-    posterior, center, radius = _given(model, observed, condition)
+    posterior = require_posterior(model).posterior(observed, condition)
     count = whole_number(count, "count", 1, MAX_SAMPLED_VALUES // model.entity_size)
-    return center + radius * posterior.sample(count, np.random.default_rng(int(as_seed(seed))))
+    return posterior.sample(count, np.random.default_rng(int(as_seed(seed))))
 
 
 def predictive_log_prob(model: SetFlow, observed: Any, candidates: Any, condition: Any = None) -> np.ndarray:
     """log p(x | observed) of each of `candidates` [count, D] as the set's next entity."""
-    posterior, center, radius = _given(model, observed, condition)
-    rows = (_entities(model, candidates=candidates) - center) / radius
-    return posterior.log_prob(rows) - model.entity_size * np.log(radius)
+    return require_posterior(model).posterior(observed, condition).log_prob(candidates)
 
 
 def rank(model: SetFlow, query: Any, candidates: Any, condition: Any = None) -> np.ndarray:
     """Bayesian Sets' score of each candidate, log p(x | query) - log p(x). Above 0, it belongs more than most."""
-    posterior, center, radius = _given(model, query, condition)
-    rows = (_entities(model, candidates=candidates) - center) / radius
-    return posterior.log_prob(rows) - posterior.prior_log_prob(rows)
+    return require_posterior(model).posterior(query, condition).log_ratio(candidates)
 
 
 def classify(model: SetFlow, sets: Any, prior: Any = None, *, importance_samples: int = 16) -> np.ndarray:
@@ -58,34 +50,22 @@ def classify(model: SetFlow, sets: Any, prior: Any = None, *, importance_samples
 
 def embed(model: SetFlow, sets: Any, condition: Any = None) -> np.ndarray:
     """A vector for each set: the posterior mean of its global noise, which is standard normal over sets."""
-    require_consistent(model)
-    return np.array([posterior_of(model, rows, own)[0].embedding for rows, own in each_set(model, sets, condition)])
+    sets = each_set(require_posterior(model), sets, condition)
+    return np.array([model.posterior(rows, own, effort=EFFORT_A_SET).embedding for rows, own in sets])
 
 
-def each_set(model: SetFlow, sets: Any, condition: Any) -> Iterator[tuple[np.ndarray, tf.Tensor]]:
-    """Checked rows, as they were given, and the condition [1, ...] of that set."""
+def each_set(model: SetFlow, sets: Any, condition: Any) -> list[tuple[np.ndarray, Any]]:
+    """Checked rows, as they were given, and the condition of that set."""
     sets = as_ragged(sets, model.entity_size)
-    conditions = model.bijector.condition.for_sets(condition, sets.nrows(tf.int32)).numpy()
-    return zip(np.split(sets.values.numpy(), sets.row_splits[1:-1].numpy()), conditions[:, None], strict=True)
+    arrays = np.split(sets.values.numpy(), sets.row_splits[1:-1].numpy())
+    if condition is None or np.ndim(condition) <= bool(model.condition_size):  # One stands for all.
+        return [(rows, condition) for rows in arrays]
+    if len(condition) != len(arrays):
+        raise ValueError(f"there are {len(condition)} conditions for {len(arrays)} sets")
+    return list(zip(arrays, np.asarray(condition), strict=True))
 
 
-def posterior_of(
-    model: SetFlow, rows: np.ndarray, condition: tf.Tensor, effort: int = 4096
-) -> tuple[Posterior, np.ndarray, float]:
-    """Given the normalised rows, with the centre and radius that made them so. `effort` is rows times draws."""
-    center, radius = frame_of(rows, model.normalize)
-    draws = int(np.clip(effort // len(rows), _LEAST_DRAWS, _MOST_DRAWS))
-    return Posterior.of(model, (rows - center) / radius, condition, draws), center, radius
-
-
-def _given(model: SetFlow, observed: Any, condition: Any) -> tuple[Posterior, np.ndarray, float]:
-    require_consistent(model)
-    rows = _entities(model, observed=observed)
-    return posterior_of(model, rows, model.bijector.condition.for_sets(condition, 1), effort=65_536)
-
-
-def _entities(model: SetFlow, **named: Any) -> np.ndarray:
-    (rows,) = as_clouds(**named)
-    if rows.shape[1] != model.entity_size:
-        raise ValueError(f"{next(iter(named))} has {rows.shape[1]} columns, but this model takes {model.entity_size}")
-    return rows
+def require_posterior(model: SetFlow) -> SetFlow:
+    if not isinstance(model, SetFlow) or not model.has_posterior:
+        raise ValueError(NO_POSTERIOR)
+    return model

@@ -7,18 +7,20 @@ import numpy as np
 import tensorflow as tf
 
 from tfp_setflow.checks import checked, require
+from tfp_setflow.columns.encoding import known_spelling
 from tfp_setflow.distributions import target_quantiles
 from tfp_setflow.distributions.predictive import Predictive
 from tfp_setflow.models.regression.ensemble import Ensemble
 from tfp_setflow.models.regression.regression_flow import RegressionFlow
+from tfp_setflow.serving.requests import Input, Signature
 
 _MAX_SAMPLED_NUMBERS = 10_000_000
 
 
-def regression_signatures(model: Ensemble | RegressionFlow) -> dict[str, Any]:
+def regression_signatures(model: Ensemble | RegressionFlow) -> dict[str, Signature]:
     """`predict`, `quantiles`, `log_prob` and `sample`, shaped as the estimator's results are."""
     inputs, distribution_of = _ensemble_inputs(model) if isinstance(model, Ensemble) else _flow_inputs(model)
-    one_row = {name: tf.zeros([1, spec.shape[1]], spec.dtype) for name, spec in inputs.items()}
+    one_row = {name: tf.zeros([1, each.shape[1]], each.dtype) for name, each in inputs.items()}
     event = distribution_of(**one_row).event_shape
 
     def rows_first(values: tf.Tensor) -> tf.Tensor:
@@ -34,8 +36,6 @@ def regression_signatures(model: Ensemble | RegressionFlow) -> dict[str, Any]:
         return {"quantiles": rows_first(values if event.rank else values[..., 0])}
 
     def log_prob(distribution: Predictive, targets: tf.Tensor) -> dict[str, tf.Tensor]:
-        given, rows = tf.shape(targets)[0], distribution.batch_shape_tensor()[0]
-        require(tf.equal(given, rows), "there are {} targets for {} rows", given, rows)
         require(tf.reduce_all(tf.math.is_finite(targets)), "targets hold NaN or infinity")
         return {"log_prob": distribution.log_prob(targets)}
 
@@ -45,35 +45,40 @@ def regression_signatures(model: Ensemble | RegressionFlow) -> dict[str, Any]:
         count = checked(count, (count > 0) & (count <= most), message, count, most)
         return {"values": rows_first(distribution.sample(count, seed=tf.bitcast(seed, tf.int32)))}
 
-    def signature(answer: Callable[..., dict[str, tf.Tensor]], **own: tf.TensorSpec) -> Any:
+    def signature(answer: Callable[..., dict[str, tf.Tensor]], **own: Input) -> Signature:
         def serve(**given: tf.Tensor) -> dict[str, tf.Tensor]:
             return answer(distribution_of(**{name: given.pop(name) for name in inputs}), **given)
 
-        specs = {name: tf.TensorSpec(spec.shape, spec.dtype, name) for name, spec in {**inputs, **own}.items()}
-        return tf.function(serve, autograph=False).get_concrete_function(**specs)
+        return Signature(serve, inputs | own)
 
     return {
         "predict": signature(predict),
-        "quantiles": signature(quantiles, levels=tf.TensorSpec([None], tf.float64)),
-        "log_prob": signature(log_prob, targets=tf.TensorSpec([None, *event], tf.float64)),
-        "sample": signature(sample, count=tf.TensorSpec([], tf.int32), seed=tf.TensorSpec([], tf.int64)),
+        "quantiles": signature(quantiles, levels=Input(tf.float64, ("levels",), 0.5)),
+        "log_prob": signature(log_prob, targets=Input(tf.float64, ("rows", *event))),
+        "sample": signature(sample, count=Input(tf.int32, (), 1), seed=Input(tf.int64, ())),
     }
 
 
-def _flow_inputs(model: RegressionFlow) -> tuple[dict[str, tf.TensorSpec], Callable[..., Predictive]]:
-    specs = {"numbers": tf.TensorSpec([None, model.feature_size], tf.float64)}
-    return specs, lambda numbers: model.distribution(numbers)
+def _flow_inputs(model: RegressionFlow) -> tuple[dict[str, Input], Callable[..., Predictive]]:
+    return {"numbers": Input(tf.float64, ("rows", model.feature_size))}, lambda numbers: model.distribution(numbers)
 
 
-def _ensemble_inputs(model: Ensemble) -> tuple[dict[str, tf.TensorSpec], Callable[..., Predictive]]:
+def _ensemble_inputs(model: Ensemble) -> tuple[dict[str, Input], Callable[..., Predictive]]:
+    numeric, texts = model.schema.numeric_features, model.schema.text_features
+
     def distribution(numbers: Any = None, categories: Any = None) -> Predictive:
         rows = tf.shape(categories if numbers is None else numbers)[0]
+        spelled = [
+            known_spelling(column, categories[:, at])
+            if column.kind == "category"
+            else tf.strings.strip(categories[:, at])
+            for at, column in enumerate(texts)
+        ]
         numbers = tf.fill([rows, 0], np.float64(0)) if numbers is None else numbers
-        return model.distribution(numbers, tf.fill([rows, 0], "") if categories is None else categories)
+        return model.distribution(numbers, tf.stack(spelled, 1) if spelled else tf.fill([rows, 0], ""))
 
-    numeric, categorical = (len(model.schema.features.names(kind)) for kind in (False, True))
-    specs = {
-        "numbers": tf.TensorSpec([None, numeric], tf.float64),
-        "categories": tf.TensorSpec([None, categorical], tf.string),
+    inputs = {
+        "numbers": Input(tf.float64, ("rows", len(numeric))),
+        "categories": Input(tf.string, ("rows", len(texts)), ""),
     }
-    return {name: spec for name, spec in specs.items() if spec.shape[1]}, distribution
+    return {name: each for name, each in inputs.items() if each.shape[1]}, distribution

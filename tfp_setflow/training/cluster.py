@@ -4,7 +4,6 @@ import contextlib
 import functools
 import json
 import os
-import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -17,13 +16,15 @@ def is_chief() -> bool:
     return _place()[0] == 0
 
 
-def leave_unless_chief() -> None:
-    if not is_chief():
-        sys.exit(0)
+def strategy() -> "tf.distribute.Strategy":
+    """The one whose scope the caller is in, or else this process's own."""
+    import tensorflow as tf
+
+    return tf.distribute.get_strategy() if tf.distribute.has_strategy() else _own_strategy()
 
 
 @functools.cache
-def strategy() -> "tf.distribute.Strategy":
+def _own_strategy() -> "tf.distribute.Strategy":
     """Over every worker, else every visible GPU, else the CPU. Call it before any other work with TensorFlow.
 
     There is one for the process: a second would reuse the keys of the first one's collectives.
@@ -47,16 +48,6 @@ def noticing_losses() -> Iterator[None]:
         if _place()[1] == 1:
             raise
         raise ConnectionError("this job lost a worker. Start all workers again, and it resumes") from error
-
-
-def require_same_step(step: int, path: os.PathLike[str]) -> None:
-    """Stops workers that did not all resume from one checkpoint."""
-    from tfp_setflow.models.workers import from_chief
-
-    if (chiefs := int(from_chief(strategy(), step))) != step:
-        raise ValueError(
-            f"the chief resumes from another checkpoint ({chiefs}, not {step}): every worker must see {path}"
-        )
 
 
 def _place() -> tuple[int, int]:

@@ -1,23 +1,115 @@
-"""Endless training data that a resumed run repeats."""
+"""Many training steps of a set flow in one graph, on every replica of its strategy."""
 
-import itertools
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeAlias
 
+import keras
 import numpy as np
 import tensorflow as tf
 
-from tfp_setflow.models.sets.datasets import untuned
+from tfp_setflow.models.sets.batches import Batch
+from tfp_setflow.models.sets.set_flow import SetFlow
+from tfp_setflow.models.weights import assign_flat_weights, flat_weights, restore_variables, seeded, training_variables
+from tfp_setflow.training.checkpoint import Checkpoint
+
+Drawn: TypeAlias = tuple[Sequence[np.ndarray] | np.ndarray, np.ndarray | None]  # sets, and their labels if any
+Draw: TypeAlias = Callable[[int, np.random.Generator], Drawn]  # a step's batch
 
 
-def endless(draw: Callable[[int, np.random.Generator], Any], seed: int, first_step: int) -> tf.data.Dataset:
-    """`draw(step, rng)` for each step, decided by the seed and that step alone. It gives sets or (sets, labels)."""
+def planned_model(checkpoint: Checkpoint, build: Callable[[], SetFlow], seed: int) -> SetFlow:
+    """The model that a resumed job began with, or else a new one, which the checkpoint notes."""
+    with seeded(seed):
+        model = SetFlow.from_config(checkpoint.plan["model"]) if "model" in checkpoint.plan else build()
+    checkpoint.plan["model"] = model.get_config()
+    model._noise_seed = int(checkpoint.plan.setdefault("noise_seed", model._noise_seed))
+    return model
 
-    def generate() -> Iterator[Any]:
-        return (draw(step, np.random.default_rng([seed, step])) for step in itertools.count(first_step))
 
-    def spec(array: np.ndarray) -> tf.TensorSpec:
-        return tf.TensorSpec([None, None, array.shape[-1]] if array.ndim == 3 else [None], array.dtype)
+class GraphSteps:
+    """It is traced once, for batches of any shape, and can `start` again on other data."""
 
-    signature = tf.nest.map_structure(spec, next(generate()))
-    return untuned(tf.data.Dataset.from_generator(generate, output_signature=signature))
+    per_call = 10
+
+    def __init__(self, model: SetFlow, optimizer: Callable[[], keras.optimizers.Optimizer]) -> None:
+        self._model, self.columns, self.strategy = model, model.entity_size, model.distribute_strategy
+        with self.strategy.scope():
+            model.compile(optimizer())
+        self._fresh = self.variables()
+        shapes = [None], [None], [None, *model._passes.condition.event_shape], [None, 4], [None]
+        signature = list(map(tf.TensorSpec, shapes, (tf.float64, tf.int32, tf.float64, tf.int64, tf.float32)))
+        self._run = tf.function(self._steps, input_signature=signature, autograph=False)
+        self._drawing = ThreadPoolExecutor(1)
+        self._ahead: dict[int, Future[list[np.ndarray]]] = {}
+
+    def start(self, draw: Draw, seed: int, sample: Drawn) -> None:
+        """Untrained, with the scale of a `sample`. The seed and its number alone decide each step's batch."""
+        self._draw, self._seed, self._ahead = draw, seed, {}
+        self.restore(self._fresh)
+        sets = tf.RaggedTensor.from_row_lengths(np.concatenate(sample[0], dtype=np.float64), list(map(len, sample[0])))
+        self._model._adapt(sets, tf.constant(_conditions(sample)))
+
+    def run(self, first: int, rates: np.ndarray) -> np.ndarray:
+        batches = self._ahead[first].result() if first in self._ahead else self._batches(first)
+        following = first + len(rates)  # They are drawn while the device works.
+        self._ahead = {following: self._drawing.submit(self._batches, following)}
+        return self._run(*batches, rates.astype(np.float32)).numpy()
+
+    def trained(self) -> list[Any]:
+        return self._model.trainable_weights
+
+    def weights(self) -> np.ndarray:
+        return flat_weights(self._model)
+
+    def keep(self, weights: np.ndarray) -> None:
+        assign_flat_weights(self._model, weights)
+
+    def variables(self) -> list[np.ndarray]:
+        return training_variables(self._model)
+
+    def restore(self, variables: list[np.ndarray]) -> None:
+        restore_variables(self._model, variables)
+
+    def _batches(self, first: int) -> list[np.ndarray]:
+        steps = range(first, first + self.per_call)
+        return _packed([self._draw(step, np.random.default_rng([self._seed, step])) for step in steps])
+
+    def _steps(
+        self, values: tf.Tensor, sizes: tf.Tensor, conditions: tf.Tensor, places: tf.Tensor, rates: tf.Tensor
+    ) -> tf.Tensor:
+        @tf.autograph.experimental.do_not_convert
+        def on_replica(place: tf.Tensor) -> tf.Tensor:
+            first_value, first_set, count, length = tf.unstack(place)
+            padded = tf.reshape(
+                values[first_value : first_value + count * length * self.columns], [count, length, self.columns]
+            )
+            replica = tf.cast(tf.distribute.get_replica_context().replica_id_in_sync_group, tf.int64)
+            start, stop = (count * at // self.strategy.num_replicas_in_sync for at in (replica, replica + 1))
+            own = slice(first_set + start, first_set + stop)
+            # Each replica has all sizes. Gathering them would fail, since in a loop a collective keeps its first shape.
+            batch, every_size = Batch(padded[start:stop], sizes[own], conditions[own]), sizes[first_set:][:count]
+            return tf.cast(self._model._learn(batch, every_size, tf.cast(start, tf.int32)), tf.float32)
+
+        def step(index: tf.Tensor, losses: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            self._model.optimizer.learning_rate.assign(rates[index])
+            loss = self.strategy.experimental_local_results(self.strategy.run(on_replica, [places[index]]))[0]
+            return index + 1, tf.where(tf.range(tf.size(rates)) == index, loss, losses)
+
+        return tf.while_loop(lambda index, _: index < tf.size(rates), step, (0, rates), parallel_iterations=1)[1]
+
+
+def _packed(batches: list[Drawn]) -> list[np.ndarray]:
+    """The padded batches end to end, each set's size and condition, and each batch's place and shape among those."""
+    values, sizes, places, start = [], [], [], np.zeros(2, np.int64)
+    for sets, _ in batches:
+        sizes.append(lengths := np.array(list(map(len, sets)), np.int32))
+        padded = np.zeros((len(sets), lengths.max(), sets[0].shape[1]))
+        padded[np.arange(lengths.max()) < lengths[:, None]] = np.concatenate(sets)
+        values.append(padded.ravel())
+        places.append([*start, *padded.shape[:2]])
+        start = start + np.array([padded.size, len(sets)])
+    return [*map(np.concatenate, (values, sizes, list(map(_conditions, batches)))), np.array(places, np.int64)]
+
+
+def _conditions(batch: Drawn) -> np.ndarray:
+    return np.zeros((len(batch[0]), 0)) if batch[1] is None else np.asarray(batch[1], np.float64)

@@ -1,143 +1,133 @@
-"""A training run in a folder: it keeps to a budget, keeps its best weights and resumes after a kill."""
+"""The training loop: it follows a schedule, keeps the best weights, stops a run that diverges, and resumes."""
 
+import dataclasses
 import math
+import threading
 import time
 from collections.abc import Callable
-from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
-import keras
+import numpy as np
 import tensorflow as tf
 
-from tfp_setflow.models.sets.set_flow import SetFlow
-from tfp_setflow.models.workers import from_chief
-from tfp_setflow.training import checkpoint, cluster
-from tfp_setflow.training.schedule import Budget
+from tfp_setflow.models.divergence import DivergenceGuard
+from tfp_setflow.models.workers import are_several, from_chief
+from tfp_setflow.training import cluster
+from tfp_setflow.training.checkpoint import MAIN_RUN, Checkpoint, RunState
+from tfp_setflow.training.progress import Progress
+from tfp_setflow.training.schedule import Schedule
 
-_REPORT_STEPS = 50
-_REPORT_SECONDS = 15.0  # between lines of progress, each with a checkpoint
+
+class Steps(Protocol):
+    """A model with its data and its optimizer, which takes many steps a call: `GraphSteps` or `XlaSteps`."""
+
+    per_call: int
+    columns: int
+    strategy: tf.distribute.Strategy
+
+    def run(self, first: int, rates: np.ndarray) -> np.ndarray:
+        """One step at each rate, on batches that the steps' numbers decide. Returns their losses."""
+
+    def trained(self) -> list[Any]:
+        """The weights that the optimizer moves."""
+
+    def weights(self) -> np.ndarray:
+        """The model as it would be kept now, flat."""
+
+    def keep(self, weights: np.ndarray) -> None: ...
+
+    def variables(self) -> list[np.ndarray]:
+        """Everything that training changes."""
+
+    def restore(self, variables: list[np.ndarray]) -> None: ...
+
+
+class Diverged(FloatingPointError):
+    """The model has its best weights again, and `state` says which those are."""
+
+    def __init__(self, message: str, state: RunState) -> None:
+        super().__init__(message)
+        self.state = state
+
+
+@dataclasses.dataclass
+class Job:
+    """What the runs of one job share. Setting `stop` ends those that other threads are in."""
+
+    checkpoint: Checkpoint = dataclasses.field(default_factory=lambda: Checkpoint(None, {}))
+    progress: Progress = dataclasses.field(default_factory=Progress)
+    stop: threading.Event = dataclasses.field(default_factory=threading.Event)
 
 
 @cluster.noticing_losses()
 def train(
-    build: Callable[[], SetFlow],
-    batches: Callable[[int], tf.data.Dataset],
-    validate: Callable[[SetFlow], float],
-    folder: Path,
-    budget: Budget,
-    learning_rate: float,
-    settings: dict[str, Any],
-) -> tuple[SetFlow, checkpoint.RunState]:
-    """Trains under `cluster.strategy`, and gives the chief the model with its best weights on validation.
+    steps: Steps,
+    schedule: Schedule,
+    validate: Callable[[], float] | None,
+    job: Job,
+    name: str = MAIN_RUN,
+    *,
+    validates_start: bool = True,
+    on_best: Callable[[], None] = lambda: None,
+) -> RunState:
+    """Leaves the model with the weights that `validate` scores highest, or without it with its last ones.
 
-    `batches(step)` is the endless training data from that step on; `validate` scores a model in nats an entity.
-    The chief writes model.keras, checkpoint.npz and logs/. A checkpoint is resumed if it has the same `settings`.
+    Every worker makes this call. The chief alone validates, reports and writes, and its clock decides for all.
     """
-    with cluster.strategy().scope():
-        optimizer = keras.optimizers.Adam(learning_rate, beta_2=0.99, global_clipnorm=1.0)
-        if (folder / "checkpoint.npz").exists():
-            model, state = checkpoint.read(folder / "checkpoint.npz", optimizer)
-            _require_same_run(folder, state.settings, settings)
-            print(f"Resuming from step {int(optimizer.iterations.numpy())}, after {state.seconds / 60:.1f} minutes.")
-        else:
-            model, state = build(), checkpoint.RunState(settings)
-            model.compile(optimizer)
-    supervisor = _Supervisor(model, state, validate, folder, budget, learning_rate)
-    cluster.require_same_step(supervisor.step, folder)
-    if not budget.is_spent(supervisor.step, state.seconds):
-        try:
-            model.fit(
-                batches(supervisor.step), epochs=2**31, steps_per_epoch=_REPORT_STEPS, verbose=0, callbacks=[supervisor]
-            )
-        except FloatingPointError as error:
-            supervisor.keep_if_best()
-            raise FloatingPointError(f"{error}. The best weights so far are in {folder / 'model.keras'}") from error
-    if not cluster.is_chief():
-        return model, state
-    if not state.best_weights:
-        supervisor.keep_if_best()
-    model.set_weights(state.best_weights)
-    optimizer.learning_rate = learning_rate  # It has decayed to zero, at which a loaded model would not learn.
-    model.save(folder / "model.keras")
-    return model, state
+    is_chief = not are_several(steps.strategy) or cluster.is_chief()
+    start, guard, state = steps.variables(), DivergenceGuard(steps.columns), _resumed(steps, job, name, is_chief)
 
+    def check(loss: float | None = None, weights: Any = ()) -> None:
+        if symptom := guard.symptom(loss, weights):
+            steps.restore(start)
+            steps.keep(state.best_weights)
+            raise Diverged(f"training diverged by step {state.step}: {symptom}", state)
 
-def _require_same_run(folder: Path, stored: dict[str, Any], settings: dict[str, Any]) -> None:
-    for name, value in settings.items():
-        if stored.get(name, value) != value:
-            raise ValueError(
-                f"{folder} holds a run whose {name} is {stored[name]}, not {value}: choose another folder for a new run"
-            )
-
-
-class _Supervisor(keras.callbacks.Callback):
-    """Sets the learning rate, reports, validates, writes checkpoints and ends the run."""
-
-    def __init__(
-        self,
-        model: SetFlow,
-        state: checkpoint.RunState,
-        validate: Callable[[SetFlow], float],
-        folder: Path,
-        budget: Budget,
-        learning_rate: float,
-    ) -> None:
-        super().__init__()
-        self.set_model(model)
-        self.step = int(model.optimizer.iterations.numpy())
-        self._state, self._validate, self._folder = state, validate, folder
-        self._budget, self._learning_rate = budget, learning_rate
-        self._start, self._seconds, self._reported = time.monotonic() - state.seconds, state.seconds, -math.inf
-        self._validations = self._validations_due()
-        self._losses: list[float] = []
-        self._logs = (
-            tf.summary.create_file_writer(str(folder / "logs"))
-            if cluster.is_chief()
-            else tf.summary.create_noop_writer()
-        )
-
-    def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
-        self.model.optimizer.learning_rate = self._learning_rate * self._budget.rate_factor(self.step, self._seconds)
-
-    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
-        # One clock sets every worker's rate, and its last step.
-        self.step, self._seconds = self.step + 1, float(from_chief(cluster.strategy(), time.monotonic() - self._start))
-        self.model.stop_training = self._budget.is_spent(self.step, self._seconds)
-
-    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        if not cluster.is_chief():
-            return
-        self._losses.append(logs["loss"])
-        self._log(train_nats_per_point=-logs["loss"], learning_rate=self.model.optimizer.learning_rate.numpy())
-        validating = self.model.stop_training or self._validations_due() > self._validations
-        if not validating and self._seconds < self._reported + _REPORT_SECONDS:
-            return
-        line = f"step {self.step:6d}  train {-sum(self._losses) / len(self._losses):7.3f}"
-        if validating:
-            line += f"  validation {self.keep_if_best():7.3f}"
-            self._validations = self._validations_due()
-        self._state.seconds = self._reported = time.monotonic() - self._start
-        checkpoint.write(self._folder / "checkpoint.npz", self.model, self._state)
-        progress = self._budget.progress(self.step, self._state.seconds)
-        print(f"{progress:4.0%} {self._state.seconds / 60:5.1f} min  {line}", flush=True)
-        self._losses.clear()
-
-    def keep_if_best(self) -> float:
-        if not cluster.is_chief():
-            return math.nan
-        score, state = self._validate(self.model), self._state
-        self._log(validation_nats_per_point=score)
-        if score > state.best_score or not state.best_weights:
-            state.best_score = max(state.best_score, score)  # NaN never wins
-            state.best_step, state.best_weights = int(self.model.optimizer.iterations.numpy()), self.model.get_weights()
-            self.model.save(self._folder / "model.keras")
+    def keep_if_best(score_of: Callable[[], float]) -> float:
+        score = float(from_chief(steps.strategy, score_of() if is_chief else 0))
+        if score > state.best_score:  # NaN never wins.
+            state.best_score, state.best_step, state.best_weights = score, state.step, steps.weights()
+            if is_chief:
+                on_best()
         return score
 
-    def _validations_due(self) -> int:
-        return int(self._budget.validations * self._budget.progress(self.step, self._seconds))
+    if validate and validates_start and not state.step:
+        keep_if_best(validate)
+    clock, done = None, 1.0 if state.is_over else schedule.progress(state.step, state.seconds)
+    while done < 1 and not job.stop.is_set():
+        rates = schedule.rates(state.step, state.seconds, steps.per_call)
+        loss = float(np.median(steps.run(state.step, rates)))  # One wild batch is no divergence.
+        before, clock = clock, time.monotonic()
+        state.step += len(rates)
+        state.seconds += float(from_chief(steps.strategy, clock - (before or clock)))
+        state.rates += rates.tolist()
+        earlier, done = done, schedule.progress(state.step, state.seconds)
+        is_due = done >= 1 or int(done * schedule.validations + 1e-9) > int(earlier * schedule.validations + 1e-9)
+        check(loss, steps.trained() if is_due else ())
+        score = keep_if_best(validate) if validate and is_due else None
+        if validate and is_due and state.step - state.best_step > schedule.patience:
+            state.is_over, done = True, 1.0
+        if is_chief:
+            job.progress.update(name, state, done, -loss, score)
+            if (done >= 1 or job.checkpoint.is_due()) and not guard.symptom(weights=steps.trained()):
+                job.checkpoint.save(name, dataclasses.replace(state, variables=steps.variables()))
+    if validate is None and not state.is_over:
+        state.best_weights = steps.weights()
+    elif validate and state.best_score == -math.inf:
+        keep_if_best(validate)
+    steps.keep(state.best_weights)
+    return state
 
-    def _log(self, **scalars: float) -> None:
-        with self._logs.as_default(self.step):
-            for name, value in scalars.items():
-                tf.summary.scalar(name, value)
-        self._logs.flush()
+
+def _resumed(steps: Steps, job: Job, name: str, is_chief: bool) -> RunState:
+    state = job.checkpoint.runs.get(name, RunState())
+    if (chiefs := int(from_chief(steps.strategy, state.step))) != state.step:
+        raise ValueError(
+            f"the chief resumes from step {chiefs}, not {state.step}: every worker must see {job.checkpoint.path}"
+        )
+    if state.variables:
+        steps.restore(state.variables)
+    if name in job.checkpoint.runs and is_chief:
+        job.progress.say(f"{name}: " + ("done before." if state.is_over else f"Resuming from step {state.step}."))
+    weights = state.best_weights if state.best_weights.size else steps.weights()
+    return dataclasses.replace(state, best_weights=weights, rates=list(state.rates))

@@ -1,44 +1,47 @@
-"""How long a run may last, and the learning rate over that time."""
+"""How long a run lasts, and its learning rate over that time."""
 
 import dataclasses
-import time
+import math
+from collections.abc import Sequence
+
+import numpy as np
 
 _WARM_UP_STEPS = 60
+_GRACE = 0.1  # the share of its time by which a run may fall behind before the clock takes over
 
 
 @dataclasses.dataclass(frozen=True)
-class Budget:
-    """A run ends at whichever limit comes first.
+class Schedule:
+    """A linear warm-up, and a linear decay to zero at whichever limit comes first.
 
-    The learning rate follows the steps where they are limited, so that a seed repeats a run; otherwise the clock.
+    The rate follows the steps unless time runs short, so a seed repeats a run that has time.
     """
 
-    minutes: float
+    learning_rate: float = 3e-3
     steps: int | None = None
+    minutes: float = math.inf  # without the first call of the steps, which traces or compiles them
     validations: int = 8  # evenly spaced; their time counts
-
-    def is_spent(self, step: int, seconds: float) -> bool:
-        return seconds >= 60 * self.minutes or (self.steps is not None and step >= self.steps)
+    patience: float = math.inf  # steps without a better validation, after which the run ends
 
     def progress(self, step: int, seconds: float) -> float:
-        return min(seconds / (60 * self.minutes) if self.steps is None else step / self.steps, 1.0)
+        spent = seconds / (60 * self.minutes)
+        return min(spent if self.steps is None else max(step / self.steps, (spent - _GRACE) / (1 - _GRACE)), 1.0)
 
-    def rate_factor(self, step: int, seconds: float) -> float:
-        """A linear warm-up, and a linear decay to zero at the end."""
-        return min((step + 1) / _WARM_UP_STEPS, 1.0) * (1 - self.progress(step, seconds))
+    def rates(self, first: int, seconds: float, most: int) -> np.ndarray:
+        """Of the next steps."""
+        steps = range(first, min(first + most, self.steps or first + most))
+        factors = [min((step + 1) / _WARM_UP_STEPS, 1) * (1 - self.progress(step, seconds)) for step in steps]
+        return self.learning_rate * np.array(factors)
 
 
-class Pace:
-    """A number of steps, which is cut only if they would outlast the time. So a seed repeats a run that has time."""
+@dataclasses.dataclass(frozen=True)
+class Replay(Schedule):
+    """The very rates that another run had, whatever the clock did to them."""
 
-    def __init__(self, steps: int, seconds: float, first_step: int = 0) -> None:
-        self._steps, self._seconds, self._first_step = steps, seconds, first_step
-        self._first: tuple[int, float] | None = None
+    recorded: Sequence[float] = ()
 
-    def last_step(self, step: int) -> int:
-        """The step at which to end, as it looks after `step`. The clock starts after the first, which compiles."""
-        if self._first is None:
-            self._first = (step, time.monotonic()) if step > self._first_step else None
-        elif (elapsed := time.monotonic() - self._first[1]) > 0.1 * self._seconds:
-            return min(self._steps, self._first[0] + int((step - self._first[0]) * self._seconds / elapsed))
-        return self._steps
+    def progress(self, step: int, seconds: float) -> float:
+        return 1.0 if step >= len(self.recorded) else step / len(self.recorded)
+
+    def rates(self, first: int, seconds: float, most: int) -> np.ndarray:
+        return np.array(self.recorded[first : first + most])

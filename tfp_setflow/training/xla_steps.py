@@ -5,19 +5,22 @@ frees what it compiles for a model. So the weights are an argument here, as one 
 """
 
 import functools
+import json
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import keras
 import numpy as np
 import tensorflow as tf
 
+from tfp_setflow.models.regression.families import RowArchitecture
 from tfp_setflow.models.regression.regression_flow import RegressionFlow
 
 _MOMENTUM, _SQUARE_MOMENTUM, _AVERAGING, _LARGEST_NORM = 0.9, 0.95, 0.98, 1.0
 _SCORED_ROWS = 256
 
 
-class State(NamedTuple):
+class AdamState(NamedTuple):
     step: tf.Tensor
     weights: tf.Tensor
     mean: tf.Tensor  # of the gradient
@@ -25,7 +28,7 @@ class State(NamedTuple):
     average: tf.Tensor  # of the weights; these are the ones to use
 
     @classmethod
-    def of(cls, model: RegressionFlow) -> "State":
+    def of(cls, model: RegressionFlow) -> "AdamState":
         weights = tf.constant(np.concatenate([variable.numpy().ravel() for variable in model.trainable_variables]))
         return cls(tf.constant(0.0), weights, tf.zeros_like(weights), tf.zeros_like(weights), weights)
 
@@ -37,17 +40,17 @@ def pair_up(model: RegressionFlow, weights: tf.Tensor) -> list[tuple[keras.Varia
     return [(variable, tf.reshape(part, variable.shape)) for variable, part in zip(variables, parts, strict=True)]
 
 
-class Program:
-    """Rows come as `RowFlow.standard_log_prob` takes them. Several threads may call one program."""
+class CompiledSteps:
+    """Rows come as `TargetMap.standard_log_prob` takes them. Several threads may call it at once."""
 
     def __init__(self, template: RegressionFlow) -> None:
-        self._template, weights = template, tf.TensorSpec(State.of(template).weights.shape)
+        self._template, weights = template, tf.TensorSpec(AdamState.of(template).weights.shape)
         number, sizes = tf.TensorSpec([]), (template.bijector.encoder.prepared_size, template.target_size)
 
         def compiled(function: object, *signature: object) -> tf.types.experimental.ConcreteFunction:
             return tf.function(function, jit_compile=True, autograph=False).get_concrete_function(*signature)
 
-        state, batches = State(number, *[weights] * 4), [tf.TensorSpec([None, None, size]) for size in sizes]
+        state, batches = AdamState(number, *[weights] * 4), [tf.TensorSpec([None, None, size]) for size in sizes]
         self.advance = compiled(self._advance, state, *batches, tf.TensorSpec([None]), number)
         self._scored = compiled(self._log_prob, weights, *(tf.TensorSpec([_SCORED_ROWS, size]) for size in sizes))
 
@@ -62,26 +65,69 @@ class Program:
             return self._template.bijector.standard_log_prob(features, targets, seed)
 
     def _advance(
-        self, state: State, features: tf.Tensor, targets: tf.Tensor, rates: tf.Tensor, decay: tf.Tensor
-    ) -> State:
-        """One step for each batch of [steps, rows, ...], at that step's learning rate."""
+        self, state: AdamState, features: tf.Tensor, targets: tf.Tensor, rates: tf.Tensor, decay: tf.Tensor
+    ) -> tuple[AdamState, tf.Tensor]:
+        """One step for each batch of [steps, rows, ...], at that step's learning rate; and their losses."""
 
-        def step(index: tf.Tensor, state: State) -> tuple[tf.Tensor, State]:
+        def step(index: tf.Tensor, state: AdamState, losses: tf.Tensor) -> tuple[tf.Tensor, AdamState, tf.Tensor]:
             seed = tf.stack([tf.cast(state.step, tf.int32), 0])  # Fits differ in their batches, which is enough.
             with tf.GradientTape() as tape:
                 tape.watch(state.weights)
                 loss = -tf.reduce_mean(self._log_prob(state.weights, features[index], targets[index], seed))
-            return index + 1, _adamw(state, tape.gradient(loss, state.weights), rates[index], decay)
+            state = _adamw(state, tape.gradient(loss, state.weights), rates[index], decay)
+            return index + 1, state, tf.where(tf.range(tf.size(rates)) == index, loss, losses)
 
-        return tf.while_loop(lambda index, _: index < tf.size(rates), step, (0, state))[1]
+        return tf.while_loop(lambda index, *_: index < tf.size(rates), step, (0, state, rates))[1:]
 
 
 @functools.lru_cache(32)
-def program_for(feature_size: int, target_size: int, flow: str, width: int) -> Program:
-    return Program(RegressionFlow(feature_size, target_size, flow, width=width))
+def compiled_for(feature_size: int, target_size: int, architecture: str) -> CompiledSteps:
+    """`architecture` is a `RowArchitecture` as JSON."""
+    return CompiledSteps(RegressionFlow(feature_size, target_size, RowArchitecture.from_dict(json.loads(architecture))))
 
 
-def _adamw(state: State, gradient: tf.Tensor, rate: tf.Tensor, decay: tf.Tensor) -> State:
+class XlaSteps:
+    """One regression flow's training, on one device. `draw(step)` gives the batches of the call that starts there."""
+
+    def __init__(
+        self,
+        model: RegressionFlow,
+        compiled: CompiledSteps,
+        draw: Callable[[int], tuple[np.ndarray, np.ndarray]],
+        per_call: int,
+        weight_decay: float,
+    ) -> None:
+        self._model, self._compiled, self._draw, self._decay = model, compiled, draw, weight_decay
+        self.per_call, self.columns, self.strategy = per_call, model.target_size, tf.distribute.get_strategy()
+        self._state = AdamState.of(model)
+
+    def run(self, first: int, rates: np.ndarray) -> np.ndarray:
+        padded = np.pad(rates, (0, self.per_call - len(rates)))  # XLA would compile again for fewer steps.
+        arguments = (tf.constant(each, tf.float32) for each in (*self._draw(first), padded, self._decay))
+        self._state, losses = self._compiled.advance(self._state, *arguments)
+        return losses.numpy()[: len(rates)]
+
+    def log_prob(self, features: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        return self._compiled.log_prob(self._state.average, features, targets)
+
+    def trained(self) -> list[Any]:
+        return [self._state.weights]
+
+    def weights(self) -> np.ndarray:
+        return self._state.average.numpy()
+
+    def keep(self, weights: np.ndarray) -> None:
+        for variable, value in pair_up(self._model, tf.constant(weights)):
+            variable.assign(value)
+
+    def variables(self) -> list[np.ndarray]:
+        return [each.numpy() for each in self._state]
+
+    def restore(self, variables: list[np.ndarray]) -> None:
+        self._state = AdamState(*map(tf.constant, variables))
+
+
+def _adamw(state: AdamState, gradient: tf.Tensor, rate: tf.Tensor, decay: tf.Tensor) -> AdamState:
     """Keras's optimizers have no stateless form on TensorFlow."""
     step, gradient = state.step + 1, tf.clip_by_norm(gradient, _LARGEST_NORM)
     mean = _MOMENTUM * state.mean + (1 - _MOMENTUM) * gradient
@@ -89,4 +135,4 @@ def _adamw(state: State, gradient: tf.Tensor, rate: tf.Tensor, decay: tf.Tensor)
     direction = mean / (1 - _MOMENTUM**step) / (tf.sqrt(square / (1 - _SQUARE_MOMENTUM**step)) + 1e-8)
     weights = state.weights - rate * (direction + decay * state.weights)
     average = state.average + (weights - state.average) * (1 - _AVERAGING) / (1 - _AVERAGING**step)
-    return State(step, weights, mean, square, average)
+    return AdamState(step, weights, mean, square, average)

@@ -2,19 +2,16 @@
 
 import dataclasses
 import math
-import numbers
 from typing import Any
 
-from tfp_setflow.checks import whole_number
+from tfp_setflow.arguments import FAMILY_NAMES, MAX_WIDTH, one_of, positive_number, whole_number
 from tfp_setflow.estimators.regression.folds import MANY_ROWS
-from tfp_setflow.models.regression.families import require_family
-from tfp_setflow.models.regression.regression_flow import MAX_WIDTH
 
 _LARGEST = {"n_members": 100, "width": MAX_WIDTH, "max_steps": 10_000_000}
 
 
 @dataclasses.dataclass(frozen=True)
-class Recipe:
+class EnsemblePlan:
     flow: str
     n_members: int = 5
     width: int = 64
@@ -22,15 +19,15 @@ class Recipe:
     learning_rate: float = 0.012
     weight_decay: float = 0.1
     batch_size: int = 64
-    steps_between_validations: int = 25
+    steps_per_call: int = 25  # Each call ends with a validation.
     max_minutes: float = math.inf
 
     @classmethod
-    def of(cls, rows: int, parameters: dict[str, Any]) -> "Recipe":
+    def of(cls, rows: int, parameters: dict[str, Any]) -> "EnsemblePlan":
         """The estimator's `parameters`, and for those that are None what suits this many rows."""
-        recipe = cls(require_family(parameters["flow"]))
+        plan = cls(one_of(parameters["flow"], "flow", FAMILY_NAMES))
         if rows > MANY_ROWS:
-            recipe = cls(recipe.flow, 2, 128, min(max(rows // 5, 6000), 30_000), 0.006, 0.02, 256, 100)
+            plan = cls(plan.flow, 2, 128, min(max(rows // 5, 6000), 30_000), 0.006, 0.02, 256, 100)
         chosen: dict[str, Any] = {
             name: whole_number(parameters[name], name, 1, most)
             for name, most in _LARGEST.items()
@@ -38,7 +35,5 @@ class Recipe:
         }
         for name in ("learning_rate", "max_minutes"):
             if (value := parameters[name]) is not None:
-                if not (isinstance(value, numbers.Real) and 0 < float(value) < math.inf):
-                    raise ValueError(f"{name} is {value!r}, but must be a positive number")
-                chosen[name] = float(value)
-        return dataclasses.replace(recipe, **chosen)
+                chosen[name] = positive_number(value, name)
+        return dataclasses.replace(plan, **chosen)

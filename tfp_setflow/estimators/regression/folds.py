@@ -1,6 +1,7 @@
 """Which rows each member of an ensemble learns from, and which tell it when to stop."""
 
 import dataclasses
+import hashlib
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -65,3 +66,10 @@ def split(rows: Rows, validation: Rows | None, members: int, rng: np.random.Rand
     splitter = GroupKFold(min(max(count, members), distinct), shuffle=True, random_state=rng)
     folds = [Fold(*indices) for indices in splitter.split(rows.weights, groups=rows.groups)]
     return rows, [folds[member % len(folds)] for member in range(members)]
+
+
+def fingerprint_of(*tables: Rows | None) -> str:
+    digest = hashlib.sha256()
+    for part in (part for rows in tables if rows for part in vars(rows).values()):
+        digest.update(np.ascontiguousarray(part).data)
+    return digest.hexdigest()

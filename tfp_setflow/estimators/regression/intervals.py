@@ -17,15 +17,15 @@ def central(distribution: Predictive, reach: np.ndarray) -> np.ndarray:
     """The ends [2, rows, D], for one reach [1] or one for each target. An end beside a bound moves out to it."""
     ends = target_quantiles.quantiles(distribution, np.stack([-reach, reach])).numpy()
     snapped = distribution.support.snap(ends).numpy()
-    return np.stack([np.minimum(ends[0], snapped[0]), np.maximum(ends[1], snapped[1])])
+    return np.clip([np.minimum(ends[0], snapped[0]), np.maximum(ends[1], snapped[1])], *distribution.support.limits.T)
 
 
 def least_reach(distribution: Predictive, targets: np.ndarray) -> np.ndarray:
     """The reach [rows, D] at which `central` first covers each value."""
-    low, high = distribution.support.snapped_within.T
+    (low, high), (least, greatest) = distribution.support.edges.T, distribution.support.limits.T
     below = -target_quantiles.normal_scores(distribution, np.maximum(targets, low))
     above = target_quantiles.normal_scores(distribution, np.minimum(targets, high))
-    return np.maximum(np.maximum(below, above), 0)
+    return np.maximum(np.maximum(np.where(targets == greatest, 0, below), np.where(targets == least, 0, above)), 0)
 
 
 def conformal_reach(sorted_reaches: Sequence[Sequence[float]], level: float) -> np.ndarray:

@@ -1,10 +1,8 @@
 """Trains the members of an ensemble, each until its held-out rows stop improving."""
 
 import dataclasses
+import json
 import math
-import random
-import threading
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 import joblib
@@ -12,32 +10,32 @@ import numpy as np
 import tensorflow as tf
 
 from tfp_setflow.distributions.support import Support
-from tfp_setflow.estimators.regression.ensemble_plan import Recipe
+from tfp_setflow.estimators.regression.ensemble_plan import EnsemblePlan
 from tfp_setflow.estimators.regression.folds import Fold, Rows
+from tfp_setflow.models.regression.families import RowArchitecture, family
 from tfp_setflow.models.regression.regression_flow import RegressionFlow
-from tfp_setflow.training.schedule import Pace
-from tfp_setflow.training.xla_steps import Program, State, pair_up, program_for
+from tfp_setflow.models.weights import seeded
+from tfp_setflow.training.loop import Diverged, Job, train
+from tfp_setflow.training.schedule import Schedule
+from tfp_setflow.training.xla_steps import XlaSteps, compiled_for
 
-_WARM_UP_STEPS = 50
 _PATIENCE = 0.4  # of the most steps; gains come late, as the rate falls
 _MOST_VALIDATION_ROWS, _BLOCK_ROWS = 8192, 4096
-_building = threading.Lock()
 
 
 def fit_members(
-    rows: Rows, folds: list[Fold], support: Support, recipe: Recipe, rng: np.random.RandomState
+    rows: Rows, folds: list[Fold], support: Support, plan: EnsemblePlan, seed: int, job: Job, title: str
 ) -> tuple[list[RegressionFlow], list[int]]:
     """A member for each fold, and the step whose weights it keeps. `rows.targets` are cells [rows, D, 2]."""
-    seeds, sizes = rng.randint(2**31 - 1, size=len(folds)).tolist(), (rows.features.shape[1], rows.targets.shape[1])
-    with _building:  # Keras seeds initial weights from Python's own generator, which is the caller's too.
-        callers = random.getstate()
-        program = program_for(*sizes, recipe.flow, recipe.width)
-        random.seed(seeds[0])
-        members = [RegressionFlow(*sizes, recipe.flow, width=recipe.width, name="member") for _ in folds]
-        random.setstate(callers)
+    sizes, spread = (rows.features.shape[1], rows.targets.shape[1]), support.spread()
+    layers = job.checkpoint.plan.setdefault(title, dataclasses.asdict(family(plan.flow, *sizes, plan.width)))
+    with seeded(0):
+        compiled = compiled_for(*sizes, json.dumps(layers))
+    with seeded(seed):
+        members = [RegressionFlow(*sizes, RowArchitecture.from_dict(layers), name="member") for _ in folds]
 
     first, seen = members[0], rows[np.unique(np.concatenate([fold.training for fold in folds]))]
-    first.adapt(seen.features, support.free(tf.constant(seen.targets.mean(-1)))[0])
+    first.adapt(seen.features, spread.free(tf.constant(seen.targets.mean(-1)))[0])
     for member in members[1:]:
         for own, shared in zip(member.non_trainable_weights, first.non_trainable_weights, strict=True):
             own.assign(shared)
@@ -46,54 +44,39 @@ def fit_members(
 
     def read(index: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         targets = tf.constant(rng.uniform(*np.moveaxis(rows.targets[index], -1, 0)))
-        return prepared[index], first.bijector.standardize(support.free(targets)[0])[0].numpy()
+        return prepared[index], first.bijector.standardize(spread.free(targets)[0])[0].numpy()
 
     # XLA releases the interpreter's lock, and one small step cannot keep several cores busy.
     threads = min(len(folds), joblib.cpu_count())
-    seconds = 60 * recipe.max_minutes / math.ceil(len(folds) / threads)
-    training = _Training(program, recipe, read, rows.weights, seconds, threading.Event())
+    minutes, validations = plan.max_minutes / math.ceil(len(folds) / threads), -(-plan.max_steps // plan.steps_per_call)
+    schedule = Schedule(plan.learning_rate, plan.max_steps, minutes, validations, _PATIENCE * plan.max_steps)
+
+    def fit(index: int) -> int:
+        fold, rng = folds[index], np.random.default_rng([seed, index])
+        held, cumulative = (
+            rng.permutation(fold.validation)[:_MOST_VALIDATION_ROWS],
+            np.cumsum(rows.weights[fold.training]),
+        )
+        validation = read(held, rng)
+
+        def draw(step: int) -> tuple[np.ndarray, np.ndarray]:
+            rng = np.random.default_rng([seed, index, step + 1])
+            return read(fold.training[_resample(cumulative, (plan.steps_per_call, plan.batch_size), rng)], rng)
+
+        def validate() -> float:
+            return float(np.average(steps.log_prob(*validation), weights=rows.weights[held]))
+
+        steps = XlaSteps(members[index], compiled, draw, plan.steps_per_call, plan.weight_decay)
+        return train(steps, schedule, validate, job, f"{title} {index + 1} of {len(folds)}").best_step
+
     with ThreadPoolExecutor(threads) as pool:
         try:
-            return members, list(pool.map(training.run, members, folds, map(np.random.default_rng, seeds)))
-        finally:
-            training.stop.set()  # So an interrupt does not wait for the others.
-
-
-@dataclasses.dataclass(frozen=True)
-class _Training:
-    program: Program
-    recipe: Recipe
-    read: Callable[[np.ndarray, np.random.Generator], tuple[np.ndarray, np.ndarray]]
-    weights: np.ndarray
-    seconds: float  # for each member
-    stop: threading.Event
-
-    def run(self, member: RegressionFlow, fold: Fold, rng: np.random.Generator) -> int:
-        recipe, state, held = self.recipe, State.of(member), rng.permutation(fold.validation)[:_MOST_VALIDATION_ROWS]
-        validation, cumulative = self.read(held, rng), np.cumsum(self.weights[fold.training])
-
-        def score(weights: tf.Tensor) -> float:
-            return np.average(self.program.log_prob(weights, *validation), weights=self.weights[held])
-
-        best, best_step, best_score = state.average, 0, score(state.average)
-        budget = Pace(recipe.max_steps, self.seconds)
-        for start in range(0, recipe.max_steps, recipe.steps_between_validations):
-            if start >= (last := budget.last_step(start)):
-                break
-            steps = start + np.arange(recipe.steps_between_validations)
-            rates = np.minimum((steps + 1) / _WARM_UP_STEPS, 1) * np.maximum(1 - steps / last, 0)
-            batches = self.read(fold.training[_resample(cumulative, (len(steps), recipe.batch_size), rng)], rng)
-            arguments = *batches, recipe.learning_rate * rates, recipe.weight_decay
-            state = self.program.advance(state, *(tf.constant(each, tf.float32) for each in arguments))
-            if (latest := score(state.average)) > best_score:
-                best, best_step, best_score = state.average, min(int(state.step), recipe.max_steps), latest
-            if not np.isfinite(state.weights).all():
-                raise FloatingPointError(f"training diverged by step {int(state.step)}: try a lower learning_rate")
-            if start - best_step > _PATIENCE * recipe.max_steps or self.stop.is_set():
-                break
-        for variable, value in pair_up(member, best):
-            variable.assign(value)
-        return best_step
+            return members, list(pool.map(fit, range(len(folds))))
+        except BaseException as error:
+            job.stop.set()  # So an interrupt does not wait for the others.
+            if isinstance(error, Diverged):
+                raise FloatingPointError(f"{error}: try a lower learning_rate") from None
+            raise
 
 
 def _resample(cumulative: np.ndarray, shape: tuple[int, int], rng: np.random.Generator) -> np.ndarray:

@@ -32,6 +32,7 @@ def highest_density_regions(distribution: Predictive, level: float) -> list[np.n
     """For each row of one target, the ends [intervals, 2] of the shortest region with at least that mass."""
     if distribution.size > 1:
         raise ValueError(f"highest-density regions need one target, but there are {distribution.size}")
+    support, distribution = distribution.support, distribution.spread()
     draws, event = np.sort(distribution.draws().numpy()[..., 0], 0), (..., *[None] * distribution.event_shape.rank)
     reach = max(5.0, scipy.stats.norm.isf((1 - level) / 4))
     low, high = distribution.at_normal_score([[-reach], [reach]]).numpy().reshape(2, -1)
@@ -41,7 +42,7 @@ def highest_density_regions(distribution: Predictive, level: float) -> list[np.n
     masses = np.diff(distribution.cdf(edges[event]), axis=0).T
     densities = distribution.log_prob((edges[1:] + edges[:-1])[event] / 2).numpy().T
 
-    regions, edges = [], distribution.support.snap(edges[..., None]).numpy()[..., 0]
+    regions, edges = [], support.snap(edges[..., None]).numpy()[..., 0]
     for ends, mass, density in zip(edges.T, masses, densities, strict=True):
         order = np.argsort(-density)
         threshold = density[order[np.searchsorted(np.cumsum(mass[order])[:-1], level)]]

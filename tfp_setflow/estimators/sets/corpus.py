@@ -1,32 +1,35 @@
 """Sets as a fit sees them: normalised if it asks for that, with each value standing for a small interval."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from tfp_setflow.columns.grids import tie_widths
-from tfp_setflow.models.sets.batches import Batch
-from tfp_setflow.models.sets.framing import frame_of
+from tfp_setflow.models.sets.framing import Framing
 
 # In spreads within a set. The least keeps the density finite on flat faces, and on a column that is a sum of others.
 _LEAST_WIDTH, _WIDEST_SCALED = 0.01, 0.25
 _CANDIDATES, _MOST_BATCH_SETS = 1024, 128
+# The most rows of a set at each step. Small subsets teach the encoder to answer queries that give it little.
+_SUBSET_CYCLE, _SMALL_SUBSETS = (128, 128, 128, 1024, 128, 0), (1, 2, 4, 8, 16, 32, 64)
+_SAMPLE_SETS, _SAMPLE_ROWS = 512, 64
 
 
 class Corpus:
-    def __init__(self, sets: Sequence[np.ndarray], labels: np.ndarray | None, normalize: str | None) -> None:
-        self.sizes, self.normalize = np.array([len(rows) for rows in sets]), normalize
-        self.conditions = np.zeros((len(sets), 0)) if labels is None else labels.astype(np.float64)
+    def __init__(self, sets: Sequence[np.ndarray], labels: np.ndarray | None, framing: Framing) -> None:
+        self.sizes, self.labels, self.framing = np.array([len(rows) for rows in sets]), labels, framing
         self._starts = np.cumsum(self.sizes) - self.sizes
-        centers, radii = map(np.array, zip(*(frame_of(rows, normalize) for rows in sets), strict=True))
-        values, radius = np.concatenate(sets), np.repeat(radii, self.sizes)[:, None]
+        centers, radii = map(np.array, zip(*map(framing.of, sets), strict=True))
+        values, radius = np.concatenate(sets), np.repeat(radii, self.sizes, 0)
         self.rows = (values - np.repeat(centers, self.sizes, 0)) / radius
 
-        variances = np.array([rows.var(0) for rows in sets]) / radii[:, None] ** 2
+        variances = np.array([rows.var(0) for rows in sets]) / radii**2
         self.spread = np.sqrt(self.sizes @ variances / (self.sizes - 1).sum())  # within a set
-        weights, spreads = np.ones(len(values)), self.spread * np.median(radii)
+        weights, spreads = np.ones(len(values)), self.spread * np.median(radii, 0)
         ties = [tie_widths(column, weights, np.zeros(0), own) for column, own in zip(values.T, spreads, strict=True)]
-        widest = _WIDEST_SCALED * self.spread if normalize == "scale" else np.inf  # Sets may differ in their units.
+        is_scaled = framing.moves(len(self.spread)) & (framing.how == "scale")  # Sets may differ in their units.
+        widest = np.where(is_scaled, _WIDEST_SCALED * self.spread, np.inf)
         self._widths = np.clip(np.column_stack(ties) / radius, _LEAST_WIDTH * self.spread, widest)
 
     def choose(self, among: np.ndarray, most_rows: int, batch_rows: int, rng: np.random.Generator) -> np.ndarray:
@@ -48,14 +51,21 @@ class Corpus:
         rows = self.rows[at] + self._widths[at] * rng.uniform(-0.5, 0.5, (len(at), len(self.spread)))
         return np.split(rows, np.cumsum(sizes)[:-1])
 
-    def batch(self, chosen: np.ndarray, most_rows: int, rng: np.random.Generator) -> Batch:
-        sizes = np.minimum(self.sizes[chosen], most_rows).astype(np.int32)
-        values = np.zeros((len(chosen), sizes.max(), len(self.spread)))
-        values[np.arange(sizes.max()) < sizes[:, None]] = np.concatenate(self.draw(chosen, most_rows, rng))
-        return Batch(values, sizes, self.conditions[chosen])
+    def batch(
+        self, among: np.ndarray, step: int, batch_rows: int, rng: np.random.Generator
+    ) -> tuple[list[np.ndarray], Any]:
+        most = _SUBSET_CYCLE[step % len(_SUBSET_CYCLE)] or rng.choice(_SMALL_SUBSETS)
+        chosen = self.choose(among, most, batch_rows, rng)
+        return self.draw(chosen, most, rng), self.labels_of(chosen)
+
+    def sample(self, among: np.ndarray, seed: int) -> tuple[list[np.ndarray], Any]:
+        """The sets that a model takes its statistics from."""
+        chosen = (rng := np.random.default_rng(seed)).permutation(among)[:_SAMPLE_SETS]
+        return self.draw(chosen, _SAMPLE_ROWS, rng), self.labels_of(chosen)
 
     def held_out(self, chosen: np.ndarray, most_rows: int) -> list[np.ndarray]:
         """One fixed draw, normalised again as a model would, so that every model scores the same numbers."""
-        sets = self.draw(chosen, most_rows, np.random.default_rng(0))
-        frames = (frame_of(rows, self.normalize) for rows in sets)
-        return [(rows - center) / radius for rows, (center, radius) in zip(sets, frames, strict=True)]
+        return [self.framing.of(rows).inward(rows) for rows in self.draw(chosen, most_rows, np.random.default_rng(0))]
+
+    def labels_of(self, chosen: Any) -> Any:
+        return None if self.labels is None else self.labels[chosen]

@@ -1,129 +1,143 @@
 """Fits a model of sets, and one more for each fold, which give the report and the reference of anomaly scores."""
 
-import collections
 import dataclasses
 import hashlib
-from pathlib import Path
+import os
+import warnings
 from typing import Any
 
-import keras
 import numpy as np
 import pandas as pd
 
 from tfp_setflow.bijectors.gaussian_sets import GaussianSets
-from tfp_setflow.columns.grids import grid_of
+from tfp_setflow.columns.grids import Grid
+from tfp_setflow.columns.schema import Schema
 from tfp_setflow.estimators.report import compared
 from tfp_setflow.estimators.sets.corpus import Corpus
-from tfp_setflow.estimators.sets.flow_plan import Recipe
-from tfp_setflow.estimators.sets.screening import LEAST_FITTED_SETS, tamed
-from tfp_setflow.io.sets import Gathered
-from tfp_setflow.models.sets.factors import is_consistent
-from tfp_setflow.models.sets.fitted_flow import (
-    IN_SAMPLE,
-    FittedFlow,
-    Origin,
-    assign_flat_weights,
-    fingerprint,
-    flat_weights,
-)
+from tfp_setflow.estimators.sets.flow_plan import FlowPlan
+from tfp_setflow.estimators.sets.screening import LEAST_FITTED_SETS, Examples, without_wild_rows
+from tfp_setflow.models.sets.fitted_flow import IN_SAMPLE, DensityRecord, FittedFlow, fingerprint
+from tfp_setflow.models.sets.framing import Framing
 from tfp_setflow.models.sets.set_flow import SetFlow
+from tfp_setflow.models.weights import seeded
 from tfp_setflow.queries.calibration import LEAST_SETS, MOST_SETS, Reference
-from tfp_setflow.queries.oddity import Ruler, measure
+from tfp_setflow.queries.oddity import measure
+from tfp_setflow.queries.spacing import SpacingScale
 from tfp_setflow.training import cluster
-from tfp_setflow.workflow.learner import Learner
-from tfp_setflow.workflow.progress import Progress
+from tfp_setflow.training.checkpoint import Checkpoint, RunState, fold_run
+from tfp_setflow.training.graph_steps import GraphSteps, planned_model
+from tfp_setflow.training.loop import Diverged, Job, train
+from tfp_setflow.training.progress import Progress
+from tfp_setflow.training.schedule import Replay, Schedule
 
 _VALIDATION_SHARE, _MOST_VALIDATION_SETS = 0.15, 500
+_VALIDATIONS, _VALIDATED_SETS, _VALIDATED_ROWS = 16, 128, 512
 _REPORTED_ROWS, _REPORT_EFFORT = 1024, 4
-
-
-@dataclasses.dataclass(frozen=True)
-class Settings:
-    preset: str = "latent"
-    normalize: str | None = None
-    max_minutes: float = 10
-    max_steps: int | None = None
-    folds: int | None = None
-    seed: int = 0
+_SCORED_ROWS, _MOST_DRAWS = 32_768, 32  # rows times draws, in a validation
 
 
 @cluster.noticing_losses()
-def fit_sets(data: Gathered, settings: Settings, checkpoint: Path | None = None) -> FittedFlow:
-    """Trains under `cluster.strategy`; only the chief returns. It resumes from a `checkpoint` of the same fit."""
-    strategy = cluster.strategy()
-    sets, classes = [each.rows for each in data.sets], collections.Counter(each.label for each in data.sets)
-    counts = dict(sorted((name, count) for name, count in classes.items() if name is not None))
-    labels = pd.Index(counts).get_indexer([each.label for each in data.sets]) if counts else None
-    # Copies of a set share a place, so that none is held out while another is trained on.
+def fit_sets(
+    examples: Examples, parameters: dict[str, Any], seed: int, path: str | os.PathLike[str] | None, verbose: bool
+) -> FittedFlow:
+    """`parameters` are a `SetDensity`'s, checked. It trains under `cluster.strategy`, and resumes from `path`."""
+    strategy, sets = cluster.strategy(), examples.sets
+    # Copies of a set share a mark, so that none is held out while another is trained on.
     marks, kinds = np.unique([fingerprint(rows) for rows in sets], return_inverse=True)
     if len(marks) < LEAST_FITTED_SETS:
         raise ValueError(f"only {len(marks)} of the sets differ from each other, but fitting needs {LEAST_FITTED_SETS}")
-    place_of_mark = np.random.default_rng(settings.seed).permutation(len(marks))
-    places = place_of_mark[kinds]
-    order = np.argsort(places, kind="stable")
-    held = np.clip(round(_VALIDATION_SHARE * len(marks)), 1, _MOST_VALIDATION_SETS)
-    validation, training = order[places[order] < held], order[places[order] >= held]
+    job = Job(Checkpoint(path, _identity(examples, marks[kinds], parameters)), Progress.if_asked(verbose))
+    seed = job.checkpoint.plan.setdefault("seed", seed)
+    place_of_mark = np.random.default_rng(seed).permutation(len(marks))
+    order = np.argsort(place_of_mark[kinds], kind="stable")
+    places = place_of_mark[kinds][order]
+    is_held = places < np.clip(round(_VALIDATION_SHARE * len(marks)), 1, _MOST_VALIDATION_SETS)
 
-    tame = tamed(sets)
-    corpus = Corpus(tame, labels, settings.normalize)
-    recipe = Recipe.of(len(corpus.rows))
-    digest = hashlib.sha256(repr((marks[kinds].tolist(), [each.label for each in data.sets])).encode()).hexdigest()
-    progress = Progress(checkpoint, {**dataclasses.asdict(settings), "data": digest})
-    keras.utils.set_random_seed(settings.seed)
+    positions = job.checkpoint.plan.get("model", {"position_columns": examples.positions}).get("position_columns")
+    tame, framing = without_wild_rows(sets), Framing(parameters["normalize"], positions)
+    plan = FlowPlan.of(len((corpus := Corpus(tame, examples.labels, framing)).rows))
     with strategy.scope():
-        if progress.model:  # Its layers are the file's, since recipes change.
-            model = SetFlow.from_config(progress.model.get_config())
-        else:
-            model = recipe.model(corpus, settings.preset, len(counts))
-    folds = min(recipe.folds * is_consistent(model) if settings.folds is None else settings.folds, len(marks))
-    learner, steps = Learner(model, corpus, recipe, settings.seed, progress), settings.max_steps or recipe.steps
-    learner.fit(training, validation, steps, 60 * settings.max_minutes / (1 + folds))
-    main, weights, scores, oddities = flat_weights(model), [], [], []
+        model = planned_model(job.checkpoint, lambda: plan.model(corpus, parameters["preset"]), seed)
+    folds = min(plan.folds * model.has_posterior if parameters["folds"] is None else parameters["folds"], len(marks))
+    steps, planned = GraphSteps(model, plan.optimizer), parameters["max_steps"] or plan.steps
 
-    ruler = Ruler.of([tame[index] for index in order[:MOST_SETS]], settings.normalize)
-    splits = [(order[places[order] % folds != fold], order[places[order] % folds == fold]) for fold in range(folds)]
-    for fold, (seen, unseen) in enumerate(splits or [(training, validation)]):
-        if folds:
-            learner.replay(seen, f"fold {fold + 1} of {folds}")
-            weights.append(flat_weights(model))
-        if not cluster.is_chief():
-            continue
-        unseen = unseen[: MOST_SETS // max(folds, 1)]
-        scores.append(_scores(learner, corpus, labels, seen[:MOST_SETS], unseen))
-        if is_consistent(model):
-            oddities += [measure(model, ruler, sets[at], corpus.conditions[at, None]) for at in unseen]
+    def start(among: np.ndarray) -> None:
+        steps.start(lambda step, rng: corpus.batch(among, step, plan.batch_rows, rng), seed, corpus.sample(among, seed))
 
-    cluster.leave_unless_chief()
+    start(order[~is_held])
+    schedule = Schedule(plan.learning_rate, planned, parameters["max_minutes"] / (1 + folds), _VALIDATIONS)
+    main = _train_main(model, steps, schedule, corpus, order[is_held][:_VALIDATED_SETS], job)
+    weights, scores, oddities = [main.best_weights], [], []
+    spacing = SpacingScale.of([tame[index] for index in order[:MOST_SETS]], framing)
+    for fold, is_unseen in enumerate([places % folds == fold for fold in range(folds)] or [is_held]):
+        seen, unseen = order[~is_unseen], order[is_unseen][: MOST_SETS // max(folds, 1)]
+        if folds:  # It repeats the model's training, up to where that was best.
+            start(seen)
+            weights.append(
+                train(steps, Replay(recorded=main.rates[: main.best_step]), None, job, fold_run(fold)).best_weights
+            )
+        job.progress.say(f"Scoring {len(unseen):,} held-out sets.")
+        scores.append(_scores(model, corpus, seen[:MOST_SETS], unseen))
+        oddities += [measure(model, spacing, sets[at], corpus.labels_of(at)) for at in unseen if model.has_posterior]
+
     table = pd.concat(scores)
-    fold_of = place_of_mark % folds if folds else np.full(len(marks), IN_SAMPLE)
+    held_out = f"each out of one of {folds} folds" if folds else "used for validation"
     report = {
         "sets": len(sets),
         "rows": len(corpus.rows),
         "wild_rows": sum(map(len, sets)) - len(corpus.rows),
-        "preset": settings.preset,
-        "steps": [*learner.steps, steps],
-        "held_out": f"{len(table):,} sets, "
-        + (f"each out of one of {folds} folds" if folds else "used for validation"),
+        "steps": [main.best_step, main.step, planned],
+        "held_out": f"{len(table):,} sets, {held_out}",
         **compared(table.drop(columns="size"), table["size"].to_numpy()),
     }
-    origin = Origin(
-        data.layout,
+    record = DensityRecord(
+        parameters,
         int(np.median(corpus.sizes)),
-        counts,
-        [] if settings.normalize else [grid_of(column) for column in corpus.rows.T],
-        {str(mark): int(fold) for mark, fold in zip(marks, fold_of, strict=True)},
-        dataclasses.asdict(Reference.of(ruler, oddities)) if len(oddities) >= LEAST_SETS else None,
+        examples.classes,
+        [] if examples.labels is None else np.bincount(examples.labels).tolist(),
+        {
+            str(mark): int(place % folds) if folds else IN_SAMPLE
+            for mark, place in zip(marks, place_of_mark, strict=True)
+        },
+        dataclasses.asdict(Reference.of(spacing, oddities)) if len(oddities) >= LEAST_SETS else None,
         report,
     )
-    assign_flat_weights(model, main)
-    return FittedFlow.of(model, origin, np.array(weights))
+    with seeded(seed):
+        return FittedFlow.of(model, _with_grids(examples.schema, corpus), record, weights)
 
 
-def _scores(learner: Learner, corpus: Corpus, labels: Any, seen: np.ndarray, unseen: np.ndarray) -> pd.DataFrame:
+def _identity(examples: Examples, marks: np.ndarray, parameters: dict[str, Any]) -> dict[str, Any]:
+    """What a checkpoint must share with this fit. Stored checkpoints depend on its form."""
+    labels = [None] * len(marks) if examples.labels is None else [examples.schema.classes[at] for at in examples.labels]
+    settings = {name: parameters[name] for name in ("preset", "normalize", "max_minutes", "max_steps", "folds")}
+    digest = hashlib.sha256(repr((marks.tolist(), labels)).encode()).hexdigest()
+    return {**settings, "seed": parameters["random_state"], "data": digest}
+
+
+def _train_main(
+    model: SetFlow, steps: GraphSteps, schedule: Schedule, corpus: Corpus, validation: np.ndarray, job: Job
+) -> RunState:
+    held, labels = corpus.held_out(validation, _VALIDATED_ROWS), corpus.labels_of(validation)
+    try:
+        return train(steps, schedule, lambda: _log_prob(model, held, labels).sum() / sum(map(len, held)), job)
+    except Diverged as error:  # The model starts as a fair one, and the report says what its best weights are worth.
+        warnings.warn(f"{error}. The model keeps its best weights from before that", stacklevel=2)
+        return error.state
+
+
+def _log_prob(model: SetFlow, sets: list[np.ndarray], labels: np.ndarray | None, effort: int = 1) -> np.ndarray:
+    draws = int(np.clip(effort * _SCORED_ROWS // sum(map(len, sets)), 1, effort * _MOST_DRAWS))
+    return np.asarray(model.log_prob(sets, labels, importance_samples=draws), float)
+
+
+def _scores(model: SetFlow, corpus: Corpus, seen: np.ndarray, unseen: np.ndarray) -> pd.DataFrame:
     """Of each unseen set, by the model and by Gaussians that have a mean for each label."""
     known, new = corpus.held_out(seen, _REPORTED_ROWS), corpus.held_out(unseen, _REPORTED_ROWS)
-    scores = {"size": list(map(len, new)), "this model": learner.log_prob(new, unseen, _REPORT_EFFORT)}
-    if labels is not None:
+    scores = {
+        "size": list(map(len, new)),
+        "this model": _log_prob(model, new, corpus.labels_of(unseen), _REPORT_EFFORT),
+    }
+    if (labels := corpus.labels) is not None:
         means = pd.DataFrame([rows.mean(0) for rows in known])
         centers = means.groupby(labels[seen]).mean().reindex(range(labels.max() + 1)).fillna(means.mean()).to_numpy()
         known = [rows - centers[label] for rows, label in zip(known, labels[seen], strict=True)]
@@ -131,3 +145,10 @@ def _scores(learner: Learner, corpus: Corpus, labels: Any, seen: np.ndarray, uns
     scores["Gaussian random effects"] = GaussianSets.random_effects(known).log_prob(new)
     scores["independent Gaussian rows"] = GaussianSets.independent(known).log_prob(new)
     return pd.DataFrame(scores)
+
+
+def _with_grids(schema: Schema, corpus: Corpus) -> Schema:
+    """A column that is normalised has left its grid."""
+    described = zip(schema.columns, corpus.rows.T, corpus.framing.moves(len(schema.columns)), strict=True)
+    columns = (dataclasses.replace(column, grid=None if moves else Grid.of(own)) for column, own, moves in described)
+    return dataclasses.replace(schema, columns=tuple(columns))

@@ -1,45 +1,85 @@
 """Refuses sets that no density can be fitted to, and leaves out the columns and rows that would spoil one."""
 
-import dataclasses
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
-from tfp_setflow.io.sets import Gathered
+from tfp_setflow.columns.features import as_text
+from tfp_setflow.columns.positions import position_columns
+from tfp_setflow.columns.schema import Column, Schema
+from tfp_setflow.columns.spelling import unified
+from tfp_setflow.io.sets import SetCollection
 
-LEAST_FITTED_SETS = 5
-_MOST_COLUMNS = 1000
+LEAST_FITTED_SETS, MOST_COLUMNS = 5, 1000
 _FAR_RANGES, _DOMINANCE, _MOST_WILD_SHARE = 30, 3, 0.02
 
 
-def screened(gathered: Gathered, is_chosen: bool) -> Gathered:
+class Examples(NamedTuple):
+    """Sets that can be fitted."""
+
+    sets: list[np.ndarray]
+    labels: np.ndarray | None  # places among the schema's classes
+    classes: list[Any]  # those, as the user gave them
+    schema: Schema
+    positions: tuple[int, ...] | None  # the columns to normalise, if not all
+    notes: list[str]
+
+
+def examples_of(data: SetCollection, y: Any, parameters: dict[str, Any]) -> Examples:
+    """`parameters` are a `SetDensity`'s."""
+    reasons = _constant_columns(data, is_chosen=bool(parameters["columns"]))
+    notes = [f"Left out the column {name!r}: {reason}." for name, reason in reasons.items()]
+    data, positions = data.only([name for name in data.columns if name not in reasons]), None
+    if parameters["normalize"]:
+        positions = position_columns(data.columns, np.concatenate([rows[:100] for rows in data.arrays]))
+        notes += [f"Each set is normalised in {', '.join(data.columns[at] for at in positions)}."] * (
+            len(data.columns) > 3
+        )
+        positions = positions if len(positions) < len(data.columns) else None
+    columns, set_column = tuple(map(Column, data.columns)), parameters["set_column"]
+    if not (name := parameters["label"]):
+        return Examples(data.arrays, None, [], Schema(columns, (), set_column), positions, notes)
+    given = one_a_set([each.label for each in data.sets] if y is None else y, len(data.sets))
+    texts = unified(np.char.strip(as_text(given).astype(str)).tolist()) if y is None else as_text(given)
+    for at in np.flatnonzero(texts == "")[:1]:
+        raise ValueError(
+            f"there is a `label`, but the set {data.names[at]!r} has no class: pass one for each set as `y`"
+        )
+    known, firsts, labels = np.unique(texts, return_index=True, return_inverse=True)
+    classes = given.iloc[firsts].tolist() if pd.api.types.is_numeric_dtype(given) else known.tolist()
+    schema = Schema(columns, (Column(name, "category", categories=tuple(known)),), set_column)
+    return Examples(data.arrays, labels, classes, schema, positions, notes)
+
+
+def one_a_set(classes: Any, count: int) -> pd.Series:
+    """From one class for each set, or one for all."""
+    given = pd.Series([classes] * count if np.ndim(classes) == 0 else np.ravel(np.asarray(classes, object)))
+    if len(given) != count:
+        raise ValueError(f"`y` has {len(given):,} classes, but there are {count:,} sets")
+    return given.infer_objects()
+
+
+def _constant_columns(data: SetCollection, is_chosen: bool) -> dict[str, str]:
     """`is_chosen`: the user named the columns, so none may be left out."""
-    sets, names = gathered.sets, gathered.layout.columns
+    sets, names = data.sets, data.columns
     if len(sets) < LEAST_FITTED_SETS:
-        advice = "; --set_column names the column that groups a table's rows, and --target one to predict"
+        advice = "; `set_column` names the column that groups a table's rows, and a regressor's `target` one to predict"
         raise ValueError(
             f"the data holds {len(sets)} set(s), but fitting needs {LEAST_FITTED_SETS}{advice * (len(sets) == 1)}"
         )
     if max(len(each.rows) for each in sets) == 1:
         raise ValueError("every set has a single row, so nothing shows how the rows of a set belong together")
-    if len(names) > _MOST_COLUMNS:
-        raise ValueError(f"the data has {len(names):,} columns, past the limit of {_MOST_COLUMNS:,}: pass --columns")
-
     varies = np.any([np.ptp(each.rows, axis=0) > 0 for each in sets], 0)
     differs = np.ptp([each.rows[0] for each in sets], axis=0) > 0
     reasons = {names[at]: "constant" + " within each set" * bool(differs[at]) for at in np.flatnonzero(~varies)}
     if reasons and (is_chosen or not varies.any()):
         name, reason = next(iter(reasons.items()))
-        raise ValueError(f"column {name!r} is {reason}, so it has no density: choose others with --columns")
-    if not reasons:
-        return gathered
-    return Gathered(
-        dataclasses.replace(gathered.layout, columns=tuple(name for name in names if name not in reasons)),
-        [dataclasses.replace(each, rows=each.rows[:, varies]) for each in sets],
-        [*gathered.notes, *(f"Left out the column {name!r}: {reason}." for name, reason in reasons.items())],
-    )
+        raise ValueError(f"column {name!r} is {reason}, so it has no density: choose others with `columns`")
+    return reasons
 
 
-def tamed(sets: list[np.ndarray]) -> list[np.ndarray]:
+def without_wild_rows(sets: list[np.ndarray]) -> list[np.ndarray]:
     """Without the few rows, such as a code 99999, that are so far from their sets that they would set the scale."""
     sizes = [len(rows) for rows in sets]
     low, middle, high = np.transpose([np.quantile(rows, [0.25, 0.5, 0.75], 0) for rows in sets], (1, 0, 2))

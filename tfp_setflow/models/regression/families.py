@@ -5,6 +5,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from tfp_setflow.arguments import one_of
 from tfp_setflow.bijectors import (
     Autoregressive,
     Coupling,
@@ -16,7 +17,9 @@ from tfp_setflow.bijectors import (
     Planar,
     TriangularAffine,
 )
+from tfp_setflow.bijectors.target_map import TargetMap
 from tfp_setflow.models.architecture import Layer
+from tfp_setflow.networks.encoder import FeatureEncoder
 
 _MOST_DETAILED_FEATURES = 128  # Beyond, the encoder's other views would cost more than the rest of the model.
 
@@ -31,6 +34,10 @@ class RowArchitecture:
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> "RowArchitecture":
         return cls(fields["encoder"], tuple(Layer(**layer) for layer in fields["layers"]))
+
+    def build(self, feature_size: int, target_size: int, dtype: str) -> TargetMap:
+        encoder = FeatureEncoder(feature_size, **self.encoder, dtype=dtype)
+        return TargetMap(encoder, [layer.bijector_in(dtype) for layer in self.layers], target_size, dtype)
 
 
 def _couplings(size: int, **given: Any) -> list[Layer]:
@@ -62,18 +69,12 @@ FAMILIES: dict[str, Callable[..., list[Layer]]] = {
 }
 
 
-def require_family(flow: Any) -> str:
-    if not isinstance(flow, str) or flow not in FAMILIES:
-        raise ValueError(f"flow is {flow!r}, but must be one of {', '.join(FAMILIES)}")
-    return flow
-
-
 def family(flow: str, feature_size: int, target_size: int, width: int) -> RowArchitecture:
     is_detailed = feature_size <= _MOST_DETAILED_FEATURES
     encoder = {"width": width, "depth": 3, "frequencies": 4 * is_detailed, "whiten": is_detailed}
     given = {"size": target_size, "condition_size": width}
     # A lone target's layers read only the encoder, so they need no hidden units of their own.
-    layers = FAMILIES[require_family(flow)](**given, hidden=(width,) * (target_size > 1))
+    layers = FAMILIES[one_of(flow, "flow", FAMILIES)](**given, hidden=(width,) * (target_size > 1))
     if flow != "ot":  # After another map it would not be optimal, so it holds one of its own.
         layers.insert(0, Layer.of(TriangularAffine, "rows", **given, hidden=()))
     return RowArchitecture(encoder, tuple(layers))

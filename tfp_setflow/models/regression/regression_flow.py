@@ -7,21 +7,22 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfp_setflow.bijectors.target_map import RowFlow
-from tfp_setflow.checks import as_float64, float_dtype, require, whole_number
+from tfp_setflow.arguments import MAX_FEATURES, MAX_TARGETS, MAX_WIDTH, whole_number
+from tfp_setflow.bijectors.target_map import TargetMap
+from tfp_setflow.checks import as_float64, float_dtype, require
+from tfp_setflow.columns.schema import Column
 from tfp_setflow.distributions.predictive import Predictive
-from tfp_setflow.distributions.support import Range, Support
-from tfp_setflow.models.base import LikelihoodModel, training_count
+from tfp_setflow.distributions.support import Support
+from tfp_setflow.keras_hooks import require_compiled
+from tfp_setflow.models.base import FlowModel, training_count, untuned
 from tfp_setflow.models.regression.families import RowArchitecture, family
-from tfp_setflow.models.sets.datasets import untuned
 from tfp_setflow.networks.dense import Parameter
 
-MAX_FEATURES, MAX_TARGETS, MAX_WIDTH = 20_000, 64, 4096
 _ADAPTATION_BATCHES, _PREDICTION_ROWS = 32, 4096
 
 
 @keras.saving.register_keras_serializable(package="tfp_setflow")
-class RegressionFlow(LikelihoodModel):
+class RegressionFlow(FlowModel):
     """A conditional flow of `target_size` targets given `feature_size` numbers, both in their own units.
 
     It is the model inside `FlowRegressor`, for those who train it themselves. `flow` is one of that
@@ -45,19 +46,19 @@ class RegressionFlow(LikelihoodModel):
         self.target_size = whole_number(target_size, "target_size", 1, MAX_TARGETS)
         if not isinstance(flow, RowArchitecture):
             flow = family(flow, self.feature_size, self.target_size, whole_number(width, "width", 1, MAX_WIDTH))
-        self._architecture, self._flow = flow, RowFlow(self.feature_size, self.target_size, flow, self.dtype)
-        self.flow_layers = list(self._flow.layers)  # Keras saves and trains only the layers that the model holds.
+        self._architecture, self._flow = flow, flow.build(self.feature_size, self.target_size, self.dtype)
+        self.flow_layers = list(self._flow.layers)  # A file stores the weights under this name.
         self.adapted = Parameter(0, "float32", trainable=False)
 
     @property
-    def bijector(self) -> RowFlow:
+    def bijector(self) -> TargetMap:
         """The map from standard normal noise [..., D] to targets. Bind the features with `.given(features)`."""
         return self._flow
 
     def distribution(self, features: Any) -> Predictive:
         """The float64 distribution of each row's targets. Its event is a scalar for one target."""
         conditions = self._flow._condition_tensor(features, tf.float64)[..., None, :]
-        return Predictive([self._flow], conditions, Support([Range()] * self.target_size), self.target_size == 1)
+        return Predictive([self._flow], conditions, Support([Column("")] * self.target_size), self.target_size == 1)
 
     def log_prob(self, features: Any, targets: Any) -> tf.Tensor:
         """Each row's log-density in nats. It has gradients, so it serves in a training loop of your own."""
@@ -93,7 +94,7 @@ class RegressionFlow(LikelihoodModel):
         **kwargs: Any,
     ) -> keras.callbacks.History:
         """As in Keras, on arrays or on a batched dataset of (features, targets) or (features, targets, weights)."""
-        self._assert_compile_called("fit")
+        require_compiled(self)
         if validation_split and validation_data is None:
             if isinstance(x, tf.data.Dataset):
                 raise ValueError("validation_split cannot split a dataset: pass validation_data")

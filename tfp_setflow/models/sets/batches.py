@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfp_setflow.checks import as_float64, require
-from tfp_setflow.models.sets.buckets import bucket_of
+from tfp_setflow.models.sets.buckets import bucket_of, ceiling_of
 
 MAX_SET_SIZE = 4_000_000
 
@@ -127,3 +127,9 @@ def _join(sets: list[tf.Tensor], entity_size: int) -> tf.RaggedTensor:
             )
     sizes = tf.cast([tf.shape(rows)[0] for rows in sets], tf.int64)
     return tf.RaggedTensor.from_row_lengths(tf.concat([tf.zeros([0, entity_size], tf.float64), *sets], 0), sizes)
+
+
+def pad_to_bucket(batch: Batch) -> Batch:
+    """XLA compiles once for each shape."""
+    length = tf.shape(batch.values)[1]
+    return batch._replace(values=tf.pad(batch.values, [[0, 0], [0, ceiling_of(length) - length], [0, 0]]))

@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from tfp_setflow.models.base import untuned
 from tfp_setflow.models.sets.batches import MAX_SET_SIZE, Batch, pad
 from tfp_setflow.models.sets.buckets import bucket_of
-from tfp_setflow.models.sets.passes import Flow
+from tfp_setflow.models.sets.passes import Passes
 
 _ADAPTATION_BATCHES = 32
 _ADAPTATION_ENTITIES = 16_384
@@ -19,20 +20,13 @@ class Batching(NamedTuple):
     by_size: bool = True  # A batch holds sets of one bucket, and not simply the next ones.
 
 
-def untuned(dataset: tf.data.Dataset) -> tf.data.Dataset:
-    """For a pipeline with nothing to tune. The tuner's thread can keep each iterator from ending for seconds."""
-    options = tf.data.Options()
-    options.autotune.enabled = False
-    return dataset.with_options(options)
-
-
-def as_batch(flow: Flow, data: Any) -> Batch:
+def as_batch(passes: Passes, data: Any) -> Batch:
     """A checked batch from sets, or from a pair of sets and their condition."""
     if isinstance(data, Batch):
         return data
     sets, condition = (*data, None)[:2] if isinstance(data, tuple) else (data, None)
-    sets = flow.read(sets)
-    return pad(sets, flow.condition.for_sets(condition, sets.nrows(tf.int32)))
+    sets = passes.read(sets)
+    return pad(sets, passes.condition.for_sets(condition, sets.nrows(tf.int32)))
 
 
 def from_sets(
@@ -49,19 +43,19 @@ def from_sets(
     return _batched(single, batching).apply(tf.data.experimental.assert_cardinality(sum(-(-counts // batching.size))))
 
 
-def from_dataset(flow: Flow, dataset: tf.data.Dataset, batching: Batching) -> tf.data.Dataset:
+def from_dataset(passes: Passes, dataset: tf.data.Dataset, batching: Batching) -> tf.data.Dataset:
     """A dataset of batches keeps them; a dataset of single sets is batched."""
     spec = dataset.element_spec
     sets_spec = spec[0] if isinstance(spec, tuple) and not isinstance(spec, Batch) else spec
     if not isinstance(sets_spec, tf.TensorSpec | tf.RaggedTensorSpec) or sets_spec.shape.rank != 2:
         if isinstance(spec, Batch):
             return dataset
-        checked = dataset.map(tf.autograph.experimental.do_not_convert(lambda *data: as_batch(flow, data)))
+        checked = dataset.map(tf.autograph.experimental.do_not_convert(lambda *data: as_batch(passes, data)))
         return checked.prefetch(2)
 
     @tf.autograph.experimental.do_not_convert
     def check(rows: tf.Tensor, condition: tf.Tensor | None = None) -> tuple[tf.Tensor, tf.Tensor]:
-        batch = as_batch(flow, (rows[None], condition))
+        batch = as_batch(passes, (rows[None], condition))
         return batch.values[0], batch.condition[0]
 
     return _batched(dataset.map(check), batching._replace(by_size=batching.by_size and sets_spec.shape[0] is None))

@@ -1,55 +1,43 @@
-"""The flows that can be conditioned on entities, and their parts."""
+"""The parts of a flow whose entities are independent given z, or given the state of a Student-t process."""
 
 from typing import Any
 
 import tensorflow as tf
 
-from tfp_setflow.bijectors import GlobalUpdate, OnEntities, OnGlobalNoise, RandomEffects
 from tfp_setflow.bijectors.base import normal_log_prob
 from tfp_setflow.bijectors.stack import compose
-from tfp_setflow.distributions.entity_law import EntityLaw
-from tfp_setflow.distributions.student_t_process import StudentTProcess
+from tfp_setflow.models.architecture import Architecture
 from tfp_setflow.models.sets.batches import Batch
-from tfp_setflow.models.sets.passes import Flow
-from tfp_setflow.models.sets.set_flow import SetFlow
+from tfp_setflow.models.sets.inference import Inference
+from tfp_setflow.models.sets.passes import Passes
 
 _FARTHEST = 30.0  # deviations, for what an encoder reads
 
 
-def is_consistent(model: SetFlow) -> bool:
-    """Whether the density of n entities is a marginal of the density of n + 1."""
-    kinds = [type(member) for member in model.bijector._stack._members]
-    kinds = kinds[1:] if kinds[0] in (GlobalUpdate, RandomEffects) else kinds
-    in_order = [OnEntities] * kinds.count(OnEntities) + [OnGlobalNoise] * kinds.count(OnGlobalNoise)
-    law = type(model.bijector.law)
-    return kinds == in_order and (law is EntityLaw or (law is StudentTProcess and not model.global_size))
+class Factors:
+    """The encoder, the map of single entities and the prior, each traced once."""
 
+    @classmethod
+    def of(cls, architecture: Architecture, passes: Passes, inference: Inference) -> "Factors | None":
+        roles = architecture.factor_roles()
+        return None if roles is None else cls(roles, passes, inference)
 
-def require_consistent(model: SetFlow) -> None:
-    if not isinstance(model, SetFlow) or not is_consistent(model):
-        raise ValueError(
-            "this query needs a set model whose densities agree across set sizes: fit the preset 'latent' or 'bruno'"
+    def __init__(self, roles: list[set[str]], passes: Passes, inference: Inference) -> None:
+        self.passes, self.inference = passes, inference
+        self._encoder, self._decoder, self._prior = (
+            [member for member, own in zip(passes.members, roles, strict=True) if role in own]
+            for role in ("encoder", "decoder", "prior")
         )
-
-
-class ConsistentFlow:
-    """The encoder, the map of single entities and the prior of a consistent flow, each traced once."""
-
-    def __init__(self, flow: Flow) -> None:
-        members, self._flow = flow._stack._members, flow
-        self._encoder = [member for member in members if isinstance(member, GlobalUpdate | RandomEffects)]
-        self._decoder = [member for member in members if isinstance(member, OnEntities | RandomEffects)]
-        self._prior = [member for member in members if isinstance(member, OnGlobalNoise)]
         rows, z = (
-            tf.TensorSpec([None, flow.entity_size], tf.float64),
-            tf.TensorSpec([None, flow.global_size], flow.dtype),
+            tf.TensorSpec([None, passes.entity_size], tf.float64),
+            tf.TensorSpec([None, passes.global_size], passes.dtype),
         )
-        condition = tf.TensorSpec([1, *flow.condition.event_shape], tf.float64)
+        condition = tf.TensorSpec([1, *passes.condition.event_shape], tf.float64)
         self.propose = tf.function(self._propose, input_signature=[rows, condition, z], autograph=False)
         self.to_noise = tf.function(self._to_noise, input_signature=[z, rows, condition], autograph=False)
 
     def from_prior(self, noise: tf.Tensor, condition: tf.Tensor) -> tf.Tensor:
-        state, context, _ = self._start(tf.zeros([1, self._flow.entity_size], tf.float64), condition, noise)
+        state, context, _ = self._start(tf.zeros([1, self.passes.entity_size], tf.float64), condition, noise)
         return compose(self._prior[::-1], True, state, context)[0]["global_noise"]
 
     def _propose(self, rows: tf.Tensor, condition: tf.Tensor, normal: tf.Tensor) -> tuple[tf.Tensor, ...]:
@@ -75,4 +63,4 @@ class ConsistentFlow:
 
     def _start(self, rows: tf.Tensor, condition: tf.Tensor, z: tf.Tensor) -> Any:
         one = Batch(rows[None], tf.shape(rows)[:1], condition)
-        return self._flow._standardize(Batch(*(tf.repeat(part, tf.shape(z)[0], 0) for part in one)), z)
+        return self.passes.standardize(Batch(*(tf.repeat(part, tf.shape(z)[0], 0) for part in one)), z)

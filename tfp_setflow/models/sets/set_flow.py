@@ -1,6 +1,7 @@
 """The model of sets that users fit, score and sample."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import keras
@@ -8,24 +9,39 @@ import numpy as np
 import tensorflow as tf
 import tensorflow_probability as tfp
 
-from tfp_setflow.bijectors.conditions import Condition, Features, Label
-from tfp_setflow.checks import as_float64, as_seed, float_dtype, require, whole_number
+from tfp_setflow.arguments import NORMALIZATIONS, one_of, whole_number
+from tfp_setflow.bijectors.conditions import Condition, FeatureVector, Label
+from tfp_setflow.bijectors.set_map import SetMap
+from tfp_setflow.checks import as_float64, as_seed, float_dtype, require
 from tfp_setflow.distributions.joint_base import joint_base
+from tfp_setflow.keras_hooks import require_compiled
 from tfp_setflow.models.architecture import Architecture
-from tfp_setflow.models.sets.batches import as_ragged, as_sizes, in_size_groups, trim
-from tfp_setflow.models.sets.framing import NORMALIZATIONS
+from tfp_setflow.models.base import FlowModel, training_count
+from tfp_setflow.models.sets import datasets
+from tfp_setflow.models.sets.batches import (
+    MAX_SET_SIZE,
+    Batch,
+    as_ragged,
+    as_sizes,
+    in_size_groups,
+    pad_to_bucket,
+    trim,
+)
+from tfp_setflow.models.sets.factors import Factors
+from tfp_setflow.models.sets.framing import Framing
 from tfp_setflow.models.sets.inference import Inference, sample_sizes
-from tfp_setflow.models.sets.passes import Flow
+from tfp_setflow.models.sets.passes import Passes
+from tfp_setflow.models.sets.posterior import NO_POSTERIOR, Posterior
 from tfp_setflow.models.sets.presets import PRESETS
-from tfp_setflow.models.trainer import FlowTrainer
+from tfp_setflow.networks.dense import Parameter
 
 EMBEDDING_SIZE = 10
-_MAX_ENTITY_SIZE = 4096
+_MAX_ENTITY_SIZE, _MAX_SET_SIZE = 4096, 2048
 _MAX_IMPORTANCE_SAMPLES = 1_000_000
 
 
 @keras.saving.register_keras_serializable(package="tfp_setflow")
-class SetFlow(FlowTrainer):
+class SetFlow(FlowModel):
     """A normalizing flow over unordered sets of any size, whose entities are vectors of `entity_size` numbers.
 
     `preset` is "default", "latent", "exact", "sorted", "continuous" or "paper", or one of the baselines "independent",
@@ -33,6 +49,7 @@ class SetFlow(FlowTrainer):
     `condition_size`, a vector of features. Sets are an array [sets, n, D], a list of [n_i, D], a ragged tensor, or
     {"values": padded array, "sizes": sizes}. Everything is in the data's own units, unless `normalize` is
     "center" or "scale": the model is then one of sets that are centred, or also scaled to a radius of 1.
+    `position_columns` limits that to some columns, such as (0, 1, 2) for points that have normals.
     """
 
     def __init__(
@@ -43,6 +60,7 @@ class SetFlow(FlowTrainer):
         num_classes: int = 0,
         condition_size: int = 0,
         normalize: str | None = None,
+        position_columns: Sequence[int] | None = None,
         dtype: str = "float32",
         name: str | None = None,
     ) -> None:
@@ -51,20 +69,26 @@ class SetFlow(FlowTrainer):
         condition_size = whole_number(condition_size, "condition_size", 0, 100_000)
         if num_classes and condition_size:
             raise ValueError("give num_classes or condition_size, not both; a label can be one-hot among the features")
-        if normalize not in NORMALIZATIONS:
-            raise ValueError(f"normalize is {normalize!r}, but must be one of {NORMALIZATIONS}")
+        if position_columns is not None:
+            position_columns = tuple(
+                whole_number(at, "a position column", 0, entity_size - 1) for at in position_columns
+            )
+        framing = Framing(one_of(normalize, "normalize", NORMALIZATIONS), position_columns)
         dtype = float_dtype(dtype)
-        condition = Features(condition_size) if condition_size else Condition()
+        condition = FeatureVector(condition_size) if condition_size else Condition()
         if num_classes:
             condition = Label(num_classes, EMBEDDING_SIZE, dtype)
         if not isinstance(preset, Architecture):
-            if preset not in PRESETS:
-                raise ValueError(f"preset is {preset!r}, but must be one of {', '.join(PRESETS)}")
-            preset = PRESETS[preset](entity_size, condition.size)
-        super().__init__(Flow(entity_size, preset, condition, dtype, normalize), name)
+            preset = PRESETS[one_of(preset, "preset", PRESETS)](entity_size, condition.size)
+        passes = Passes(entity_size, preset, condition, dtype, framing)
+        super().__init__(dtype, name)
         self.entity_size, self.global_size = entity_size, preset.global_size
-        self.num_classes, self.condition_size, self.normalize = num_classes, condition_size, normalize
-        self._architecture, self._inference = preset, Inference(self._flow)
+        self.num_classes, self.condition_size = num_classes, condition_size
+        self.normalize, self.position_columns, self.framing = normalize, position_columns, framing
+        self.flow_layers = list(passes.bijector.layers)  # A file stores the weights under this name.
+        self.adapted, self._noise_seed = Parameter(0, "float32", trainable=False), self._shared_seed()
+        self._architecture, self._passes, self._inference = preset, passes, Inference(passes, self._as_values)
+        self._factors = Factors.of(preset, passes, self._inference)
 
     @property
     def likelihood(self) -> str:
@@ -72,14 +96,25 @@ class SetFlow(FlowTrainer):
         return "lower_bound" if self.global_size else "exact"
 
     @property
-    def bijector(self) -> Flow:
+    def bijector(self) -> SetMap:
         """The map from noise to {"global_noise", "entities"}. Bind a condition or mask with `.given(...)`."""
-        return self._flow
+        return self._passes.bijector
+
+    @property
+    def has_posterior(self) -> bool:
+        """Whether its densities agree across set sizes, so that it can be conditioned on a set's entities."""
+        return self._factors is not None
+
+    def posterior(self, observed: Any, condition: Any = None, *, effort: int = 65_536) -> Posterior:
+        """What it believes about a set, given a random sample [n, D] of it. `effort` is rows times draws of z."""
+        if self._factors is None:
+            raise ValueError(NO_POSTERIOR)
+        return Posterior.of(self._factors, observed, self._passes.condition.for_sets(condition, 1), effort)
 
     def base(self, set_size: Any) -> tfp.distributions.JointDistribution:
         """The noise's distribution. A list of sizes gives a padded batch whose padded rows are ignored."""
         as_sizes(set_size, "set_size")
-        return joint_base(self.global_size, self._flow.law, set_size)
+        return joint_base(self.global_size, self._passes.law, set_size)
 
     def log_prob(self, sets: Any, condition: Any = None, *, importance_samples: int = 1, seed: int = 0) -> tf.Tensor:
         """Each set's log-density in nats. Where `likelihood` is a bound, more `importance_samples` tighten it."""
@@ -95,7 +130,7 @@ class SetFlow(FlowTrainer):
         if len(sizes) not in (1, num_sets):
             raise ValueError(f"set_size lists {len(sizes)} sizes, but num_sets is {num_sets}")
         each_size = sample_sizes(num_sets, sizes, self.entity_size)
-        values = self._inference.sample(each_size, self._flow.condition.for_sets(condition, num_sets), as_seed(seed))
+        values = self._inference.sample(each_size, self._passes.condition.for_sets(condition, num_sets), as_seed(seed))
         return values if len(sizes) == 1 else trim(values, sizes)
 
     def encode(self, sets: Any, condition: Any = None, *, seed: int = 0) -> dict[str, Any]:
@@ -108,7 +143,7 @@ class SetFlow(FlowTrainer):
         if not isinstance(noise, dict) or set(noise) != {"global_noise", "entities"}:
             raise ValueError("noise must be a dict of 'global_noise' and 'entities', as encode returns")
         entities = as_ragged(noise["entities"], self.entity_size)
-        condition = self._flow.condition.for_sets(condition, entities.nrows(tf.int32))
+        condition = self._passes.condition.for_sets(condition, entities.nrows(tf.int32))
         z, expected = as_float64(noise["global_noise"], "global_noise"), [entities.shape[0], self.global_size]
         if not z.shape.is_compatible_with(expected):
             raise ValueError(f"global_noise has shape {z.shape}, but must be {expected}")
@@ -124,12 +159,127 @@ class SetFlow(FlowTrainer):
         """`log_prob`, as an array."""
         return self.log_prob(x, condition).numpy()
 
+    def fit(
+        self,
+        x: Any,
+        condition: Any = None,
+        batch_size: int = 16,
+        epochs: int = 1,
+        *,
+        validation_data: Any = None,
+        validation_split: float = 0.0,
+        shuffle: bool = True,
+        max_set_size: int = _MAX_SET_SIZE,
+        callbacks: Any = None,
+        **kwargs: Any,
+    ) -> keras.callbacks.History:
+        """Trains on sets, or on a `tf.data.Dataset` of sets or of (sets, condition), batched or not.
+
+        `validation_data` is sets, a tuple (sets, condition) or a dataset. A set larger than `max_set_size` gives
+        a fresh random subset at each step, unless it comes in a batch of the caller's. With `shuffle`, a batch
+        holds sets of like size. The first call takes the data's scale. A run that diverges restores its last good
+        weights and raises FloatingPointError.
+        """
+        require_compiled(self)
+        batch_size = whole_number(batch_size, "batch_size", 1)
+        max_set_size = whole_number(max_set_size, "max_set_size", 1, MAX_SET_SIZE)
+        batching = datasets.Batching(batch_size, max_set_size, by_size=bool(shuffle))
+        if isinstance(x, tf.data.Dataset):
+            if validation_split:
+                raise ValueError("validation_split cannot split a dataset: pass validation_data")
+            batches = self._batches(x, condition, batching)
+        else:
+            x = self._passes.read(x)
+            condition = self._passes.condition.for_sets(condition, x.nrows(tf.int32))
+            if validation_split and validation_data is None:
+                kept = training_count(int(x.nrows()), validation_split, "sets")
+                validation_data = datasets.from_sets(x[kept:], condition[kept:], datasets.Batching(batch_size))
+                x, condition = x[:kept], condition[:kept]
+            batches = datasets.from_sets(x, condition, batching, self._shared_seed() if shuffle else None)
+        if validation_data is not None:
+            sets, given = validation_data if isinstance(validation_data, tuple) else (validation_data, None)
+            validation_data = self._batches(
+                sets, given, datasets.Batching(kwargs.get("validation_batch_size") or batch_size)
+            )
+
+        if not self.adapted.weight.numpy():
+            self._adapt(
+                *datasets.leading_sets(batches) if isinstance(x, tf.data.Dataset) else (x, condition), max_set_size
+            )
+        return self._fit_guarded(
+            batches, self._passes.entity_size, callbacks, epochs=epochs, validation_data=validation_data, **kwargs
+        )
+
+    def evaluate(self, x: Any = None, y: Any = None, batch_size: int | None = None, **kwargs: Any) -> Any:
+        """The loss on sets `x` with condition `y`, or on a dataset."""
+        y = kwargs.pop("condition", y)
+        return super().evaluate(self._batches(x, y, datasets.Batching(batch_size or 16)), **kwargs)
+
+    def train_step(self, data: Any) -> dict[str, tf.Tensor]:
+        batch = datasets.as_batch(self._passes, data)
+        sizes, start = self._share_out(batch)
+        return self._track(self._learn(batch, sizes, start), sizes)
+
+    def test_step(self, data: Any) -> dict[str, tf.Tensor]:
+        batch = datasets.as_batch(self._passes, data)
+        sizes, start = self._share_out(batch)
+        global_noise = self._global_noise(batch, sizes, start, [0, 0])  # They repeat, so that epochs compare fairly.
+        total = -tf.reduce_sum(self._passes.log_weight(batch, global_noise))
+        total = tf.distribute.get_replica_context().all_reduce("sum", total)
+        return self._track(total / tf.cast(tf.reduce_sum(sizes), total.dtype), sizes)
+
+    def _adapt(self, sets: tf.RaggedTensor, condition: tf.Tensor, max_set_size: int = _MAX_SET_SIZE) -> None:
+        with self.distribute_strategy.scope():
+            batch = datasets.adaptation_batch(sets, condition, max_set_size)
+            self._passes.adapt(sets.values.numpy(), condition.numpy(), batch)
+            self._finish_adapting()
+
+    def _learn(self, batch: Batch, sizes: tf.Tensor, start: Any) -> tf.Tensor:
+        """One step on this replica's share of the sets. The loss is minus the bound, in nats an entity."""
+        seed = tf.stack([tf.constant(self._noise_seed, tf.int64), tf.cast(self.optimizer.iterations.value, tf.int64)])
+        global_noise = self._global_noise(batch, sizes, start, seed)
+        self._passes.admit_sizes(sizes)
+
+        def loss(seed: tf.Tensor, batch: Batch, global_noise: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
+            return -tf.reduce_sum(self._passes.log_weight(batch, global_noise, seed)) / count
+
+        # Dividing by the count of all replicas makes their gradients add up to one device's, however uneven the shards.
+        batch, count = pad_to_bucket(batch) if self._xla else batch, tf.cast(tf.reduce_sum(sizes), global_noise.dtype)
+        return self._descend(loss, batch, global_noise, count)
+
+    def _share_out(self, batch: Batch) -> tuple[tf.Tensor, Any]:
+        """The sizes of every replica's sets, and where this replica's begin among them."""
+        replicas = tf.distribute.get_replica_context()
+        if replicas.num_replicas_in_sync == 1:
+            return batch.sizes, 0
+        sizes = tf.identity(batch.sizes)  # Across machines, only a tensor that has a device can be gathered.
+        counts, sizes = replicas.all_gather(tf.shape(sizes), 0), replicas.all_gather(sizes, 0)
+        return sizes, tf.reduce_sum(counts[: replicas.replica_id_in_sync_group])
+
+    def _global_noise(self, batch: Batch, sizes: tf.Tensor, start: Any, seed: Any) -> tf.Tensor:
+        """This replica's rows of the noise for all sets."""
+        noise = tf.random.stateless_normal([tf.size(sizes), self.global_size], seed, dtype=self._passes.dtype)
+        return noise[start : start + tf.size(batch.sizes)]
+
+    def _batches(self, x: Any, condition: Any, batching: datasets.Batching) -> tf.data.Dataset:
+        if isinstance(x, tf.data.Dataset):
+            if condition is not None:
+                raise ValueError("a dataset brings its own condition: make its elements (sets, condition)")
+            return datasets.from_dataset(self._passes, x, batching)
+        sets = self._passes.read(x)
+        condition = self._passes.condition.for_sets(condition, sets.nrows(tf.int32))
+        return datasets.from_sets(sets, condition, batching)
+
+    def _as_values(self, drawn: tf.Tensor) -> tf.Tensor:
+        return drawn
+
     def _settings(self) -> dict[str, Any]:
         return {
             "entity_size": self.entity_size,
             "num_classes": self.num_classes,
             "condition_size": self.condition_size,
             "normalize": self.normalize,
+            "position_columns": self.position_columns,
             "dtype": self.dtype,
             "name": self.name,
             "architecture": dataclasses.asdict(self._architecture),
@@ -140,5 +290,5 @@ class SetFlow(FlowTrainer):
         return cls(preset=Architecture.from_dict(settings.pop("architecture")), **settings)
 
     def _read(self, sets: Any, condition: Any) -> tuple[tf.RaggedTensor, tf.Tensor]:
-        sets = self._flow.read(sets)
-        return sets, self._flow.condition.for_sets(condition, sets.nrows(tf.int32))
+        sets = self._passes.read(sets)
+        return sets, self._passes.condition.for_sets(condition, sets.nrows(tf.int32))

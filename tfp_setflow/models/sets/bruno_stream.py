@@ -7,8 +7,8 @@ import tensorflow as tf
 import tensorflow_probability as tfp
 
 from tfp_setflow.distributions.student_t_process import StudentTProcess
-from tfp_setflow.metrics.distances import as_clouds
 from tfp_setflow.models.sets.batches import Batch
+from tfp_setflow.models.sets.posterior import as_entities
 from tfp_setflow.models.sets.set_flow import SetFlow
 
 
@@ -16,10 +16,10 @@ class BrunoStream:
     """One growing set under a model of the "bruno" preset. It keeps three statistics, not the entities."""
 
     def __init__(self, model: SetFlow, condition: Any = None) -> None:
-        if not isinstance(model.bijector.law, StudentTProcess):
+        if not isinstance(model._passes.law, StudentTProcess):
             raise ValueError("only a model of the preset 'bruno' has a streaming update")
-        self._flow, self._process = model.bijector, model.bijector.law
-        self._condition = self._flow.condition.for_sets(condition, 1)
+        self._passes, self._process = model._passes, model._passes.law
+        self._condition = self._passes.condition.for_sets(condition, 1)
         self._size, self._mean, self._scatter = 0, np.zeros(model.entity_size), np.zeros(model.entity_size)
         rows = tf.TensorSpec([None, model.entity_size], tf.float64)
         self._to_noise = tf.function(self._rows_to_noise, input_signature=[rows], autograph=False)
@@ -43,11 +43,8 @@ class BrunoStream:
     def _rows_to_noise(self, rows: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         count = tf.shape(rows)[0]
         alone = Batch(rows[:, None], tf.ones([count], tf.int32), tf.repeat(self._condition, count, 0))
-        noise, log_det = self._flow.to_noise(alone, rows[:, :0])
+        noise, log_det = self._passes.to_noise(alone, rows[:, :0])
         return noise["entities"][:, 0], log_det
 
     def _read(self, entities: Any) -> np.ndarray:
-        (rows,) = as_clouds(entities=np.atleast_2d(entities))
-        if rows.shape[1] != len(self._mean):
-            raise ValueError(f"entities have {rows.shape[1]} columns, but this model takes {len(self._mean)}")
-        return rows
+        return as_entities(len(self._mean), entities=np.atleast_2d(entities))

@@ -1,12 +1,15 @@
-"""The families that need a solver, fitted and served."""
+"""Every family learns, and those that need a solver are also sampled and served."""
 
 import numpy as np
 import pytest
+import scipy.special
 import scipy.stats
 import tensorflow as tf
+from sklearn.linear_model import LinearRegression
 
 import tfp_setflow as sf
 from experiments.support.synthetic import PROBLEMS
+from tfp_setflow.arguments import FAMILY_NAMES
 
 X = np.array([[-1.0], [1.5]])
 slow = pytest.mark.slow
@@ -20,9 +23,36 @@ def fitted(request, quick_regressor):
     return quick_regressor(request.param, n_members=1, max_steps=2000).fit(*rows)
 
 
+def best_gaussian(name, features, y):
+    """For two modes, the true mean and variance at each x. Otherwise a line with errors of one covariance."""
+    if name == "bimodal":
+        grid = np.linspace(-4, 4, 801)[:, None]
+        weights = scipy.special.softmax([PROBLEMS[name].log_prob(features[:, 0], at) for at in grid], 0)
+        mean = (weights * grid).sum(0)
+        return scipy.stats.norm.logpdf(y, mean, np.sqrt((weights * (grid - mean) ** 2).sum(0))).mean()
+    errors = y - LinearRegression().fit(features, y).predict(features)
+    return scipy.stats.multivariate_normal(cov=np.cov(errors.T)).logpdf(errors).mean()
+
+
+SOLVED = ("ode", "sde", "flow_matching", "ot")
+# One target of these is normal given x, so they learn what else a line misses.
+PROBLEM_OF = {"affine": "heteroscedastic", "autoregressive": "two_targets"}
+
+
+@pytest.mark.parametrize("flow", [pytest.param(each, marks=slow) for each in FAMILY_NAMES if each not in SOLVED])
+def test_a_family_beats_a_gaussian(quick_regressor, flow):
+    problem = PROBLEMS[name := PROBLEM_OF.get(flow, "bimodal")]
+    model = quick_regressor(flow, n_members=1, max_steps=1500).fit(*problem.generate(2500, np.random.default_rng(0)))
+    features, y = problem.generate(2000, np.random.default_rng(1))
+    assert model.log_prob(features, y).mean() > best_gaussian(name, features, y) + 0.3
+    assert np.mean(problem.log_prob(features[:, 0], y) - model.log_prob(features, y)) < 0.1
+
+
 def test_the_true_density_is_learned_and_integrates_to_one(fitted):
     features, y = PROBLEMS["bimodal"].generate(2000, np.random.default_rng(1))
-    assert 0 < np.mean(PROBLEMS["bimodal"].log_prob(features[:, 0], y) - fitted.log_prob(features, y)) < 0.1
+    score = fitted.log_prob(features, y).mean()
+    assert 0 < PROBLEMS["bimodal"].log_prob(features[:, 0], y).mean() - score < 0.1
+    assert score > best_gaussian("bimodal", features, y) + 0.3
     grid = np.linspace(-6, 6, 1201)
     density = fitted.predict_distribution(X).prob(grid[:, None])
     np.testing.assert_allclose(np.trapezoid(density, grid, axis=0), 1, atol=0.01)

@@ -1,16 +1,17 @@
 """The subcommands, their flags and their help."""
 
+import argparse
 import dataclasses
 import functools
+import re
 import sys
-import textwrap
 from pathlib import Path
 from typing import Any, NoReturn
 
 from absl import flags
 
 import tfp_setflow
-from tfp_setflow.cli.command import FAMILY_NAMES, PRESET_NAMES
+from tfp_setflow.arguments import FAMILY_NAMES, PRESET_NAMES
 
 _TEXT, _LIST, _SWITCH = flags.DEFINE_string, flags.DEFINE_list, flags.DEFINE_bool
 
@@ -34,7 +35,11 @@ _FLAGS = {
     "drop_gaps": (_SWITCH, False, "Leave out rows that lack a value, and count them."),
     "skip_bad_files": (_SWITCH, False, "Go on without the files that cannot be read, and list them."),
     "points_per_mesh": (_whole(2, 4_000_000), 2048, "How many points to draw from a mesh, by area."),
-    "normalize": (_one_of("center", "scale"), None, "Centre each set, or also scale it. The model remembers this."),
+    "normalize": (
+        _one_of("center", "scale"),
+        None,
+        "Centre each set's positions, or also scale them. The model remembers this.",
+    ),
     "preset": (_one_of(*PRESET_NAMES), "latent", "The model of sets. Most queries need latent or bruno."),
     "folds": (_whole(0, 20), None, "Further fits that score the data out of fold. Default: 5, or 3 for large data."),
     "target": (_LIST, None, "The columns to predict, for a regressor."),
@@ -104,47 +109,52 @@ _COMMANDS = {
 
 def parse(argv: list[str]) -> tuple[str, list[Path], flags.FlagValues]:
     """The subcommand, its files and its flags. Help, or a mistake, ends the process."""
-    name, wants_help = argv[0] if argv else "help", bool({"-h", "--help"} & set(argv))
-    if name in ("help", "-h", "--help", "--version"):
-        print(tfp_setflow.__version__ if name == "--version" else _overview())
-        sys.exit()
+    name = argv[0] if argv and argv[0] != "help" else "--help"
+    if name in ("-h", "--help", "--version") or (name in _COMMANDS and {"-h", "--help"} & set(argv)):
+        _help().parse_args([name, "--help"])
     if name not in _COMMANDS:
         sys.exit(f"Error: {name!r} is not a command. The commands are {', '.join(_COMMANDS)}.")
-    usage, values = _COMMANDS[name], flags.FlagValues()
-    for flag in dict.fromkeys(usage.flags.split()):
-        define, default, text = _FLAGS[flag]
-        define(flag, default, help=text, flag_values=values)
-    if wants_help:
-        print(_help(name, values))
-        sys.exit()
+    values, arguments = _flags_of(name), _COMMANDS[name].arguments
     try:
         values.set_gnu_getopt()
-        paths = values(argv)[1:]
+        paths = values(argv)[1:]  # absl also takes --drop_gaps=false and --bounds -5,5, which argparse does not.
     except flags.Error as error:
         _refuse(name, str(error))
-    words = usage.arguments.split()
+    words = arguments.split()
     if len(paths) < sum("[" not in word for word in words) or (len(paths) > len(words) and "..." not in words[-1]):
-        _refuse(name, f"it takes {usage.arguments}, but got {' '.join(paths) or 'nothing'}")
+        _refuse(name, f"it takes {arguments}, but got {' '.join(paths) or 'nothing'}")
     return name, [Path(path).expanduser() for path in paths], values
+
+
+def with_flags(message: str) -> str:
+    """A message of the library's, with each `argument` spelled as its flag."""
+    return re.sub(rf"`({'|'.join(_FLAGS)})(=[\w-]+)?`", r"--\1\2", message.replace("`y`", "`class`"))
+
+
+def _flags_of(name: str) -> flags.FlagValues:
+    values = flags.FlagValues()
+    for flag in dict.fromkeys(_COMMANDS[name].flags.split()):
+        define, default, text = _FLAGS[flag]
+        define(flag, default, help=text, flag_values=values)
+    return values
 
 
 def _refuse(name: str, cause: str) -> NoReturn:
     sys.exit(f"Error: {cause}\nSee 'setflow {name} --help'.")
 
 
-def _overview() -> str:
-    lines = [_entry(f"{name} {usage.arguments}", usage.about) for name, usage in _COMMANDS.items()]
+def _help() -> argparse.ArgumentParser:
     about = "Densities of sets, and predictive distributions, from your own files."
-    return "\n".join(["Usage: setflow COMMAND FILES [FLAGS]", about, "", *lines, "", "See 'setflow COMMAND --help'."])
-
-
-def _help(name: str, values: flags.FlagValues) -> str:
-    usage = _COMMANDS[name]
-    lines = [f"Usage: setflow {name} {usage.arguments}{' [FLAGS]' * bool(usage.flags)}", usage.about, ""]
-    for flag in (values[each] for each in dict.fromkeys(usage.flags.split())):
-        lines.append(_entry(f"--{flag.name}" + f"={flag.default_unparsed}" * bool(flag.default), flag.help))
-    return "\n".join(lines).rstrip()
-
-
-def _entry(head: str, text: str) -> str:
-    return textwrap.fill(text, 110, initial_indent=f"  {head:30}", subsequent_indent=" " * 32)
+    parser = argparse.ArgumentParser("setflow", description=about, epilog="See 'setflow COMMAND --help'.")
+    parser.add_argument("--version", action="version", version=tfp_setflow.__version__)
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
+    for name, each in _COMMANDS.items():
+        usage = f"setflow {name} {each.arguments} [options]"
+        command, values = (
+            commands.add_parser(name, usage=usage, help=each.about, description=each.about),
+            _flags_of(name),
+        )
+        for flag in (values[key] for key in values):
+            text = flag.help + f" Default: {flag.default_unparsed}." * bool(flag.default)
+            command.add_argument(f"--{flag.name}", help=text, action="store_true" if flag.boolean else "store")
+    return parser

@@ -1,6 +1,5 @@
 """One run of a subcommand: what it reads, and where its results go."""
 
-import codecs
 import dataclasses
 import os
 import sys
@@ -11,20 +10,21 @@ from typing import Any
 import pandas as pd
 from absl import flags
 
-from tfp_setflow.io import sets, writing
-from tfp_setflow.io.options import Layout
-from tfp_setflow.io.tables import TextFormat
+from tfp_setflow.io import writing
+from tfp_setflow.io.folders import list_files
+from tfp_setflow.io.options import ReadOptions
 
 
 @dataclasses.dataclass(frozen=True)
-class Call:
+class Invocation:
     name: str
     paths: list[Path]
     options: flags.FlagValues
 
     def __getitem__(self, flag: str) -> Any:
         """None for a flag that this subcommand does not have."""
-        return self.options[flag].value if flag in self.options else None
+        value = self.options[flag].value if flag in self.options else None
+        return None if flag == "class" and not value else value
 
     def refuse(self, names: str, reason: str) -> None:
         """Stops if one of the flags was given, so that none is silently ignored."""
@@ -36,28 +36,25 @@ class Call:
         return Path(self[flag]).expanduser() if self[flag] else None
 
     @property
-    def text_format(self) -> TextFormat:
-        try:
-            codecs.lookup(self["encoding"])
-        except LookupError:
-            raise ValueError(f"--encoding is {self['encoding']!r}, but must be one such as utf-8 or cp1252") from None
-        return TextFormat(self["encoding"], {"point": ".", "comma": ","}.get(self["decimal"]))
+    def text_options(self) -> ReadOptions:
+        return ReadOptions(encoding=self["encoding"], decimal=self["decimal"])
 
-    def layout(self, remembered: Layout) -> Layout:
-        """The flags that were given replace what a model remembers; an empty one removes it."""
-        given: Any = {name: self[name] or None for name in ("set_column", "label", "key") if self[name] is not None}
-        columns = tuple(self["columns"] or remembered.columns)
-        return dataclasses.replace(remembered, columns=columns, **given)
+    def reading(self) -> dict[str, Any]:
+        """A `SetDensity`'s arguments. A given flag replaces what a model remembers; an empty one removes it."""
+        always = ("encoding", "decimal", "drop_gaps", "skip_bad_files", "points_per_mesh")
+        given = {name: self[name] or None for name in ("set_column", "label", "key") if self[name] is not None}
+        given |= {"columns": self["columns"]} if self["columns"] else {}
+        return given | {name: self[name] for name in always if name in self.options}
 
-    def gather(self, paths: Sequence[Path], layout: Layout) -> sets.Gathered:
-        reading = sets.Reading(self.text_format, bool(self["drop_gaps"]), bool(self["skip_bad_files"]))
-        gathered = sets.gather(paths, layout, reading)
-        note(*gathered.notes)
-        return dataclasses.replace(gathered, notes=[])
+    @staticmethod
+    def only_table(paths: Sequence[Path]) -> Path:
+        if len(paths) != 1 or paths[0].is_dir():
+            raise ValueError(f"a regressor reads one table, but got {' '.join(map(str, paths)) or 'none'}")
+        return paths[0]
 
     def claim(self, outputs: Iterable[Path]) -> None:
         """Checks, before the work, that these files can be written and that none is an input."""
-        inputs = sets.list_files([*self.paths, *filter(None, [self.path("reference")])])
+        inputs = list_files([*self.paths, *filter(None, [self.path("reference")])])
         taken, seen = {_identity(path) for path in inputs if path.exists()}, set()
         for output in outputs:
             folder = next(parent for parent in output.resolve().parents if parent.exists())

@@ -1,0 +1,77 @@
+"""A training run in a folder, which holds its best model, its checkpoint and its TensorBoard logs."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfp_setflow import SetFlow
+from tfp_setflow.training import cluster
+from tfp_setflow.training.checkpoint import Checkpoint, RunState
+from tfp_setflow.training.graph_steps import Draw, GraphSteps, planned_model
+from tfp_setflow.training.loop import Diverged, Job, train
+from tfp_setflow.training.progress import Progress
+from tfp_setflow.training.schedule import Schedule
+
+_SAMPLE_BATCHES = 32
+
+
+def started(model: SetFlow, draw: Draw, seed: int, clip: float | None = 1.0) -> GraphSteps:
+    """The model takes its scale from the first batches."""
+    steps = GraphSteps(model, lambda: keras.optimizers.Adam(beta_2=0.99, global_clipnorm=clip))
+    sets, labels = zip(
+        *(draw(step, np.random.default_rng([seed, step])) for step in range(_SAMPLE_BATCHES)), strict=True
+    )
+    steps.start(
+        draw, seed, ([rows for batch in sets for rows in batch], None if labels[0] is None else np.concatenate(labels))
+    )
+    return steps
+
+
+def train_in(
+    folder: Path,
+    build: Callable[[], SetFlow],
+    draw: Draw,
+    validate: Callable[[SetFlow], float],
+    schedule: Schedule,
+    settings: dict[str, Any],
+) -> tuple[SetFlow, RunState]:
+    """`validate` scores a model in nats an entity. A checkpoint is resumed if it has the same `settings`."""
+    with cluster.strategy().scope():
+        checkpoint = Checkpoint(folder / "checkpoint.npz", settings, precious=True)
+        model = planned_model(checkpoint, build, settings["seed"])
+    steps, job = started(model, draw, settings["seed"]), Job(checkpoint, _Logged(folder / "logs"))
+
+    def save() -> None:
+        model.optimizer.learning_rate = schedule.learning_rate  # It decays to zero, at which a model would not learn.
+        if cluster.is_chief():
+            model.save(folder / "model.keras")
+
+    try:
+        state = train(steps, schedule, lambda: validate(model), job, validates_start=False, on_best=save)
+    except Diverged as error:
+        save()
+        advice = f"Try a lower learning rate. The best weights so far are in {folder / 'model.keras'}"
+        raise FloatingPointError(f"{error}. {advice}") from error
+    save()
+    return model, state
+
+
+class _Logged(Progress):
+    def __init__(self, folder: Path) -> None:
+        super().__init__(lambda line: print(line, flush=True))
+        self._logs = (
+            tf.summary.create_file_writer(str(folder)) if cluster.is_chief() else tf.summary.create_noop_writer()
+        )
+
+    def update(self, name: str, state: RunState, done: float, training: float, validation: float | None) -> None:
+        super().update(name, state, done, training, validation)
+        with self._logs.as_default(state.step):
+            tf.summary.scalar("train_nats_per_point", training)
+            tf.summary.scalar("learning_rate", state.rates[-1])
+            if validation is not None:
+                tf.summary.scalar("validation_nats_per_point", validation)
+        self._logs.flush()

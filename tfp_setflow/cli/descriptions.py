@@ -1,0 +1,45 @@
+"""What `setflow fit` and `setflow info` say of a model."""
+
+from typing import Any
+
+import tfp_setflow as sf
+
+
+def describe(model: Any) -> str:
+    if isinstance(model, sf.SetDensity):
+        facts, report = _of_sets(model), model.report_
+    elif isinstance(model, sf.FlowRegressor):
+        facts, report = _of_regressor(model), model.report_
+    else:
+        facts, report = (
+            {"Model": f"RegressionFlow of {model.feature_size} features and {model.target_size} targets"},
+            None,
+        )
+    lines = [f"{name + ':':15}{fact}" for name, fact in facts.items() if fact]
+    return "\n".join(lines + [str(report)] * bool(report))
+
+
+def _of_sets(model: "sf.SetDensity") -> dict[str, Any]:
+    flow, schema, report = model.flow_, model.schema_, model.report_
+    positions = ", ".join(schema.names[at] for at in flow.position_columns or ())
+    how = {None: "", "center": "centred", "scale": "centred and scaled"}[flow.normalize]
+    return {
+        "Model": f"sets of {flow.entity_size} columns" + f", preset {model.preset}" * bool(report),
+        "Columns": report and ", ".join(schema.names),
+        "Set column": schema.set_column,
+        "Classes": ", ".join(f"{index} = {name}" for index, name in enumerate(schema.classes)),
+        "Each set is": how and how + f", in {positions}" * bool(positions),
+        "Fitted on": report and f"{report.sets:,} sets, {report.rows:,} rows",
+        "Least p-value": model.least_p_value_ and f"{model.least_p_value_:.2g}",
+    }
+
+
+def _of_regressor(model: "sf.FlowRegressor") -> dict[str, Any]:
+    schema = model.schema_
+    return {
+        "Model": f"regressor, flow {model.flow}",
+        "Targets": ", ".join(schema.names),
+        "Numbers": ", ".join(column.name for column in schema.numeric_features),
+        "Categories": ", ".join(column.name + " (dates)" * (column.kind == "date") for column in schema.text_features),
+        "Fitted on": model.report_ and f"{model.report_.rows:,} rows",
+    }

@@ -1,0 +1,78 @@
+"""`setflow fit`. The files are read before TensorFlow is imported, so that a mistake in them is told at once."""
+
+import contextlib
+from pathlib import Path
+from typing import Any
+
+import tfp_setflow as sf
+from tfp_setflow.arguments import positive_number
+from tfp_setflow.cli.descriptions import describe
+from tfp_setflow.cli.invocation import Invocation, note
+from tfp_setflow.cli.usage import SET_FITTING, TABLE_FITTING
+from tfp_setflow.columns.spelling import folded
+from tfp_setflow.io import regression_table
+from tfp_setflow.io.atomic import atomic_write
+from tfp_setflow.io.tables import Table, naming
+from tfp_setflow.training import cluster
+
+
+def run(call: Invocation) -> None:
+    if not (output := call.path()) or output.suffix != ".keras":
+        raise ValueError("--output must name the model's file, and end in .keras")
+    positive_number(call["max_minutes"], "--max_minutes")
+    roles = [folded(name) for name in [*(call["columns"] or []), *(call["target"] or []), call["set_column"]] if name]
+    for name in {name for name in roles if roles.count(name) > 1}:
+        raise ValueError(f"the column {name!r} is named twice among --columns, --target and --set_column")
+    pictures = {kind: output.with_name(f"{output.stem}_{kind}.png") for kind in ("report", "samples")}
+    checkpoint = output.with_name(f".{output.stem}_checkpoint.npz")  # hidden, so that it is never read as data
+    if cluster.is_chief():
+        call.claim([output, *pictures.values()])
+    model, *pictured = _fit_table(call, checkpoint) if call["target"] else _fit_sets(call, checkpoint)
+    if not cluster.is_chief():
+        return
+    model.save(output)
+    checkpoint.unlink(missing_ok=True)
+    print(describe(model))
+    figures = model.plot_report(*pictured)
+    for kind, figure in figures.items():
+        with atomic_write(pictures[kind]) as temporary:
+            figure.savefig(temporary)
+    print(f"Wrote {output} and {', '.join(str(pictures[kind]) for kind in figures)}")
+
+
+def _fit_sets(call: Invocation, checkpoint: Path) -> tuple[Any, ...]:
+    call.refuse(TABLE_FITTING, "is for regression, which needs a --target")
+    fitting = {name: call[name] for name in ("normalize", "preset", "folds", "max_minutes", "max_steps")}
+    model = sf.SetDensity(**call.reading(), **fitting, random_state=call["seed"], verbose=cluster.is_chief())
+    data = model.read(call.paths)
+    return model.fit(data, checkpoint=checkpoint), data
+
+
+def _fit_table(call: Invocation, checkpoint: Path) -> tuple[Any, ...]:
+    call.refuse(SET_FITTING, "is for models of sets, and does not go with --target")
+    path, bounds, categorical = call.only_table(call.paths), _bounds(call["bounds"]), call["categorical"] or []
+    keys, names = [*call["target"], *filter(None, [call["set_column"]])], call["columns"] or []
+    with naming(path):
+        table = Table.read(path, call.text_options, [*keys, *names, *categorical])
+        names, notes = (names, []) if names else regression_table.choose_features(table, keys, categorical)
+        if not names:
+            raise ValueError("it has no column to predict from")
+        if set(map(table.find, categorical)) & set(map(table.find, keys)):
+            raise ValueError("--categorical names the target or the set column, but is for features")
+        features = regression_table.training_features(table, names, categorical)
+        targets, is_whole = regression_table.table_targets(table, call["target"], call["drop_gaps"], bounds)
+        groups = table.filled(call["set_column"])[is_whole] if call["set_column"] else None
+    notes += [f"Left out {(~is_whole).sum():,} rows without a target."] * (not is_whole.all())
+    note(*notes, f"Fitting {', '.join(targets)} on {is_whole.sum():,} rows.")
+    limits = {name: call[name] for name in ("max_steps", "max_minutes")}
+    model = sf.FlowRegressor(call["flow"], bounds=bounds, random_state=call["seed"], verbose=True, **limits)
+    y = targets[is_whole].squeeze(axis=1)
+    return (model.fit(features[is_whole], y, groups=groups, report=True, checkpoint=checkpoint),)
+
+
+def _bounds(text: str | None) -> tuple[float, float]:
+    with contextlib.suppress(ValueError):
+        low, high = ("0," if text == "positive" else text or ",").split(",")
+        if (bounds := (float(low or "-inf"), float(high or "inf")))[0] < bounds[1]:
+            return bounds
+    raise ValueError(f"--bounds is {text!r}, but must be 'positive', or LOW,HIGH such as 0,100")

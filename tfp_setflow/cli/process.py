@@ -1,0 +1,74 @@
+"""How a command's process starts and ends."""
+
+import contextlib
+import logging
+import os
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any, TextIO
+
+from tfp_setflow.training import cluster
+
+
+@contextlib.contextmanager
+def running(interrupted: str, distributed: bool, worded: Callable[[str], str] = str) -> Iterator[None]:
+    """Without TensorFlow's chatter, and with one message for a user's mistake. Only the chief prints results."""
+    pool_memory()
+    if "TF_CPP_MIN_LOG_LEVEL" not in os.environ:
+        os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
+        # On some CPUs TensorFlow announces oneDNN at any level. So only Python keeps the standard error.
+        sys.stderr = os.fdopen(os.dup(2), "w", 1, errors="backslashreplace")
+        _discard(2)
+    for library in ("tensorflow", "absl", "matplotlib.font_manager"):
+        logging.getLogger(library).addFilter(lambda record: record.levelno >= logging.ERROR)
+    streams: list[Any] = [_Outlet(sys.stdout), _Outlet(sys.stderr)]
+    said: set[str] = set()
+
+    def show(message: Any, *args: Any, **kwargs: Any) -> None:
+        if (line := f"Warning: {worded(str(message))}") not in said:
+            said.add(line)
+            print(line, file=sys.stderr)
+
+    try:
+        if not cluster.is_chief():
+            if not distributed:
+                sys.exit(0)
+            _discard(sys.stdout.fileno())
+        with contextlib.redirect_stdout(streams[0]), contextlib.redirect_stderr(streams[1]), warnings.catch_warnings():
+            warnings.showwarning = show
+            yield
+    except (ValueError, OSError, FloatingPointError) as error:
+        sys.exit(f"Error: {worded(str(error))}")
+    except KeyboardInterrupt:
+        sys.exit(interrupted)
+
+
+def pool_memory() -> None:
+    """Has TensorFlow reuse its memory on the CPU, as on a GPU. Fresh pages for each tensor can double a step's time."""
+    os.environ.setdefault("TF_CPU_ALLOCATOR_USE_BFC", "true")
+    os.environ.setdefault("TF_CPU_BFC_MEM_LIMIT_IN_MB", str(2**23))  # The pool's own limit is 64 GB.
+
+
+class _Outlet:
+    """A stream whose reader may leave, as `head` does. The command then goes on, since it has files to write."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> int:
+        try:
+            self._stream.write(text)
+            self._stream.flush()
+        except OSError as error:
+            _discard(self._stream.fileno())
+            if not isinstance(error, BrokenPipeError):
+                raise OSError(error.errno, error.strerror, self._stream.name) from error
+        return len(text)
+
+
+def _discard(descriptor: int) -> None:
+    os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)

@@ -1,0 +1,78 @@
+"""What the subcommands answer with a model of sets."""
+
+import sys
+from typing import Any
+
+import pandas as pd
+
+from tfp_setflow import SetDensity
+from tfp_setflow.cli.invocation import Invocation, note
+from tfp_setflow.io import writing
+
+
+def score(call: Invocation, model: SetDensity) -> None:
+    call.claim_tables()
+    data, reference = _read(call, model), call.path("reference")
+    if not reference and not model.least_p_value_:
+        has_posterior = model.flow_.has_posterior
+        lack = "needs --reference, with ordinary sets" if has_posterior else "needs the preset latent or bruno"
+        call.refuse("rows_output", lack)
+        note(f"These are likelihoods ({model.flow_.likelihood.replace('_', ' ')}). An anomaly score {lack}.")
+        scores = model.score_samples(data, call["class"])
+        return call.emit(pd.DataFrame({"set": data.names, "size": map(len, data.arrays), "log_prob": scores}))
+    found = model.anomalies(data, call["class"], reference=reference)
+    if call["rows_output"]:
+        call.emit(found.entities.assign(row=found.entities["row"] + 1), "rows_output")
+    call.emit(found.sets.sort_values("score", ascending=False, kind="stable"))
+
+
+def sample(call: Invocation, model: SetDensity) -> None:
+    if call.paths[1:]:
+        raise ValueError(f"a model of sets samples without data; 'setflow complete' adds rows to {call.paths[1]}")
+    _claim_sets(call, count := call["count"] or 10, model)
+    _emit_sets(call, model, model.sample(count, call["size"], call["class"], call["seed"]))
+
+
+def complete(call: Invocation, model: SetDensity) -> None:
+    _claim_sets(call, len((data := _read(call, model)).names), model)
+    _emit_sets(call, model, model.complete(data, call["count"], call["class"], call["seed"]))
+
+
+def predict(call: Invocation, model: SetDensity) -> None:
+    call.claim_tables()
+    shares = model.predict_proba(data := model.read(call.paths[1:], labels=False))
+    table = pd.DataFrame({"set": data.names, "class": model.classes_[shares.argmax(1)].astype(str)})
+    call.emit(pd.concat([table, pd.DataFrame(shares, columns=[f"p({name})" for name in model.classes_])], axis=1))
+
+
+def rank(call: Invocation, model: SetDensity) -> None:
+    call.claim_tables()
+    table = model.rank(call.paths[1], call.paths[2], call["class"])
+    table.isetitem(2, table.iloc[:, 2] + 1)  # By position, since a user's column may be called "row" too.
+    table.columns = ["score", "file", *table.columns[2:]]
+    call.emit(table.iloc[(-table.iloc[:, 0]).argsort(kind="stable")])
+
+
+def embed(call: Invocation, model: SetDensity) -> None:
+    call.claim_tables()
+    vectors = pd.DataFrame(model.transform(data := _read(call, model), call["class"]))
+    call.emit(pd.concat([pd.DataFrame({"set": data.names}), vectors.rename(columns=lambda at: f"z{at + 1}")], axis=1))
+
+
+def _read(call: Invocation, model: SetDensity) -> Any:
+    return model.read(call.paths[1:], labels=call["class"] is None)
+
+
+def _claim_sets(call: Invocation, count: int, model: SetDensity) -> None:
+    if output := call.path():
+        call.claim(writing.set_paths(output, count, model.flow_.entity_size))
+
+
+def _emit_sets(call: Invocation, model: SetDensity, table: pd.DataFrame) -> None:
+    size = model.flow_.entity_size
+    table = pd.concat([table.iloc[:, 0].astype(str), table.iloc[:, -size:]], axis=1)  # without the label
+    if output := call.path():
+        first, *others = writing.write_sets(output, table)
+        note(f"Wrote {table.iloc[:, 0].nunique():,} set(s) to {first}" + (f" ... {others[-1].name}" if others else ""))
+    else:
+        sys.stdout.write(writing.as_text(table))

@@ -1,3 +1,0 @@
-from tfp_setflow.cli.setflow import main
-
-main()

@@ -1,0 +1,36 @@
+"""Tells a point's position from its other attributes, such as its normal and colour."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from tfp_setflow.columns.spelling import folded
+
+_ATTRIBUTE = re.compile(r"n ?[xyz]|normal(s| ?[xyz])?|(diffuse )?(red|green|blue)|[rgb]|alpha|intensity|curvature")
+
+
+def default_names(count: int) -> list[str]:
+    """For columns that have none."""
+    return [*"xyz", *(f"column_{index + 1}" for index in range(3, count))][:count]
+
+
+def is_attribute(name: str) -> bool:
+    return _ATTRIBUTE.fullmatch(folded(name)) is not None
+
+
+def position_columns(names: Sequence[str], rows: np.ndarray) -> tuple[int, ...]:
+    """x, y and z where a header names them. Otherwise all columns, but for three that attributes accompany."""
+    plain = list(map(folded, names))
+    is_unnamed = list(names) == default_names(len(names))
+    if set("xyz") <= set(plain) and not is_unnamed:
+        return tuple(sorted(map(plain.index, "xyz")))
+    attributes = {at for at, name in enumerate(names) if is_attribute(name)}
+    for start in range(0, len(names) - 2, 3) if len(names) > 3 else ():
+        triple = rows[:, start : start + 3]
+        is_normal = np.mean(np.abs(np.linalg.norm(triple, axis=1) - 1) < 0.02) > 0.95
+        is_colour = is_unnamed and start > 0 and np.isin(triple, np.arange(256)).all()
+        attributes |= set(range(start, start + 3)) if is_normal or is_colour else set()
+    others = [at for at in range(len(names)) if at not in attributes]
+    is_cloud = len(attributes) >= 3 and (len(others) == 3 or (is_unnamed and len(others) > 3))
+    return tuple(others[:3] if is_cloud else range(len(names)))
