@@ -6,6 +6,7 @@ import random
 import numpy as np
 import pandas as pd
 import pytest
+import tensorflow as tf
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression
@@ -86,8 +87,6 @@ def test_its_tables_are_like_the_input_and_can_be_scored(model):
 
 
 def test_python_and_a_served_graph_draw_the_same_rounded_sample(model, tmp_path):
-    import tensorflow as tf
-
     sf.export(model, tmp_path / "1")
     request = {"sizes": tf.constant([4, 4]), "condition": tf.constant([0, 1]), "seed": tf.constant(3, tf.int64)}
     served = tf.saved_model.load(tmp_path / "1").signatures["sample"](**request)["values"]
@@ -123,11 +122,16 @@ def test_a_pipeline_on_two_devices_classifies_by_embeddings_and_leaves_the_calle
     before, grades = (random.getstate(), np.random.get_state()[1].tolist()), [0, 1] * 20
     pipeline = make_pipeline(sf.SetDensity(folds=0, max_steps=30), LogisticRegression(solver="newton-cg"))
     with two_devices.scope():
-        pipeline.fit(arrays(readings(40, 0)), grades)
+        pipeline.fit([np.pad(rows, [(0, 0), (0, 1)]) for rows in arrays(readings(40, 0))], grades)  # One is constant.
     assert pipeline[0].flow_.distribute_strategy is two_devices
-    assert pipeline.score(arrays(readings(20, 1)), grades[:20]) == 1
+    for extra in (0, 1):
+        assert (
+            pipeline.score([np.pad(rows, [(0, 0), (0, extra)]) for rows in arrays(readings(20, 1))], grades[:20]) == 1
+        )
     assert (random.getstate(), np.random.get_state()[1].tolist()) == before
     assert len(pipeline[0].transform(pipeline[0].sample(3))) == 3, "its own sample names its sets"
+    with pytest.raises(ValueError, match="the arrays have 4 columns, but the model takes 2"):
+        pipeline.predict([np.ones((5, 4))])
 
 
 @pytest.mark.slow

@@ -16,8 +16,8 @@ _DAY, _WEEK, _YEAR_DAYS = 1.0, 7.0, 365.2425
 
 
 def are_dates(texts: np.ndarray) -> bool:
-    """Whether most of the different texts are dates."""
-    parts = _parts(texts[texts != ""])
+    """Whether most of the first thousand different texts are dates."""
+    parts = _parts(pd.unique(texts[texts != ""])[:1000])
     return 2 * int((_moments(parts, True).notna() | _moments(parts, False).notna()).sum()) > len(parts)
 
 

@@ -117,7 +117,7 @@ class SetDensity(DensityMixin, TransformerMixin, BaseEstimator):
         from tfp_setflow.estimators.sets.fitting import fit_sets
 
         self._adopt(fit_sets(examples, parameters, seed, checkpoint, self.verbose))
-        self.notes_ = [*data.notes, *examples.notes]
+        self.notes_, self._record.array_width = [*data.notes, *examples.notes], data.array_width
         return self
 
     def read(self, X: Any, *, labels: bool = True) -> SetCollection:
@@ -151,14 +151,13 @@ class SetDensity(DensityMixin, TransformerMixin, BaseEstimator):
         on, to score against instead of its own; a model with a `label` needs their class too.
         """
         data, labels = self._labelled(X, y)
-        usual = (None, None) if reference is None else self._labelled(reference, y if np.ndim(y) == 0 else None)
-        found = sf.queries.AnomalyDetector(self.flow_, usual[0] and usual[0].arrays, usual[1]).score(
-            data.arrays, labels
-        )
+        usual: tuple[Any, ...] = ()
+        if reference is not None:
+            ordinary, their_labels = self._labelled(reference, y if np.ndim(y) == 0 else None)
+            usual = ordinary.arrays, their_labels
+        found = sf.queries.AnomalyDetector(self.flow_, *usual).score(data.arrays, labels)
         if count := found.sets["in_sample"].sum():
-            self._say(
-                f"The model was fitted on {count:,} of these sets, without folds, so their p-values may be too high."
-            )
+            self._say(f"{count:,} of these sets were fitted without folds, so their p-values may be too high.")
         if count := found.sets["outside_sizes"].sum():
             self._say(f"{count:,} of these sets are of sizes that the reference lacks, so their p-values are rough.")
         found.sets.insert(0, "set", data.names)
@@ -169,8 +168,9 @@ class SetDensity(DensityMixin, TransformerMixin, BaseEstimator):
     ) -> pd.DataFrame:
         """A table of new sets, each of `size` rows or as many as a usual set has. Classes take turns, unless given."""
         check_is_fitted(self)
-        names: list[Any] = list(range(1, whole_number(n_sets, "n_sets", 1) + 1))
         size = self._record.set_size if size is None else whole_number(size, "size", 1)
+        require_few_values(whole_number(n_sets, "n_sets", 1) * size * self.flow_.entity_size)
+        names: list[Any] = list(range(1, n_sets + 1))
         turns = np.resize(np.array(self.schema_.classes or [""], object), n_sets)
         labels = self._labels(names, turns if y is None else y, is_given=y is not None)
         drawn = self.flow_.sample(n_sets, size, labels, seed=self._seed(random_state)).numpy()
@@ -266,7 +266,7 @@ class SetDensity(DensityMixin, TransformerMixin, BaseEstimator):
 
         classes = list(range(flow.num_classes))
         label = (Column("class", "category", categories=tuple(map(str, classes))),) * bool(classes)
-        self.flow_ = flow
+        self.flow_, self.notes_ = flow, []
         self.schema_ = getattr(flow, "schema", Schema(tuple(map(Column, default_names(flow.entity_size))), label))
         self._record = getattr(flow, "record", DensityRecord(classes=classes, class_sizes=[1] * len(classes)))
         self.report_ = Report.from_dict(self._record.report, flow.likelihood)
@@ -292,6 +292,8 @@ class SetDensity(DensityMixin, TransformerMixin, BaseEstimator):
         data = X.only(options.columns) if isinstance(X, SetCollection) else self._noted(read_sets(X, options))
         if len(data.columns) != (size := self.flow_.entity_size):
             raise ValueError(f"the model takes {size} columns, not {', '.join(data.columns)}: pass `columns`")
+        if data.array_width not in (None, size, self._record.array_width):
+            raise ValueError(f"the arrays have {data.array_width} columns, but the model takes {size}")
         return data
 
     def _labelled(self, X: Any, y: Any) -> tuple[SetCollection, np.ndarray | None]:

@@ -7,7 +7,7 @@ import pandas as pd
 
 from tfp_setflow.columns import dates, numerals
 from tfp_setflow.columns.schema import Column
-from tfp_setflow.columns.spelling import folded, respelled, unified
+from tfp_setflow.columns.spelling import folded, unified
 from tfp_setflow.io.tables import NOT_NUMBERS, Table
 
 _FEW_TEXTS = 20
@@ -47,7 +47,7 @@ def later_features(table: Table, columns: Mapping[str, Column]) -> pd.DataFrame:
 
     def read(name: str, column: Column) -> np.ndarray:
         if column.kind == "category":
-            return respelled(table.text(name), column.categories)
+            return table.text(name)
         return _dates(table, name, column.is_day_first) if column.kind == "date" else table.numbers(name)
 
     return pd.DataFrame({name: read(name, column) for name, column in columns.items()})

@@ -39,6 +39,7 @@ class SetCollection:
     columns: tuple[str, ...]
     sets: list[NamedSet] = dataclasses.field(default_factory=list)
     notes: list[str] = dataclasses.field(default_factory=list)  # of what was left out
+    array_width: int | None = None  # of a caller's arrays, before any columns were chosen
 
     @property
     def arrays(self) -> list[np.ndarray]:
@@ -62,7 +63,7 @@ class SetCollection:
             raise ValueError(f"these sets have no column {missing[0]!r}; they have {', '.join(self.columns)}")
         at = list(map(self.columns.index, columns))
         sets = [dataclasses.replace(each, rows=each.rows[:, at]) for each in self.sets]
-        return SetCollection(tuple(columns), sets, self.notes)
+        return dataclasses.replace(self, columns=tuple(columns), sets=sets)
 
 
 def read_sets(source: Any, options: ReadOptions) -> SetCollection:
@@ -86,20 +87,18 @@ def _read_listed(named: dict[Any, Any], options: ReadOptions) -> SetCollection:
     found = SetCollection(options.columns)
     for name, item in named.items():
         options = dataclasses.replace(options, columns=found.columns, set_column=None)
-        with naming(f"set {name!r}"):
+        with naming(title := f"set {name!r}"):
             if isinstance(item, pd.DataFrame):
                 own = _table_sets(Table.of(item, options), options)
             else:
-                own = _array_sets({"": arrays.one_set(item)}, options)
-                _require_same_width(item, next(iter(named.values())))
-            _add(found, _without_gaps(own, f"set {name!r}", name, is_alone=True))
+                width = (rows := arrays.one_set(item)).shape[1]
+                found.array_width = found.array_width or width
+                if width != found.array_width:
+                    raise ValueError(f"it has {width} columns, but an earlier set has {found.array_width}")
+                own = _array_sets({"": rows}, options, in_order=width == len(options.columns))
+            _add(found, _without_gaps(own, title, name, is_alone=True))
     require_few_values(sum(rows.size for rows in found.arrays))
     return found
-
-
-def _require_same_width(rows: Any, first: Any) -> None:
-    if len(rows[0]) != (width := np.shape(first)[-1]):
-        raise ValueError(f"it has {len(rows[0])} columns, but the first set has {width}")
 
 
 def _read_files(paths: Sequence[Path], options: ReadOptions) -> SetCollection:
@@ -145,10 +144,8 @@ def _read_file(path: Path, name: str, options: ReadOptions, is_alone: bool) -> S
     elif suffix in arrays.ARRAY_SUFFIXES:
         found = _array_sets(arrays.read_arrays(path, options.key), options)
     else:
-        columns = options.columns or tuple("xyz")
-        points = geometry.read_points(path, options.points_per_mesh, columns)
-        found = _array_sets({"": points}, dataclasses.replace(options, columns=()))
-        found.columns = columns
+        options = dataclasses.replace(options, columns=options.columns or tuple("xyz"))
+        found = _array_sets({"": geometry.read_points(path, options.points_per_mesh, options.columns)}, options, True)
     if is_by_folder:
         found.sets = [dataclasses.replace(each, label=path.resolve().parent.name) for each in found.sets]
     return _without_gaps(found, name, name, is_alone)
@@ -172,8 +169,8 @@ def _without_gaps(found: SetCollection, title: str, source: Any, is_alone: bool)
     return kept
 
 
-def _array_sets(named: dict[str, np.ndarray], options: ReadOptions) -> SetCollection:
-    """Their columns have no names, so they are taken in order."""
+def _array_sets(named: dict[str, np.ndarray], options: ReadOptions, in_order: bool = False) -> SetCollection:
+    """Their columns have no names, so unless they are taken `in_order`, x, y and z choose among them."""
     found = SetCollection(options.columns)
     for name, rows in named.items():
         where = f"its set {name}" if name else "it"
@@ -181,7 +178,7 @@ def _array_sets(named: dict[str, np.ndarray], options: ReadOptions) -> SetCollec
             raise ValueError(f"{where} has no points")
         found.columns = found.columns or tuple(default_names(rows.shape[1]))
         require_few_columns(len(found.columns), options.most_columns)
-        rows = rows[:, _positions(found.columns, rows.shape[1], where)]
+        rows = rows if in_order else rows[:, _positions(found.columns, rows.shape[1], where)]
         for row, _ in np.argwhere(np.isinf(rows) if options.drop_gaps else ~np.isfinite(rows))[:1]:
             raise ValueError(f"{where} has NaN or infinity in point {row + 1}; `drop_gaps` leaves out points with NaN")
         found.sets.append(NamedSet(name, rows, np.arange(len(rows))))

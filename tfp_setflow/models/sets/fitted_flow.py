@@ -32,6 +32,7 @@ class DensityRecord:
     folds: dict[str, int] = dataclasses.field(default_factory=dict)  # by `fingerprint`: the fold that held a set out
     reference: dict[str, Any] | None = None  # of anomaly scores
     report: dict[str, Any] = dataclasses.field(default_factory=dict)
+    array_width: int | None = None  # of the arrays that were fitted, some of whose columns may have been left out
 
 
 def fingerprint(rows: np.ndarray) -> str:

@@ -92,7 +92,7 @@ class SetFlow(FlowModel):
 
     @property
     def likelihood(self) -> str:
-        """What `log_prob` returns: "exact", "lower_bound" (in expectation over its seed) or "estimate"."""
+        """What `log_prob` returns: "exact", or "lower_bound" in expectation over its seed."""
         return "lower_bound" if self.global_size else "exact"
 
     @property
@@ -189,8 +189,7 @@ class SetFlow(FlowModel):
                 raise ValueError("validation_split cannot split a dataset: pass validation_data")
             batches = self._batches(x, condition, batching)
         else:
-            x = self._passes.read(x)
-            condition = self._passes.condition.for_sets(condition, x.nrows(tf.int32))
+            x, condition = self._read(x, condition)
             if validation_split and validation_data is None:
                 kept = training_count(int(x.nrows()), validation_split, "sets")
                 validation_data = datasets.from_sets(x[kept:], condition[kept:], datasets.Batching(batch_size))
@@ -203,9 +202,8 @@ class SetFlow(FlowModel):
             )
 
         if not self.adapted.weight.numpy():
-            self._adapt(
-                *datasets.leading_sets(batches) if isinstance(x, tf.data.Dataset) else (x, condition), max_set_size
-            )
+            sets, condition = datasets.leading_sets(batches) if isinstance(x, tf.data.Dataset) else (x, condition)
+            self._adapt(sets, condition, max_set_size)
         return self._fit_guarded(
             batches, self._passes.entity_size, callbacks, epochs=epochs, validation_data=validation_data, **kwargs
         )
@@ -266,9 +264,7 @@ class SetFlow(FlowModel):
             if condition is not None:
                 raise ValueError("a dataset brings its own condition: make its elements (sets, condition)")
             return datasets.from_dataset(self._passes, x, batching)
-        sets = self._passes.read(x)
-        condition = self._passes.condition.for_sets(condition, sets.nrows(tf.int32))
-        return datasets.from_sets(sets, condition, batching)
+        return datasets.from_sets(*self._read(x, condition), batching)
 
     def _as_values(self, drawn: tf.Tensor) -> tf.Tensor:
         return drawn
