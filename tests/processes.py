@@ -11,6 +11,7 @@ import sys
 import tempfile
 import types
 from pathlib import Path
+from unittest import mock
 
 ROOT = Path(__file__).resolve().parents[1]
 CONTEXT = multiprocessing.get_context("forkserver")
@@ -26,7 +27,8 @@ class Python:
         self._folder = tempfile.TemporaryDirectory()
         given = list(map(str, arguments)), str(cwd), env or {}, self._folder.name
         self._process = CONTEXT.Process(target=_main, args=given)
-        self._process.start()
+        with mock.patch.dict(os.environ, TF_CPP_MIN_LOG_LEVEL="3"):  # A command sets this before it imports TensorFlow.
+            self._process.start()
         self.is_alive, self.kill = self._process.is_alive, self._process.kill
 
     def wait(self):
