@@ -73,11 +73,12 @@ def test_patience_ends_a_run(steps):
     assert (state.step, state.best_step, steps.total) == (40, 0, 0)
 
 
-@pytest.mark.parametrize("wild", [np.nan, 1e6])
-def test_divergence_leaves_the_best_weights(monkeypatch, wild):
-    steps = Counter(monkeypatch, lambda step: wild if step >= 60 else 1e6 * (step == 25))  # One wild batch may pass.
-    with pytest.raises(Diverged, match="diverged by step 70") as raised:
-        train(steps, Schedule(1.0, 200, validations=4), lambda: steps.total, Job())
+@pytest.mark.parametrize(("wild", "noticed"), [(np.nan, 70), (1e6, 110)])
+def test_divergence_leaves_the_best_weights(monkeypatch, wild, noticed):
+    steps = Counter(monkeypatch, lambda step: wild if step >= 60 else 1e6 * (20 <= step < 40))  # A spike may pass.
+    scores = iter([0, 2, 1])
+    with pytest.raises(Diverged, match=f"diverged by step {noticed}") as raised:
+        train(steps, Schedule(1.0, 200, validations=4), lambda: next(scores), Job())
     assert steps.total == pytest.approx(sum(raised.value.state.rates[:50]))
 
 

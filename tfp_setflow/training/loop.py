@@ -1,5 +1,6 @@
 """The training loop: it follows a schedule, keeps the best weights, stops a run that diverges, and resumes."""
 
+import collections
 import dataclasses
 import math
 import threading
@@ -16,6 +17,8 @@ from tfp_setflow.training import cluster
 from tfp_setflow.training.checkpoint import MAIN_RUN, Checkpoint, RunState
 from tfp_setflow.training.progress import Progress
 from tfp_setflow.training.schedule import Schedule
+
+_CALLS_TO_RECOVER = 5  # A loss that has shot up is a divergence only if it stays up for so many calls.
 
 
 class Steps(Protocol):
@@ -94,16 +97,17 @@ def train(
     if validate and validates_start and not state.step:
         keep_if_best(validate)
     clock, done = None, 1.0 if state.is_over else schedule.progress(state.step, state.seconds)
+    recent: collections.deque[float] = collections.deque(maxlen=_CALLS_TO_RECOVER)
     while done < 1 and not job.stop.is_set():
         rates = schedule.rates(state.step, state.seconds, steps.per_call)
-        loss = float(np.median(steps.run(state.step, rates)))  # One wild batch is no divergence.
+        recent.append(loss := float(np.median(steps.run(state.step, rates))))
         before, clock = clock, time.monotonic()
         state.step += len(rates)
         state.seconds += float(from_chief(steps.strategy, clock - (before or clock)))
         state.rates += rates.tolist()
         earlier, done = done, schedule.progress(state.step, state.seconds)
         is_due = done >= 1 or int(done * schedule.validations + 1e-9) > int(earlier * schedule.validations + 1e-9)
-        check(loss, steps.trained() if is_due else ())
+        check(min(recent) if math.isfinite(loss) else loss, steps.trained() if is_due else ())
         score = keep_if_best(validate) if validate and is_due else None
         if validate and is_due and state.step - state.best_step > schedule.patience:
             state.is_over, done = True, 1.0
