@@ -7,6 +7,7 @@ from benchmarks.training_step import fused_loss, plain_loss
 from tfp_setflow.models.sets.datasets import as_batch
 
 
+@pytest.mark.slow
 def test_the_plain_model_computes_our_loss():
     model, rng = sf.SetFlow(3), np.random.default_rng(0)
     batch = as_batch(model._passes, rng.normal(size=(1, 140, 3)))

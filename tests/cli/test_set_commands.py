@@ -100,6 +100,7 @@ def test_threads_that_share_a_detector_get_the_serial_scores(model):
     np.testing.assert_array_equal(found, detector.score(sets, 0).sets.score)
 
 
+@pytest.mark.slow
 def test_the_estimator_gives_the_commands_numbers(setflow, folder, capsys):
     table = pd.read_csv(folder / "old.csv")
     model = sf.SetDensity(set_column="batch", label="kind", folds=3, max_steps=200).fit(table)

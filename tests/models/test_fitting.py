@@ -44,6 +44,7 @@ def test_every_form_of_input_trains_alike(tiny_model, make_sets):
     np.testing.assert_allclose(results[1:], [results[0]] * 3, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_two_devices_step_like_one(tiny_model, make_sets, two_devices):
     sets, runs = make_sets([9, 2, 5, 1, 7, 3, 4]), []  # Batches of 3 give uneven shards, and the last an empty one.
     for strategy, clip in ((tf.distribute.get_strategy(), 0.1), (two_devices, 0.1), (two_devices, None)):

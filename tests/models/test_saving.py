@@ -30,6 +30,7 @@ def rewritten(source, target, change):
     return target
 
 
+@pytest.mark.slow
 def test_a_new_process_gives_the_same_numbers(saved, tmp_path):
     model, sets, path = saved
     np.save(tmp_path / "sets.npy", sets)

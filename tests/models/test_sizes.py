@@ -18,6 +18,7 @@ from tfp_setflow.estimators.sets.corpus import Corpus
 from tfp_setflow.models.architecture import Architecture, Base, Layer
 from tfp_setflow.models.sets import datasets
 from tfp_setflow.models.sets.buckets import ceiling_of
+from tfp_setflow.models.sets.framing import Framing
 from tfp_setflow.networks.dense import Linear
 
 SIZES = {"entity_size": 2, "global_size": 2}
@@ -86,7 +87,7 @@ def test_padding_wastes_under_a_quarter_of_every_batch(sizes, batch_size):
 
 def test_the_commands_batches_waste_little_and_favour_no_row(make_sets):
     rng = np.random.default_rng(0)
-    corpus = Corpus(make_sets(np.geomspace(2, 300, 400).astype(int), 1), None, None)
+    corpus = Corpus(make_sets(np.geomspace(2, 300, 400).astype(int), 1), None, Framing())
     batches = [corpus.choose(np.arange(400), 1024, 1024, rng) for _ in range(3000)]
     sizes = [corpus.sizes[each] for each in batches]
     assert sum(map(sum, sizes)) > 0.75 * sum(len(each) * max(each) for each in sizes)
@@ -103,6 +104,7 @@ model.fit([np.arange(size)[:, None] for size in range(33, 129)], batch_size=1, e
 """
 
 
+@pytest.mark.slow
 def test_xla_compiles_once_for_each_bucket(tmp_path):
     env = {**os.environ, "XLA_FLAGS": f"--xla_dump_to={tmp_path}"}
     subprocess.run([sys.executable, "-c", MIXED_SIZES], cwd=Path(__file__).parents[2], env=env, check=True)

@@ -25,6 +25,7 @@ assert not {"tfp_setflow", "tensorflow_probability"} & set(sys.modules)
 """
 
 
+@pytest.mark.slow
 def test_a_regressor_is_saved_and_served_with_its_preprocessing(quick_regressor, tmp_path):
     rng = np.random.default_rng(0)
     X = pd.DataFrame({"kind": rng.choice(["é", "b"], 200), "size": np.append(rng.normal(size=190), 10 * [np.nan])})

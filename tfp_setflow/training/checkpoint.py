@@ -116,8 +116,8 @@ def _runs_of_format_1(header: dict[str, Any], arrays: list[np.ndarray]) -> dict[
     step = int(next(each for each in variables if each.dtype.kind == "i"))  # The optimizer counts it.
     if "folds" not in header["settings"]:  # An experiment's are not flat, and end with the flag `adapted`.
         best = [np.concatenate([np.zeros(0), *map(np.ravel, best[:-1])])]
-    main = {name: header[name] for name in ("seconds", "best_score", "best_step", "rates")}
-    runs = {MAIN_RUN: RunState(len(header["rates"]), is_over=True, best_weights=best[0], **main)}
+    main = {name: header[name] for name in ("seconds", "best_score", "best_step")} | {"rates": header.get("rates", [])}
+    runs = {MAIN_RUN: RunState(len(main["rates"]), is_over=True, best_weights=best[0], **main)}
     runs |= {fold_run(fold): RunState(is_over=True, best_weights=each) for fold, each in enumerate(best[1:])}
     last = list(runs)[-1]
     return runs | {last: dataclasses.replace(runs[last], step=step, is_over=False, variables=variables)}
