@@ -7,7 +7,8 @@ from setuptools import find_namespace_packages, setup
 
 ROOT = Path(__file__).parent
 WIDE_REQUIREMENTS = ["plotnine>=0.14"]  # for the data that it bundles
-TEST_REQUIREMENTS = [*WIDE_REQUIREMENTS, "hypothesis>=6.100", "pytest>=8", "pytest-xdist>=3.5"]
+FCS_REQUIREMENTS = ["flowio>=1.4"]
+TEST_REQUIREMENTS = [*WIDE_REQUIREMENTS, *FCS_REQUIREMENTS, "hypothesis>=6.100", "pytest>=8", "pytest-xdist>=3.5"]
 
 
 def read_version() -> str:
@@ -53,7 +54,9 @@ setup(
     ],
     entry_points={"console_scripts": ["setflow = tfp_setflow.cli.setflow:main"]},
     extras_require={
+        "fcs": FCS_REQUIREMENTS,
         "wide": WIDE_REQUIREMENTS,
+        "synthetic": ["sdmetrics==0.32.*"],
         "benchmarks": ["ngboost>=0.5", "torch>=2.13", "zuko>=1.6"],
         "test": TEST_REQUIREMENTS,
         "dev": [*TEST_REQUIREMENTS, "mypy>=2.5", "ruff==0.17.*"],

@@ -11,7 +11,7 @@ import scipy.stats
 
 import tfp_setflow as sf
 from tfp_setflow.cli.setflow import main
-from tfp_setflow.models.sets.fitted_flow import fingerprint
+from tfp_setflow.models.folds import fingerprint
 from tfp_setflow.models.weights import assign_flat_weights
 
 

@@ -21,12 +21,14 @@ def describe(model: Any) -> str:
 
 def _of_sets(model: "sf.SetDensity") -> dict[str, Any]:
     flow, schema, report = model.flow_, model.schema_, model.report_
-    positions = ", ".join(schema.names[at] for at in flow.position_columns or ())
-    how = {None: "", "center": "centred", "scale": "centred and scaled"}[flow.normalize]
+    how = {None: "", "center": "centred", "scale": "centred and scaled"}[flow and flow.normalize]
+    positions = how and ", ".join(schema.names[at] for at in flow.position_columns or ())
+    is_table = bool(schema.order)
     return {
-        "Model": f"sets of {flow.entity_size} columns" + f", preset {model.preset}" * bool(report),
-        "Columns": report and ", ".join(schema.names),
-        "Set column": schema.set_column,
+        "Model": f"sets of {len(schema.names)} columns" + f", preset {model.preset}" * bool(report and not is_table),
+        "Columns": report and ("\n" + schema.listed() if is_table else ", ".join(schema.names)),
+        "Arrays have": is_table and flow and ", ".join(flow.columns),
+        "Set column": not is_table and schema.set_column,
         "Classes": ", ".join(f"{index} = {name}" for index, name in enumerate(schema.classes)),
         "Each set is": how and how + f", in {positions}" * bool(positions),
         "Fitted on": report and f"{report.sets:,} sets, {report.rows:,} rows",

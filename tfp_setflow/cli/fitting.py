@@ -1,6 +1,7 @@
 """`setflow fit`. The files are read before TensorFlow is imported, so that a mistake in them is told at once."""
 
 import contextlib
+import re
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +44,7 @@ def run(call: Invocation) -> None:
 def _fit_sets(call: Invocation, checkpoint: Path) -> tuple[Any, ...]:
     call.refuse(TABLE_FITTING, "is for regression, which needs a --target")
     fitting = {name: call[name] for name in ("normalize", "preset", "folds", "max_minutes", "max_steps")}
+    fitting |= {"schema": call["schema"], "categorical": call["categorical"], "bounds": _named_bounds(call["bounds"])}
     model = sf.SetDensity(**call.reading(), **fitting, random_state=call["seed"], verbose=cluster.is_chief())
     data = model.read(call.paths)
     return model.fit(data, checkpoint=checkpoint), data
@@ -68,6 +70,13 @@ def _fit_table(call: Invocation, checkpoint: Path) -> tuple[Any, ...]:
     model = sf.FlowRegressor(call["flow"], bounds=bounds, random_state=call["seed"], verbose=True, **limits)
     y = targets[is_whole].squeeze(axis=1)
     return (model.fit(features[is_whole], y, groups=groups, report=True, checkpoint=checkpoint),)
+
+
+def _named_bounds(text: str | None) -> dict[str, tuple[float, float]] | None:
+    pairs = re.findall(r"([^=,]+)=(positive|[^=,]*,[^=,]*)(?:,|$)", text or "")
+    if ",".join(map("=".join, pairs)) != (text or ""):
+        raise ValueError(f"--bounds is {text!r}, but for sets it names each column, as in age=0,120,dose=positive")
+    return {name.strip(): _bounds(own) for name, own in pairs} or None
 
 
 def _bounds(text: str | None) -> tuple[float, float]:

@@ -43,7 +43,7 @@ class Invocation:
         """A `SetDensity`'s arguments. A given flag replaces what a model remembers; an empty one removes it."""
         always = ("encoding", "decimal", "drop_gaps", "skip_bad_files", "points_per_mesh")
         given = {name: self[name] or None for name in ("set_column", "label", "key") if self[name] is not None}
-        given |= {"columns": self["columns"]} if self["columns"] else {}
+        given |= {name: self[name] for name in ("columns", "set_table") if self[name]}
         return given | {name: self[name] for name in always if name in self.options}
 
     @staticmethod
@@ -54,7 +54,7 @@ class Invocation:
 
     def claim(self, outputs: Iterable[Path]) -> None:
         """Checks, before the work, that these files can be written and that none is an input."""
-        inputs = list_files([*self.paths, *filter(None, [self.path("reference")])])
+        inputs = list_files([*self.paths, *filter(None, map(self.path, ("reference", "set_table", "schema")))])
         taken, seen = {_identity(path) for path in inputs if path.exists()}, set()
         for output in outputs:
             folder = next(parent for parent in output.resolve().parents if parent.exists())

@@ -10,21 +10,23 @@ from tfp_setflow.cli.invocation import Invocation
 
 def run(call: Invocation) -> None:
     model = sf.load(call.paths[0])
-    if isinstance(model, sf.SetFlow):
+    if isinstance(model, sf.SetFlow | sf.SetDensity):
         model = sf.SetDensity.load(model).set_params(**call.reading(), verbose=True)
     if call.name == "info":
         print(describe(model))
     elif call.name == "export":
         _export(call, model)
     elif isinstance(model, sf.SetDensity):
-        call.refuse("target keep quantiles", "is for regressors, but this is a model of sets")
+        call.refuse(
+            "target keep" + " quantiles" * (call.name != "fill"), "is for regressors, but this is a model of sets"
+        )
         if not model.schema_.classes:
             call.refuse("class label", "needs a model that was fitted with --label")
         getattr(set_answers, call.name)(call, model)
     elif not isinstance(model, sf.FlowRegressor):
         raise ValueError(f"{call.paths[0]} is a RegressionFlow, which knows no columns: use it from Python")
     elif call.name in ("score", "sample", "predict"):
-        flags = "rows_output reference class set_column label key skip_bad_files size"
+        flags = "rows_output reference class set_column set_table label key skip_bad_files size given"
         call.refuse(flags, "is for models of sets, but this is a regressor")
         getattr(table_answers, call.name)(call, model)
     else:

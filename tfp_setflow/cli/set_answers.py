@@ -1,5 +1,6 @@
 """What the subcommands answer with a model of sets."""
 
+import re
 import sys
 from typing import Any
 
@@ -14,12 +15,13 @@ def score(call: Invocation, model: SetDensity) -> None:
     call.claim_tables()
     data, reference = _read(call, model), call.path("reference")
     if not reference and not model.least_p_value_:
-        has_posterior = model.flow_.has_posterior
+        flow = None if model.schema_.order else model.flow_
+        has_posterior, likelihood = (flow.has_posterior, flow.likelihood) if flow else (True, "lower_bound")
         lack = "needs --reference, with ordinary sets" if has_posterior else "needs the preset latent or bruno"
         call.refuse("rows_output", lack)
-        note(f"These are likelihoods ({model.flow_.likelihood.replace('_', ' ')}). An anomaly score {lack}.")
+        note(f"These are likelihoods ({likelihood.replace('_', ' ')}). An anomaly score {lack}.")
         scores = model.score_samples(data, call["class"])
-        return call.emit(pd.DataFrame({"set": data.names, "size": map(len, data.arrays), "log_prob": scores}))
+        return call.emit(pd.DataFrame({"set": data.names, "size": data.sizes, "log_prob": scores}))
     found = model.anomalies(data, call["class"], reference=reference)
     if call["rows_output"]:
         call.emit(found.entities.assign(row=found.entities["row"] + 1), "rows_output")
@@ -30,12 +32,28 @@ def sample(call: Invocation, model: SetDensity) -> None:
     if call.paths[1:]:
         raise ValueError(f"a model of sets samples without data; 'setflow complete' adds rows to {call.paths[1]}")
     _claim_sets(call, count := call["count"] or 10, model)
-    _emit_sets(call, model, model.sample(count, call["size"], call["class"], call["seed"]))
+    pairs = re.split(r",(?=[^,=]+=)", call["given"]) if call["given"] else []  # A value may hold a comma.
+    for pair in (pair for pair in pairs if not pair.partition("=")[2]):
+        raise ValueError(f"--given has {pair!r}, but takes NAME=VALUE")
+    given = dict(pair.split("=", 1) for pair in pairs) or None
+    _emit_sets(call, model, model.sample(count, call["size"], call["class"], call["seed"], given=given))
 
 
 def complete(call: Invocation, model: SetDensity) -> None:
     _claim_sets(call, len((data := _read(call, model)).names), model)
     _emit_sets(call, model, model.complete(data, call["count"], call["class"], call["seed"]))
+
+
+def fill(call: Invocation, model: SetDensity) -> None:
+    call.claim_tables()
+    try:
+        quantiles = list(map(float, call["quantiles"] or ()))
+    except ValueError:
+        raise ValueError(
+            f"--quantiles is {','.join(call['quantiles'])}, but must be numbers such as 0.05,0.95"
+        ) from None
+    options = {"statistic": call["statistic"], "quantiles": quantiles, "draws": call["draws"]}
+    call.emit(model.fill(call.paths[1:], call["class"], **options, random_state=call["seed"]))
 
 
 def predict(call: Invocation, model: SetDensity) -> None:
@@ -65,14 +83,25 @@ def _read(call: Invocation, model: SetDensity) -> Any:
 
 def _claim_sets(call: Invocation, count: int, model: SetDensity) -> None:
     if output := call.path():
-        call.claim(writing.set_paths(output, count, model.flow_.entity_size))
+        call.claim(writing.set_paths(output, count, len(_array_columns(model))))
+        if output.suffix.lower() not in writing.RESULT_SUFFIXES and not model.flow_:
+            raise ValueError(f"cannot write {output}: that format holds no gaps or categories; write a .csv")
 
 
 def _emit_sets(call: Invocation, model: SetDensity, table: pd.DataFrame) -> None:
-    size = model.flow_.entity_size
-    table = pd.concat([table.iloc[:, 0].astype(str), table.iloc[:, -size:]], axis=1)  # without the label
-    if output := call.path():
+    output, size = call.path(), len(model.schema_.names)
+    if not model.schema_.order:
+        table = pd.concat([table.iloc[:, 0].astype(str), table.iloc[:, -size:]], axis=1)  # without the label
+    elif output and output.suffix.lower() not in writing.RESULT_SUFFIXES:
+        table = table[[model.set_column or table.columns[0], *_array_columns(model)]]
+    else:
+        return call.emit(table)
+    if output:
         first, *others = writing.write_sets(output, table)
         note(f"Wrote {table.iloc[:, 0].nunique():,} set(s) to {first}" + (f" ... {others[-1].name}" if others else ""))
     else:
         sys.stdout.write(writing.as_text(table))
+
+
+def _array_columns(model: SetDensity) -> tuple[str, ...]:
+    return getattr(model.flow_, "columns", model.schema_.names)

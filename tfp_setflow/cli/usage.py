@@ -28,11 +28,13 @@ _FLAGS = {
     "output": (_TEXT, None, "Where to write; the name's ending gives the format. Tables are printed without it."),
     "set_column": (_TEXT, None, "The column that names each row's set. If there is none, a file is one set."),
     "columns": (_LIST, None, "The columns to model, or with --target the features. Default: all that can be."),
+    "set_table": (_TEXT, None, "A table with one row for each set, joined by --set_column or by the files' names."),
+    "schema": (_TEXT, None, 'A JSON file that overrides the inferred kinds of columns, such as {"zip": "category"}.'),
     "label": (_TEXT, None, "The column of each set's class; 'folder' takes the name of each file's folder."),
     "key": (_TEXT, None, "The array to read from NPZ and HDF5 files."),
     "encoding": (_TEXT, "utf-8", "The encoding of text tables."),
     "decimal": (_one_of("point", "comma"), None, "The decimal mark, for a table whose numbers do not tell."),
-    "drop_gaps": (_SWITCH, False, "Leave out rows that lack a value, and count them."),
+    "drop_gaps": (_SWITCH, False, "Leave out rows that lack a number, and count them."),
     "skip_bad_files": (_SWITCH, False, "Go on without the files that cannot be read, and list them."),
     "points_per_mesh": (_whole(2, 4_000_000), 2048, "How many points to draw from a mesh, by area."),
     "normalize": (
@@ -41,10 +43,18 @@ _FLAGS = {
         "Centre each set's positions, or also scale them. The model remembers this.",
     ),
     "preset": (_one_of(*PRESET_NAMES), "latent", "The model of sets. Most queries need latent or bruno."),
-    "folds": (_whole(0, 20), None, "Further fits that score the data out of fold. Default: 5, or 3 for large data."),
+    "folds": (
+        _whole(0, 20),
+        None,
+        "Further fits that score the data out of fold. Default: 5, or fewer for large data.",
+    ),
     "target": (_LIST, None, "The columns to predict, for a regressor."),
-    "categorical": (_LIST, None, "Features whose numbers are codes."),
-    "bounds": (_TEXT, None, "The targets' range: 'positive', or LOW,HIGH with either side empty."),
+    "categorical": (_LIST, None, "Columns whose numbers are codes."),
+    "bounds": (
+        _TEXT,
+        None,
+        "A target's range: 'positive', or LOW,HIGH with either side empty. For sets: age=0,120,dose=positive.",
+    ),
     "flow": (_one_of(*FAMILY_NAMES), "spline", "The regressor's family."),
     "max_minutes": (flags.DEFINE_float, 10, "The most time for training, of all fits together."),
     "max_steps": (_whole(1, 10_000_000), None, "The most steps of each fit. Default: by the size of the data."),
@@ -54,13 +64,16 @@ _FLAGS = {
     "keep": (_LIST, None, "Columns to copy into a regressor's results, such as an id."),
     "quantiles": (_LIST, "0.05,0.5,0.95", "The quantiles that a regressor predicts."),
     "count": (_whole(1, 4_000_000), None, "How many to draw."),
-    "size": (_whole(1, 4_000_000), None, "The rows of each set. Default: the median of the fitted sets."),
+    "size": (_whole(1, 4_000_000), None, "The rows of each set. Default: drawn for a table, else the median."),
+    "given": (_TEXT, None, "Own columns that every new set is to have, as NAME=VALUE,NAME=VALUE."),
+    "statistic": (_one_of("mean", "likeliest"), "mean", "What fills a gap in a number. A category gets its likeliest."),
+    "draws": (_whole(1, 1000), None, "Write this many copies of the table, each with its gaps drawn at random."),
     "class": (_TEXT, None, "The class to take every set for, with a model that has labels."),
     "version": (_whole(1), None, "The version to write. Default: the next."),
 }
-_READING = "set_column columns label key encoding decimal drop_gaps skip_bad_files"
-SET_FITTING = "label key skip_bad_files points_per_mesh normalize preset folds"
-TABLE_FITTING = "target categorical bounds flow"
+_READING = "set_column set_table columns label key encoding decimal drop_gaps skip_bad_files"
+SET_FITTING = "set_table schema label key skip_bad_files points_per_mesh normalize preset folds"
+TABLE_FITTING = "target flow"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,7 +87,7 @@ _COMMANDS = {
     "fit": _Usage(
         "DATA...",
         "Fits a model of sets, or with --target a regressor, and reports on held-out data.",
-        f"output {_READING} {SET_FITTING} {TABLE_FITTING} max_minutes max_steps seed",
+        f"output {_READING} {SET_FITTING} {TABLE_FITTING} categorical bounds max_minutes max_steps seed",
     ),
     "score": _Usage(
         "MODEL DATA...",
@@ -84,12 +97,17 @@ _COMMANDS = {
     "sample": _Usage(
         "MODEL [TABLE]",
         "Draws --count sets (10); a regressor draws --count targets (1) for each row of TABLE.",
-        "output count size class seed keep encoding decimal",
+        "output count size given class seed keep encoding decimal",
     ),
     "complete": _Usage(
         "MODEL DATA...",
         "Draws --count new rows for each set (as many as a usual set has), given the ones in DATA.",
         f"output count class seed {_READING}",
+    ),
+    "fill": _Usage(
+        "MODEL DATA...",
+        "Writes DATA with its gaps filled from the rest of each row and of its set.",
+        f"output statistic quantiles draws class seed {_READING}",
     ),
     "predict": _Usage(
         "MODEL DATA...",
@@ -135,6 +153,8 @@ def _flags_of(name: str) -> flags.FlagValues:
     values = flags.FlagValues()
     for flag in dict.fromkeys(_COMMANDS[name].flags.split()):
         define, default, text = _FLAGS[flag]
+        if (name, flag) == ("fill", "quantiles"):
+            default, text = None, "Quantiles to add as columns for each number that has gaps, such as 0.05,0.95."
         define(flag, default, help=text, flag_values=values)
     return values
 

@@ -48,6 +48,30 @@ def parse(
     return moments
 
 
+def are_times(texts: np.ndarray) -> bool:
+    """Whether the first thousand different texts are times of day, such as 14:30."""
+    return bool(len(shown := pd.unique(texts[texts != ""])[:1000])) and not np.isnan(_clocks(shown)).any()
+
+
+def parse_times(texts: np.ndarray, what: str, place: Callable[[int], str]) -> np.ndarray:
+    """Seconds since midnight, with NaN in gaps."""
+    codes, distinct = pd.factorize(texts)
+    seconds = _clocks(distinct)[codes]
+    for row in np.flatnonzero(np.isnan(seconds) & (texts != ""))[:1]:
+        raise ValueError(f"{what} must hold times of day, such as 14:30, but {place(row)} has {texts[row]!r}")
+    return seconds
+
+
+def _clocks(texts: np.ndarray) -> np.ndarray:
+    plain = pd.Series(texts, dtype=object).str.upper()
+    clocks = "1970-01-01 " + plain.where(
+        plain.str.fullmatch(r"\d\d?:\d\d(:\d\d(\.\d+)?)? ?([AP]M)?").astype(bool), "none"
+    )
+    return np.floor(
+        (pd.to_datetime(clocks, format="mixed", errors="coerce") - pd.Timestamp(0)).dt.total_seconds().to_numpy()
+    )
+
+
 def periods_of(moments: np.ndarray) -> tuple[float, ...]:
     """The cycles that the moments are fine enough to show, and that they cover at least twice."""
     days = np.unique(moments[~np.isnat(moments)]).astype(np.int64) / 86_400

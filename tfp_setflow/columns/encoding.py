@@ -1,7 +1,9 @@
 """A schema's columns as a model's numbers, and back. These run alike in Python and in a served graph."""
 
+import dataclasses
 import functools
 import math
+import re
 import sys
 import unicodedata
 
@@ -9,10 +11,11 @@ import numpy as np
 import tensorflow as tf
 
 from tfp_setflow.checks import checked
-from tfp_setflow.columns import spelling
+from tfp_setflow.columns import numerals, spelling
 from tfp_setflow.columns.schema import Column, Schema
 
 _FEW_LEVELS = 10
+_GAP = f"(?i) *({'|'.join(map(re.escape, numerals.GAPS))}) *"
 _ISO_DATE = r"\d{4}-(0[1-9]|1[0-2])-\d\d([T ]([01]\d|2[0-3]):[0-5]\d(:[0-5]\d(\.\d+)?)?Z?)?"
 
 
@@ -77,23 +80,66 @@ def _one_hot(column: Column, texts: tf.Tensor) -> tf.Tensor:
     return tf.where(tf.reduce_any(matches, 1, keepdims=True), tf.cast(matches, tf.float64), np.nan)
 
 
+def read_texts(column: Column, texts: tf.Tensor) -> tf.Tensor:
+    """A served request's cells of a table as `Scales` takes them: a category's place, or seconds; NaN for ""."""
+    if not column.is_listed:
+        return _seconds(column, texts)
+    texts, count = (
+        known_spelling(dataclasses.replace(column, categories=column.spellings), texts),
+        len(column.categories),
+    )
+    matches = tf.equal(texts[:, None], [*column.spellings, ""])
+    unlisted = tf.where(tf.strings.regex_full_match(texts, _GAP), np.float64(np.nan), count)
+    return tf.where(
+        tf.reduce_any(matches[:, :-1], 1), tf.cast(tf.argmax(matches, 1) % max(count, 1), tf.float64), unlisted
+    )
+
+
+def write_texts(column: Column, values: tf.Tensor) -> tf.Tensor:
+    """The reverse of `read_texts`."""
+    is_gap = tf.math.is_nan(values)
+    whole = tf.cast(tf.round(tf.where(is_gap, np.float64(0), values)), tf.int64)
+    if column.is_listed:
+        return tf.where(is_gap, "", tf.gather([*column.categories, ""], tf.minimum(whole, len(column.categories))))
+    days, rest = whole // 86_400, whole % 86_400
+    months = (days * 4800 - 24_000) // 146_097  # since 1970: this month's number, or one less
+    months += tf.cast(days >= _first_day(1970, months + 2), tf.int64)
+    parts = (
+        1970 + months // 12,
+        months % 12 + 1,
+        days - _first_day(1970, months + 1) + 1,
+        rest // 3600,
+        rest // 60 % 60,
+        rest % 60,
+    )
+    digits = [tf.strings.as_string(part, width=2 if at else 4, fill="0") for at, part in enumerate(parts)]
+    day, clock = tf.strings.join(digits[:3], "-"), tf.strings.join(digits[3:], ":")
+    return tf.where(is_gap, "", clock if column.kind == "time" else day if column.is_daily else day + " " + clock)
+
+
 def _date(column: Column, texts: tf.Tensor) -> tf.Tensor:
-    is_gap, is_iso = texts == "", tf.strings.regex_full_match(texts, _ISO_DATE)
-    digits = tf.strings.regex_replace(tf.where(is_iso, texts, "1970-01-01"), r"\D", "") + "000000"
+    time = _seconds(column, texts) / 86_400
+    phases = [wave(time * (2 * np.pi / period)) for period in column.periods for wave in (tf.sin, tf.cos)]
+    return tf.stack([time, *phases, *[tf.cast(texts == "", tf.float64)] * column.has_gaps], 1)
+
+
+def _seconds(column: Column, texts: tf.Tensor) -> tf.Tensor:
+    is_gap, dated = texts == "", "1970-01-01 " + texts if column.kind == "time" else texts
+    is_iso = tf.strings.regex_full_match(dated, _ISO_DATE)
+    digits = tf.strings.regex_replace(tf.where(is_iso, dated, "1970-01-01"), r"\D", "") + "000000"
     year, month, day, hour, minute, second = (
         tf.strings.to_number(tf.strings.substr(digits, start, 2 if start else 4), tf.int64)
         for start in (0, 4, 6, 8, 10, 12)
     )
     days = _first_day(year, month) + day - 1
     wrong = texts[~is_gap & ~(is_iso & (day > 0) & (days < _first_day(year, month + 1)))][:1]
-    message = f"feature column {column.name!r} must hold dates, such as 2023-10-20, but has ".replace("{}", "{ }")
+    needed = "times of day, such as 14:30" if column.kind == "time" else "dates, such as 2023-10-20"
+    message = f"column {column.name!r} must hold {needed}, but has ".replace("{}", "{ }")
     seconds = checked(((days * 24 + hour) * 60 + minute) * 60 + second, tf.size(wrong) == 0, message + "{}", wrong)
-    time = tf.where(is_gap, np.float64(np.nan), tf.cast(seconds, tf.float64) / 86_400)
-    phases = [wave(time * (2 * np.pi / period)) for period in column.periods for wave in (tf.sin, tf.cos)]
-    return tf.stack([time, *phases, *[tf.cast(is_gap, tf.float64)] * column.has_gaps], 1)
+    return tf.where(is_gap, np.float64(np.nan), tf.cast(seconds, tf.float64))
 
 
-def _first_day(year: tf.Tensor, month: tf.Tensor) -> tf.Tensor:
+def _first_day(year: tf.Tensor | int, month: tf.Tensor) -> tf.Tensor:
     """Of a month, counted from 1970. With years that start in March, a leap day comes last."""
     year, month = year + (month - 3) // 12, (month - 3) % 12
     return 365 * year + year // 4 - year // 100 + year // 400 + (153 * month + 2) // 5 - 719_468

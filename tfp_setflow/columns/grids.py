@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 
 _WIDEST_TIE = 0.25  # of the column's spread
-_LEAST_VALUES = 8
+_LEAST_VALUES, _MOST_DECIMALS, _LARGEST_WHOLE, _MOST_STEPS = 8, 4, 2**50, 10_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,6 +23,25 @@ class Grid:
         if not np.allclose(multiples, multiples.round(), rtol=1e-5, atol=0):
             return None
         return cls(float(f"{gaps.min():.6g}"), float(values.min()), float(values.max()))
+
+    @classmethod
+    def as_written(cls, values: np.ndarray) -> "Grid | None":
+        """Also where no two values are neighbours on it: whole numbers, or those of a few decimals."""
+        distinct = np.unique(values)
+        is_float32 = np.abs(distinct).max() < 1e30 and (distinct.astype(np.float32) == distinct).all()
+        for scaled, factor in ((distinct * 10**digits, 10**digits) for digits in range(_MOST_DECIMALS + 1)):
+            slack = np.abs(scaled) * (1e-7 if is_float32 else 1e-15) * (factor > 1)
+            if np.abs(scaled).max() < _LARGEST_WHOLE and (np.abs(scaled - scaled.round()) <= slack).all():
+                whole = scaled.round().astype(np.int64)
+                step = np.gcd.reduce(np.diff(whole)) if len(values) >= _LEAST_VALUES else 1
+                if slack.max() < 0.05:
+                    return cls(*(float(each / factor) for each in (max(step, 1), whole[0], whole[-1])))
+        grid = cls.of(values)
+        return grid if grid and np.ptp(distinct) < _MOST_STEPS * grid.step else None
+
+    @property
+    def is_whole(self) -> bool:
+        return float(self.step).is_integer() and float(self.least).is_integer()
 
 
 def grid_step(values: np.ndarray) -> float:

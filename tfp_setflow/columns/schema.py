@@ -4,9 +4,13 @@ import dataclasses
 import math
 from typing import Any, Literal
 
-from tfp_setflow.columns.grids import Grid
+import numpy as np
 
-Kind = Literal["number", "category", "date"]
+from tfp_setflow.columns.grids import Grid
+from tfp_setflow.columns.spelling import TRUTHS, folded
+
+Kind = Literal["number", "category", "boolean", "date", "time"]
+_LOGARITHMIC = 10  # arcsinh(y) is all but log(2 y) past this
 
 
 @dataclasses.dataclass(frozen=True)
@@ -17,6 +21,20 @@ class Bound:
     margin: float = 0.0  # how far inward that interval's middle lies, which is where such a value is scored
     reach: float = 0.0  # how far outward the interval, and so the flow, extends
     is_atom: bool = False  # whether training saw such values, so that the bound has that interval's mass
+
+
+@dataclasses.dataclass(frozen=True)
+class Scale:
+    """(arcsinh((y - center) / width) - mean) / deviation, on which a column is about standard normal."""
+
+    center: float = 0.0
+    width: float = 1e6
+    mean: float = 0.0
+    deviation: float = 1e-6
+
+    def __str__(self) -> str:
+        is_logarithmic = abs(self.mean) > math.asinh(_LOGARITHMIC)
+        return "" if self.deviation < 0.01 else "on a log scale" if is_logarithmic else "on an arcsinh scale"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,27 +55,72 @@ class Column:
     # Dates
     periods: tuple[float, ...] = ()  # in days; a model reads the phase within each
     is_day_first: bool | None = None  # in 05/01/2023, if training showed
+    # In a table of sets, where a date or a time of day is a number of seconds
+    scale: Scale | None = None
+    atoms: tuple[float, ...] = ()  # values that have a mass of their own
+    values: tuple[float, ...] = ()  # the only ones that occur, where they do not fill a grid
+    seen: tuple[float, ...] = ()  # the least and the greatest that were fitted, between which new sets stay
+    dtype: str = "float64"  # of pandas, for the tables that a model writes
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> "Column":
-        parts = {"grid": Grid, "low": Bound, "high": Bound}
+        parts = {"grid": Grid, "low": Bound, "high": Bound, "scale": Scale}
         built = {name: part(**fields[name]) for name, part in parts.items() if fields.get(name)}
-        return cls(**{**fields, **built, **{name: tuple(fields.get(name, ())) for name in ("categories", "periods")}})
+        lists = {name: tuple(fields.get(name, ())) for name in ("categories", "periods", "atoms", "values", "seen")}
+        return cls(**fields | built | lists)
+
+    @property
+    def is_listed(self) -> bool:
+        """Whether its values are its `categories`."""
+        return self.kind in ("category", "boolean")
+
+    @property
+    def spellings(self) -> tuple[str, ...]:
+        """The texts that name its categories, which they go through in turn."""
+        own = set(map(folded, self.categories))
+        return self.categories + tuple(word for word in TRUTHS if self.kind == "boolean" and word not in own)
+
+    @property
+    def is_daily(self) -> bool:
+        """Whether its dates have no time of day."""
+        known = self.values or ((self.grid.least, self.grid.step) if self.grid else (1,))
+        return not any(each % 86_400 for each in known)
+
+    @property
+    def is_discrete(self) -> bool:
+        """Whether its likelihood in a table of sets is a mass. A measurement's is a density, however it was rounded."""
+        return bool(self.is_listed or self.values or (self.grid and self.grid.is_whole))
 
     @property
     def limits(self) -> tuple[float, float]:
         return self.low.at if self.low else -math.inf, self.high.at if self.high else math.inf
 
     def __str__(self) -> str:
-        shown = ", ".join(self.categories[:5]) + ", ..." * (len(self.categories) > 5 or self.has_others)
+        is_whole = self.scale and self.grid and self.grid.is_whole and self.kind == "number"
+        levels = self.categories * (self.kind == "category") or tuple(map(self._shown, self.values))
         facts = [
-            self.kind + f" ({shown})" * bool(shown),
-            self.grid and f"in steps of {self.grid.step:g}",
-            self.low and f"at least {self.low.at:g}",
-            self.high and f"at most {self.high.at:g}",
+            "whole " * bool(is_whole) + self.kind + f" ({_some(levels, self.has_others)})" * bool(levels),
+            self.kind == "number"
+            and self.grid
+            and not (is_whole and self.grid.step == 1)
+            and f"in steps of {self.grid.step:g}",
+            self.low and f"at least {self._shown(self.low.at)}",
+            self.high and f"at most {self._shown(self.high.at)}",
+            self.scale and not self.values and str(self.scale),
+            self.atoms and not self.values and f"often {_some(tuple(map(self._shown, self.atoms)))}",
             self.has_gaps and "with gaps",
         ]
         return f"{self.name}: {', '.join(fact for fact in facts if fact)}"
+
+    def _shown(self, value: float) -> str:
+        if self.kind == "number":
+            return f"{value:g}"
+        text = str(np.datetime64(round(value), "s"))
+        return text.removesuffix("T00:00:00") if self.kind == "date" else text[-8:]
+
+
+def _some(texts: tuple[str, ...], has_others: bool = False) -> str:
+    return ", ".join(texts[:5]) + ", ..." * (len(texts) > 5 or has_others)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,16 +131,27 @@ class Schema:
         columns: The columns that the model gives a distribution of: an entity's columns, or a regressor's targets.
         features: The columns that it is given: a regressor's features, or the label of a set.
         set_column: The column that names each row's set, if there is one.
+        own_columns: The columns that have one value for a whole set. A model of a table gives their distribution too.
+        order: All of a table's names, in the order that it had them.
     """
 
     columns: tuple[Column, ...]
     features: tuple[Column, ...] = ()
     set_column: str | None = None
+    own_columns: tuple[Column, ...] = ()
+    order: tuple[str, ...] = ()
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> "Schema":
-        columns, features = (tuple(map(Column.from_dict, fields[name])) for name in ("columns", "features"))
-        return cls(columns, features, fields["set_column"])
+        columns, features, own = (
+            tuple(map(Column.from_dict, fields.get(name, ()))) for name in ("columns", "features", "own_columns")
+        )
+        return cls(columns, features, fields["set_column"], own, tuple(fields.get("order", ())))
+
+    @property
+    def set_columns(self) -> tuple[Column, ...]:
+        """Of a table of sets: its label, and its other own columns."""
+        return self.features + self.own_columns
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -97,6 +171,13 @@ class Schema:
         """Categories and dates."""
         return [column for column in self.features if column.kind != "number"]
 
+    def listed(self, most: int = 40) -> str:
+        """Indented, and without the middle of a long list."""
+        lines = str(self).splitlines()
+        cut = [*lines[: most - 10], f"({len(lines) - most + 1} more)", *lines[-9:]]
+        return "\n".join(f"  {line}" for line in (cut if len(lines) > most else lines))
+
     def __str__(self) -> str:
-        lines = [*map(str, self.columns), *(f"given {column}" for column in self.features)]
+        lines = [*map(str, self.columns), *(f"each set's {column}" for column in self.own_columns)]
+        lines += [f"given {column}" for column in self.features]
         return "\n".join(lines + [f"sets by {self.set_column}"] * bool(self.set_column))

@@ -8,6 +8,7 @@ import numpy as np
 
 # A code that has been through a column of floats. Three zeros are left alone, since they may be thousands.
 WHOLE_CODE = r"^(-?[0-9]+)[.,](00?|0000+)$"
+TRUTHS = ("false", "true", "no", "yes", "n", "y", "f", "t", "0", "1")  # in pairs
 
 
 def folded_character(character: str) -> str:

@@ -10,12 +10,14 @@ from typing import Any
 import keras
 
 from tfp_setflow.estimators.flow_regressor import FlowRegressor
+from tfp_setflow.estimators.set_density import SetDensity
 from tfp_setflow.models.regression.ensemble import Ensemble
 from tfp_setflow.models.regression.regression_flow import RegressionFlow
 from tfp_setflow.models.sets.fitted_flow import FittedFlow
 from tfp_setflow.models.sets.set_flow import SetFlow
+from tfp_setflow.models.tables.fitted_table import FittedTable
 
-_MODELS = {model.__name__: model for model in (SetFlow, FittedFlow, RegressionFlow, Ensemble)}
+_MODELS = {model.__name__: model for model in (SetFlow, FittedFlow, FittedTable, RegressionFlow, Ensemble)}
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, LookupError, TypeError, ValueError, RuntimeError)
 _OPTIMIZER_PARTS = {
     "keras.optimizers": (keras.optimizers, keras.optimizers.Optimizer),
@@ -26,7 +28,7 @@ _OPTIMIZER_PARTS = {
 def load(path: str | os.PathLike[str]) -> Any:
     """The `SetFlow`, `RegressionFlow` or `FlowRegressor` that `save` wrote.
 
-    A `SetDensity`'s file gives its `SetFlow`; `SetDensity.load` gives the estimator.
+    A `SetDensity`'s file gives its `SetFlow`, or the estimator if it has none; `SetDensity.load` always gives that.
     A Keras model comes compiled, with its optimizer's state, if that optimizer and its schedule are Keras's own.
     """
     with Path(path).open("rb") as file:
@@ -42,6 +44,8 @@ def load(path: str | os.PathLike[str]) -> Any:
             if (compiled := stored.get("compile_config")) and _names_only_optimizers(compiled):
                 model.compile_from_config(compiled)
             model.load_weights(path)
+            if isinstance(model, FittedTable):
+                return SetDensity._restore(model)
             return FlowRegressor._restore(model) if isinstance(model, Ensemble) else model
         except _DAMAGE as error:
             cause = str(error).strip().partition("\n")[0]

@@ -1,10 +1,13 @@
 """How a fitted model compares with baselines on held-out data."""
 
 import dataclasses
+import textwrap
 from typing import Any
 
 import numpy as np
 import pandas as pd
+
+_SHOWN_COLUMNS = 40
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -14,13 +17,17 @@ class Report:
     Attributes:
         scores: A row for the model and for each baseline. `log_prob` is its held-out log-likelihood in nats a row,
             `lead` the model's lead over it, and `margin` two standard errors of that lead.
-        likelihood: Whether the model's figure is "exact" or a "lower_bound". The baselines' are exact.
+        likelihood: Whether the model's figure is "exact" or a "lower_bound".
         held_out: What the scores were measured on.
         rows: The number of rows that were fitted.
         sets: The number of sets, for a model of sets.
         wild_rows: The rows that were so far from their sets that they were left out.
         steps: The step whose weights were kept, the steps taken and the steps planned, for a model of sets.
         coverage: The share of held-out rows inside their 90% interval, for a regressor.
+        columns: For a table of sets, each column's part of `log_prob`, under the model and under each baseline.
+        bounds: The baselines whose figures are lower bounds.
+        fallbacks: For the "rows" or the "own columns" of a table, the baseline that was better and is used instead.
+        key: The column along which the model of a table reads each set's rows, if it has one.
     """
 
     scores: pd.DataFrame
@@ -31,12 +38,17 @@ class Report:
     wild_rows: int = 0
     steps: list[int] | None = None
     coverage: float | None = None
+    columns: pd.DataFrame | None = None
+    bounds: list[str] = dataclasses.field(default_factory=list)
+    fallbacks: dict[str, str] = dataclasses.field(default_factory=dict)
+    key: str | None = None
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any], likelihood: str) -> "Report | None":
         if not fields:
             return None
         scores = pd.DataFrame.from_dict(fields["scores"], "index", columns=["log_prob", "lead", "margin"])
+        fields = fields | {"columns": pd.DataFrame(**fields["columns"]) if "columns" in fields else None}
         return cls(scores, likelihood, **{name: fields[name] for name in fields.keys() - {"scores", "preset"}})
 
     def __str__(self) -> str:
@@ -44,10 +56,16 @@ class Report:
         lines = [f"Held-out log-likelihood, in nats a row, of {self.held_out}:"]
         lines.append(f"  {model:26} {score:9.3f}  {self.likelihood.replace('_', ' ')}")
         for name, own, lead, margin in baselines:
-            lines.append(f"  {name:26} {own:9.3f}  exact; the model leads by {lead:.3f} +- {margin:.3f} (2 s.e.)")
+            kind = "lower bound" if name in self.bounds else "exact"
+            lines.append(f"  {name:26} {own:9.3f}  {kind}; the model leads by {lead:.3f} +- {margin:.3f} (2 s.e.)")
         name, _, lead, margin = max(baselines, key=lambda baseline: baseline[1])
         verdict = "better than" if lead > margin else "not clearly different from" if lead >= -margin else "worse than"
         lines.append(f"The model is {verdict} the best baseline, {name}.")
+        lines += [
+            f"For the {part} it falls back to {name}, which beat its network." for part, name in self.fallbacks.items()
+        ]
+        if self.key:
+            lines.append(f"It reads each set's rows in the order of {self.key}, which was best in validation.")
         if wild := self.wild_rows:
             lines.append(f"Wild rows, left out of the fit and of these figures: {wild:,}. Anomaly scores find them.")
         if self.coverage is not None:
@@ -56,6 +74,9 @@ class Report:
             kept, taken, planned = self.steps
             advice = " It was still improving: more minutes would help." * (taken < planned and kept > 0.8 * taken)
             lines.append(f"It keeps the weights of step {kept:,} of {taken:,}, which were best in validation.{advice}")
+        if self.columns is not None:
+            table = self.columns.to_string(float_format="{:.3f}".format, max_rows=_SHOWN_COLUMNS)
+            lines += ["Each column's part, given those before it:", textwrap.indent(table, "  ")]
         return "\n".join(lines)
 
 

@@ -3,7 +3,7 @@
 import dataclasses
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -22,23 +22,25 @@ from tfp_setflow.arguments import (
     seed_of,
     whole_number,
 )
-from tfp_setflow.columns.features import as_text
+from tfp_setflow.columns.declarations import read_declarations
 from tfp_setflow.columns.positions import default_names
 from tfp_setflow.columns.schema import Column, Schema
-from tfp_setflow.columns.spelling import respelled
 from tfp_setflow.estimators.report import Report
 from tfp_setflow.estimators.sets import screening
+from tfp_setflow.estimators.sets.answers import FlowAnswers
+from tfp_setflow.estimators.tables import screening as table_screening
+from tfp_setflow.io.grouped import GroupedTable, read_grouped
 from tfp_setflow.io.options import ReadOptions
-from tfp_setflow.io.sets import SET_COLUMN, SetCollection, read_sets
+from tfp_setflow.io.sets import SetCollection, read_sets
 from tfp_setflow.io.tables import require_few_values
-from tfp_setflow.io.writing import sets_as_table
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from tfp_setflow.queries.anomalies import Anomalies
 
-_BOUND_SAMPLES = 8
+_FOR_TABLES = ("set_table", "categorical", "bounds", "schema")
+_MOST_DRAWS = 1000
 
 
 class SetDensity(DensityMixin, TransformerMixin, BaseEstimator):
@@ -47,14 +49,23 @@ class SetDensity(DensityMixin, TransformerMixin, BaseEstimator):
     Wherever a method takes `X`, that is a DataFrame, a list of arrays [n, D] or of DataFrames, an array [sets, n, D],
     or one or several paths of files and folders. Results have one row for each set, in the order of first appearance.
 
+    A table is modelled whole: its numbers, counts, categories, dates and gaps, each set's own columns and its size.
+    Arrays, point clouds and fits with another `preset` or with `normalize` get a flow of their numbers alone.
+
     Args:
         set_column: The column that names each row's set. Without it, a table is one set.
-        columns: The columns to model. By default, all that hold numbers which vary within sets.
+        columns: The columns to model. By default all but ids and free text; for a flow, the numbers that vary.
+        set_table: A DataFrame or file with one row for each set, joined by `set_column` or by the files' names.
+        categorical: Columns whose numbers are codes.
+        bounds: By a column's name, "positive" or (low, high), either of which may be None.
+        schema: By a column's name, its kind: "number", "real", "count", "category", "boolean", "date", "time" or
+            "ignore"; or a dict of its "kind", its "bounds" and whether it is a set's "own". It may also be the path of
+            a JSON file that holds this, or another model's `schema_`.
         label: The column of each set's class, or "folder" for the name of each file's folder. With arrays it only
             names the classes that `y` gives.
         normalize: "center" takes each set's position out of it, and "scale" its size too.
         preset: The architecture. Anomalies, completion, ranking and embeddings need "latent" or "bruno".
-        folds: The number of further fits, which score the data out of fold. By default 5, or 3 for large data.
+        folds: The number of further fits, which score the data out of fold. By default 5, or fewer for large data.
         max_minutes: The most time for training, of all fits together.
         max_steps: The most steps of each fit. By default it follows the size of the data.
         random_state: One seed gives one result, unless `max_minutes` cuts a fit short.
@@ -63,16 +74,17 @@ class SetDensity(DensityMixin, TransformerMixin, BaseEstimator):
         points_per_mesh: How many points to draw from a mesh, by area.
         encoding: The encoding of text tables.
         decimal: "point" or "comma", for a table whose numbers do not tell.
-        drop_gaps: Whether to leave out rows that lack a value. Otherwise they are an error.
+        drop_gaps: Whether to leave out rows that lack a number. A flow cannot take them otherwise.
         skip_bad_files: Whether to go on without the files that cannot be read.
 
     Attributes:
         schema_: The columns that the model reads, with their kinds.
-        report_: The held-out likelihood beside two Gaussian baselines. Print it.
+        report_: The held-out likelihood beside two classical models. Print it.
         notes_: What the fit left out, and why.
         classes_: The sorted classes, if there is a `label`.
         least_p_value_: The least p-value that the stored reference can give; None if there is none.
-        flow_: The `SetFlow` underneath, which composes with TensorFlow Probability.
+        flow_: The `SetFlow` of the numbers, which composes with TensorFlow Probability. It is None for a table whose
+            numbers have gaps, or that has none.
 
     Example:
         >>> model = SetDensity(set_column="batch").fit(readings)
@@ -84,6 +96,10 @@ class SetDensity(DensityMixin, TransformerMixin, BaseEstimator):
         *,
         set_column: str | None = None,
         columns: Sequence[str] | None = None,
+        set_table: pd.DataFrame | str | os.PathLike[str] | None = None,
+        categorical: Sequence[str] | None = None,
+        bounds: Mapping[str, Any] | None = None,
+        schema: Mapping[str, Any] | Schema | str | os.PathLike[str] | None = None,
         label: str | None = None,
         normalize: str | None = None,
         preset: str = "latent",
@@ -100,6 +116,7 @@ class SetDensity(DensityMixin, TransformerMixin, BaseEstimator):
         skip_bad_files: bool = False,
     ) -> None:
         self.set_column, self.columns, self.label, self.normalize = set_column, columns, label, normalize
+        self.set_table, self.categorical, self.bounds, self.schema = set_table, categorical, bounds, schema
         self.preset, self.folds, self.max_minutes, self.max_steps = preset, folds, max_minutes, max_steps
         self.random_state, self.verbose, self.key, self.points_per_mesh = random_state, verbose, key, points_per_mesh
         self.encoding, self.decimal, self.drop_gaps, self.skip_bad_files = encoding, decimal, drop_gaps, skip_bad_files
@@ -110,35 +127,31 @@ class SetDensity(DensityMixin, TransformerMixin, BaseEstimator):
         With a `checkpoint` file, the same call goes on from where an interrupted one was. Delete it after `save`.
         """
         parameters, seed, y = self._parameters(), seed_of(self.random_state), y if self.label else None
-        data = self._read_to_fit(X, labels=y is None)
-        examples = screening.examples_of(data, y, parameters)
-        self._say(*examples.notes, f"Fitting {len(examples.sets):,} sets of {', '.join(examples.schema.names)}.")
+        declared, data = read_declarations(self.schema, self.categorical, self.bounds), self._read_to_fit(X, y is None)
+        examples = (
+            table_screening.examples_of(data, y, parameters, declared)
+            if isinstance(data, GroupedTable)
+            else screening.examples_of(data, y, parameters)
+        )
+        self._say(*examples.notes, f"Fitting {len(data.sizes):,} sets of these columns:", examples.schema.listed())
 
-        from tfp_setflow.estimators.sets.fitting import fit_sets
+        from tfp_setflow.estimators.density_fitting import fit_density
 
-        self._adopt(fit_sets(examples, parameters, seed, checkpoint, self.verbose))
-        self.notes_, self._record.array_width = [*data.notes, *examples.notes], data.array_width
+        self._adopt(fit_density(examples, parameters, seed, checkpoint, self.verbose))
+        self.notes_, self._record.array_width = [*data.notes, *examples.notes], getattr(data, "array_width", None)
         return self
 
-    def read(self, X: Any, *, labels: bool = True) -> SetCollection:
-        """The sets in `X`, with their `names` and `arrays`. Every method takes the result, so files are read once."""
-        if not hasattr(self, "flow_"):
-            return self._read_to_fit(X, labels)
-        return self._read(X, self._options(self._names(), labels and bool(self.flow_.num_classes)))
+    def read(self, X: Any, *, labels: bool = True) -> SetCollection | GroupedTable:
+        """The sets in `X`, with their `names` and `sizes`. Every method takes the result, so files are read once."""
+        return self._answers().read(X, labels) if hasattr(self, "flow_") else self._read_to_fit(X, labels)
 
     def score_samples(self, X: Any, y: Any = None) -> np.ndarray:
-        """Each set's log-density in nats, or a lower bound on it: see `flow_.likelihood`.
+        """Each set's log-likelihood in nats, or a lower bound on it: see `report_.likelihood`.
 
         A set that was fitted is scored by the fold that left it out. Here and below, a model with a `label` takes each
-        set's class from that column or from `y`, which may also be one class for all.
+        set's class from that column or from `y`, which may also be one class for all. A table may lack columns.
         """
-        data, labels = self._labelled(X, y)
-        if not self.least_p_value_:
-            return np.asarray(self.flow_.log_prob(data.arrays, labels, importance_samples=_BOUND_SAMPLES), float)
-
-        from tfp_setflow.queries.anomalies import log_evidence
-
-        return log_evidence(self.flow_, data.arrays, labels)
+        return self._answers().score_samples(X, y)
 
     def score(self, X: Any, y: Any = None) -> float:
         """The mean of `score_samples`, which scikit-learn's searches maximise."""
@@ -150,12 +163,7 @@ class SetDensity(DensityMixin, TransformerMixin, BaseEstimator):
         A `row` is a position in the table or array, from 0. `reference` is ordinary sets that the model did not train
         on, to score against instead of its own; a model with a `label` needs their class too.
         """
-        data, labels = self._labelled(X, y)
-        usual: tuple[Any, ...] = ()
-        if reference is not None:
-            ordinary, their_labels = self._labelled(reference, y if np.ndim(y) == 0 else None)
-            usual = ordinary.arrays, their_labels
-        found = sf.queries.AnomalyDetector(self.flow_, *usual).score(data.arrays, labels)
+        found = self._answers().anomalies(data := self._answers().read(X, y is None), y, reference)
         if count := found.sets["in_sample"].sum():
             self._say(f"{count:,} of these sets were fitted without folds, so their p-values may be too high.")
         if count := found.sets["outside_sizes"].sum():
@@ -164,45 +172,63 @@ class SetDensity(DensityMixin, TransformerMixin, BaseEstimator):
         return found._replace(entities=found.entities.assign(**data.places))
 
     def sample(
-        self, n_sets: int = 10, size: int | None = None, y: Any = None, random_state: Any = None
+        self, n_sets: int = 10, size: int | None = None, y: Any = None, random_state: Any = None, *, given: Any = None
     ) -> pd.DataFrame:
-        """A table of new sets, each of `size` rows or as many as a usual set has. Classes take turns, unless given."""
-        check_is_fitted(self)
-        size = self._record.set_size if size is None else whole_number(size, "size", 1)
-        require_few_values(whole_number(n_sets, "n_sets", 1) * size * self.flow_.entity_size)
-        names: list[Any] = list(range(1, n_sets + 1))
-        turns = np.resize(np.array(self.schema_.classes or [""], object), n_sets)
-        labels = self._labels(names, turns if y is None else y, is_given=y is not None)
-        drawn = self.flow_.sample(n_sets, size, labels, seed=self._seed(random_state)).numpy()
-        if labels is not None:
-            names = [f"{self.schema_.classes[label]} {name}" for label, name in zip(labels, names, strict=True)]
-        return self._table(names, list(drawn), labels)
+        """A table of new sets. Classes take turns, unless they are given.
+
+        The model of a table draws each set's size, unless there is a `size`, and its own columns, unless they are
+        `given` as a dict or DataFrame with one value for all sets or one for each. A flow takes a usual set's size.
+        """
+        answers, size = self._answers(), size if size is None else whole_number(size, "size", 1)
+        require_few_values(
+            whole_number(n_sets, "n_sets", 1) * (size or self._record.set_size) * len(self.schema_.names)
+        )
+        return answers.sample(n_sets, size, y, given, self._seed(random_state))
 
     def complete(self, X: Any, count: int | None = None, y: Any = None, random_state: Any = None) -> pd.DataFrame:
         """A table of `count` new rows for each set, or as many as a usual set has, given a random sample of it."""
-        data, labels = self._labelled(X, y)
+        data = self._answers().read(X, y is None)
         count = self._record.set_size if count is None else whole_number(count, "count", 1)
-        require_few_values(len(data.sets) * count * self.flow_.entity_size)
-        seeds = np.random.default_rng(self._seed(random_state)).integers(2**31, size=len(data.sets)).tolist()
-        given = zip(data.arrays, [None] * len(seeds) if labels is None else labels, seeds, strict=True)
-        drawn = [sf.queries.complete(self.flow_, rows, count, label, seed=seed) for rows, label, seed in given]
-        return self._table(data.names, drawn, labels)
+        require_few_values(len(data.sizes) * count * len(self.schema_.names))
+        return self._answers().complete(data, count, y, self._seed(random_state))
+
+    def fill(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        statistic: str = "mean",
+        quantiles: Sequence[float] = (),
+        draws: int | None = None,
+        random_state: Any = None,
+    ) -> pd.DataFrame:
+        """The table with its gaps filled from the rest of each row and of its set, and with any column that it lacks.
+
+        A category gets its likeliest value, and a number its "mean" or its "likeliest" value, by the `statistic`.
+        `quantiles` add columns such as `wage_q0.05`. With `draws`, the result is that many copies, numbered in the
+        column `draw`, each with its gaps drawn jointly.
+        """
+        one_of(statistic, "`statistic`", ("mean", "likeliest"))
+        levels = np.atleast_1d(np.asarray(quantiles, float))
+        if levels.ndim > 1 or not ((levels > 0) & (levels < 1)).all():
+            raise ValueError(f"`quantiles` are {quantiles!r}, but must lie between 0 and 1")
+        if (
+            draws is not None
+            and whole_number(draws, "`draws`", 1, _MOST_DRAWS)
+            and (len(levels) or statistic != "mean")
+        ):
+            raise ValueError("`draws` does not go with `quantiles` or `statistic`")
+        return self._answers().fill(X, y, statistic, levels.tolist(), draws, self._seed(random_state))
 
     def rank(self, query: Any, candidates: Any, y: Any = None) -> pd.DataFrame:
         """The rows of `candidates`, each with a `score` that is above 0 if it fits the set `query` better than most."""
-        check_is_fitted(self)
-        options = dataclasses.replace(self._options(self._names(), labels=False), set_column=None)
-        given, offered = (
-            self._read([each] if isinstance(each, np.ndarray) else each, options) for each in (query, candidates)
+        return self._answers().rank(
+            *([each] if isinstance(each, np.ndarray) else each for each in (query, candidates)), y
         )
-        labels, rows = self._labels(["query"], y, is_given=y is not None), np.concatenate(offered.arrays)
-        table = pd.DataFrame({"score": sf.queries.rank(self.flow_, np.concatenate(given.arrays), rows, labels)})
-        return pd.concat([table.assign(**offered.places), pd.DataFrame(rows, columns=offered.columns)], axis=1)
 
     def transform(self, X: Any, y: Any = None) -> np.ndarray:
-        """A vector for each set, which is standard normal over sets."""
-        data, labels = self._labelled(X, y)
-        return sf.queries.embed(self.flow_, data.arrays, labels)
+        """A vector for each set. Over sets, each entry has a mean of about 0 and a deviation of about 1."""
+        return self._answers().transform(X, y)
 
     def fit_transform(self, X: Any, y: Any = None, **options: Any) -> np.ndarray:
         return self.fit(X, y, **options).transform(X, y if self.label else None)
@@ -210,10 +236,9 @@ class SetDensity(DensityMixin, TransformerMixin, BaseEstimator):
     def predict_proba(self, X: Any) -> np.ndarray:
         """[sets, classes] by Bayes' rule, in the order of `classes_`, each class weighted by its share of the fit."""
         check_is_fitted(self)
-        if not self.flow_.num_classes:
+        if not self.schema_.classes:
             raise ValueError("this model has nothing to predict: fit it with `label`, or a regressor with `target`")
-        shares = sf.queries.classify(self.flow_, self.read(X, labels=False).arrays, self._record.class_sizes)
-        return shares[:, np.argsort(self._record.classes)]
+        return self._answers().class_shares(X)[:, np.argsort(self._record.classes)]
 
     def predict(self, X: Any) -> np.ndarray:
         """Each set's likeliest class."""
@@ -222,10 +247,7 @@ class SetDensity(DensityMixin, TransformerMixin, BaseEstimator):
 
     def plot_report(self, X: Any, y: Any = None) -> dict[str, "Figure"]:
         """Figures of samples beside the sets in `X`: "report", and for point clouds "samples" too."""
-        from tfp_setflow.estimators.sets.pictures import draw_report
-
-        data, labels = self._labelled(X, y)
-        return draw_report(self.flow_, self.schema_, data.arrays, labels)
+        return self._answers().plot_report(X, y)
 
     def save(self, filepath: str | os.PathLike[str], overwrite: bool = True) -> None:
         """Writes the .keras file that `setflow fit` writes, atomically."""
@@ -233,24 +255,47 @@ class SetDensity(DensityMixin, TransformerMixin, BaseEstimator):
 
     @classmethod
     def load(cls, source: "str | os.PathLike[str] | sf.SetFlow") -> "SetDensity":
-        """The estimator of a saved model of sets, or of a `SetFlow`. `tfp_setflow.load` gives that flow alone."""
-        flow = sf.load(source) if isinstance(source, str | os.PathLike) else source
-        if not isinstance(flow, sf.SetFlow):
-            raise ValueError(f"{source} is a {type(flow).__name__}, not a model of sets")
-        model = cls(normalize=flow.normalize)._adopt(flow)
-        return model.set_params(**model._record.parameters)
+        """The estimator of a saved model of sets, or of a `SetFlow`."""
+        model = sf.load(source) if isinstance(source, str | os.PathLike) else source
+        if not isinstance(model, sf.SetFlow | SetDensity):
+            raise ValueError(f"{source} is a {type(model).__name__}, not a model of sets")
+        return cls._restore(model if isinstance(model, sf.SetFlow) else model._fitted())
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.three_d_array = tags.input_tags.string = True
+        tags.input_tags.three_d_array = tags.input_tags.string = tags.input_tags.allow_nan = True
         return tags
 
-    def _fitted(self) -> "sf.SetFlow":
+    def __getstate__(self) -> dict[str, Any]:
+        """A flow holds its table's model, and pickle would store that twice."""
+        state = super().__getstate__()
+        return state | {"_table": None} if state.get("flow_") else state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(
+            state | {"_table": getattr(state["flow_"], "table", None)} if state.get("flow_") else state
+        )
+
+    @classmethod
+    def _restore(cls, model: Any) -> "SetDensity":
+        estimator = cls(normalize=getattr(model, "normalize", None))._adopt(model)
+        return estimator.set_params(**estimator._record.parameters)
+
+    def _fitted(self) -> Any:
         check_is_fitted(self)
-        return self.flow_
+        return self.flow_ or self._table
+
+    def _answers(self) -> Any:
+        check_is_fitted(self)
+        if not self._table:
+            return FlowAnswers(self)
+
+        from tfp_setflow.estimators.tables.answers import TableAnswers
+
+        return TableAnswers(self)
 
     def _parameters(self) -> dict[str, Any]:
-        """Checked, and as a file holds them."""
+        """Checked, and as a file holds them. That has what a schema says, but no path and no table."""
         one_of(self.preset, "`preset`", PRESET_NAMES)
         one_of(self.normalize, "`normalize`", NORMALIZATIONS)
         positive_number(self.max_minutes, "`max_minutes`")
@@ -258,24 +303,26 @@ class SetDensity(DensityMixin, TransformerMixin, BaseEstimator):
             whole_number(self.max_steps, "`max_steps`", 1, 10_000_000)
         if self.folds is not None and whole_number(self.folds, "`folds`", 0, 20) == 1:
             raise ValueError("`folds` is 1, but must be 0, or 2 or more")
-        return as_stored(self.get_params())
+        schema = self.schema and {name: vars(own) for name, own in read_declarations(self.schema, None, None).items()}
+        return as_stored(self.get_params() | {"set_table": None, "schema": schema})
 
-    def _adopt(self, flow: "sf.SetFlow") -> Self:
+    def _adopt(self, model: Any) -> Self:
         """A flow that was trained by hand knows no names, and calls its classes 0, 1 and so on."""
-        from tfp_setflow.models.sets.fitted_flow import DensityRecord
+        from tfp_setflow.models.folds import DensityRecord
 
-        classes = list(range(flow.num_classes))
-        label = (Column("class", "category", categories=tuple(map(str, classes))),) * bool(classes)
-        self.flow_, self.notes_ = flow, []
-        self.schema_ = getattr(flow, "schema", Schema(tuple(map(Column, default_names(flow.entity_size))), label))
-        self._record = getattr(flow, "record", DensityRecord(classes=classes, class_sizes=[1] * len(classes)))
-        self.report_ = Report.from_dict(self._record.report, flow.likelihood)
+        self.flow_, self.notes_ = model if isinstance(model, sf.SetFlow) else None, []
+        self._table = getattr(model, "table", None) if self.flow_ else model
+        if hasattr(model := self._table or model, "record"):
+            self.schema_, self._record = model.schema, model.record
+        else:
+            classes = list(range(model.num_classes))
+            label = (Column("class", "category", categories=tuple(map(str, classes))),) * bool(classes)
+            self.schema_ = Schema(tuple(map(Column, default_names(model.entity_size))), label)
+            self._record = DensityRecord(classes=classes, class_sizes=[1] * len(classes))
+        self.report_ = Report.from_dict(self._record.report, model.likelihood)
         self.classes_ = np.sort(self._record.classes)
         self.least_p_value_ = self._record.reference and 1 / (len(self._record.reference["scores"]) + 1)
         return self
-
-    def _names(self) -> Sequence[str] | None:
-        return self.columns if self.columns is not None else getattr(self.flow_, "columns", None)
 
     def _options(self, columns: Sequence[str] | None, labels: bool) -> ReadOptions:
         if isinstance(columns, str):
@@ -284,46 +331,23 @@ class SetDensity(DensityMixin, TransformerMixin, BaseEstimator):
         names, label = tuple(map(str, () if columns is None else columns)), self.label if labels else None
         return ReadOptions(names, label=label, **{name: getattr(self, name) for name in shared})
 
-    def _read_to_fit(self, X: Any, labels: bool) -> SetCollection:
+    def _read_to_fit(self, X: Any, labels: bool) -> SetCollection | GroupedTable:
+        if isinstance(X, SetCollection | GroupedTable):
+            return X
         options = dataclasses.replace(self._options(self.columns, labels), most_columns=screening.MOST_COLUMNS)
-        return X if isinstance(X, SetCollection) else self._noted(read_sets(X, options))
-
-    def _read(self, X: Any, options: ReadOptions) -> SetCollection:
-        data = X.only(options.columns) if isinstance(X, SetCollection) else self._noted(read_sets(X, options))
-        if len(data.columns) != (size := self.flow_.entity_size):
-            raise ValueError(f"the model takes {size} columns, not {', '.join(data.columns)}: pass `columns`")
-        if data.array_width not in (None, size, self._record.array_width):
-            raise ValueError(f"the arrays have {data.array_width} columns, but the model takes {size}")
-        return data
-
-    def _labelled(self, X: Any, y: Any) -> tuple[SetCollection, np.ndarray | None]:
-        check_is_fitted(self)
-        data = self.read(X, labels=y is None)
-        return data, self._labels(data.names, [each.label for each in data.sets] if y is None else y, y is not None)
-
-    def _labels(self, names: list[Any], classes: Any, is_given: bool) -> np.ndarray | None:
-        if self.flow_.condition_size:
-            raise ValueError("this flow is conditioned on features of each set: ask the SetFlow itself, from Python")
-        if not (known := self.schema_.classes):
-            return None
-        texts = as_text(screening.one_a_set(classes, len(names)))
-        labels = pd.Index(known).get_indexer(respelled(texts, known))
-        for at in np.flatnonzero(labels < 0)[:1]:
-            given = "`y` is" if is_given else f"the set {names[at]!r} has the class"
-            raise ValueError(f"{given} {texts[at]!r}, but the model knows {', '.join(known)}: pass one as `y`")
-        return labels
-
-    def _table(self, names: list[Any], sets: list[np.ndarray], labels: np.ndarray | None) -> pd.DataFrame:
-        columns = list(self.schema_.names if self.columns is None else self.columns)
-        table = sets_as_table(names, sets, columns, self.set_column or SET_COLUMN + "_name" * (SET_COLUMN in columns))
-        if labels is not None and self.label:
-            table.insert(1, self.label, np.repeat(np.array(self._record.classes)[labels], list(map(len, sets))), True)
-        return table
+        asked, table = [name for name in _FOR_TABLES if getattr(self, name) is not None], None
+        if self.preset == "latent" and not self.normalize:
+            table = read_grouped(
+                X, options, self.set_table, lambda first: bool(asked) or table_screening.is_no_cloud(first, options)
+            )
+        if asked and not table:
+            raise ValueError(f"`{asked[0]}` needs tables with a header, the preset latent and no `normalize`")
+        return self._noted(table or read_sets(X, options))
 
     def _seed(self, random_state: Any) -> int:
         return seed_of(self.random_state if random_state is None else random_state)
 
-    def _noted(self, data: SetCollection) -> SetCollection:
+    def _noted(self, data: Any) -> Any:
         self._say(*data.notes)
         return data
 

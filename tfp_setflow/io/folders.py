@@ -2,13 +2,15 @@
 
 import collections
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 from tfp_setflow.io import arrays, geometry
-from tfp_setflow.io.tables import TABLE_SUFFIXES
+from tfp_setflow.io.tables import TABLE_SUFFIXES, naming
 
 SUFFIXES = (*geometry.GEOMETRY_SUFFIXES, *arrays.ARRAY_SUFFIXES, *TABLE_SUFFIXES)
+Read = TypeVar("Read")
 
 
 def list_files(paths: Sequence[Path]) -> dict[Path, str]:
@@ -25,6 +27,25 @@ def list_files(paths: Sequence[Path]) -> dict[Path, str]:
             raise ValueError(f"{path} holds no file that ends in {', '.join(SUFFIXES)}")
         files |= {path / file: (path / file if len(paths) > 1 else file).as_posix() for file in known}
     return files
+
+
+def each_read(files: Collection[Path], read: Callable[[Path], Read], skips: bool, notes: list[str]) -> Iterator[Read]:
+    """What each file holds. At the end it lists every bad one: in an error or, if it `skips` them, in the notes."""
+    faults = []
+    for path in files:
+        try:
+            with naming(path):
+                own = read(path)
+        except ValueError as error:
+            faults.append(str(error))
+        else:
+            yield own
+    if len(files) == len(faults) == 1:
+        raise ValueError(faults[0])
+    if faults and not (skips and len(faults) < len(files)):
+        advice = "; `skip_bad_files` goes on without them" * (len(faults) < len(files))
+        raise ValueError("\n  ".join([f"{len(faults)} of {len(files)} files cannot be read{advice}:", *faults]))
+    notes += [f"Skipped {fault}" for fault in faults]
 
 
 def warn_of_skipped(paths: Sequence[Path]) -> None:

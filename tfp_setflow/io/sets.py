@@ -12,7 +12,7 @@ import pandas as pd
 from tfp_setflow.columns.positions import default_names
 from tfp_setflow.columns.spelling import folded, unified
 from tfp_setflow.io import arrays, geometry
-from tfp_setflow.io.folders import SUFFIXES, list_files, warn_of_skipped
+from tfp_setflow.io.folders import SUFFIXES, each_read, list_files, warn_of_skipped
 from tfp_setflow.io.options import FOLDER, ReadOptions
 from tfp_setflow.io.tables import (
     TABLE_SUFFIXES,
@@ -50,9 +50,13 @@ class SetCollection:
         return [each.name for each in self.sets]
 
     @property
+    def sizes(self) -> np.ndarray:
+        return np.array([len(each.rows) for each in self.sets])
+
+    @property
     def places(self) -> dict[str, Any]:
         """The set and the place of every row."""
-        names = pd.Series(self.names).repeat([len(each.rows) for each in self.sets])
+        names = pd.Series(self.names).repeat(self.sizes)
         return {"set": names.array, "row": np.concatenate([each.places for each in self.sets])}
 
     def only(self, columns: Sequence[str]) -> "SetCollection":
@@ -102,23 +106,15 @@ def _read_listed(named: dict[Any, Any], options: ReadOptions) -> SetCollection:
 
 
 def _read_files(paths: Sequence[Path], options: ReadOptions) -> SetCollection:
-    files, found, faults, values = list_files(paths), SetCollection(options.columns), [], 0
+    files, found, values = list_files(paths), SetCollection(options.columns), 0
     warn_of_skipped(paths)
-    for path, name in files.items():
-        try:
-            with naming(path):
-                own = _read_file(path, name, dataclasses.replace(options, columns=found.columns), len(files) == 1)
-        except ValueError as error:
-            faults.append(str(error))
-            continue
+
+    def read(path: Path) -> SetCollection:
+        return _read_file(path, files[path], dataclasses.replace(options, columns=found.columns), len(files) == 1)
+
+    for own in each_read(files, read, options.skip_bad_files, found.notes):
         _add(found, own)
         require_few_values(values := values + sum(rows.size for rows in own.arrays))
-    if len(files) == len(faults) == 1:
-        raise ValueError(faults[0])
-    if faults and not (options.skip_bad_files and found.sets):
-        advice = "; `skip_bad_files` goes on without them" * bool(found.sets)
-        raise ValueError("\n  ".join([f"{len(faults)} of {len(files)} files cannot be read{advice}:", *faults]))
-    found.notes += [f"Skipped {fault}" for fault in faults]
     return found
 
 

@@ -1,4 +1,4 @@
-"""A user's table, from text, Parquet or a DataFrame, whose columns are found by name."""
+"""A user's table, from text, Parquet, FCS or a DataFrame, whose columns are found by name."""
 
 import contextlib
 import functools
@@ -18,7 +18,7 @@ from tfp_setflow.columns.spelling import folded
 from tfp_setflow.io.delimited import read_cells
 from tfp_setflow.io.options import ReadOptions
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xyz", ".parquet")
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xyz", ".parquet", ".fcs")
 NOT_NUMBERS = "not numbers"
 MAX_FILE_BYTES, MAX_VALUES = 2 * 1024**3, 500_000_000
 _MARKS, _BLOCK_CELLS = {"point": ".", "comma": ","}, 1_000_000
@@ -51,12 +51,14 @@ def require_few_columns(count: int, most: int | None) -> None:
 class Table:
     """Names match whatever their case and spacing. Errors say the column and line; callers add the file."""
 
-    def __init__(self, cells: pd.DataFrame, decimal: str | None = None, original: pd.DataFrame | None = None) -> None:
+    def __init__(
+        self, cells: pd.DataFrame, decimal: str | None, original: pd.DataFrame | None = None, is_file: bool = True
+    ) -> None:
         """`cells` are numbers or `TEXT`, and their index is named "line" or "row"."""
         self.has_header = any(isinstance(name, str) for name in cells.columns)
         self.names: list[str] = list(map(str, cells.columns)) if self.has_header else default_names(cells.shape[1])
         self._cells, self._given_decimal = cells.set_axis(self.names, axis=1), decimal and _MARKS[decimal]
-        self._original = original
+        self.original, self.is_file = original, is_file  # A table that is not text has types of its own.
 
     @classmethod
     def read(cls, path: Path, options: ReadOptions, wanted: Sequence[str] = ()) -> "Table":
@@ -64,8 +66,9 @@ class Table:
         require_readable_size(path)
         if path.suffix.lower() not in TABLE_SUFFIXES:
             raise ValueError(f"a table's name must end in one of {', '.join(TABLE_SUFFIXES)}")
-        is_text = path.suffix.lower() != ".parquet"
-        return cls(read_cells(path, options.encoding, wanted) if is_text else _read_parquet(path), options.decimal)
+        if read := {".parquet": _read_parquet, ".fcs": _read_fcs}.get(path.suffix.lower()):
+            return cls(_plain(frame := read(path), 1), options.decimal, frame)
+        return cls(read_cells(path, options.encoding, wanted), options.decimal)
 
     @classmethod
     def of(cls, frame: pd.DataFrame, options: ReadOptions) -> "Table":
@@ -73,7 +76,7 @@ class Table:
         keys = {options.set_column, options.label} - {None, *frame.columns}
         frame = frame.reset_index([name for name in frame.index.names if name in keys]).infer_objects()
         require_few_values(frame.size)
-        return cls(_plain(frame, 0), options.decimal, frame)
+        return cls(_plain(frame, 0), options.decimal, frame, is_file=False)
 
     def __len__(self) -> int:
         return len(self._cells)
@@ -83,13 +86,21 @@ class Table:
 
     def find(self, name: str) -> str:
         """The table's own spelling of a name."""
-        matches = [own for own in self.names if own == name] or [
-            own for own in self.names if folded(own) == folded(name)
-        ]
-        if len(matches) != 1:
+        if len(matches := self.matches(name)) != 1:
             listed = ", ".join(map(repr, self.names[:30])) + ", ..." * (len(self.names) > 30)
             raise ValueError(f"it has {len(matches) or 'no'} columns named {name!r}; its columns are {listed}")
         return matches[0]
+
+    def matches(self, name: str) -> list[str]:
+        return [name] * self.names.count(name) or [own for own in self.names if folded(own) == folded(name)]
+
+    def as_given(self) -> pd.DataFrame:
+        return self._cells if self.original is None else self.original
+
+    def typed(self, name: str) -> pd.Series:
+        """A column with the type that it came with; text, in a text file."""
+        at = self.names.index(self.find(name))
+        return self.as_given().iloc[:, at].reset_index(drop=True)
 
     def is_numeric(self, name: str) -> bool:
         return self._are_numeric[self.names.index(self.find(name))]
@@ -109,9 +120,7 @@ class Table:
 
     def values(self, name: str) -> np.ndarray:
         """Each cell as a DataFrame had it, or else its `text`."""
-        if self._original is None:
-            return self.text(name)
-        return self._original.iloc[:, self.names.index(self.find(name))].to_numpy(object)
+        return self.text(name) if self.is_file else self.typed(name).to_numpy(object)
 
     def filled(self, name: str) -> np.ndarray:
         """The text of a column that may have no gaps."""
@@ -170,7 +179,20 @@ def _read_parquet(path: Path) -> pd.DataFrame:
         table = file.read().to_pandas(ignore_metadata=True, types_mapper=pd.ArrowDtype)
     except pyarrow.ArrowException as error:
         raise ValueError(f"it is not readable Parquet: {error}") from error
-    return _plain(table.loc[:, ~table.columns.str.startswith("__index_level_")], 1)
+    return table.loc[:, ~table.columns.str.startswith("__index_level_")]
+
+
+def _read_fcs(path: Path) -> pd.DataFrame:
+    """A cytometer's events, with the gain and the logarithmic amplification that the file states undone."""
+    try:
+        import flowio
+    except ImportError:
+        raise ValueError("reading FCS needs an extra: pip install 'tfp_setflow[fcs]'") from None
+    try:
+        data = flowio.FlowData(path)
+        return pd.DataFrame(data.as_array(), columns=data.pnn_labels)
+    except (flowio.exceptions.FlowIOException, LookupError, EOFError, ValueError) as error:
+        raise ValueError(f"it is not readable FCS: {error}") from error
 
 
 def _plain(table: pd.DataFrame, first_row: int) -> pd.DataFrame:

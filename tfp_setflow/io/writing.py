@@ -32,13 +32,17 @@ def write_table(path: Path, table: pd.DataFrame) -> None:
 
 
 def as_text(table: pd.DataFrame, separator: str = ",") -> str:
-    safe = table.apply(lambda cells: cells if types.is_numeric_dtype(cells) else cells.map(_inert, "ignore"))
+    safe = table.reset_index(drop=True).apply(
+        lambda cells: cells if types.is_numeric_dtype(cells) or cells.dtype.kind == "M" else cells.map(_inert, "ignore")
+    )
     return safe.rename(columns=_inert).to_csv(sep=separator, index=False, lineterminator="\r\n")
 
 
-def _inert(text: str) -> str:
+def _inert(text: Any) -> Any:
     """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
-    is_live = text.lstrip().startswith(("=", "+", "-", "@")) and not _PLAIN_NUMBER.fullmatch(text)
+    is_live = (
+        isinstance(text, str) and text.lstrip().startswith(("=", "+", "-", "@")) and not _PLAIN_NUMBER.fullmatch(text)
+    )
     return f"'{text}" if is_live else text
 
 

@@ -101,9 +101,8 @@ class FlowModel(keras.Model):
             with tf.GradientTape() as tape:
                 loss = loss_of(*arguments)
             # Small sets leave the networks of later stages out.
-            return loss, tape.gradient(
-                loss, [each.value for each in self.trainable_variables], unconnected_gradients="zero"
-            )
+            weights = [each.value for each in self.trainable_variables]
+            return loss, list(map(tf.convert_to_tensor, tape.gradient(loss, weights, unconnected_gradients="zero")))
 
         step = tf.function(differentiate, jit_compile=True, autograph=False) if self._xla else differentiate
         loss, gradients = step(self._step_seed(), *arguments)

@@ -3,7 +3,7 @@
 import ast
 from typing import Any
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3  # Format 2 differs only in that it has no models of tables.
 
 
 def upgraded(config: dict[str, Any]) -> dict[str, Any]:

@@ -17,7 +17,7 @@ def plot_set_fit(data: Sequence[np.ndarray], samples: Sequence[np.ndarray], name
     figure = Figure(figsize=(3.2 * len(names) + 0.4, 5.6), dpi=100, layout="constrained")
     for column, (above, below) in enumerate(figure.subplots(2, len(names), squeeze=False).T):
         values, drawn = (np.concatenate(sets)[:, column] for sets in (data, samples))
-        edges = _edges(values, drawn)
+        edges = bin_edges(values, drawn)
         for label, sets, own, color in (("data", data, values, "0.45"), ("samples", samples, drawn, "C0")):
             shares = np.histogram(np.clip(own, edges[0], edges[-1]), edges)[0] / len(own)  # The end bars hold the rest.
             above.stairs(shares, edges, color=color, label=label, fill=sets is data, alpha=0.4 if sets is data else 1)
@@ -43,7 +43,7 @@ def plot_set_fit(data: Sequence[np.ndarray], samples: Sequence[np.ndarray], name
     return figure
 
 
-def _edges(values: np.ndarray, drawn: np.ndarray) -> np.ndarray:
+def bin_edges(values: np.ndarray, drawn: np.ndarray) -> np.ndarray:
     """Bins that span the samples too. On a grid each holds equally many of its values."""
     ends = np.concatenate([np.quantile(each, [0.002, 0.998], method="nearest") for each in (values, drawn)])
     low, high, step = ends.min(), ends.max(), grid_step(np.concatenate([values, drawn]))

@@ -6,14 +6,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from tfp_setflow.models.sets.fitted_flow import IN_SAMPLE, Answer, FittedFlow, fingerprint
+from tfp_setflow.models.folds import IN_SAMPLE, Answer, fingerprint
+from tfp_setflow.models.sets.fitted_flow import FittedFlow
 from tfp_setflow.models.sets.set_flow import SetFlow
-from tfp_setflow.queries.calibration import LEAST_SETS, MOST_SETS, Reference
-from tfp_setflow.queries.oddity import REASONS, measure
+from tfp_setflow.queries.calibration import Reference, chosen_for_reference
+from tfp_setflow.queries.oddity import REASONS, Oddity, measure
 from tfp_setflow.queries.questions import EFFORT_A_SET, each_set, require_posterior
 from tfp_setflow.queries.spacing import SpacingScale
 
 _CLEAR = 4.0  # deviations
+NO_REFERENCE = "this model needs a `reference`: ordinary sets that it did not train on"
 
 
 class Anomalies(NamedTuple):
@@ -35,14 +37,11 @@ class AnomalyDetector:
         self._model, self._is_own = model, reference is None
         if reference is None:
             if not isinstance(model, FittedFlow) or model.record.reference is None:
-                raise ValueError("this model needs a `reference`: ordinary sets that it did not train on")
+                raise ValueError(NO_REFERENCE)
             self._reference = Reference.from_dict(model.record.reference)
             return
-        if len(sets := each_set(model, reference, condition)) < LEAST_SETS:
-            raise ValueError(
-                f"the reference has {len(sets)} sets, but needs {LEAST_SETS}, and 99 for a p-value of 0.01"
-            )
-        sets = [sets[index] for index in np.random.default_rng(0).permutation(len(sets))[:MOST_SETS]]
+        sets = each_set(model, reference, condition)
+        sets = [sets[index] for index in chosen_for_reference(len(sets))]
         spacing = SpacingScale.of([rows for rows, _ in sets], model.framing)
         oddities, _ = _out_of_fold(model, sets, lambda fit, rows, own: measure(fit, spacing, rows, own))
         self._reference = Reference.of(spacing, oddities)
@@ -50,27 +49,32 @@ class AnomalyDetector:
     def score(self, sets: Any, condition: Any = None) -> Anomalies:
         reference, sets = self._reference, each_set(self._model, sets, condition)
         oddities, folds = _out_of_fold(self._model, sets, lambda fit, *own: measure(fit, reference.spacing, *own))
-        standard, sizes = reference.standardize(oddities), np.array([len(each.surprises) for each in oddities])
-        scores, reasons = standard.max(1), np.array(REASONS)
-        is_member = np.array([self._is_own and fold not in (None, IN_SAMPLE) for fold in folds])
-        table = {
-            "score": scores,
-            "p_value": reference.p_values(scores, is_member),
-            "reason": reasons[np.minimum(standard, _CLEAR).argmax(1)],
-            **{reason.replace(" ", "_"): standard[:, reasons == reason].max(1) for reason in sorted(set(REASONS))},
-            "size": sizes,
-            "log_prob": [each.log_prob for each in oddities],
-            "in_sample": [fold == IN_SAMPLE for fold in folds],
-            "outside_sizes": (sizes < reference.sizes[0]) | (sizes > reference.sizes[1]),
-        }
-        surprises = np.concatenate([each.surprises for each in oddities])
-        entities = {
-            "set": np.repeat(np.arange(len(sizes)), sizes),
-            "row": np.concatenate([np.arange(size) for size in sizes]),
-            "log_prob": -surprises,
-            "p_value": reference.row_p_values(surprises),
-        }
-        return Anomalies(pd.DataFrame(table), pd.DataFrame(entities))
+        return tabulated(reference, oddities, folds, self._is_own)
+
+
+def tabulated(reference: Reference, oddities: list[Oddity], folds: list[int | None], is_own: bool) -> Anomalies:
+    """`folds` has the fold that left out each set that was fitted. `is_own` is whether the reference is the fit's."""
+    standard, sizes = reference.standardize(oddities), np.array([len(each.surprises) for each in oddities])
+    scores, reasons = standard.max(1), np.array(REASONS[: standard.shape[1]])
+    is_member = np.array([is_own and fold not in (None, IN_SAMPLE) for fold in folds])
+    table = {
+        "score": scores,
+        "p_value": reference.p_values(scores, is_member),
+        "reason": reasons[np.minimum(standard, _CLEAR).argmax(1)],
+        **{reason.replace(" ", "_"): standard[:, reasons == reason].max(1) for reason in sorted(set(REASONS))},
+        "size": sizes,
+        "log_prob": [each.log_prob for each in oddities],
+        "in_sample": [fold == IN_SAMPLE for fold in folds],
+        "outside_sizes": (sizes < reference.sizes[0]) | (sizes > reference.sizes[1]),
+    }
+    surprises = np.concatenate([each.surprises for each in oddities])
+    entities = {
+        "set": np.repeat(np.arange(len(sizes)), sizes),
+        "row": np.concatenate([np.arange(size) for size in sizes]),
+        "log_prob": -surprises,
+        "p_value": reference.row_p_values(surprises),
+    }
+    return Anomalies(pd.DataFrame(table), pd.DataFrame(entities))
 
 
 def log_evidence(model: SetFlow, sets: Any, condition: Any) -> np.ndarray:

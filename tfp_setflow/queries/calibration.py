@@ -97,6 +97,12 @@ class Reference:
         return np.array([1, *self.row_shares])[_count_below(self.row_surprises, surprises)]
 
 
+def chosen_for_reference(count: int) -> np.ndarray:
+    if count < LEAST_SETS:
+        raise ValueError(f"the reference has {count} sets, but needs {LEAST_SETS}, and 99 for a p-value of 0.01")
+    return np.random.default_rng(0).permutation(count)[:MOST_SETS]
+
+
 def _count_below(known: list[float], values: np.ndarray) -> np.ndarray:
     """A value that is among the known ones ties with itself, however this machine rounds it."""
     return np.searchsorted(known, values - _ROUNDING * (1 + np.abs(values)))

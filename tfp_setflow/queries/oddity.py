@@ -9,28 +9,38 @@ from tfp_setflow.queries.questions import EFFORT_A_SET
 from tfp_setflow.queries.spacing import SpacingScale, repetition
 
 # The reason that each of an `Oddity`'s statistics gives. Where several are clear, the first explains the later ones.
-REASONS = ("too regular", "odd group", "odd group", "odd rows", "odd rows")
+REASONS = ("too regular", "odd group", "odd group", "odd rows", "odd rows", "odd group")
 _MOST_SET_ASIDE, _ASIDE_NATS = 0.1, 8.0
 
 
 class Oddity(NamedTuple):
     statistics: np.ndarray  # crowding, embedding's length, usual and oddest row's surprise, isolation; NaN if unknown
+    # A table's sets have one more: the surprise of their own columns.
     repetition: float  # in deviations already, at any size
     surprises: np.ndarray  # -log p(row | the rest of its set)
     log_prob: float
 
 
 def measure(model: SetFlow, spacing: SpacingScale, rows: np.ndarray, condition: Any) -> Oddity:
-    posterior, (size, width) = model.posterior(rows, condition, effort=EFFORT_A_SET), rows.shape
+    posterior = model.posterior(rows, condition, effort=EFFORT_A_SET)
     surprises, embedding = -posterior.held_out, posterior.embedding
-    # A wild row would drag the posterior, and make the rest look odd too. So it is scored from outside the set.
-    worst = np.argsort(-surprises)[: int(np.ceil(_MOST_SET_ASIDE * size)) * (size > 2)]
-    if len(aside := worst[surprises[worst] > np.median(surprises) + _ASIDE_NATS + width]):
+    if len(aside := wild_rows(surprises, rows.shape[1])):
         held_out, embedding = posterior.setting_aside(aside)
         surprises = -held_out
-    usual = np.median(surprises)
+    statistics = statistics_of(surprises, embedding, rows.shape[1], *spacing.measure(rows, posterior.frame.scale))
+    return Oddity(np.array(statistics), repetition(rows), surprises, posterior.log_evidence)
+
+
+def wild_rows(surprises: np.ndarray, width: int) -> np.ndarray:
+    """Such a row would drag the posterior, and make the rest look odd too. So it is scored from outside the set."""
+    worst = np.argsort(-surprises)[: int(np.ceil(_MOST_SET_ASIDE * len(surprises))) * (len(surprises) > 2)]
+    return worst[surprises[worst] > np.median(surprises) + _ASIDE_NATS + width]
+
+
+def statistics_of(
+    surprises: np.ndarray, embedding: np.ndarray, width: int, crowding: float, isolation: float
+) -> list[Any]:
+    usual, size = np.median(surprises), len(surprises)
     # For normal rows, the first root is the oddest one's distance from the centre, and the second what to expect.
     oddest = np.sqrt(2 * (surprises.max() - usual) + width) - np.sqrt(2 * np.log(size) + width)
-    crowding, isolation = spacing.measure(rows, posterior.frame.scale)
-    statistics = [crowding, np.linalg.norm(embedding), usual, oddest if size > 1 else np.nan, isolation]
-    return Oddity(np.array(statistics), repetition(rows), surprises, posterior.log_evidence)
+    return [crowding, np.linalg.norm(embedding), usual, oddest if size > 1 else np.nan, isolation]

@@ -9,8 +9,10 @@ import tensorflow as tf
 from tfp_setflow.io.atomic import atomic_write
 from tfp_setflow.models.regression.regression_flow import RegressionFlow
 from tfp_setflow.models.sets.set_flow import SetFlow
+from tfp_setflow.models.tables.table_model import TableModel
 from tfp_setflow.serving.regression import regression_signatures
 from tfp_setflow.serving.sets import set_signatures
+from tfp_setflow.serving.tables import table_signatures
 from tfp_setflow.serving.warm_up import write_warm_up
 
 if TYPE_CHECKING:
@@ -28,9 +30,17 @@ def export(model: "SetFlow | RegressionFlow | SetDensity | FlowRegressor", direc
     if folder.is_dir() and any(folder.iterdir()) and not (folder / "saved_model.pb").exists():
         raise FileExistsError(f"{folder} holds other files than an export, which would be lost: choose a new folder")
     served = model if isinstance(model, SetFlow | RegressionFlow) else model._fitted()
-    signatures = set_signatures(served) if isinstance(served, SetFlow) else regression_signatures(served)
-    root, default = tf.Module(), next(iter(signatures))
-    root.weights = [variable for each in getattr(served, "members", [served]) for variable in each.bijector.variables]
+    table, root = served if isinstance(served, TableModel) else getattr(served, "table", None), tf.Module()
+    signatures, root.weights = {}, []
+    if served is not table:
+        signatures = set_signatures(served) if isinstance(served, SetFlow) else regression_signatures(served)
+        root.weights = [
+            variable for each in getattr(served, "members", [served]) for variable in each.bijector.variables
+        ]
+    if table:
+        signatures |= table_signatures(table)
+        root.weights += [weight.value for layer in table.flow_layers for weight in layer.weights]
+    default = next(iter(signatures))
     traced = {name: signature.traced() for name, signature in signatures.items()}
     with atomic_write(folder) as temporary:
         options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)

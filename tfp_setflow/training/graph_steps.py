@@ -1,4 +1,4 @@
-"""Many training steps of a set flow in one graph, on every replica of its strategy."""
+"""Many training steps of a model of sets in one graph, on every replica of its strategy."""
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from tfp_setflow.models.sets.batches import Batch
 from tfp_setflow.models.sets.set_flow import SetFlow
+from tfp_setflow.models.tables.row_model import RowModel
 from tfp_setflow.models.weights import assign_flat_weights, flat_weights, restore_variables, seeded, training_variables
 from tfp_setflow.training.checkpoint import Checkpoint
 
@@ -31,23 +32,24 @@ class GraphSteps:
 
     per_call = 10
 
-    def __init__(self, model: SetFlow, optimizer: Callable[[], keras.optimizers.Optimizer]) -> None:
+    def __init__(self, model: SetFlow | RowModel, optimizer: Callable[[], keras.optimizers.Optimizer]) -> None:
         self._model, self.columns, self.strategy = model, model.entity_size, model.distribute_strategy
         with self.strategy.scope():
             model.compile(optimizer())
         self._fresh = self.variables()
-        shapes = [None], [None], [None, *model._passes.condition.event_shape], [None, 4], [None]
+        shapes = [None], [None], [None, *model.condition_shape], [None, 4], [None]
         signature = list(map(tf.TensorSpec, shapes, (tf.float64, tf.int32, tf.float64, tf.int64, tf.float32)))
         self._run = tf.function(self._steps, input_signature=signature, autograph=False)
         self._drawing = ThreadPoolExecutor(1)
         self._ahead: dict[int, Future[list[np.ndarray]]] = {}
 
-    def start(self, draw: Draw, seed: int, sample: Drawn) -> None:
+    def start(self, draw: Draw, seed: int, sample: Drawn | None = None) -> None:
         """Untrained, with the scale of a `sample`. The seed and its number alone decide each step's batch."""
         self._draw, self._seed, self._ahead = draw, seed, {}
         self.restore(self._fresh)
-        sets = tf.RaggedTensor.from_row_lengths(np.concatenate(sample[0], dtype=np.float64), list(map(len, sample[0])))
-        self._model._adapt(sets, tf.constant(_conditions(sample)))
+        if sample:
+            rows, sizes = np.concatenate(sample[0], dtype=np.float64), list(map(len, sample[0]))
+            self._model._adapt(tf.RaggedTensor.from_row_lengths(rows, sizes), tf.constant(_conditions(sample)))
 
     def run(self, first: int, rates: np.ndarray) -> np.ndarray:
         batches = self._ahead[first].result() if first in self._ahead else self._batches(first)

@@ -2,7 +2,6 @@
 
 import dataclasses
 import hashlib
-import os
 import warnings
 from typing import Any
 
@@ -15,8 +14,10 @@ from tfp_setflow.columns.schema import Schema
 from tfp_setflow.estimators.report import compared
 from tfp_setflow.estimators.sets.corpus import Corpus
 from tfp_setflow.estimators.sets.flow_plan import FlowPlan
-from tfp_setflow.estimators.sets.screening import LEAST_FITTED_SETS, Examples, without_wild_rows
-from tfp_setflow.models.sets.fitted_flow import IN_SAMPLE, DensityRecord, FittedFlow, fingerprint
+from tfp_setflow.estimators.sets.screening import Examples, without_wild_rows
+from tfp_setflow.estimators.sets.splits import Splits
+from tfp_setflow.models.folds import DensityRecord, fingerprint
+from tfp_setflow.models.sets.fitted_flow import FittedFlow
 from tfp_setflow.models.sets.framing import Framing
 from tfp_setflow.models.sets.set_flow import SetFlow
 from tfp_setflow.models.weights import seeded
@@ -24,54 +25,39 @@ from tfp_setflow.queries.calibration import LEAST_SETS, MOST_SETS, Reference
 from tfp_setflow.queries.oddity import measure
 from tfp_setflow.queries.spacing import SpacingScale
 from tfp_setflow.training import cluster
-from tfp_setflow.training.checkpoint import Checkpoint, RunState, fold_run
+from tfp_setflow.training.checkpoint import RunState, fold_run
 from tfp_setflow.training.graph_steps import GraphSteps, planned_model
 from tfp_setflow.training.loop import Diverged, Job, train
-from tfp_setflow.training.progress import Progress
 from tfp_setflow.training.schedule import Replay, Schedule
 
-_VALIDATION_SHARE, _MOST_VALIDATION_SETS = 0.15, 500
 _VALIDATIONS, _VALIDATED_SETS, _VALIDATED_ROWS = 16, 128, 512
 _REPORTED_ROWS, _REPORT_EFFORT = 1024, 4
 _SCORED_ROWS, _MOST_DRAWS = 32_768, 32  # rows times draws, in a validation
 
 
 @cluster.noticing_losses()
-def fit_sets(
-    examples: Examples, parameters: dict[str, Any], seed: int, path: str | os.PathLike[str] | None, verbose: bool
-) -> FittedFlow:
-    """`parameters` are a `SetDensity`'s, checked. It trains under `cluster.strategy`, and resumes from `path`."""
-    strategy, sets = cluster.strategy(), examples.sets
-    # Copies of a set share a mark, so that none is held out while another is trained on.
-    marks, kinds = np.unique([fingerprint(rows) for rows in sets], return_inverse=True)
-    if len(marks) < LEAST_FITTED_SETS:
-        raise ValueError(f"only {len(marks)} of the sets differ from each other, but fitting needs {LEAST_FITTED_SETS}")
-    job = Job(Checkpoint(path, _identity(examples, marks[kinds], parameters)), Progress.if_asked(verbose))
-    seed = job.checkpoint.plan.setdefault("seed", seed)
-    place_of_mark = np.random.default_rng(seed).permutation(len(marks))
-    order = np.argsort(place_of_mark[kinds], kind="stable")
-    places = place_of_mark[kinds][order]
-    is_held = places < np.clip(round(_VALIDATION_SHARE * len(marks)), 1, _MOST_VALIDATION_SETS)
-
+def fit_sets(examples: Examples, parameters: dict[str, Any], minutes: float, folds: int | None, job: Job) -> FittedFlow:
+    """`parameters` are a `SetDensity`'s, checked. It trains under `cluster.strategy`, and resumes the `job`."""
+    strategy, sets, seed = cluster.strategy(), examples.sets, job.checkpoint.plan["seed"]
     positions = job.checkpoint.plan.get("model", {"position_columns": examples.positions}).get("position_columns")
     tame, framing = without_wild_rows(sets), Framing(parameters["normalize"], positions)
     plan = FlowPlan.of(len((corpus := Corpus(tame, examples.labels, framing)).rows))
     with strategy.scope():
         model = planned_model(job.checkpoint, lambda: plan.model(corpus, parameters["preset"]), seed)
-    folds = min(plan.folds * model.has_posterior if parameters["folds"] is None else parameters["folds"], len(marks))
+    splits = Splits(list(map(fingerprint, sets)), seed, plan.folds * model.has_posterior if folds is None else folds)
     steps, planned = GraphSteps(model, plan.optimizer), parameters["max_steps"] or plan.steps
 
     def start(among: np.ndarray) -> None:
         steps.start(lambda step, rng: corpus.batch(among, step, plan.batch_rows, rng), seed, corpus.sample(among, seed))
 
-    start(order[~is_held])
-    schedule = Schedule(plan.learning_rate, planned, parameters["max_minutes"] / (1 + folds), _VALIDATIONS)
-    main = _train_main(model, steps, schedule, corpus, order[is_held][:_VALIDATED_SETS], job)
+    start(splits.training)
+    schedule = Schedule(plan.learning_rate, planned, minutes / (1 + splits.folds), _VALIDATIONS)
+    main = _train_main(model, steps, schedule, corpus, splits.validation[:_VALIDATED_SETS], job)
     weights, scores, oddities = [main.best_weights], [], []
-    spacing = SpacingScale.of([tame[index] for index in order[:MOST_SETS]], framing)
-    for fold, is_unseen in enumerate([places % folds == fold for fold in range(folds)] or [is_held]):
-        seen, unseen = order[~is_unseen], order[is_unseen][: MOST_SETS // max(folds, 1)]
-        if folds:  # It repeats the model's training, up to where that was best.
+    spacing = SpacingScale.of([tame[index] for index in splits.order[:MOST_SETS]], framing)
+    for fold, (seen, unseen) in enumerate(splits.rounds()):
+        unseen = unseen[: MOST_SETS // max(splits.folds, 1)]
+        if splits.folds:  # It repeats the model's training, up to where that was best.
             start(seen)
             weights.append(
                 train(steps, Replay(recorded=main.rates[: main.best_step]), None, job, fold_run(fold)).best_weights
@@ -81,13 +67,12 @@ def fit_sets(
         oddities += [measure(model, spacing, sets[at], corpus.labels_of(at)) for at in unseen if model.has_posterior]
 
     table = pd.concat(scores)
-    held_out = f"each out of one of {folds} folds" if folds else "used for validation"
     report = {
         "sets": len(sets),
         "rows": len(corpus.rows),
         "wild_rows": sum(map(len, sets)) - len(corpus.rows),
         "steps": [main.best_step, main.step, planned],
-        "held_out": f"{len(table):,} sets, {held_out}",
+        "held_out": splits.held_out(len(table)),
         **compared(table.drop(columns="size"), table["size"].to_numpy()),
     }
     record = DensityRecord(
@@ -95,10 +80,7 @@ def fit_sets(
         int(np.median(corpus.sizes)),
         examples.classes,
         [] if examples.labels is None else np.bincount(examples.labels).tolist(),
-        {
-            str(mark): int(place % folds) if folds else IN_SAMPLE
-            for mark, place in zip(marks, place_of_mark, strict=True)
-        },
+        splits.by_fingerprint(),
         dataclasses.asdict(Reference.of(spacing, oddities)) if len(oddities) >= LEAST_SETS else None,
         report,
     )
@@ -106,12 +88,11 @@ def fit_sets(
         return FittedFlow.of(model, _with_grids(examples.schema, corpus), record, weights)
 
 
-def _identity(examples: Examples, marks: np.ndarray, parameters: dict[str, Any]) -> dict[str, Any]:
-    """What a checkpoint must share with this fit. Stored checkpoints depend on its form."""
+def digest_of(examples: Examples) -> str:
+    """Stored checkpoints depend on its form."""
+    marks = list(map(fingerprint, examples.sets))
     labels = [None] * len(marks) if examples.labels is None else [examples.schema.classes[at] for at in examples.labels]
-    settings = {name: parameters[name] for name in ("preset", "normalize", "max_minutes", "max_steps", "folds")}
-    digest = hashlib.sha256(repr((marks.tolist(), labels)).encode()).hexdigest()
-    return {**settings, "seed": parameters["random_state"], "data": digest}
+    return hashlib.sha256(repr((marks, labels)).encode()).hexdigest()
 
 
 def _train_main(

@@ -60,16 +60,18 @@ def one_a_set(classes: Any, count: int) -> pd.Series:
     return given.infer_objects()
 
 
+def require_enough(sizes: np.ndarray) -> None:
+    if (count := len(sizes)) < LEAST_FITTED_SETS:
+        advice = "; `set_column` names the column that groups a table's rows, and a regressor's `target` one to predict"
+        raise ValueError(f"the data holds {count} set(s), but fitting needs {LEAST_FITTED_SETS}{advice * (count == 1)}")
+    if sizes.max() == 1:
+        raise ValueError("every set has a single row, so nothing shows how the rows of a set belong together")
+
+
 def _constant_columns(data: SetCollection, is_chosen: bool) -> dict[str, str]:
     """`is_chosen`: the user named the columns, so none may be left out."""
     sets, names = data.sets, data.columns
-    if len(sets) < LEAST_FITTED_SETS:
-        advice = "; `set_column` names the column that groups a table's rows, and a regressor's `target` one to predict"
-        raise ValueError(
-            f"the data holds {len(sets)} set(s), but fitting needs {LEAST_FITTED_SETS}{advice * (len(sets) == 1)}"
-        )
-    if max(len(each.rows) for each in sets) == 1:
-        raise ValueError("every set has a single row, so nothing shows how the rows of a set belong together")
+    require_enough(data.sizes)
     varies = np.any([np.ptp(each.rows, axis=0) > 0 for each in sets], 0)
     differs = np.ptp([each.rows[0] for each in sets], axis=0) > 0
     reasons = {names[at]: "constant" + " within each set" * bool(differs[at]) for at in np.flatnonzero(~varies)}

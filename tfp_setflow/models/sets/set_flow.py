@@ -88,6 +88,7 @@ class SetFlow(FlowModel):
         self.flow_layers = list(passes.bijector.layers)  # A file stores the weights under this name.
         self.adapted, self._noise_seed = Parameter(0, "float32", trainable=False), self._shared_seed()
         self._architecture, self._passes, self._inference = preset, passes, Inference(passes, self._as_values)
+        self.condition_shape = tuple(condition.event_shape)
         self._factors = Factors.of(preset, passes, self._inference)
 
     @property

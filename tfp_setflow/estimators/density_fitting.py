@@ -1,0 +1,54 @@
+"""The job behind `SetDensity.fit`: a flow of numbers, the model of a table, or both, with one checkpoint."""
+
+import hashlib
+import os
+from typing import Any
+
+from tfp_setflow.estimators.sets.fitting import digest_of, fit_sets
+from tfp_setflow.estimators.sets.screening import LEAST_FITTED_SETS, Examples
+from tfp_setflow.estimators.tables.fitting import fit_table, folds_for
+from tfp_setflow.estimators.tables.screening import TableExamples
+from tfp_setflow.models.folds import fingerprint
+from tfp_setflow.models.sets.fitted_flow import FittedFlow
+from tfp_setflow.models.tables.fitted_table import FittedTable, TableRecord, fingerprints
+from tfp_setflow.training.checkpoint import Checkpoint
+from tfp_setflow.training.loop import Job
+from tfp_setflow.training.progress import Progress
+
+_FLOW_SHARE = 0.2  # of the minutes, where a table's numbers get a flow too
+
+
+def fit_density(
+    examples: Examples | TableExamples,
+    parameters: dict[str, Any],
+    seed: int,
+    path: str | os.PathLike[str] | None,
+    verbose: bool,
+) -> FittedFlow | FittedTable:
+    minutes, folds = parameters["max_minutes"], parameters["folds"]
+    settings = {name: parameters[name] for name in ("preset", "normalize", "max_minutes", "max_steps", "folds")}
+    numbers = examples.numbers if isinstance(examples, TableExamples) else examples
+    settings |= {"seed": parameters["random_state"], "data": numbers and digest_of(numbers)}
+    if isinstance(examples, TableExamples):
+        described = repr((fingerprints(examples.sets), _kinds(examples)))
+        settings["table"] = hashlib.sha256(described.encode()).hexdigest()
+    job = Job(Checkpoint(path, settings), Progress.if_asked(verbose))
+    job.checkpoint.plan.setdefault("seed", seed)
+    if not isinstance(examples, TableExamples):
+        return fit_sets(examples, parameters, minutes, folds, job)
+
+    folds, flow = folds_for(examples.sets.rows.sizes) if folds is None else folds, None
+    if numbers and len(set(map(fingerprint, numbers.sets))) >= LEAST_FITTED_SETS:
+        job.progress.say("First a flow of the numbers alone, for arrays and TensorFlow Probability.")
+        flow, minutes = fit_sets(numbers, parameters, _FLOW_SHARE * minutes, folds, job), (1 - _FLOW_SHARE) * minutes
+    table = fit_table(examples.sets, examples.schema, TableRecord(parameters, **examples.facts), minutes, folds, job)
+    if flow is None:
+        return table
+    flow.table = table
+    return flow
+
+
+def _kinds(examples: TableExamples) -> list[Any]:
+    """What decides the shapes of the weights, without the floats that machines may round differently."""
+    columns = (*examples.schema.columns, *examples.schema.set_columns)
+    return [(each.name, each.kind, each.limits, bool(each.grid), each.categories, each.atoms) for each in columns]

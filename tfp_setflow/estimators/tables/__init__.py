@@ -1,0 +1,1 @@
+"""What `SetDensity` does with a table of mixed columns."""

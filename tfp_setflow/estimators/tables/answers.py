@@ -1,0 +1,194 @@
+"""What a `SetDensity` answers when its model is one of a table."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+import scipy.special
+from matplotlib.figure import Figure
+
+from tfp_setflow.columns.records import Records, TableSets
+from tfp_setflow.columns.spelling import folded
+from tfp_setflow.estimators.sets.answers import class_places, sample_names
+from tfp_setflow.estimators.tables import given_columns
+from tfp_setflow.io import grouped_cells
+from tfp_setflow.io.grouped import GroupedTable, as_grouped, joined_with, read_grouped
+from tfp_setflow.io.options import FOLDER
+from tfp_setflow.io.sets import SET_COLUMN, SetCollection, read_sets
+from tfp_setflow.io.tables import require_few_values
+from tfp_setflow.plots.tables import plot_table_fit
+from tfp_setflow.queries import filling, table_oddity
+from tfp_setflow.queries.anomalies import Anomalies
+
+if TYPE_CHECKING:
+    from tfp_setflow.estimators.set_density import SetDensity
+
+_PICTURED_SETS, _PICTURED_CELLS = 2000, 200_000
+
+
+class TableAnswers:
+    """`FlowAnswers` has the same methods."""
+
+    def __init__(self, estimator: "SetDensity") -> None:
+        self._estimator, self._model = estimator, estimator._table
+        self._schema, self._record = self._model.schema, self._model.record
+
+    def read(self, X: Any, labels: bool, **changes: Any) -> GroupedTable:
+        """What has no header, as an array or a cloud, holds the table's numbers in their order."""
+        if isinstance(X, GroupedTable):
+            return X
+        estimator, names, numbers = self._estimator, self._names(), self._record.numbers
+        wanted = [names[name] for name in self._schema.names if name in names]
+        options = dataclasses.replace(estimator._options(wanted, labels), **changes)
+        if isinstance(X, SetCollection) or not (found := read_grouped(X, options, estimator.set_table)):
+            if not numbers:
+                raise ValueError(
+                    f"this model reads tables with a header, which has names such as {self._schema.names[0]}"
+                )
+            label = options.label if options.label == FOLDER else None
+            options = dataclasses.replace(
+                options, columns=tuple(names.get(name, name) for name in numbers), label=label
+            )
+            sets = X if isinstance(X, SetCollection) else read_sets(X, options)
+            if sets.array_width not in (None, len(numbers)):
+                raise ValueError(f"the arrays have {sets.array_width} columns, but the model takes {len(numbers)}")
+            found = joined_with(as_grouped(sets, options.columns), estimator.set_table, options)
+            found = found.with_own(label, [each.label for each in sets.sets]) if label else found
+        return estimator._noted(found)
+
+    def score_samples(self, X: Any, y: Any) -> np.ndarray:
+        return np.array(table_oddity.out_of_fold(self._model, self._sets(X, y), table_oddity.log_likelihood)[0])
+
+    def anomalies(self, data: GroupedTable, y: Any, reference: Any) -> Anomalies:
+        ordinary = None if reference is None else self._sets(reference, y if np.ndim(y) == 0 else None)
+        return table_oddity.find_anomalies(self._model, self._sets(data, y), ordinary)
+
+    def sample(self, count: int, size: int | None, y: Any, given: Any, seed: int) -> pd.DataFrame:
+        own, labels = given_columns.read_given(self._model, given, count), None
+        if size:
+            own.values[:, -1], own.is_known[:, -1] = size, True
+        if (classes := self._schema.classes) and (y is not None or not own.is_known[:, 0].any()):
+            own.values[:, 0] = class_places(
+                classes, [None] * count, np.resize(classes, count) if y is None else y, True
+            )
+            own.is_known[:, 0] = True
+        own = self._model.sample_own(own, seed)
+        require_few_values(int(own.values[:, -1].sum()) * len(self._schema.order))
+        labels = own.values[:, 0].astype(int) if classes else None
+        names = pd.Series(sample_names(count, classes, labels))
+        if not classes and self._record.set_dtype in ("str", "object", "category"):
+            names = names.astype(str).astype(self._record.set_dtype)
+        return grouped_cells.as_frame(self._schema, self._model.sample_rows(own, seed), self._set_column(), names)
+
+    def complete(self, data: GroupedTable, count: int, y: Any, seed: int) -> pd.DataFrame:
+        sets = self._sets(data, y)
+        new = filling.completed(self._model, sets, count, seed)
+        table, firsts = (
+            grouped_cells.as_frame(self._schema, new, self._set_column(), data.names),
+            sets.rows.starts[new.rows.owner],
+        )
+        for column, values in zip(self._schema.set_columns, new.own.values[new.rows.owner].T, strict=False):
+            if column.is_listed and (is_new := values >= len(column.categories)).any():
+                table[column.name] = table[column.name].astype(object).mask(is_new, data.objects(column.name)[firsts])
+        return table
+
+    def fill(
+        self, X: Any, y: Any, statistic: str, levels: Sequence[float], draws: int | None, seed: int
+    ) -> pd.DataFrame:
+        data = self.read(X, y is None)
+        require_few_values((draws or 1) * len(data.owner) * len(self._schema.order))
+        sets, names = self._sets(data, y).without_gaps(), self._names()
+        if not draws:
+            return grouped_cells.filled_frame(
+                data, self._schema, names, *filling.summarized(self._model, sets, statistic, levels), levels
+            )
+        seeds = np.random.default_rng(seed).integers(2**31, size=draws).tolist()
+        tables = [
+            grouped_cells.filled_frame(data, self._schema, names, filling.drawn(self._model, sets, each, False))
+            for each in seeds
+        ]
+        table = pd.concat(tables)
+        table.insert(0, "draw", np.repeat(np.arange(1, draws + 1), len(tables[0])), allow_duplicates=True)
+        return table
+
+    def rank(self, query: Any, candidates: Any, y: Any) -> pd.DataFrame:
+        given, offered = (self.read(each, False, set_column=None) for each in (query, candidates))
+        sets = self._sets(given.as_one_set(), y, is_loose=True)
+        rows = self._sets(offered.as_one_set(), None, is_loose=True).rows
+        is_label = np.arange(sets.own.values.shape[1]) < len(self._schema.features)
+        anyone = TableSets(Records.unknown(np.ones(1, int), rows.values.shape[1]), sets.own.showing(is_label))
+        scores = filling.next_log_prob(self._model, sets, rows) - filling.next_log_prob(self._model, anyone, rows)
+        shown = [name for own, name in self._names().items() if own in self._schema.names and offered.has(name).any()]
+        cells = {name: offered.numbers(name) if offered.is_numeric(name) else offered.objects(name) for name in shown}
+        return pd.concat([pd.DataFrame({"score": scores, **offered.places}), pd.DataFrame(cells)], axis=1)
+
+    def transform(self, X: Any, y: Any) -> np.ndarray:
+        """What a file lacks is filled in first."""
+        sets = self._sets(X, y)
+        is_whole = sets.rows.is_known.all() and sets.own.is_known[:, len(self._schema.features) :].all()
+        return self._model.embed(sets if is_whole else filling.summarized(self._model, sets, "mean", ())[0])
+
+    def class_shares(self, X: Any) -> np.ndarray:
+        sets, scores = self._sets(self.read(X, False), self._schema.classes[0]), []
+        for label in range(len(self._schema.classes)):
+            sets.own.values[:, 0] = label
+            scores.append(table_oddity.log_likelihood(self._model, sets))
+        return scipy.special.softmax(np.transpose(scores) + np.log(self._record.class_sizes), axis=1)
+
+    def plot_report(self, X: Any, y: Any) -> dict[str, Figure]:
+        sets = self._sets(X, y)
+        order = np.random.default_rng(0).permutation(len(sets.rows.sizes))[:_PICTURED_SETS]
+        most = max(_PICTURED_CELLS // len(self._schema.columns) // len(order), 8)
+        real = TableSets(sets.rows.take(order, np.minimum(sets.rows.sizes[order], most)), sets.own.take(order))
+        own = self._model.sample_own(
+            real.own.showing(np.arange(real.own.values.shape[1]) < len(self._schema.features)), 0
+        )
+        drawn = self._model.sample_rows(own, 0, most)
+        return {"report": plot_table_fit(self._schema, self._model.size, real, drawn)}
+
+    def _names(self) -> dict[str, str]:
+        """A table's name for each column that is to be read. `columns` may name some of them, or rename the numbers."""
+        schema, chosen = self._schema, self._estimator.columns
+        names = {column.name: column.name for column in (*schema.columns, *schema.own_columns)}
+        label = {schema.features[0].name: self._estimator.label} if schema.features and self._estimator.label else {}
+        if chosen is None or list(chosen) == self._record.parameters["columns"]:
+            return names | label
+        asked, known = set(map(folded, chosen)), set(map(folded, names))
+        for renamed in (self._record.numbers, schema.names):
+            if len(renamed) == len(chosen):
+                return names | dict(zip(renamed, chosen, strict=True)) | label
+        if not asked <= known:
+            raise ValueError(
+                f"`columns` must name some of {', '.join(names)}, or rename {', '.join(self._record.numbers)}"
+            )
+        return {name: name for name in names if folded(name) in asked} | label
+
+    def _sets(self, X: Any, y: Any, is_loose: bool = False) -> TableSets:
+        """`is_loose`: the rows need not be of one set, so nothing is said of own columns."""
+        data, names, schema = self.read(X, y is None), self._names(), self._schema
+        if schema.features and (y is not None or is_loose):
+            names.pop(schema.features[0].name, None)
+        label, labels = schema.features and names.pop(schema.features[0].name, None), y
+        sets = grouped_cells.read_table_sets(data, schema, names, warns=not is_loose)
+        if label and data.has(label).any():
+            labels = grouped_cells.each_sets_text(data, label)
+        if schema.features and labels is not None:
+            is_told = np.not_equal(labels, "") if y is None else np.ones(len(data.names), bool)
+            told = np.array(data.names, object)[is_told].tolist(), labels[is_told] if y is None else y
+            sets.own.values[is_told, 0], sets.own.is_known[:, 0] = (
+                class_places(schema.classes, *told, y is not None),
+                is_told,
+            )
+        lacking = [
+            own
+            for own, name in names.items()
+            if not data.has(name).all() and not (is_loose and own not in schema.names)
+        ]
+        if lacking:
+            self._estimator._say(f"The data lacks {', '.join(lacking)}, so the model goes by its other columns.")
+        return sets
+
+    def _set_column(self) -> str:
+        return self._estimator.set_column or SET_COLUMN + "_name" * (SET_COLUMN in self._schema.order)

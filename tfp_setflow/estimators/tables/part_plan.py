@@ -1,0 +1,35 @@
+"""The size of a `RowModel` and of its training, by the size of the data."""
+
+import dataclasses
+from typing import Any
+
+import keras
+import numpy as np
+
+from tfp_setflow.models.tables.row_model import RowSizes
+
+
+@dataclasses.dataclass(frozen=True)
+class PartPlan:
+    sizes: RowSizes
+    steps: int
+    batch_rows: int
+    learning_rate: float
+    weight_decay: float
+
+    @classmethod
+    def of(cls, rows: int, columns: int, has_neighbors: bool = False) -> "PartPlan":
+        batch_rows = int(np.clip(min(8192 // columns, rows // 2), 16, 256))
+        steps = int(np.clip(50 * rows / batch_rows, 300, 30_000))
+        if rows < 3000:
+            return cls(RowSizes(24, 1, 2, 0, has_neighbors), steps, batch_rows, 3e-3, 0.5)
+        if rows < 20_000 or columns > 50:
+            return cls(RowSizes(32, 1, 3, 1, has_neighbors), steps // 2, batch_rows, 4e-3, 0.2)
+        return cls(RowSizes(64, 2, 5, 3, has_neighbors), steps, batch_rows, 5e-3, 0.05)
+
+    @classmethod
+    def from_dict(cls, fields: dict[str, Any]) -> "PartPlan":
+        return cls(**fields | {"sizes": RowSizes(**fields["sizes"])})
+
+    def optimizer(self) -> keras.optimizers.Optimizer:
+        return keras.optimizers.AdamW(weight_decay=self.weight_decay, beta_2=0.99, global_clipnorm=1.0)

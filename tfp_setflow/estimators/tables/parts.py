@@ -1,0 +1,135 @@
+"""Fits one of a table's two models and its folds, and sets them beside the classical models."""
+
+import dataclasses
+import functools
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+
+from tfp_setflow.columns.records import Records
+from tfp_setflow.estimators.sets.splits import Splits
+from tfp_setflow.estimators.tables.lessons import MOST_ROWS, Lessons
+from tfp_setflow.estimators.tables.part_plan import PartPlan
+from tfp_setflow.models.tables.classical import Classical, fit_classical
+from tfp_setflow.models.tables.row_model import RowModel
+from tfp_setflow.models.tables.table_model import score_cells
+from tfp_setflow.training.checkpoint import RunState, fold_run
+from tfp_setflow.training.graph_steps import GraphSteps
+from tfp_setflow.training.loop import Diverged, Job, train
+from tfp_setflow.training.schedule import Replay, Schedule
+
+NETWORK, EFFECTS, INDEPENDENT = "this model", "mixed random effects", "independent columns"
+_VALIDATIONS, _VALIDATED_CELLS, _CLASSICAL_CELLS = 12, 100_000, 2_000_000
+_TRIAL_STEPS, _LEAST_TRIAL_STEPS, _TRIAL_SHARE = 300, 20, 0.05
+
+
+class FittedPart(NamedTuple):
+    weights: list[np.ndarray]  # flat: the model's own, and then each fold's
+    scores: dict[str, np.ndarray]  # [held-out sets, columns], of the model and of each baseline
+    kept: str  # which of those the weights are
+    key: int  # or -1
+    steps: list[int]  # the one whose weights were kept, those taken and those planned
+
+
+@dataclasses.dataclass
+class PartFitter:
+    name: str
+    model: RowModel
+    plan: PartPlan
+    lessons: Lessons
+    splits: Splits
+    job: Job
+    seed: int
+
+    def fit(self, keys: list[int], most_steps: int | None, minutes: float, reported: list[np.ndarray]) -> FittedPart:
+        """`reported` has the sets that each fold scores. Where a baseline scores higher, the model becomes that."""
+        splits, planned = self.splits, most_steps or self.plan.steps
+        trial = Schedule(self.plan.learning_rate, min(_TRIAL_STEPS, planned // 2), _TRIAL_SHARE * minutes, 1)
+        key, keys = -1, keys * (planned // 2 >= _LEAST_TRIAL_STEPS)
+        if keys:
+            orders = {-1: "no order", **{at: f"the order of {self.model.columns[at].name}" for at in keys}}
+            scores = {at: self._train(f"{self.name} in {own}", at, trial).best_score for at, own in orders.items()}
+            key, minutes = max(scores, key=scores.__getitem__), minutes - len(orders) * trial.minutes
+        main = self._train(
+            self.name, key, Schedule(self.plan.learning_rate, planned, minutes / (1 + splits.folds), _VALIDATIONS)
+        )
+        weights: dict[str, list[np.ndarray]] = {
+            NETWORK: [main.best_weights] * (1 + (not splits.folds)),
+            EFFECTS: [],
+            INDEPENDENT: [],
+        }
+        terms: dict[str, list[np.ndarray]] = {name: [] for name in weights}
+        for fold, ((seen, _), unseen) in enumerate(zip(splits.rounds(), reported, strict=True)):
+            effects = self._classical(seen, key, True)
+            if splits.folds:  # It repeats the model's training, up to where that was best.
+                self._start(seen, effects, key)
+                replay = Replay(recorded=main.rates[: main.best_step])
+                weights[NETWORK].append(
+                    train(self._steps, replay, None, self.job, f"{self.name}, {fold_run(fold)}").best_weights
+                )
+            held = self.lessons.records.take(unseen)
+            for name, classical in (
+                (NETWORK, None),
+                (EFFECTS, effects),
+                (INDEPENDENT, self._classical(seen, -1, False)),
+            ):
+                if classical:
+                    weights[name].append(self._start(seen, classical, -1))
+                terms[name].append(
+                    held.totals(score_cells(self.model, held, self.lessons.conditions_for(unseen, True), True))
+                )
+        scores = {name: np.concatenate(own) for name, own in terms.items()}
+        kept = max(scores, key=lambda name: np.nan_to_num(scores[name].sum(), nan=-np.inf))
+        if kept != NETWORK:
+            key, weights[kept] = (
+                -1,
+                [self._start(splits.order, self._classical(splits.order, -1, kept == EFFECTS), -1), *weights[kept]],
+            )
+        steps = [main.best_step, main.step, planned]
+        return FittedPart(weights[kept][: 1 + splits.folds], scores | {NETWORK: scores[kept]}, kept, key, steps)
+
+    @functools.cached_property
+    def _steps(self) -> GraphSteps:
+        return GraphSteps(self.model, self.plan.optimizer)
+
+    def _train(self, name: str, key: int, schedule: Schedule) -> RunState:
+        self._start(self.splits.training, self._classical(self.splits.training, key, True), key)
+        held, sets = self._subset(self.splits.validation, _VALIDATED_CELLS, MOST_ROWS)
+
+        def validate() -> float:
+            """In sequence, and each row given the rest."""
+            terms = [
+                score_cells(self.model, held, self.lessons.conditions_for(sets, how), how) for how in (True, False)
+            ]
+            return float(np.sum(terms, dtype=float) / 2 / len(held.values))
+
+        try:
+            return train(self._steps, schedule, validate, self.job, name)
+        except Diverged as error:
+            warnings.warn(f"{error}. The model keeps its best weights from before that", stacklevel=2)
+            return error.state
+
+    def _start(self, among: np.ndarray, classical: Classical, key: int) -> np.ndarray:
+        self._steps.start(functools.partial(self.lessons.batch, among, key >= 0), self.seed)
+        self.model.start_from(classical, key)
+        return self._steps.weights()
+
+    def _classical(self, among: np.ndarray, key: int, has_effects: bool) -> Classical:
+        records, _ = self._subset(among, _CLASSICAL_CELLS, 4 * MOST_ROWS)
+        return fit_classical(
+            self.model.scales,
+            records.values[:, self.model.inward],
+            records.owner,
+            self.model.order_with(key),
+            self.model.sizes.components,
+            has_effects,
+        )
+
+    def _subset(self, among: np.ndarray, cells: int, rows: int) -> tuple[Records, np.ndarray]:
+        """The first rows of the first sets, all of which are in a random order."""
+        records = self.lessons.records
+        most = max(cells // records.values.shape[1], 1)
+        sizes = np.minimum(records.sizes[among], max(min(rows, most // min(len(among), 16)), 2))
+        sets = among[: np.searchsorted(np.cumsum(sizes), most) + 1]
+        return records.take(sets, sizes[: len(sets)]), sets

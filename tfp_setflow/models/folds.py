@@ -1,0 +1,51 @@
+"""What a fitted model of sets keeps of its folds, so that it scores its own data without having seen it."""
+
+import dataclasses
+import hashlib
+import threading
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from tfp_setflow.models.weights import assign_flat_weights
+
+IN_SAMPLE = -1
+Answer = TypeVar("Answer")
+
+
+@dataclasses.dataclass
+class DensityRecord:
+    """What a fit of sets leaves besides its weights and its schema, as plain data."""
+
+    parameters: dict[str, Any] = dataclasses.field(default_factory=dict)  # the estimator's
+    set_size: int = 100  # a usual one
+    classes: list[Any] = dataclasses.field(default_factory=list)  # the schema's, as the user gave them
+    class_sizes: list[int] = dataclasses.field(default_factory=list)  # in sets
+    folds: dict[str, int] = dataclasses.field(default_factory=dict)  # by `fingerprint`: the fold that held a set out
+    reference: dict[str, Any] | None = None  # of anomaly scores
+    report: dict[str, Any] = dataclasses.field(default_factory=dict)
+    array_width: int | None = None  # of the arrays that were fitted, some of whose columns may have been left out
+
+
+def fingerprint(rows: np.ndarray) -> str:
+    """The same for any order of the rows."""
+    return hashlib.sha256((rows[np.lexsort(rows.T)] + 0.0).astype("<f8").tobytes()).hexdigest()[:16]
+
+
+def count_folds(record: DensityRecord) -> int:
+    return max(record.folds.values(), default=IN_SAMPLE) + 1
+
+
+@dataclasses.dataclass
+class FoldModel:
+    """One model takes each fold's weights in turn, so that it is traced once. Keras does not look inside this."""
+
+    _lock: threading.Lock = dataclasses.field(default_factory=threading.Lock)
+    _model: Any = None
+
+    def answer(self, build: Callable[[], Any], weights: np.ndarray, ask: Callable[[Any], Answer]) -> Answer:
+        with self._lock:
+            self._model = build() if self._model is None else self._model
+            assign_flat_weights(self._model, weights)
+            return ask(self._model)

@@ -1,0 +1,1 @@
+"""The model of a table whose rows belong to sets."""

@@ -1,0 +1,58 @@
+"""The picture that ends the fit of a table. Names and categories are the user's text, and never read as formulas."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from tfp_setflow.columns.records import TableSets
+from tfp_setflow.columns.schema import Column, Schema
+from tfp_setflow.plots.fits import bin_edges
+
+_MOST_ROW_COLUMNS, _MOST_OWN_COLUMNS, _ACROSS, _BARS = 17, 6, 6, 8
+_STYLES = (("data", "0.45", 0.4), ("samples", "C0", 1.0))
+
+
+def plot_table_fit(schema: Schema, size: Column, data: TableSets, samples: TableSets) -> Figure:
+    """Each column's values in the data and in samples, a set's own columns and its size last."""
+    panels = [
+        (column, "", [each.rows.values[:, at] for each in (data, samples)])
+        for at, column in enumerate(schema.columns[:_MOST_ROW_COLUMNS])
+    ]
+    own = [*list(enumerate(schema.set_columns))[:_MOST_OWN_COLUMNS], (-1, size)]
+    panels += [(column, "each set's ", [each.own.values[:, at] for each in (data, samples)]) for at, column in own]
+    down = -(-len(panels) // _ACROSS)
+    across = -(-len(panels) // down)
+    figure = Figure(figsize=(2.9 * across, 2.4 * down + 0.3), dpi=100, layout="constrained")
+    for index, (column, prefix, both) in enumerate(panels):
+        axes = figure.add_subplot(down, across, index + 1)
+        gaps = " and ".join(f"{np.isnan(values).mean():.0%}" for values in both)
+        axes.set_title(prefix + column.name + f"\ngaps: {gaps}" * column.has_gaps, fontsize=10, parse_math=False)
+        both = [values[~np.isnan(values)] for values in both]
+        if all(map(len, both)):
+            (_bars if column.is_listed else _histograms)(axes, column, both)
+        axes.tick_params(labelsize=8)
+    figure.legend(*figure.axes[-1].get_legend_handles_labels(), loc="outside upper right", ncols=2, frameon=False)
+    return figure
+
+
+def _bars(axes: Axes, column: Column, both: list[np.ndarray]) -> None:
+    names = [text[:12] for text in column.categories[:_BARS]] + ["(others)"] * (len(column.categories) > _BARS)
+    for values, (label, color, alpha) in zip(both, _STYLES, strict=True):
+        shares = np.bincount(np.minimum(values, len(names) - 1).astype(int), minlength=len(names)) / len(values)
+        axes.bar(range(len(names)), shares, fill=alpha < 1, color=color, edgecolor=color, alpha=alpha, label=label)
+    axes.set_xticks(range(len(names)), names, rotation=45, ha="right", parse_math=False)
+
+
+def _histograms(axes: Axes, column: Column, both: list[np.ndarray]) -> None:
+    edges = bin_edges(*both)
+    shown = (
+        edges.round().astype("datetime64[s]")
+        if column.kind == "date"
+        else edges / (3600 if column.kind == "time" else 1)
+    )
+    for values, (label, color, alpha) in zip(both, _STYLES, strict=True):
+        shares = np.histogram(np.clip(values, edges[0], edges[-1]), edges)[0] / len(
+            values
+        )  # The end bars hold the rest.
+        axes.stairs(shares, shown, fill=alpha < 1, color=color, alpha=alpha, label=label)
+    axes.tick_params("x", rotation=30 * (column.kind == "date"))
