@@ -39,8 +39,9 @@ SETS = flags.DEFINE_integer("sets", 100_000, "The sets of the larger table in th
 def fitted(name: str, source: Any, set_column: str | None) -> "sf.SetDensity":
     if (path := Path(OUTPUT_DIR.value).expanduser() / f"{name}.keras").exists():
         return sf.SetDensity.load(path)
-    start, limits = time.monotonic(), {"max_minutes": MAX_MINUTES.value, "max_steps": MAX_STEPS.value}
-    (model := sf.SetDensity(set_column=set_column, verbose=True, **limits).fit(source)).save(path)
+    model = sf.SetDensity(set_column=set_column, max_minutes=MAX_MINUTES.value, max_steps=MAX_STEPS.value, verbose=True)
+    start = time.monotonic()
+    model.fit(source).save(path)
     print(f"Fitted {name} in {(time.monotonic() - start) / 60:.1f} minutes.", flush=True)
     return model
 
@@ -83,14 +84,14 @@ def wages(folder: Path) -> dict[str, Any]:
 def likelihood(folder: Path) -> dict[str, Any]:
     figures = {}
     for name, set_column in (each for each in _SET_COLUMNS.items() if (folder / each[0]).exists()):
-        report = fitted(Path(name).stem, folder / name, set_column).report_
+        report: Any = fitted(Path(name).stem, folder / name, set_column).report_
         (_, ours, *_), *baselines = report.scores.itertuples()
         leads = "".join(f"; leads {rival} by {lead:.3f} +- {margin:.3f}" for rival, _, lead, margin in baselines)
         figures[name] = f"{ours:.3f} nats a row{leads}; key {report.key}; falls back for {list(report.fallbacks)}"
     return figures
 
 
-def size(_: Path) -> dict[str, Any]:
+def size(unused: Path) -> dict[str, Any]:
     """Each command is a process of its own, so that its peak memory is."""
     from experiments.support import visits
 

@@ -22,7 +22,7 @@ def describe(model: Any) -> str:
 def _of_sets(model: "sf.SetDensity") -> dict[str, Any]:
     flow, schema, report = model.flow_, model.schema_, model.report_
     how = {None: "", "center": "centred", "scale": "centred and scaled"}[flow and flow.normalize]
-    positions = how and ", ".join(schema.names[at] for at in flow.position_columns or ())
+    positions = ", ".join(schema.names[at] for at in (flow and flow.position_columns) or ())
     is_table = bool(schema.order)
     return {
         "Model": f"sets of {len(schema.names)} columns" + f", preset {model.preset}" * bool(report and not is_table),

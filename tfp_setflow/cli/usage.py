@@ -107,7 +107,7 @@ _COMMANDS = {
     "fill": _Usage(
         "MODEL DATA...",
         "Writes DATA with its gaps filled from the rest of each row and of its set.",
-        f"output statistic quantiles draws class seed {_READING}",
+        f"output statistic quantiles draws class seed {_READING.replace(' drop_gaps', '')}",
     ),
     "predict": _Usage(
         "MODEL DATA...",

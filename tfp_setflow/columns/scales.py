@@ -57,13 +57,13 @@ class Scales:
         self._digits = 10.0 ** np.maximum(5 - np.floor(np.log10(self._step)), 0)
         self._digits[each(lambda column: column.is_discrete, bool)] = 1
         self._log_unit = np.log(self._step) * each(lambda column: not column.is_discrete)
-        self._low, self._high = np.array([column.limits for column in columns]).T[..., None]
+        self._low, self._high = np.array([column.limits for column in columns], float).T[..., None]
         self._softness = each(lambda column: column.softness)
         self._first = np.where(self._has_values, 0, np.ceil((self._low - self._least) / self._step - 1e-6))
         last = np.floor((self._high - self._least) / self._step + 1e-6)
         self._last = np.where(self._has_values, each(lambda column: len(column.values) - 1), last)
         scales = [list(vars(column.scale or Scale()).values()) for column in columns]
-        self._center, self._width, self._mean, self._deviation = np.transpose(scales)[..., None]
+        self._center, self._width, self._mean, self._deviation = np.array(scales, float).T[..., None]
         self._values, self._atoms = (_padded([getattr(each, name) for each in columns]) for name in ("values", "atoms"))
         self._slack = each(lambda column: 1e-3 * min(np.diff(column.values), default=1e-3 * abs(sum(column.values))))
         self._periods = 86_400 * _padded([column.periods for column in columns])[:, None, :-1]
@@ -96,9 +96,9 @@ class Scales:
         slope /= tf.sqrt(tf.square(steps - self._center) + self._width**2) * self._deviation
         is_listed = cells.level >= FIRST_LISTED
         in_body = (cells.level == BODY) | (is_listed & self.has_cells)
-        log_width = tf.math.log(tf.where(in_body, tf.where(self.has_cells, upper - lower, slope), 1))
-        ends = (tf.where(self.has_cells & in_body, end, cells.place) for end in (lower, upper))
-        return Interval(*ends, log_width, in_body, tf.where(cells.level == BODY, self._log_unit, 0))
+        log_width = tf.math.log(tf.where(in_body, tf.where(self.has_cells, upper - lower, slope), 1) + 1e-300)
+        lower, upper = (tf.where(self.has_cells & in_body, end, cells.place) for end in (lower, upper))
+        return Interval(lower, upper, log_width, in_body, tf.where(cells.level == BODY, self._log_unit, 0))
 
     def values(self, level: tf.Tensor, place: tf.Tensor, span: slice = slice(None)) -> tf.Tensor:
         """Of the columns in `span`. A number in the body is rounded to its grid, and never leaves its bounds."""
@@ -177,7 +177,8 @@ class Scales:
                 (at, level)
                 for level in [GAP] * column.has_gaps + list(range(FIRST_LISTED, count_levels(column)))[:most]
             ]
-        return tuple(np.array(pairs, np.int32).reshape(-1, 2).T)
+        table = np.array(pairs, np.int32).reshape(-1, 2)
+        return table[:, 0], table[:, 1]
 
     def _steps(self, values: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Each value's number on its grid, in its list or else on the whole line; and whether it has one."""

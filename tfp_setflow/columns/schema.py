@@ -67,7 +67,7 @@ class Column:
         parts = {"grid": Grid, "low": Bound, "high": Bound, "scale": Scale}
         built = {name: part(**fields[name]) for name, part in parts.items() if fields.get(name)}
         lists = {name: tuple(fields.get(name, ())) for name in ("categories", "periods", "atoms", "values", "seen")}
-        return cls(**fields | built | lists)
+        return cls(**{**fields, **built, **lists})
 
     @property
     def is_listed(self) -> bool:
@@ -97,6 +97,7 @@ class Column:
 
     def __str__(self) -> str:
         is_whole = self.scale and self.grid and self.grid.is_whole and self.kind == "number"
+        is_few = self.grid and self.grid.greatest - self.grid.least < 2 * len(self.atoms) * self.grid.step
         levels = self.categories * (self.kind == "category") or tuple(map(self._shown, self.values))
         facts = [
             "whole " * bool(is_whole) + self.kind + f" ({_some(levels, self.has_others)})" * bool(levels),
@@ -107,7 +108,7 @@ class Column:
             self.low and f"at least {self._shown(self.low.at)}",
             self.high and f"at most {self._shown(self.high.at)}",
             self.scale and not self.values and str(self.scale),
-            self.atoms and not self.values and f"often {_some(tuple(map(self._shown, self.atoms)))}",
+            self.atoms and not (self.values or is_few) and f"often {_some(tuple(map(self._shown, self.atoms)))}",
             self.has_gaps and "with gaps",
         ]
         return f"{self.name}: {', '.join(fact for fact in facts if fact)}"

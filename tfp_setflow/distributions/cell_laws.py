@@ -21,7 +21,7 @@ class CellLaws:
         self._scales, self._column, self._means, self._deviations = scales, scales.columns[0], means, deviations
         shares = scipy.special.softmax(np.delete(log_levels, range(BODY + 1, FIRST_LISTED), 1).astype(float), 1)
         self._listed, self._weights = shares[:, 1:], shares[:, :1] * np.exp(log_weights)
-        self._atoms = np.array(self._column.atoms)
+        self._atoms = np.array(self._column.atoms, float)
 
     @classmethod
     def in_parts(cls, scales: Scales, *parameters: np.ndarray) -> Iterator[tuple[slice, "CellLaws"]]:

@@ -29,7 +29,8 @@ from tfp_setflow.estimators.report import Report
 from tfp_setflow.estimators.sets import screening
 from tfp_setflow.estimators.sets.answers import FlowAnswers
 from tfp_setflow.estimators.tables import screening as table_screening
-from tfp_setflow.io.grouped import GroupedTable, read_grouped
+from tfp_setflow.io.grouped import GroupedTable
+from tfp_setflow.io.grouped_reading import read_grouped
 from tfp_setflow.io.options import ReadOptions
 from tfp_setflow.io.sets import SetCollection, read_sets
 from tfp_setflow.io.tables import require_few_values
@@ -311,7 +312,7 @@ class SetDensity(DensityMixin, TransformerMixin, BaseEstimator):
         from tfp_setflow.models.folds import DensityRecord
 
         self.flow_, self.notes_ = model if isinstance(model, sf.SetFlow) else None, []
-        self._table = getattr(model, "table", None) if self.flow_ else model
+        self._table: Any = getattr(model, "table", None) if self.flow_ else model
         if hasattr(model := self._table or model, "record"):
             self.schema_, self._record = model.schema, model.record
         else:
@@ -334,7 +335,9 @@ class SetDensity(DensityMixin, TransformerMixin, BaseEstimator):
     def _read_to_fit(self, X: Any, labels: bool) -> SetCollection | GroupedTable:
         if isinstance(X, SetCollection | GroupedTable):
             return X
-        options = dataclasses.replace(self._options(self.columns, labels), most_columns=screening.MOST_COLUMNS)
+        options = dataclasses.replace(
+            self._options(self.columns, labels), most_columns=screening.MOST_COLUMNS, is_for_fit=True
+        )
         asked, table = [name for name in _FOR_TABLES if getattr(self, name) is not None], None
         if self.preset == "latent" and not self.normalize:
             table = read_grouped(

@@ -3,6 +3,7 @@
 import contextlib
 import warnings
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,7 @@ from pandas.api import types
 from tfp_setflow.columns import dates, numerals
 from tfp_setflow.columns.records import Records, TableSets
 from tfp_setflow.columns.schema import Column, Schema
-from tfp_setflow.columns.spelling import respelled, unified
+from tfp_setflow.columns.spelling import folded, respelled, unified
 from tfp_setflow.io.grouped import GroupedTable
 
 
@@ -97,9 +98,8 @@ def dtype_of(table: GroupedTable, name: str) -> str:
     """The name of the pandas type that the column has, or that pandas would give a text file's."""
     own = table.table_of(name)
     if own.original is None:
-        is_whole = table.is_numeric(name) and own.typed(name).str.fullmatch(r"-?(0|[1-9]\d{0,17})|\D*").all()
-        is_code = own.typed(name).str.match(r"0\d").any()
-        dtype = np.dtype(int if is_whole else float if table.is_numeric(name) and not is_code else str)
+        is_whole = table.is_numeric(name) and own.typed(name).str.fullmatch(r"-?\d{1,18}|\D*").all()
+        dtype = np.dtype(int if is_whole else float if table.is_numeric(name) else str)
     elif isinstance(dtype := own.typed(name).dtype, pd.ArrowDtype):
         dtype = pyarrow.array([], dtype.pyarrow_dtype).to_pandas().dtype
     return "str" if dtype.kind == "U" or isinstance(dtype, pd.StringDtype) else str(dtype)
@@ -110,8 +110,8 @@ def as_series(column: Column, values: np.ndarray) -> pd.Series:
     dtype, is_gap = types.pandas_dtype(column.dtype), np.isnan(values)
     if column.is_listed:
         listed = pd.Series([*column.categories, None], dtype=object)
-        if column.kind == "boolean" and (dtype.kind == "b" or (column.dtype == "object" and listed[1] == "True")):
-            listed = pd.Series([False, True, None], dtype=object)
+        if dtype.kind == "b" or (column.dtype == "object" and set(column.categories) <= {"True", "False"}):
+            listed = pd.Series([*(folded(text) == "true" for text in column.categories), None], dtype=object)
         elif dtype.kind in "iuf" or (column.dtype == "category" and listed[:-1].str.fullmatch(r"-?(0|[1-9]\d*)").all()):
             listed = pd.Series([*map(pd.to_numeric, column.categories), None], dtype=object)
         cells = listed.iloc[np.where(is_gap, -1, values).astype(int)].reset_index(drop=True)
@@ -191,6 +191,6 @@ def _merged(given: pd.Series, filled: pd.Series, is_gap: np.ndarray) -> pd.Serie
     return merged.infer_objects()
 
 
-def _fits(values: np.ndarray, dtype: object) -> bool:
+def _fits(values: np.ndarray, dtype: Any) -> bool:
     limits = np.iinfo(getattr(dtype, "numpy_dtype", dtype))
     return bool(((values % 1 == 0) & (values >= limits.min) & (values <= limits.max)).all())

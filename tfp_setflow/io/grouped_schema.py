@@ -4,6 +4,7 @@ import dataclasses
 import math
 import re
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -19,7 +20,10 @@ from tfp_setflow.io.grouped_cells import dtype_of, each_sets_text, each_sets_val
 
 MOST_CATEGORIES = 5000
 _FEW_TEXTS, _LONG_TEXT, _MISSPELT = 20, 40, 0.1
-_CODE = re.compile(r"(?i:(^|[ _.-])(id|code|zip|zipcode|postcode))$|[a-z](ID|Id|Code)$")
+# The names of whole numbers that are codes: shop_id and teamID, but not yearID.
+_CODE = re.compile(
+    r"(?i:(?!.*(year|month|week|day|date|time)))((?i:(.*[ _.-])?(id|code|zip|postcode))|.*[a-z](ID|Id|Code))"
+)
 _PAIRS = [set(TRUTHS[at : at + 2]) for at in range(0, len(TRUTHS), 2)]
 
 
@@ -40,22 +44,20 @@ def describe_table(
     for name in {set_column, label_column} & {name for name, own in declared.items() if own != Declaration("category")}:
         raise ValueError(f"the column {name!r} names the sets or their classes, so it takes no kind or bounds")
     names = {spelled(name): name for name in chosen or table.columns}
-    rows, own, notes = [], [], []
-    for name in (name for name in names if name not in (set_column, label_column)):
-        said = declared.get(name, Declaration())
+    notes: list[str] = []
+    described, kept = [], {label_column: label, set_column: table.set_column}
+    for name in [name for name in names if name not in kept]:
         try:
-            column, is_own = _describe(table, names[name], said, bool(chosen) or name in declared, notes)
-            (own if is_own else rows).append(column)
+            is_asked = bool(chosen) or name in declared
+            described.append(_describe(table, names[name], declared.get(name, Declaration()), is_asked, notes))
+            kept[name] = names[name]
         except _LeftOut as reason:
             notes.append(f"Left out the column {name!r}: {reason}.")
+    rows, own = (tuple(column for column, is_own in described if is_own == wanted) for wanted in (False, True))
     if not rows:
         raise ValueError("\n".join([*notes, "no column varies within the sets, so their rows have nothing to model"]))
-    kept = {spelled(column.name): column.name for column in (*rows, *own)} | {
-        label_column: label,
-        set_column: table.set_column,
-    }
-    order = tuple(kept[name] for name in dict.fromkeys([*table.columns, *kept]) if kept.get(name))
-    return Schema(tuple(rows), (_label(table, label),) if label else (), table.set_column, tuple(own), order), notes
+    order = tuple(filter(None, map(kept.get, dict.fromkeys([*table.columns, *kept]))))
+    return Schema(rows, (_label(table, label),) if label else (), table.set_column, own, order), notes
 
 
 def describe_sizes(sizes: np.ndarray) -> Column:
@@ -69,7 +71,7 @@ def _describe(
 ) -> tuple[Column, bool]:
     if said.kind == "ignore":
         raise _LeftOut("the schema says to ignore it")
-    kind = said.kind or ("number" if said.bounds else _kind(table, name))
+    kind: Any = said.kind or ("number" if said.bounds else _kind(table, name))
     if said.bounds and kind not in ("number", "real", "count"):
         raise ValueError(f"the column {name!r} is a {kind}, but only numbers take `bounds`")
     column = Column(name, "number" if kind in ("real", "count") else kind, dtype=dtype_of(table, name))
@@ -93,14 +95,13 @@ def _describe(
 
 
 def _kind(table: GroupedTable, name: str) -> str:
-    typed = table.table_of(name).typed(name)
-    if isinstance(typed.dtype, pd.CategoricalDtype):
+    if dtype_of(table, name) == "category":
         return "category"
     if table.is_numeric(name):
         distinct = np.unique((numbers := table.numbers(name))[~np.isnan(numbers)])
         if distinct.tolist() == [0, 1]:
             return "boolean"
-        return "category" if _CODE.search(name) and (distinct % 1 == 0).all() else "number"
+        return "category" if _CODE.fullmatch(name) and (distinct % 1 == 0).all() else "number"
     texts = numerals.blank_gaps(pd.unique(table.text(name)))
     if numerals.mostly_amounts(pd.Series(texts, dtype=numerals.TEXT)) and len(texts) > _FEW_TEXTS:
         raise _LeftOut("its numbers have units; remove those to use it")
@@ -171,21 +172,21 @@ def _commonest(column: Column, values: np.ndarray) -> Column:
 def _described_numbers(
     table: GroupedTable, column: Column, values: np.ndarray, owners: np.ndarray, said: Declaration
 ) -> Column:
-    name, limits, grid = column.name, said.bounds, said.kind != "real"
+    name, limits = column.name, said.bounds
+    grid: Grid | bool = said.kind != "real"
     if said.kind == "count":
         limits, grid = limits or (0, math.inf), Grid(1.0, float(np.nanmin(values)), float(np.nanmax(values)))
     if limits:
         cells = table.numbers(name)
-        for row in np.flatnonzero(
-            (cells < limits[0]) | (cells > limits[1]) | ((cells % 1 > 0) & (said.kind == "count"))
-        )[:1]:
+        is_wrong = (cells < limits[0]) | (cells > limits[1]) | ((cells % 1 > 0) & (said.kind == "count"))
+        for row in np.flatnonzero(is_wrong)[:1]:
             needed = "a count" if said.kind == "count" else "within its `bounds`"
             raise ValueError(f"column {name!r} is {cells[row]:g} in {table.place(name, row)}, which is not {needed}")
     found = describe_numbers(name, values, owners, limits, grid)
     if column.kind == "date":
         periods = dates.periods_of(values[~np.isnan(values)].astype(np.int64).astype("datetime64[s]"))
-        ends = {end: None for end in ("low", "high") if getattr(found, end) and getattr(found, end).at == 0}
-        found = dataclasses.replace(found, periods=periods, **ends)
+        low, high = (end if end and end.at else None for end in (found.low, found.high))  # 1970 is no bound.
+        found = dataclasses.replace(found, periods=periods, low=low, high=high)
     if column.kind == "time" and not found.values:
         found = describe_numbers(name, values, owners, (found.limits[0], min(found.limits[1], 86_399)))
     return dataclasses.replace(found, kind=column.kind, dtype=column.dtype, is_day_first=column.is_day_first)

@@ -23,6 +23,7 @@ class ReadOptions:
     drop_gaps: bool = False
     skip_bad_files: bool = False
     most_columns: int | None = None  # More are refused before any is parsed.
+    is_for_fit: bool = False
 
     def __post_init__(self) -> None:
         try:

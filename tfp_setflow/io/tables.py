@@ -21,7 +21,7 @@ from tfp_setflow.io.options import ReadOptions
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xyz", ".parquet", ".fcs")
 NOT_NUMBERS = "not numbers"
 MAX_FILE_BYTES, MAX_VALUES = 2 * 1024**3, 500_000_000
-_MARKS, _BLOCK_CELLS = {"point": ".", "comma": ","}, 1_000_000
+_MARKS, _BLOCK_CELLS, _FEW_CODES = {"point": ".", "comma": ","}, 1_000_000, 20
 
 
 @contextlib.contextmanager
@@ -59,6 +59,7 @@ class Table:
         self.names: list[str] = list(map(str, cells.columns)) if self.has_header else default_names(cells.shape[1])
         self._cells, self._given_decimal = cells.set_axis(self.names, axis=1), decimal and _MARKS[decimal]
         self.original, self.is_file = original, is_file  # A table that is not text has types of its own.
+        self._numbers: dict[str, np.ndarray] = {}
 
     @classmethod
     def read(cls, path: Path, options: ReadOptions, wanted: Sequence[str] = ()) -> "Table":
@@ -105,13 +106,23 @@ class Table:
     def is_numeric(self, name: str) -> bool:
         return self._are_numeric[self.names.index(self.find(name))]
 
+    def holds_numbers(self, name: str) -> bool:
+        """Whether it `is_numeric`, and its text is not that of codes: 00501, or a few such as 1, 2 and 3+."""
+        if not self.is_numeric(name) or (cells := self._cells[self.find(name)]).dtype != TEXT:
+            return self.is_numeric(name)
+        texts = (texts := cells.drop_duplicates())[~numerals.is_gap(texts)]
+        is_padded = texts.str.fullmatch(r"\d{3,}").all() and texts.str.startswith("0").any()
+        return not (is_padded or (len(texts) <= _FEW_CODES and not all(map(numerals.is_numeral, texts))))
+
     def numbers(self, name: str) -> np.ndarray:
         """Float64, with NaN in gaps."""
-        cells = self._cells[self.find(name)]
+        if (own := self.find(name)) in self._numbers:
+            return self._numbers[own]
+        cells = self._cells[own]
         values = numerals.parse(cells, self._decimal) if cells.dtype == TEXT else cells.to_numpy(float, na_value=np.nan)
         for row in np.flatnonzero(np.isinf(values))[:1]:
             raise ValueError(f"column {name!r} is infinite in {self.place(row)}")
-        return values
+        return self._numbers.setdefault(own, values)
 
     def text(self, name: str) -> np.ndarray:
         """Each cell as it is written; "" in gaps."""

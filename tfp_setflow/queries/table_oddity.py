@@ -1,6 +1,6 @@
 """Anomaly scores of a table's sets and of their rows."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -33,14 +33,19 @@ def find_anomalies(model: FittedTable, sets: TableSets, ordinary: TableSets | No
 
 
 def out_of_fold(
-    model: FittedTable, sets: TableSets, ask: Callable[[TableModel, TableSets], Sequence[Any]]
+    model: FittedTable, sets: TableSets, ask: Callable[[TableModel, TableSets], Any]
 ) -> tuple[list[Any], list[int | None]]:
     """The answer for each set, of a fit that did not train on it if there is one; and its fold."""
-    folds, answers = list(map(model.record.folds.get, fingerprints(sets))), {}
+    answers: dict[int, Any] = {}
+    folds = list(map(model.record.folds.get, fingerprints(sets)))
     places = np.array([IN_SAMPLE if fold is None else fold for fold in folds])
     for fold in np.unique(places).tolist():
-        own = sets.take(at := np.flatnonzero(places == fold))
-        found = ask(model, own) if fold == IN_SAMPLE else model.without_fold(fold, lambda fit, own=own: ask(fit, own))
+        at = np.flatnonzero(places == fold)
+
+        def ask_these(fit: TableModel, at: np.ndarray = at) -> Any:
+            return ask(fit, sets.take(at))
+
+        found = ask_these(model) if fold == IN_SAMPLE else model.without_fold(fold, ask_these)
         answers.update(zip(at.tolist(), found, strict=True))
     return [answers[at] for at in range(len(folds))], folds
 
@@ -59,8 +64,8 @@ def measure(model: TableModel, spacing: SpacingScale, sets: TableSets) -> list[O
     for start, own in zip(rows.starts, np.split(surprises, cuts), strict=True):
         is_seen[start + wild_rows(own, width)] = False
     if len(again := np.unique(rows.owner[~is_seen])):
-        at = rows.rows_of(again)
-        surprises[at] = -model.row_log_prob(sets.take(again), False, is_seen[at]).sum(1, dtype=float)
+        theirs = rows.rows_of(again)
+        surprises[theirs] = -model.row_log_prob(sets.take(again), False, is_seen[theirs]).sum(1, dtype=float)
     embeddings = model.embed(sets._replace(rows=rows.showing(is_seen[:, None])))
     own_surprises = (
         -score_cells(*model.part(sets, is_own=True), False)[:, :-1].sum(1)

@@ -14,7 +14,8 @@ from tfp_setflow.columns.spelling import folded
 from tfp_setflow.estimators.sets.answers import class_places, sample_names
 from tfp_setflow.estimators.tables import given_columns
 from tfp_setflow.io import grouped_cells
-from tfp_setflow.io.grouped import GroupedTable, as_grouped, joined_with, read_grouped
+from tfp_setflow.io.grouped import GroupedTable
+from tfp_setflow.io.grouped_reading import as_grouped, joined_with, read_grouped
 from tfp_setflow.io.options import FOLDER
 from tfp_setflow.io.sets import SET_COLUMN, SetCollection, read_sets
 from tfp_setflow.io.tables import require_few_values
@@ -97,7 +98,7 @@ class TableAnswers:
     def fill(
         self, X: Any, y: Any, statistic: str, levels: Sequence[float], draws: int | None, seed: int
     ) -> pd.DataFrame:
-        data = self.read(X, y is None)
+        data = self.read(X, y is None, drop_gaps=False)
         require_few_values((draws or 1) * len(data.owner) * len(self._schema.order))
         sets, names = self._sets(data, y).without_gaps(), self._names()
         if not draws:
@@ -157,7 +158,7 @@ class TableAnswers:
             return names | label
         asked, known = set(map(folded, chosen)), set(map(folded, names))
         for renamed in (self._record.numbers, schema.names):
-            if len(renamed) == len(chosen):
+            if len(renamed) == len(chosen) and not asked & (known - set(map(folded, renamed))):
                 return names | dict(zip(renamed, chosen, strict=True)) | label
         if not asked <= known:
             raise ValueError(

@@ -42,7 +42,7 @@ def fit_table(
     splits, sets = Splits(fingerprints(sets), seed, folds), sets._replace(rows=_shuffled(sets.rows, seed))
     rows, own = sets
     keys = plans.setdefault("keys", likely_keys(schema.columns, rows.take(splits.training)))
-    planned = PartPlan.of(*rows.values.shape, bool(keys)), PartPlan.of(*own.values.shape)
+    planned = PartPlan.of(rows, bool(keys)), PartPlan.of(own)
     row_plan, own_plan = map(PartPlan.from_dict, plans.setdefault("parts", list(map(dataclasses.asdict, planned))))
     with cluster.strategy().scope(), seeded(seed):
         model = TableModel(schema, describe_sizes(rows.sizes), row_plan.sizes, own_plan.sizes)

@@ -33,13 +33,14 @@ def likely_keys(columns: Sequence[Column], records: Records) -> list[int]:
     features -= (records.totals(features) / records.sizes[:, None])[owner]
     residuals = features @ np.linalg.inv(features.T @ features + 0.01 * np.eye(features.shape[1]))
     residuals /= residuals.std(0) + 1e-9
+    sources = np.repeat(range(len(columns)), [_LEVELS if each.is_listed else 1 for each in columns])
     pairs = np.flatnonzero(owner[1:] == owner[:-1])
     by_chance = -(np.square(residuals) / records.sizes[owner, None]).sum(0)
 
     def gain(at: int) -> float:
         order = np.lexsort([records.values[:, at], owner])
         alike = ((residuals[order[pairs]] * residuals[order[pairs + 1]]).sum(0) - by_chance) / len(owner)
-        clear = np.maximum(np.abs(alike) - 2 / np.sqrt(len(owner)), 0)
+        clear = np.maximum(alike - 2 / np.sqrt(len(owner)), 0) * (sources != at)
         shares, values = pd.Series(ranks[:, at]).value_counts(normalize=True).to_numpy(), ranks[order, at]
         sizes, sets = np.unique(records.sizes, return_counts=True)
         different = sets @ (1 - (1 - shares) ** sizes[:, None]).sum(1)

@@ -33,11 +33,7 @@ class Lessons:
         sizes = np.minimum(records.sizes[sets], MOST_ROWS if has_key else _LENGTHS[step // 2 % len(_LENGTHS)])
         if not in_sequence:
             sizes = np.where(rng.random(len(sets)) < _SUBSETS, rng.integers(sizes) + 1, sizes)
-        # Batches have one number of rows where they can, since oneDNN compiles its products for each shape.
-        count = np.searchsorted(np.cumsum(sizes), self._batch_rows)
-        room = self._batch_rows - sizes[:count].sum()
-        last = count + np.flatnonzero(sizes[count:] == room if has_key else sizes[count:] >= room)[:1]
-        sets, sizes = np.append(sets[:count], sets[last]), np.append(sizes[:count], [room] * len(last)).astype(int)
+        sets, sizes = self._filling_a_batch(sets, sizes, has_key)
         whole = records.sizes[sets]
         if (is_cut := sizes < whole).any():
             rows = [
@@ -62,3 +58,11 @@ class Lessons:
             is_known &= shown(_SPOTTY, values.shape[1], sizes) & ~(hides_gaps & np.isnan(values))
         rows = np.split(np.hstack([values, is_known]), np.cumsum(sizes)[:-1])
         return rows, np.column_stack([conditions, whole, np.full(len(sets), in_sequence)])
+
+    def _filling_a_batch(self, sets: np.ndarray, sizes: np.ndarray, keeps_whole: bool) -> tuple[np.ndarray, np.ndarray]:
+        """Batches have one number of rows where they can, since oneDNN compiles its products anew for each shape."""
+        if not (count := np.searchsorted(np.cumsum(sizes), self._batch_rows)):
+            return sets[:1], sizes[:1]
+        room = self._batch_rows - sizes[:count].sum()
+        last = count + np.flatnonzero(sizes[count:] == room if keeps_whole else sizes[count:] >= room)[:1]
+        return np.append(sets[:count], sets[last]), np.append(sizes[:count], np.full(len(last), room))

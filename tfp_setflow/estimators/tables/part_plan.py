@@ -6,6 +6,7 @@ from typing import Any
 import keras
 import numpy as np
 
+from tfp_setflow.columns.records import Records
 from tfp_setflow.models.tables.row_model import RowSizes
 
 
@@ -18,7 +19,8 @@ class PartPlan:
     weight_decay: float
 
     @classmethod
-    def of(cls, rows: int, columns: int, has_neighbors: bool = False) -> "PartPlan":
+    def of(cls, records: Records, has_neighbors: bool = False) -> "PartPlan":
+        rows, columns = records.values.shape
         batch_rows = int(np.clip(min(8192 // columns, rows // 2), 16, 256))
         steps = int(np.clip(50 * rows / batch_rows, 300, 30_000))
         if rows < 3000:
@@ -29,7 +31,7 @@ class PartPlan:
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> "PartPlan":
-        return cls(**fields | {"sizes": RowSizes(**fields["sizes"])})
+        return cls(**{**fields, "sizes": RowSizes(**fields["sizes"])})
 
     def optimizer(self) -> keras.optimizers.Optimizer:
         return keras.optimizers.AdamW(weight_decay=self.weight_decay, beta_2=0.99, global_clipnorm=1.0)

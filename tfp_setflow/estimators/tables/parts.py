@@ -44,50 +44,50 @@ class PartFitter:
 
     def fit(self, keys: list[int], most_steps: int | None, minutes: float, reported: list[np.ndarray]) -> FittedPart:
         """`reported` has the sets that each fold scores. Where a baseline scores higher, the model becomes that."""
-        splits, planned = self.splits, most_steps or self.plan.steps
-        trial = Schedule(self.plan.learning_rate, min(_TRIAL_STEPS, planned // 2), _TRIAL_SHARE * minutes, 1)
-        key, keys = -1, keys * (planned // 2 >= _LEAST_TRIAL_STEPS)
-        if keys:
-            orders = {-1: "no order", **{at: f"the order of {self.model.columns[at].name}" for at in keys}}
-            scores = {at: self._train(f"{self.name} in {own}", at, trial).best_score for at, own in orders.items()}
-            key, minutes = max(scores, key=scores.__getitem__), minutes - len(orders) * trial.minutes
+        planned, folds, key = most_steps or self.plan.steps, self.splits.folds, -1
+        if keys and planned // 2 >= _LEAST_TRIAL_STEPS:
+            trial = Schedule(self.plan.learning_rate, min(_TRIAL_STEPS, planned // 2), _TRIAL_SHARE * minutes, 1)
+            key, minutes = self._best_key(keys, trial), minutes - (1 + len(keys)) * trial.minutes
         main = self._train(
-            self.name, key, Schedule(self.plan.learning_rate, planned, minutes / (1 + splits.folds), _VALIDATIONS)
+            self.name, key, Schedule(self.plan.learning_rate, planned, minutes / (1 + folds), _VALIDATIONS)
         )
-        weights: dict[str, list[np.ndarray]] = {
-            NETWORK: [main.best_weights] * (1 + (not splits.folds)),
-            EFFECTS: [],
-            INDEPENDENT: [],
-        }
-        terms: dict[str, list[np.ndarray]] = {name: [] for name in weights}
-        for fold, ((seen, _), unseen) in enumerate(zip(splits.rounds(), reported, strict=True)):
-            effects = self._classical(seen, key, True)
-            if splits.folds:  # It repeats the model's training, up to where that was best.
-                self._start(seen, effects, key)
-                replay = Replay(recorded=main.rates[: main.best_step])
-                weights[NETWORK].append(
-                    train(self._steps, replay, None, self.job, f"{self.name}, {fold_run(fold)}").best_weights
-                )
-            held = self.lessons.records.take(unseen)
-            for name, classical in (
-                (NETWORK, None),
-                (EFFECTS, effects),
-                (INDEPENDENT, self._classical(seen, -1, False)),
-            ):
-                if classical:
-                    weights[name].append(self._start(seen, classical, -1))
-                terms[name].append(
-                    held.totals(score_cells(self.model, held, self.lessons.conditions_for(unseen, True), True))
-                )
-        scores = {name: np.concatenate(own) for name, own in terms.items()}
-        kept = max(scores, key=lambda name: np.nan_to_num(scores[name].sum(), nan=-np.inf))
+        rounds = [
+            self._round(fold, seen, unseen, main, key)
+            for fold, ((seen, _), unseen) in enumerate(zip(self.splits.rounds(), reported, strict=True))
+        ]
+        scores = {name: np.concatenate([each[name][1] for each in rounds]) for name in rounds[0]}
+        kept, weights = max(scores, key=lambda name: np.nan_to_num(scores[name].sum(), nan=-np.inf)), main.best_weights
         if kept != NETWORK:
-            key, weights[kept] = (
+            key, weights = (
                 -1,
-                [self._start(splits.order, self._classical(splits.order, -1, kept == EFFECTS), -1), *weights[kept]],
+                self._start(self.splits.order, self._classical(self.splits.order, -1, kept == EFFECTS), -1),
             )
-        steps = [main.best_step, main.step, planned]
-        return FittedPart(weights[kept][: 1 + splits.folds], scores | {NETWORK: scores[kept]}, kept, key, steps)
+        of_folds, steps = [each[kept][0] for each in rounds[:folds]], [main.best_step, main.step, planned]
+        return FittedPart([weights, *of_folds], scores | {NETWORK: scores[kept]}, kept, key, steps)
+
+    def _best_key(self, keys: list[int], trial: Schedule) -> int:
+        orders = {-1: "no order", **{at: f"the order of {self.model.columns[at].name}" for at in keys}}
+        return max(orders, key=lambda at: self._train(f"{self.name} in {orders[at]}", at, trial).best_score)
+
+    def _round(
+        self, fold: int, seen: np.ndarray, unseen: np.ndarray, main: RunState, key: int
+    ) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+        """The weights of the network and of each baseline, and their scores of the `unseen` sets."""
+        held, conditions = self.lessons.records.take(unseen), self.lessons.conditions_for(unseen, True)
+        effects, weights = self._classical(seen, key, True), main.best_weights
+        if self.splits.folds:  # It repeats the model's training, up to where that was best.
+            self._start(seen, effects, key)
+            replay = Replay(recorded=main.rates[: main.best_step])
+            weights = train(self._steps, replay, None, self.job, f"{self.name}, {fold_run(fold)}").best_weights
+
+        def scored(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            return weights, held.totals(score_cells(self.model, held, conditions, True))
+
+        return {
+            NETWORK: scored(weights),
+            EFFECTS: scored(self._start(seen, effects, -1)),
+            INDEPENDENT: scored(self._start(seen, self._classical(seen, -1, False), -1)),
+        }
 
     @functools.cached_property
     def _steps(self) -> GraphSteps:

@@ -123,7 +123,7 @@ def _correlation(residuals: np.ndarray, owner: np.ndarray) -> np.ndarray:
         shrunk = np.outer(1 - np.array(_SHRINKAGES), variances.clip(0)) + np.array(_SHRINKAGES)[:, None]
         is_used = np.square(axes.T) @ residuals.any(1)  # A column without numbers has no say.
         scores -= (part.shape[1] * is_used * np.log(shrunk) + (axes * (scatter @ axes)).sum(0) / shrunk).sum(1)
-    correlation = (1 - _SHRINKAGES[scores.argmax()]) * sum(scatters) / len(owner)
+    correlation = (1 - _SHRINKAGES[scores.argmax()]) * np.sum(scatters, 0) / len(owner)
     np.fill_diagonal(correlation, 1)
     return correlation
 

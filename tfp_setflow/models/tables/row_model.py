@@ -43,7 +43,7 @@ class RowModel(FlowModel):
         self.inward = np.argsort(list(map(count_levels, columns)), kind="stable").astype(np.int32)
         self.scales = Scales([columns[at] for at in self.inward])
         count, levels = len(columns), self.scales.levels[:, 0]
-        self.runs, self.components = LevelRuns(levels), sizes.components + len(ANCHORS) * sizes.has_neighbors
+        self.runs, self.components = LevelRuns(levels.tolist()), sizes.components + len(ANCHORS) * sizes.has_neighbors
         inputs = count_inputs(sizes.has_neighbors)
         self.network = CellNetwork(
             levels,

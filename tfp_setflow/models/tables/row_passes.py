@@ -201,7 +201,8 @@ class RowPasses:
         return Chain(self._model, tf.gather(order, late), in_sequence)
 
     def _inward(self, rows: Rows) -> Rows:
-        return Rows(*(tf.gather(part, self._model.inward, axis=1) for part in rows[:2]), rows.owner)
+        values, is_known = (tf.gather(part, self._model.inward, axis=1) for part in rows[:2])
+        return Rows(values, is_known, rows.owner)
 
     def _cells(self, rows: Rows) -> Cells:
         return self._model.scales.cells(tf.transpose(rows.values), tf.transpose(rows.is_known))

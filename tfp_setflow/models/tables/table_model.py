@@ -106,7 +106,7 @@ class TableModel(FlowModel):
         return np.zeros((len(own.sizes), len(self.summarized)), np.float32)
 
     def _settings(self) -> dict[str, Any]:
-        parts = self.schema, self.size, self.row_model.sizes, self.own_model.sizes
+        parts: tuple[Any, ...] = self.schema, self.size, self.row_model.sizes, self.own_model.sizes
         return dict(zip(("schema", "size", "row_sizes", "own_sizes"), map(dataclasses.asdict, parts), strict=True))
 
     @classmethod
