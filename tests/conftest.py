@@ -63,6 +63,11 @@ def modelnet_dir():
 
 
 @pytest.fixture(scope="session")
+def groups_dir():
+    return real_data("groups")
+
+
+@pytest.fixture(scope="session")
 def tables_dir():
     return real_data("tables")
 

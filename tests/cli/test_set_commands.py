@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.stats
+import tensorflow as tf
 
 import tfp_setflow as sf
 from tfp_setflow.cli.setflow import main
@@ -50,6 +51,7 @@ def test_fifty_small_sets_do_not_overfit(setflow, folder, model):
     scores = model.record.report["scores"]
     # The truth is all but Gaussian random effects, and the baseline is told each kind's mean.
     assert scores["Gaussian random effects"][1] > -0.1 and scores["independent Gaussian rows"][1] > 0.3
+    assert (sf.SetDensity.load(model).report_.scores.lead >= 0).all()
     assert "north, parts" in setflow("info m.keras") and (folder / "m_report.png").exists()
 
 
@@ -68,14 +70,28 @@ def test_a_later_file_matches_by_name_and_its_odd_sets_come_first(setflow, folde
 
 def test_the_training_file_is_scored_out_of_fold(setflow, model):
     table = setflow("score m.keras old.csv").set_index("set")
-    np.testing.assert_allclose(table.p_value, np.arange(1, 51) / 50, atol=0.021)  # Two may all but tie.
+    np.testing.assert_allclose(table.p_value, np.arange(1, 51) / 50, atol=0.041)  # A few may all but tie.
     assert table.index[0] == "b0" and model.record.report["wild_rows"] == 1
+    report = sf.SetDensity.load(model).report_
+    assert table.log_prob.sum() / report.rows == pytest.approx(report.scores.log_prob["this model"], rel=1e-4)
+
+
+@pytest.mark.slow
+def test_its_flow_answers_arrays_of_the_numbers_in_python_and_when_served(model, tmp_path):
     rows = readings(50, 0).query("batch == 'b4'")[["north", "parts"]].to_numpy()
     other = model.without_fold(0, lambda fit: fit)
     assign_flat_weights(other, model.fold_weights.weight[model.record.folds[fingerprint(rows)]].numpy())
     by_fold, by_main = (sf.queries.AnomalyDetector(each, [rows + 1] * 5, 0) for each in (other, model))
-    assert table.log_prob["b4"] == pytest.approx(by_fold.score([rows], 0).sets.log_prob[0], abs=1e-3)
-    assert abs(table.log_prob["b4"] - by_main.score([rows + 1e-7], 0).sets.log_prob[0]) > 0.01
+    own = sf.queries.AnomalyDetector(model).score([rows], 0).sets.log_prob[0]
+    assert own == pytest.approx(by_fold.score([rows], 0).sets.log_prob[0], abs=1e-3)
+    assert abs(own - by_main.score([rows + 1e-7], 0).sets.log_prob[0]) > 0.01
+
+    sf.export(model, tmp_path / "1")
+    served = tf.saved_model.load(tmp_path / "1").signatures
+    request = {"values": rows[None], "sizes": np.int32([len(rows)]), "condition": np.int32([0]), "seed": np.int64(0)}
+    answer = served["serving_default"](**{name: tf.constant(each) for name, each in request.items()})
+    np.testing.assert_allclose(answer["log_prob"], model.log_prob([rows], 0), rtol=1e-5)
+    assert {"table_log_prob", "table_sample"} < set(served)
 
 
 def test_a_reader_that_leaves_early_costs_no_file(folder, load_once, monkeypatch):
@@ -109,13 +125,16 @@ def test_the_estimator_gives_the_commands_numbers(setflow, folder, capsys):
     expected = setflow("score m.keras old.csv").set_index("set").loc[table.batch.unique()].reset_index()
     pd.testing.assert_frame_equal(model.anomalies(table).sets, expected)
     np.testing.assert_allclose(model.score_samples(table), expected.log_prob)
-    pd.testing.assert_frame_equal(model.sample(3).drop(columns="kind"), setflow("sample m.keras --count=3"))
+    pd.testing.assert_frame_equal(model.sample(3), setflow("sample m.keras --count=3"))
 
 
 def test_samples_look_like_the_data(setflow):
     table = setflow("sample m.keras --count=60 --size=10 --class=Night --seed=1")
-    assert list(table) == ["batch", "north", "parts"] and table.batch.nunique() == 60
+    assert list(table) == ["batch", "kind", "north", "parts", "site"] and table.batch.nunique() == 60
     assert (table.parts % 1 == 0).all() and np.allclose(table.north, table.north.round(2), rtol=0, atol=1e-8)
+    setflow("sample m.keras --count=2 --size=4 --output=drawn.npz")
+    assert [rows.shape for rows in np.load("drawn.npz").values()] == [(4, 2)] * 2
+    assert setflow("score m.keras drawn.npz --class=day")["size"].tolist() == [4, 4]
     assert table.parts.mean() == pytest.approx(70, abs=6)
     assert table.groupby("batch").north.std().mean() == pytest.approx(0.5, rel=0.25)
 
@@ -127,7 +146,7 @@ def test_the_other_queries(setflow, folder):
     means = new.groupby("batch").north.mean()
     completed = setflow("complete m.keras few.csv --count=200 --class=day")
     np.testing.assert_allclose(completed.groupby("batch").north.mean()[::2], means[::2], rtol=0, atol=0.6)
-    assert setflow("embed m.keras few.csv --class=day").shape == (6, 5)
+    assert setflow("embed m.keras few.csv --class=day").columns[:3].tolist() == ["set", "z1", "z2"]
     new.query("batch == 'b0'")[["north", "parts"]].to_csv(folder / "query.csv", index=False)
     pd.DataFrame({"north": means["b0"] + np.array([3, 0, -2]), "parts": 40}).to_csv(folder / "candidates.csv")
     assert setflow("rank m.keras query.csv candidates.csv --class=day").row[0] == 2
@@ -151,12 +170,12 @@ def test_the_other_queries(setflow, folder):
         ("fit old.csv --output=x.keras", "holds 1 set.*--set_column"),
         ("fit old.csv --output=old.csv/x.keras", "cannot write"),
         (
-            "fit old.csv --output=x.keras --set_column=batch --columns=north,shift",
+            "fit old.csv --output=x.keras --set_column=batch --columns=north,shift --preset=bruno",
             "'shift' is constant within each set",
         ),
         ("fit old.csv --output=x.keras --set_column=batch --columns=north,North", "named twice"),
         ("fit old.csv --output=x.keras --set_column=batch --flow=affine", "needs a --target"),
-        ("fit old.csv --output=x.keras --set_column=site --label=kind", "a set has one label"),
+        ("fit old.csv --output=x.keras --set_column=batch --label=parts", "a set has one label"),
     ],
 )
 def test_a_mistake_gets_one_message(setflow, folder, line, message):

@@ -2,6 +2,7 @@
 
 import pickle
 import random
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -32,7 +33,9 @@ def arrays(table):
 
 @pytest.fixture(scope="module")
 def model():
-    return sf.SetDensity(set_column="machine", label="grade", folds=2, max_steps=150).fit(readings(40, 0))
+    """A flow, as a table's numbers get when they are a cloud's or when an earlier release fitted them."""
+    with mock.patch("tfp_setflow.estimators.tables.screening.is_no_cloud", return_value=False):
+        return sf.SetDensity(set_column="machine", label="grade", folds=2, max_steps=150).fit(readings(40, 0))
 
 
 def test_it_says_what_it_read(model):

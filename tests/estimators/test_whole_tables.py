@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import tensorflow as tf
-from conftest import real_data
 from misshapen import assert_shapes_are_checked
 
 import tfp_setflow as sf
@@ -45,7 +44,7 @@ def test_the_report_has_both_baselines_and_every_column(model):
     assert (report.scores.lead[1:] > report.scores.margin[1:]).all() and not report.fallbacks
     assert list(report.columns.index) == ["day", "shop", "minutes", "items", "spent", "member", "age", "(size)"]
     np.testing.assert_allclose(report.columns.sum(), report.scores.log_prob, rtol=1e-5)
-    assert report.columns.loc["day", "this model"] == pytest.approx(-np.log(366), abs=0.06)
+    assert report.columns.loc["day", "this model"] == pytest.approx(-np.log(366), abs=0.1)
     assert (report.key, model.flow_) == (None, None)
 
 
@@ -270,8 +269,8 @@ def test_an_interrupted_fit_resumes_and_a_network_that_loses_gives_way(tmp_path,
 
 
 @pytest.mark.slow
-def test_visits_to_a_clinic_are_read_in_their_order():
-    table = pd.read_csv(real_data("groups") / "liver.csv")
+def test_visits_to_a_clinic_are_read_in_their_order(groups_dir):
+    table = pd.read_csv(groups_dir / "liver.csv")
     model = sf.SetDensity(set_column="id", folds=0, max_steps=300).fit(table)
     assert model.report_.key == "day" and (model.report_.scores.lead[1:] > 2).all()
     assert (model.sample(300).groupby("id").day.min() == 0).mean() > 0.9

@@ -4,7 +4,6 @@ import flowio
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import real_data
 
 from experiments.support import visits
 from tfp_setflow.columns.declarations import read_declarations
@@ -205,8 +204,8 @@ def test_a_key_is_a_column_that_rows_follow_each_other_along():
         ("aml", None, 7, "Label dataset", None),
     ],
 )
-def test_real_tables(name, set_column, columns, own, key):
-    schema, sets, _ = described(real_data("groups") / name, set_column=set_column)
+def test_real_tables(groups_dir, name, set_column, columns, own, key):
+    schema, sets, _ = described(groups_dir / name, set_column=set_column)
     keys = [schema.names[at] for at in likely_keys(schema.columns, sets.rows)]
     assert (len(schema.columns), list(kinds(schema)[1])) == (columns, own.split())
     assert key in keys if key else not keys

@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from tfp_setflow.columns.grids import Grid
 from tfp_setflow.columns.records import Records
+from tfp_setflow.columns.scales import Scales
 from tfp_setflow.columns.schema import Bound, Column, Scale
 from tfp_setflow.estimators.tables.lessons import Lessons
 from tfp_setflow.models.tables.classical import Classical, fit_classical
@@ -39,8 +40,8 @@ def log_prob(model, sets, in_sequence=True, is_seen=None, seed=0):
 
 def shaken(model, rows, key):
     """Far from the classical model."""
-    rng, owner = np.random.default_rng(0), np.arange(len(rows)) // 3
-    model.start_from(fit_classical(model.scales, rows[:, model.inward], owner, model.order_with(key), 2, True), key)
+    rng, records = np.random.default_rng(0), Records.of(rows[:, model.inward], np.full(len(rows) // 3, 3))
+    model.start_from(fit_classical(model.scales, records, nothing(records), model.order_with(key), 2, True), key)
     for weight in model.trainable_weights:
         weight.assign(rng.normal(0, 0.15, weight.shape))
     return model
@@ -48,7 +49,7 @@ def shaken(model, rows, key):
 
 @pytest.fixture(scope="module")
 def discrete():
-    model, rng = RowModel([COLOUR, COUNT], 1, RowSizes(8, 1, 2, 1, has_neighbors=True)), np.random.default_rng(0)
+    model, rng = RowModel([COLOUR, COUNT], [0], RowSizes(8, 1, 2, 1, has_neighbors=True)), np.random.default_rng(0)
     rows = np.column_stack([rng.integers(3, size=300), rng.choice([0, 1, 2, NAN], 300)])
     return lambda key: shaken(model, rows, key)
 
@@ -121,11 +122,11 @@ def test_a_cell_s_law_is_its_term_in_the_likelihood_and_is_what_is_drawn(discret
 
 def test_an_untrained_model_has_the_closed_forms_of_random_effects():
     columns = [Column("x", scale=LINEAR), Column("kind", "category", categories=("a", "b", "c"))]
-    model, rng, alpha = RowModel(columns, 1, RowSizes(4, 1, 1)), np.random.default_rng(0), np.array([0.5, 1, 2])
+    model, rng, alpha = RowModel(columns, [0], RowSizes(4, 1, 1)), np.random.default_rng(0), np.array([0.5, 1, 2])
     counts = [[1, 0, 0, 0, 0, 0], [0, 0, 0, *alpha]]
-    model.start_from(
-        Classical(counts, np.reshape([0.3, 0, 0.5, 1, 2, 0], (3, 2, 1)), np.eye(2), np.zeros((3, 2, 1, 1)))
-    )
+    # Its condition is not told, so the 1.5 that it would explain add to the 0.5 between sets.
+    effects, fixed = np.reshape([0.3, 0, 0.5, 1, 0.5, 0], (3, 2, 1)), np.reshape([7, 0, 2, 0, 1.5, 0], (3, 2, 1))
+    model.start_from(Classical(counts, effects, fixed, np.eye(2), np.zeros((3, 2, 1, 1))))
     for size in (1, 2, 5, 32):
         x, kinds = rng.normal(1, 0.7, size), rng.integers(3, size=size)
         terms, times = log_prob(model, [np.column_stack([x, kinds])]).sum(0), np.bincount(kinds, minlength=3)
@@ -140,14 +141,14 @@ def test_the_classical_fit_finds_the_truth():
     rng, owner = np.random.default_rng(0), np.repeat(np.arange(1500), 8)
     noise = rng.multivariate_normal([0, 0], [[0.25, 0.2], [0.2, 0.25]], len(owner))
     shares = rng.dirichlet([0.5, 0.5], 1500)[owner, 0]
-    rows = np.column_stack([noise + rng.normal(0, [1, 0], (1500, 2))[owner], rng.random(len(owner)) < shares])
-    model = RowModel(
-        [Column("x", scale=LINEAR), Column("y", scale=LINEAR), Column("z", "boolean", categories=("0", "1"))],
-        1,
-        RowSizes(4),
+    told, effects = rng.normal(1, 1, (1500, 1)), rng.normal(0, [1, 0], (1500, 2))
+    rows = np.column_stack([noise + (effects + (told - 1) * [0, 0.8])[owner], rng.random(len(owner)) < shares])
+    scales = Scales(
+        [Column("x", scale=LINEAR), Column("y", scale=LINEAR), Column("z", "boolean", categories=("0", "1"))]
     )
-    found = fit_classical(model.scales, rows, owner, np.arange(3), 1, True)
+    found = fit_classical(scales, Records.of(rows, np.full(1500, 8)), told, np.arange(3), 1, True)
     np.testing.assert_allclose(found.effects[:, :2, 0], [[0, 0], [0.25, 0.25], [1, 0]], atol=0.07)
+    np.testing.assert_allclose(found.fixed[:, :2, 0], [[0, 0.8], [0, 0.8], [0, 0.64]], atol=0.05)
     np.testing.assert_allclose(found.pseudo_counts[2, 3:], 0.5, atol=0.15)
     assert 0.55 < found.correlation[0, 1] < 0.8  # The uncertain effect of x dilutes it.
 
@@ -160,7 +161,7 @@ def test_steps_on_two_devices_are_those_on_one(two_devices):
     for strategy in (tf.distribute.get_strategy(), two_devices):
         keras.utils.set_random_seed(0)
         with strategy.scope():
-            model = RowModel([COLOUR, COUNT], 1, RowSizes(8, 1, 2, 1, has_neighbors=True))
+            model = RowModel([COLOUR, COUNT], [0], RowSizes(8, 1, 2, 1, has_neighbors=True))
         steps = GraphSteps(model, lambda: keras.optimizers.SGD(global_clipnorm=1.0))
         steps.start(lambda step, rng: lessons.batch(np.arange(29), True, step, rng), 0)
         before = np.concatenate([each.numpy().ravel() for each in shaken(model, records.values, 1).trainable_weights])

@@ -14,10 +14,8 @@ from tfp_setflow.models.weights import flat_weights
 STORED = Path(__file__).parent / "stored"
 
 
-@pytest.mark.parametrize(
-    ("name", "run"),
-    [pytest.param("v1_fit_checkpoint", "model", marks=pytest.mark.slow), ("v1_fold_checkpoint", "fold 2")],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "run"), [("v1_fit_checkpoint", "model"), ("v1_fold_checkpoint", "fold 2")])
 def test_it_ends_where_that_release_did(name, run, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     inputs.write(tmp_path)

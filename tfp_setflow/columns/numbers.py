@@ -29,7 +29,8 @@ def describe_numbers(
     is_tied = (counts >= _LEAST_TIES) & (sets >= _LEAST_SETS)
     is_few = len(distinct) <= _FEW_VALUES and len(values) >= 20 * len(distinct)
     is_atom = is_few | (is_tied & (counts >= _LEAST_SHARE * len(values)) & _stand_out(distinct, counts, found))
-    if len(distinct) == 1 or (grid is True and limits is None and _are_all_there_is(counts, found)):
+    is_closed = _are_all_there_is(counts, found) or (is_few and not (found and found.is_whole))
+    if len(distinct) == 1 or (grid is True and limits is None and is_closed):
         atoms, listed = _commonest(distinct, counts, is_atom), tuple(distinct.tolist())
         return Column(name, has_gaps=has_gaps, scale=_scale(index * 1.0, owners, 1, is_few), atoms=atoms, values=listed)
 

@@ -36,7 +36,7 @@ class Interval(NamedTuple):
     upper: tf.Tensor
     log_width: tf.Tensor  # or without a grid, the log of the scale's slope
     in_body: tf.Tensor  # whether the body can give this value. On a grid it can give an atom too.
-    log_unit: tf.Tensor  # turns the mass of a rounded measurement into a density
+    log_unit: tf.Tensor  # turns the mass of a rounded measurement into a density, but for an atom on a bound
 
 
 def count_levels(column: Column) -> int:
@@ -96,9 +96,10 @@ class Scales:
         slope /= tf.sqrt(tf.square(steps - self._center) + self._width**2) * self._deviation
         is_listed = cells.level >= FIRST_LISTED
         in_body = (cells.level == BODY) | (is_listed & self.has_cells)
+        is_end = is_listed & ((steps <= self._first) | (steps >= self._last))
         log_width = tf.math.log(tf.where(in_body, tf.where(self.has_cells, upper - lower, slope), 1) + 1e-300)
         lower, upper = (tf.where(self.has_cells & in_body, end, cells.place) for end in (lower, upper))
-        return Interval(lower, upper, log_width, in_body, tf.where(cells.level == BODY, self._log_unit, 0))
+        return Interval(lower, upper, log_width, in_body, tf.where(in_body & ~is_end, self._log_unit, 0))
 
     def values(self, level: tf.Tensor, place: tf.Tensor, span: slice = slice(None)) -> tf.Tensor:
         """Of the columns in `span`. A number in the body is rounded to its grid, and never leaves its bounds."""

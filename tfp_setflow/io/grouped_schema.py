@@ -14,7 +14,7 @@ from tfp_setflow.columns.declarations import Declaration
 from tfp_setflow.columns.grids import Grid
 from tfp_setflow.columns.numbers import describe_numbers
 from tfp_setflow.columns.schema import Column, Schema
-from tfp_setflow.columns.spelling import TRUTHS, folded
+from tfp_setflow.columns.spelling import TRUTHS, WHOLE_CODE, folded
 from tfp_setflow.io.grouped import GroupedTable
 from tfp_setflow.io.grouped_cells import dtype_of, each_sets_text, each_sets_value, read_column
 
@@ -135,7 +135,9 @@ def _with_spellings(table: GroupedTable, column: Column, notes: list[str]) -> Co
     )
     for text in counts.index[is_variant & ~is_code][:1]:
         notes.append(f"In the column {column.name!r}, rare spellings such as {text!r} count as the usual ones.")
-    return dataclasses.replace(column, categories=tuple(counts.index[~is_variant]))
+    return dataclasses.replace(
+        column, categories=tuple(counts.index[~is_variant].str.replace(WHOLE_CODE, r"\1", regex=True))
+    )
 
 
 def _is_own(table: GroupedTable, name: str, values: np.ndarray, is_declared: bool | None) -> bool:

@@ -11,7 +11,8 @@ from tfp_setflow.queries.oddity import Oddity
 from tfp_setflow.queries.spacing import SpacingScale
 
 LEAST_SETS, MOST_SETS = 5, 2000
-_ROW_LEVELS, _LEAST_SCALE, _ROUNDING = 1000, 1e-3, 1e-4
+_ROW_LEVELS, _ROUNDING = 1000, 1e-4
+_LEAST_SCALES = (*[1e-3] * 5, 1.0)  # by statistic. Own columns may have few values, whose surprises all but tie.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,7 +27,7 @@ class Trend:
     scale_slope: float  # of the logarithm: from -1/2, where sampling noise is all, to 0
 
     @classmethod
-    def of(cls, sizes: np.ndarray, values: np.ndarray) -> "Trend":
+    def of(cls, sizes: np.ndarray, values: np.ndarray, least_scale: float) -> "Trend":
         if (known := ~np.isnan(values)).sum() < LEAST_SETS:
             return cls(0, [0, 0], np.nan, 0, 1, 0)  # Nothing is usual, so nothing is scored.
         x, values = np.log(sizes[known]), values[known]
@@ -37,7 +38,7 @@ class Trend:
         scale_slope = float(np.clip(_slope(x, np.log(np.abs(residuals) + 1e-12)), -0.5, 0))
         # From the upper side, so that a skewed statistic raises no more false alarms than the others.
         even = residuals * np.exp(-scale_slope * x)
-        scale = max(np.quantile(even, 0.9) / 1.28, np.median(np.abs(even)) / 0.675, _LEAST_SCALE)
+        scale = max(np.quantile(even, 0.9) / 1.28, np.median(np.abs(even)) / 0.675, least_scale)
         return cls(middle, [float(x.min()), float(x.max())], level, slope, float(scale), scale_slope)
 
     def standardize(self, sizes: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -59,7 +60,7 @@ class Reference:
     @classmethod
     def of(cls, spacing: SpacingScale, oddities: Sequence[Oddity]) -> "Reference":
         sizes, statistics = _columns(oddities)
-        trends = [Trend.of(sizes, values) for values in statistics]
+        trends = [Trend.of(sizes, *pair) for pair in zip(statistics, _LEAST_SCALES, strict=False)]
         surprises = np.sort(np.concatenate([each.surprises for each in oddities]))
         places = np.unique(len(surprises) - np.geomspace(1, len(surprises), _ROW_LEVELS).round().astype(int))
         shares = (len(surprises) - places) / (len(surprises) + 1)

@@ -40,7 +40,7 @@ def drawn(model: TableModel, sets: TableSets, seed: int, with_gaps: bool) -> Tab
             is_wanted = ~records.is_known & (np.arange(len(part.columns)) == at)
             values = draw_cells(part, records, conditions, is_wanted, 2 * seed + is_own, Drawing(with_gaps=with_gaps))
             records = Records(values, records.is_known | is_wanted, records.sizes)
-        sets = sets._replace(**{"own" if is_own else "rows": records})
+        sets = TableSets(sets.rows, records) if is_own else TableSets(records, sets.own)
     return sets
 
 

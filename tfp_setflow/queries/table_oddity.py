@@ -66,7 +66,10 @@ def measure(model: TableModel, spacing: SpacingScale, sets: TableSets) -> list[O
     if len(again := np.unique(rows.owner[~is_seen])):
         theirs = rows.rows_of(again)
         surprises[theirs] = -model.row_log_prob(sets.take(again), False, is_seen[theirs]).sum(1, dtype=float)
-    embeddings = model.embed(sets._replace(rows=rows.showing(is_seen[:, None])))
+    # One odd row is not to make an odd group.
+    is_worst = (surprises == np.maximum.reduceat(surprises, rows.starts)[rows.owner]) & (rows.sizes > 4)[rows.owner]
+    is_worst &= (rows.totals(is_worst) == 1)[rows.owner]
+    embeddings = model.embed(TableSets(rows.showing((is_seen & ~is_worst)[:, None]), sets.own))
     own_surprises = (
         -score_cells(*model.part(sets, is_own=True), False)[:, :-1].sum(1)
         if model.schema.set_columns

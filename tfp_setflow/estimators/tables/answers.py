@@ -26,7 +26,7 @@ from tfp_setflow.queries.anomalies import Anomalies
 if TYPE_CHECKING:
     from tfp_setflow.estimators.set_density import SetDensity
 
-_PICTURED_SETS, _PICTURED_CELLS = 2000, 200_000
+_PICTURED_SETS, _PICTURED_ROWS, _PICTURED_CELLS = 2000, 256, 300_000
 
 
 class TableAnswers:
@@ -139,14 +139,13 @@ class TableAnswers:
         return scipy.special.softmax(np.transpose(scores) + np.log(self._record.class_sizes), axis=1)
 
     def plot_report(self, X: Any, y: Any) -> dict[str, Figure]:
-        sets = self._sets(X, y)
-        order = np.random.default_rng(0).permutation(len(sets.rows.sizes))[:_PICTURED_SETS]
-        most = max(_PICTURED_CELLS // len(self._schema.columns) // len(order), 8)
-        real = TableSets(sets.rows.take(order, np.minimum(sets.rows.sizes[order], most)), sets.own.take(order))
-        own = self._model.sample_own(
-            real.own.showing(np.arange(real.own.values.shape[1]) < len(self._schema.features)), 0
-        )
-        drawn = self._model.sample_rows(own, 0, most)
+        sets, rng = self._sets(X, y), np.random.default_rng(0)
+        own = sets.own.take(order := rng.permutation(len(sets.rows.sizes))[:_PICTURED_SETS])
+        cells = np.cumsum(np.minimum(own.values[:, -1], _PICTURED_ROWS)) * len(self._schema.columns)
+        shown = np.arange(np.searchsorted(cells, _PICTURED_CELLS))  # Only these get rows.
+        new = self._model.sample_own(own.showing(np.arange(own.values.shape[1]) < len(self._schema.features)), 0)
+        real = TableSets(sets.rows.take(order[shown]), own)
+        drawn = TableSets(self._model.sample_rows(new.take(shown), 0, _PICTURED_ROWS).rows, new)
         return {"report": plot_table_fit(self._schema, self._model.size, real, drawn)}
 
     def _names(self) -> dict[str, str]:

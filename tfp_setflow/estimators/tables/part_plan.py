@@ -22,12 +22,16 @@ class PartPlan:
     def of(cls, records: Records, has_neighbors: bool = False) -> "PartPlan":
         rows, columns = records.values.shape
         batch_rows = int(np.clip(min(8192 // columns, rows // 2), 16, 256))
-        steps = int(np.clip(50 * rows / batch_rows, 300, 30_000))
+
+        def plan(sizes: tuple[int, int, int, int], passes: int, rate: float, decay: float) -> "PartPlan":
+            steps = int(np.clip(passes * rows / batch_rows, 300, 30_000))
+            return cls(RowSizes(*sizes, has_neighbors), steps, batch_rows, rate, decay)
+
         if rows < 3000:
-            return cls(RowSizes(24, 1, 2, 0, has_neighbors), steps, batch_rows, 3e-3, 0.5)
+            return plan((24, 1, 2, 0), 80, 3e-3, 0.5)
         if rows < 20_000 or columns > 50:
-            return cls(RowSizes(32, 1, 3, 1, has_neighbors), steps // 2, batch_rows, 4e-3, 0.2)
-        return cls(RowSizes(64, 2, 5, 3, has_neighbors), steps, batch_rows, 5e-3, 0.05)
+            return plan((32, 1, 3, 1), 25, 4e-3, 0.2)
+        return plan((64, 2, 5, 3), 50, 5e-3, 0.05)
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> "PartPlan":

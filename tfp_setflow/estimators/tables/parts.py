@@ -116,14 +116,13 @@ class PartFitter:
         return self._steps.weights()
 
     def _classical(self, among: np.ndarray, key: int, has_effects: bool) -> Classical:
-        records, _ = self._subset(among, _CLASSICAL_CELLS, 4 * MOST_ROWS)
+        model, (records, sets) = self.model, self._subset(among, _CLASSICAL_CELLS, 4 * MOST_ROWS)
+        inside, conditions = (
+            Records.of(records.values[:, model.inward], records.sizes),
+            self.lessons.conditions_for(sets, True),
+        )
         return fit_classical(
-            self.model.scales,
-            records.values[:, self.model.inward],
-            records.owner,
-            self.model.order_with(key),
-            self.model.sizes.components,
-            has_effects,
+            model.scales, inside, conditions, model.order_with(key), model.sizes.components, has_effects
         )
 
     def _subset(self, among: np.ndarray, cells: int, rows: int) -> tuple[Records, np.ndarray]:

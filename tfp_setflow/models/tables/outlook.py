@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from tfp_setflow.columns.scales import BODY, Cells
 from tfp_setflow.models.tables.arrangement import View
-from tfp_setflow.models.tables.classical import FARTHEST, predicted
+from tfp_setflow.models.tables.classical import FARTHEST, effects_given, predicted
 
 if TYPE_CHECKING:
     from tfp_setflow.models.tables.row_model import RowModel
@@ -70,7 +70,14 @@ def outlook_of(model: "RowModel", memory: Memory, view: View, condition: tf.Tens
         return counts, total / tf.maximum(others, 1), tf.minimum(others, MOST_COUNTED)
 
     moments = _between(memory.moment_sums, view.start, view.stop, 1) - _moments(level, place)
-    (known, count, first, second), effects = tf.unstack(moments, axis=-1), model.classical.effects
+    (known, count, first, second), entries = tf.unstack(moments, axis=-1), tf.cast(tf.transpose(condition), tf.float64)
+    is_told = tf.sign(
+        tf.gather(
+            tf.math.unsorted_segment_sum(tf.abs(entries), model.sources, model.sources.max(initial=0) + 1),
+            model.sources,
+        )
+    )
+    effects = effects_given(model.classical.effects, model.classical.fixed, entries, is_told)
     mean, deviation = predicted(effects, count, first)
     scatter = tf.maximum(second - tf.square(first) / tf.maximum(count, 1), 0) / effects[1]
     log_spread = tf.math.log((scatter + 1) / tf.maximum(count, 1)) / 2

@@ -37,9 +37,11 @@ class RowSizes:
 class RowModel(FlowModel):
     """Inside, columns are sorted by their numbers of levels: `inward` lists them in that order."""
 
-    def __init__(self, columns: Sequence[Column], condition_size: int, sizes: RowSizes) -> None:
+    def __init__(self, columns: Sequence[Column], sources: Sequence[int], sizes: RowSizes) -> None:
+        """A condition has an entry for each of the `sources`. Those of one source are all 0 where it is not told."""
         super().__init__("float32", "rows")
-        self.columns, self.condition_size, self.sizes = tuple(columns), condition_size, sizes
+        self.columns, self.sources, self.sizes = tuple(columns), np.array(sources, np.int32), sizes
+        self.condition_size = condition_size = len(sources)
         self.inward = np.argsort(list(map(count_levels, columns)), kind="stable").astype(np.int32)
         self.scales = Scales([columns[at] for at in self.inward])
         count, levels = len(columns), self.scales.levels[:, 0]
@@ -57,7 +59,13 @@ class RowModel(FlowModel):
             depth=sizes.depth,
             has_neighbors=sizes.has_neighbors,
         )
-        shapes = (count, levels.max()), (3, count, 1), (count, count), (3, count, 1, self.components)
+        shapes = (
+            (count, levels.max()),
+            (3, count, 1),
+            (3, count, condition_size),
+            (count, count),
+            (3, count, 1, self.components),
+        )
         self.classical_weights = [Parameter(np.ones(shape), "float64", trainable=False) for shape in shapes]
         self.key_column = Parameter(-1, "float32", trainable=False)  # its place inside; -1 for none
         self.flow_layers = [self.network, *self.classical_weights, self.key_column]
@@ -112,9 +120,9 @@ class RowModel(FlowModel):
 
     def _settings(self) -> dict[str, Any]:
         columns = list(map(dataclasses.asdict, self.columns))
-        return {"columns": columns, "condition_size": self.condition_size, "sizes": dataclasses.asdict(self.sizes)}
+        return {"columns": columns, "sources": self.sources.tolist(), "sizes": dataclasses.asdict(self.sizes)}
 
     @classmethod
     def _from_settings(cls, settings: dict[str, Any]) -> "RowModel":
         columns = list(map(Column.from_dict, settings["columns"]))
-        return cls(columns, settings["condition_size"], RowSizes(**settings["sizes"]))
+        return cls(columns, settings["sources"], RowSizes(**settings["sizes"]))

@@ -33,8 +33,8 @@ class TableModel(FlowModel):
         self.schema, self.size = schema, size
         self._row_scales, self._own_scales = Scales(schema.columns), Scales(own := (*schema.set_columns, size))
         self.summarized, self.conditioning = self._row_scales.summarized_columns, self._own_scales.summarized_columns
-        self.row_model = RowModel(schema.columns, len(self.conditioning), row_sizes)
-        self.own_model = RowModel(own, len(self.summarized), own_sizes)
+        self.row_model = RowModel(schema.columns, self.conditioning.tolist(), row_sizes)
+        self.own_model = RowModel(own, self.summarized.tolist(), own_sizes)
         self.flow_layers = [*self.row_model.flow_layers, *self.own_model.flow_layers]
         self.embedding = Parameter(
             np.zeros((1 + len(self.summarized) + len(self.conditioning), MOST_EMBEDDED)), "float64", trainable=False
