@@ -86,7 +86,7 @@ def _parts(texts: np.ndarray) -> pd.DataFrame:
     parts = pd.DataFrame(None, distinct, ["year", "month", "day", "time", "mark"], object)
     for pattern in (_YEAR_FIRST, _YEAR_LAST, *_NAMED):
         parts.update(plain.str.extract(f"^{pattern}{_TIME}$"))
-    parts["month"] = parts["month"].replace({name: str(index + 1) for index, name in enumerate(_MONTHS)})
+    parts["month"] = [_MONTHS.index(each) + 1 if each in _MONTHS else each for each in parts["month"]]
     parts = parts.astype(dict.fromkeys(("year", "month", "day"), float))
     return parts.assign(year=parts.year + np.select([parts.year < 69, parts.year < 100], [2000, 1900]))
 

@@ -83,6 +83,8 @@ def _limits(distinct: np.ndarray, is_common: np.ndarray, counts: np.ndarray, gri
     """An end at which the values stop short, not one to which they thin out. Otherwise a sign, and 1 for shares."""
     least, greatest = distinct[0], distinct[-1]
     is_steep = counts >= 0.2 * np.median(counts)
+    # A code such as 1e30 is no bound, since distances from it would have no digits left.
+    is_steep &= np.abs(distinct - np.median(distinct)) <= _LINEAR * robust_spread(distinct)
     low = least if is_common[0] and is_steep[0] else 0 if least >= 0 else -math.inf
     high = greatest if is_common[-1] and is_steep[-1] else 0 if greatest <= 0 else math.inf
     is_share = least >= 0 and 0.9 < greatest <= 1 and not (grid and grid.is_whole)

@@ -166,7 +166,8 @@ def filled_frame(
             column, np.where(column.is_listed & (values >= len(column.categories)), np.nan, values)[order]
         )
         is_typed = name in frame and table.table_of(name).original is not None
-        if name in frame and (is_typed or column.kind != "number"):  # What the user wrote stays.
+        # What the user wrote stays, but for a text file's numbers and dates, which get one spelling.
+        if name in frame and (is_typed or column.is_listed or (column.kind != "number" and not is_gap.any())):
             cells = _merged(frame[name].reset_index(drop=True), cells, is_gap)
         elif table.has(name).any() and column.is_listed:
             cells = cells.astype(object).where(is_gap, table.objects(name)[order])
