@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 
 import tfp_setflow as sf
@@ -9,13 +10,15 @@ pytestmark = pytest.mark.slow
 @pytest.fixture(scope="module")
 def schools(tables_dir):
     model = sf.SetDensity(set_column="School", columns=["SES", "MathAch"], folds=2, max_steps=400)
-    data = model.read(tables_dir / "schools.csv")
-    return data.arrays, model.fit(data).flow_
+    table = pd.read_csv(tables_dir / "schools.csv")
+    return [rows[model.columns].to_numpy() for _, rows in table.groupby("School")], model.fit(table).flow_
 
 
 def test_the_model_beats_random_effects(schools):
-    _, lead, margin = sf.SetDensity.load(schools[1]).report_.scores.loc["Gaussian random effects"]
+    _, lead, margin = sf.SetDensity.load(schools[1]).report_.scores.loc["mixed random effects"]
     assert lead > margin
+    _, lead, margin = schools[1].record.report["scores"]["Gaussian random effects"]
+    assert lead > margin, "and so does the flow of its numbers"
 
 
 def test_the_ceiling_gets_no_spike(schools):

@@ -112,6 +112,16 @@ def test_own_columns_and_columns_that_a_table_lacks_are_filled(model):
     assert (filled.member == NEW.member).mean() > 0.99
 
 
+def test_filling_a_file_changes_no_cell_that_it_had(model, tmp_path):
+    rows = ["7;30;13.02.2024;kiosk;20,123456789;007", "7;31;;SHOP 1;;1e3", "9;;14.02.2024;;5;x"]
+    (tmp_path / "few.csv").write_text("\n".join(["Customer;age;day;shop;minutes;code", *rows]))
+    with pytest.warns(UserWarning, match="'age' is a set's own, but varies|such as 'kiosk'"):
+        filled = model.fill(tmp_path / "few.csv")
+    assert filled.notna().all(axis=None) and list(filled)[6:] == ["member", "items", "spent"]
+    assert filled.iloc[0, :6].tolist() == ["7", 30, pd.Timestamp("2024-02-13"), "kiosk", 20.123456789, "007"]
+    assert filled.iloc[1, [1, 3, 5]].tolist() == [31, "SHOP 1", "1e3"]
+
+
 def test_odd_sets_and_rows_come_first_and_p_values_hold_without_a_column(model):
     table, large = NEW.copy(), NEW.groupby("customer").size().nlargest(3).index
     table.loc[table.customer == large[0], "minutes"] *= 40

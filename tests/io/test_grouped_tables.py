@@ -93,7 +93,7 @@ def test_every_type_comes_back(form, tmp_path):
 def test_a_file_as_a_spreadsheet_saves_it_reads_as_the_frame_does(tmp_path):
     table = VISITS.assign(shop=VISITS.shop.mask(VISITS.index % 9 == 0), minutes=VISITS.minutes.round(6))
     text = table.to_csv(sep=";", decimal=",", index=False, date_format="%d.%m.%Y", na_rep="NA").replace("True", "TRUE")
-    (tmp_path / "visits.csv").write_text("Visits in 2024\n\n" + text.replace("False", "FALSE"))
+    (tmp_path / "visits.csv").write_text("Visits in 2024\n\n" + text.replace("False", "FALSE") + "-;;-;;;-;-;-\n")
     (schema, sets, _), (other, read, _) = described(table), described(tmp_path / "visits.csv")
     assert str(other) == str(schema)
     for ours, theirs in zip(read, sets, strict=True):
@@ -107,6 +107,13 @@ def test_rare_spellings_are_merged_and_real_ones_are_not():
     schema, _, notes = described(table)
     assert [sorted(column.categories) for column in schema.columns[-2:]] == [["AA", "Aa", "aa"], ["Ash", "Elm"]]
     assert notes == ["In the column 'town', rare spellings such as 'ELM' count as the usual ones."]
+
+
+def test_a_few_numerals_among_words_are_codes_but_one_stray_word_is_a_mistake():
+    rooms = RNG.choice(["1", "2", "3"], ROWS).astype(object)
+    assert described(VISITS.assign(rooms=np.where(rooms == "3", "3+", rooms)))[0].columns[-1].kind == "category"
+    with pytest.raises(ValueError, match="'rooms' must hold numbers, but row 0 has 'l'"):
+        described(VISITS.assign(rooms=["l", *rooms[1:]]))
 
 
 def test_an_ambiguous_date_is_named():

@@ -29,3 +29,18 @@ def write(folder):
     readings().to_csv(folder / "readings.csv", index=False)
     readings()[:6].to_csv(folder / "query.csv", index=False)
     houses().to_csv(folder / "houses.csv", index=False)
+
+
+def visits():
+    """The readings with a column of every kind. Their rows follow each other along `step`."""
+    table = readings()
+    row, step = table.index.to_numpy(), table.groupby("batch").cumcount()
+    return table.assign(
+        step=step + 1,
+        temp=table.temp + np.sqrt(step + row % 3),
+        cost=np.where(row % 4, row * 7 % 23 + 0.25, 0),
+        day=pd.Timestamp("2023-01-02") + pd.to_timedelta(row * 5 % 31 + 7 * step, "D"),
+        tool=np.array(["saw", "drill", "file", None])[row * row % 7 % 4],
+        passed=row % 5 > 0,
+        crew=table.batch.str.len() * 2 + table.batch.str[-1].astype(int) % 3,
+    )

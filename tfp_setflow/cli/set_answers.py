@@ -93,7 +93,8 @@ def _emit_sets(call: Invocation, model: SetDensity, table: pd.DataFrame) -> None
     if not model.schema_.order:
         table = pd.concat([table.iloc[:, 0].astype(str), table.iloc[:, -size:]], axis=1)  # without the label
     elif output and output.suffix.lower() not in writing.RESULT_SUFFIXES:
-        table = table[[model.set_column or table.columns[0], *_array_columns(model)]]
+        numbers = table.reindex(columns=call["columns"] or list(_array_columns(model))).astype(float)
+        table = pd.concat([table[model.set_column or table.columns[0]], numbers], axis=1)
     else:
         return call.emit(table)
     if output:

@@ -1,6 +1,5 @@
 """A table's cells as a schema's numbers, and those numbers as a table again."""
 
-import contextlib
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -45,7 +44,7 @@ def each_sets_value(values: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, 
 
 
 def each_sets_text(table: GroupedTable, label: str) -> np.ndarray:
-    """ "" for a set that has none."""
+    """It is empty for a set that has none."""
     codes, distinct = pd.factorize(unified(texts := table.text(label)))
     own, differs = each_sets_value(np.where(texts == "", np.nan, codes), table.sizes)
     for at in np.flatnonzero(differs)[:1]:
@@ -145,51 +144,6 @@ def as_frame(schema: Schema, sets: TableSets, set_column: str, names: Sequence[o
     }
     order = [set_column if name == schema.set_column else name for name in schema.order]
     return pd.DataFrame({name: columns[name] for name in [set_column] * (set_column not in order) + order})
-
-
-def filled_frame(
-    table: GroupedTable,
-    schema: Schema,
-    names: Mapping[str, str],
-    sets: TableSets,
-    quantiles: Mapping[str, np.ndarray] | None = None,
-    levels: Sequence[float] = (),
-) -> pd.DataFrame:
-    """The user's table, in its own order, with the values of the `sets` in its gaps and its missing columns."""
-    frame, order = table.as_given()
-    own = zip(schema.set_columns, sets.own.values[sets.rows.owner].T, strict=False)
-    for column, values in (*own, *zip(schema.columns, sets.rows.values.T, strict=True)):
-        name, index = names.get(column.name, column.name), frame.index
-        is_gap = np.isnan(read_column(table, column, name))[order]
-        name = table.table_of(name).find(name) if table.has(name).any() else name
-        cells = as_series(
-            column, np.where(column.is_listed & (values >= len(column.categories)), np.nan, values)[order]
-        )
-        is_typed = name in frame and table.table_of(name).original is not None
-        # What the user wrote stays, but for a text file's numbers and dates, which get one spelling.
-        if name in frame and (is_typed or column.is_listed or (column.kind != "number" and not is_gap.any())):
-            cells = _merged(frame[name].reset_index(drop=True), cells, is_gap)
-        elif table.has(name).any() and column.is_listed:
-            cells = cells.astype(object).where(is_gap, table.objects(name)[order])
-        frame[name] = cells.set_axis(index)
-        for level, spread in zip(
-            levels, np.transpose((quantiles or {}).get(column.name, np.zeros((0, 0)))), strict=False
-        ):
-            frame[f"{name}_q{level:g}"] = as_series(column, spread[order]).set_axis(index)
-    return frame
-
-
-def _merged(given: pd.Series, filled: pd.Series, is_gap: np.ndarray) -> pd.Series:
-    """With the type of the `given` cells, where that can hold the others."""
-    if not is_gap.any():
-        return given
-    merged = given.astype(object).mask(is_gap, filled.astype(object))
-    with contextlib.suppress(TypeError, ValueError):
-        if (typed := merged.astype(given.dtype)).notna().all() and (
-            given.dtype.kind not in "iu" or (typed == merged).all()
-        ):
-            return typed
-    return merged.infer_objects()
 
 
 def _fits(values: np.ndarray, dtype: Any) -> bool:

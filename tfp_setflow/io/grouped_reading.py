@@ -139,7 +139,7 @@ def _part(found: GroupedTable, title: str, table: Table, source: Any, options: R
     source_of_kinds = first if options.is_for_fit else table
     checked = used if options.drop_gaps or options.skip_bad_files or table is not first else ()
     numeric = [name for name in checked if source_of_kinds.matches(name) and source_of_kinds.holds_numbers(name)]
-    is_kept = np.ones(len(table), bool)
+    is_kept = (is_row := ~table.are_blank()).copy()
     for name in numeric:
         is_kept &= ~(np.isnan(table.numbers(name)) & options.drop_gaps)
     if not is_kept.any():
@@ -147,9 +147,10 @@ def _part(found: GroupedTable, title: str, table: Table, source: Any, options: R
     codes = pd.factorize(table.filled(found.set_column))[0] if found.set_column else np.zeros(len(table), int)
     rows = np.flatnonzero(is_kept)[np.argsort(codes[is_kept], kind="stable")]
     sizes = np.bincount(codes[is_kept], minlength=codes.max() + 1)
-    if not is_kept.all():
-        lost = f", and with them {(sizes == 0).sum():,} whole sets" * bool((sizes == 0).any())
-        found.notes.append(f"Left out {(~is_kept).sum():,} rows of {title} that have gaps{lost}.")
+    if dropped := (is_row & ~is_kept).sum():
+        lost = len(np.unique(codes[is_row])) - (sizes > 0).sum()
+        whole = f", and with them {lost:,} whole sets" * bool(lost)
+        found.notes.append(f"Left out {dropped:,} rows of {title} that have gaps{whole}.")
     sizes = sizes[sizes > 0]
     names = table.values(found.set_column)[rows[np.cumsum(sizes) - sizes]].tolist() if found.set_column else [source]
     names = names if is_alone or not found.set_column else [f"{source}:{name}" for name in names]

@@ -110,9 +110,10 @@ class Table:
         """Whether it `is_numeric`, and its text is not that of codes: 00501, or a few such as 1, 2 and 3+."""
         if not self.is_numeric(name) or (cells := self._cells[self.find(name)]).dtype != TEXT:
             return self.is_numeric(name)
-        texts = (texts := cells.drop_duplicates())[~numerals.is_gap(texts)]
+        texts = (counts := cells[~numerals.is_gap(cells)].value_counts()).index.to_series()
         is_padded = texts.str.fullmatch(r"\d{3,}").all() and texts.str.startswith("0").any()
-        return not (is_padded or (len(texts) <= _FEW_CODES and not all(map(numerals.is_numeral, texts))))
+        words = counts[[not numerals.is_numeral(text) for text in texts]] if len(texts) <= _FEW_CODES else counts[:0]
+        return not (is_padded or words.sum() > 2)  # One or two are more likely mistakes.
 
     def numbers(self, name: str) -> np.ndarray:
         """Float64, with NaN in gaps."""
@@ -139,6 +140,13 @@ class Table:
         for row in np.flatnonzero(cells == "")[:1]:
             raise ValueError(f"column {name!r} is empty in {self.place(row)}, but every row needs a value")
         return cells
+
+    def are_blank(self) -> np.ndarray:
+        """The lines of a text file that hold nothing but marks for gaps, as a line of dashes does."""
+        rows = np.arange(len(self) if self.original is None and len(self.names) > 1 else 0)
+        for _, cells in self._cells.items():
+            rows = rows[numerals.is_gap(cells.iloc[rows]).to_numpy(bool)] if len(rows) else rows
+        return np.isin(np.arange(len(self)), rows)
 
     def refuse_gaps(self, names: Sequence[str], values: np.ndarray) -> None:
         """`values` are the `numbers` of those columns, side by side."""

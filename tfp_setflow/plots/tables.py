@@ -2,6 +2,7 @@
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 
 from tfp_setflow.columns.records import TableSets
@@ -55,4 +56,6 @@ def _histograms(axes: Axes, column: Column, both: list[np.ndarray]) -> None:
             values
         )  # The end bars hold the rest.
         axes.stairs(shares, shown, fill=alpha < 1, color=color, alpha=alpha, label=label)
-    axes.tick_params("x", rotation=30 * (column.kind == "date"))
+    if column.kind == "date":
+        axes.xaxis.set_major_locator(locator := AutoDateLocator(minticks=2, maxticks=6))
+        axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))

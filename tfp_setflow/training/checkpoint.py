@@ -16,7 +16,7 @@ import numpy as np
 
 from tfp_setflow.io.atomic import atomic_write
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3  # Format 2 differs only in that it has no fits of tables.
 MAIN_RUN = "model"
 _SECONDS_BETWEEN = 15.0
 
@@ -89,7 +89,7 @@ def _read(path: Path) -> tuple[dict[str, Any], dict[str, Any], dict[str, RunStat
             if (version := header["format_version"]) == 1:
                 plan = {name: header[name] for name in ("model", "noise_seed")}
                 return header["settings"], plan, _runs_of_format_1(header, arrays)
-            if version != FORMAT_VERSION:
+            if version not in (2, FORMAT_VERSION):
                 raise ValueError(f"its format version is {version}, and this release reads up to {FORMAT_VERSION}")
             runs, rest = {}, iter(arrays)
             for name, fields in header["runs"].items():

@@ -1,6 +1,7 @@
 """What a `SetDensity` answers when its model is one of a table."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +16,7 @@ from tfp_setflow.estimators.sets.answers import class_places, sample_names
 from tfp_setflow.estimators.tables import given_columns
 from tfp_setflow.io import grouped_cells
 from tfp_setflow.io.grouped import GroupedTable
+from tfp_setflow.io.grouped_filling import filled_frame
 from tfp_setflow.io.grouped_reading import as_grouped, joined_with, read_grouped
 from tfp_setflow.io.options import FOLDER
 from tfp_setflow.io.sets import SET_COLUMN, SetCollection, read_sets
@@ -86,14 +88,12 @@ class TableAnswers:
     def complete(self, data: GroupedTable, count: int, y: Any, seed: int) -> pd.DataFrame:
         sets = self._sets(data, y)
         new = filling.completed(self._model, sets, count, seed)
-        table, firsts = (
-            grouped_cells.as_frame(self._schema, new, self._set_column(), data.names),
-            sets.rows.starts[new.rows.owner],
-        )
+        table = grouped_cells.as_frame(self._schema, new, self._set_column(), data.names)
+        firsts = sets.rows.starts[new.rows.owner]
         for column, values in zip(self._schema.set_columns, new.own.values[new.rows.owner].T, strict=False):
             if column.is_listed and (is_new := values >= len(column.categories)).any():
                 table[column.name] = table[column.name].astype(object).mask(is_new, data.objects(column.name)[firsts])
-        return table
+        return table.rename(columns=self._names())
 
     def fill(
         self, X: Any, y: Any, statistic: str, levels: Sequence[float], draws: int | None, seed: int
@@ -101,15 +101,11 @@ class TableAnswers:
         data = self.read(X, y is None, drop_gaps=False)
         require_few_values((draws or 1) * len(data.owner) * len(self._schema.order))
         sets, names = self._sets(data, y).without_gaps(), self._names()
+        frame_of = functools.partial(filled_frame, data, self._schema, names)
         if not draws:
-            return grouped_cells.filled_frame(
-                data, self._schema, names, *filling.summarized(self._model, sets, statistic, levels), levels
-            )
+            return frame_of(*filling.summarized(self._model, sets, statistic, levels), levels)
         seeds = np.random.default_rng(seed).integers(2**31, size=draws).tolist()
-        tables = [
-            grouped_cells.filled_frame(data, self._schema, names, filling.drawn(self._model, sets, each, False))
-            for each in seeds
-        ]
+        tables = [frame_of(filling.drawn(self._model, sets, each, with_gaps=False), {}, ()) for each in seeds]
         table = pd.concat(tables)
         table.insert(0, "draw", np.repeat(np.arange(1, draws + 1), len(tables[0])), allow_duplicates=True)
         return table
@@ -168,19 +164,14 @@ class TableAnswers:
     def _sets(self, X: Any, y: Any, is_loose: bool = False) -> TableSets:
         """`is_loose`: the rows need not be of one set, so nothing is said of own columns."""
         data, names, schema = self.read(X, y is None), self._names(), self._schema
-        if schema.features and (y is not None or is_loose):
-            names.pop(schema.features[0].name, None)
-        label, labels = schema.features and names.pop(schema.features[0].name, None), y
+        label = names.pop(schema.features[0].name, None) if schema.features else None
         sets = grouped_cells.read_table_sets(data, schema, names, warns=not is_loose)
-        if label and data.has(label).any():
-            labels = grouped_cells.each_sets_text(data, label)
-        if schema.features and labels is not None:
-            is_told = np.not_equal(labels, "") if y is None else np.ones(len(data.names), bool)
-            told = np.array(data.names, object)[is_told].tolist(), labels[is_told] if y is None else y
-            sets.own.values[is_told, 0], sets.own.is_known[:, 0] = (
-                class_places(schema.classes, *told, y is not None),
-                is_told,
-            )
+        if schema.features and y is not None:
+            sets.own.values[:, 0], sets.own.is_known[:, 0] = class_places(schema.classes, data.names, y, True), True
+        elif label and not is_loose:
+            told = np.flatnonzero((texts := grouped_cells.each_sets_text(data, label)) != "")
+            sets.own.values[told, 0] = class_places(schema.classes, [data.names[at] for at in told], texts[told], False)
+            sets.own.is_known[told, 0] = True
         lacking = [
             own
             for own, name in names.items()

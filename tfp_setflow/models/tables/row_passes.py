@@ -43,7 +43,10 @@ class RowPasses:
         condition, seed = tf.TensorSpec([None, model.condition_size]), tf.TensorSpec([], tf.int64)
 
         def graph(function: Any, *signature: Any) -> Any:
-            return tf.function(function, input_signature=[rows, condition, *signature], autograph=False)
+            # As a partial, so that TensorFlow does not take the traces of several models for one's retracing.
+            return tf.function(
+                functools.partial(function), input_signature=[rows, condition, *signature], autograph=False
+            )
 
         self.log_prob = graph(self._log_prob, tf.TensorSpec([None], tf.bool), flag, seed)
         self.law = graph(self._law, whole)
