@@ -38,14 +38,14 @@ def main(_: list[str]) -> None:
             *[f"--data_dir={DATA_DIR.value}"] * bool(DATA_DIR.value),
         ]
         commands = {
-            "setflow fit, of sets": [*fit, f"{folder}/sets.npy"],
-            "setflow fit, of a table": [*fit, f"{folder}/table.csv", "--target=y"],
+            "setflow fit, of arrays of sets": [*fit, f"{folder}/sets.npy"],
+            "setflow fit, of a regressor": [*fit, f"{folder}/table.csv", "--target=y"],
             **{f"modelnet, {preset}": [*modelnet, f"--preset={preset}"] for preset in ("default", "paper")},
         }
         for title, command in commands.items():
             start = time.perf_counter()
             subprocess.run([sys.executable, "-c", _UNTIL_A_STEP, *command], check=True, stdout=subprocess.DEVNULL)
-            print(f"{title:24} {time.perf_counter() - start:5.1f} s", flush=True)
+            print(f"{title:32} {time.perf_counter() - start:5.1f} s", flush=True)
 
 
 if __name__ == "__main__":

@@ -21,6 +21,13 @@ def test_the_model_beats_random_effects(schools):
     assert lead > margin, "and so does the flow of its numbers"
 
 
+def test_the_schools_with_extreme_marks_are_odd(schools, tables_dir):
+    table = pd.read_csv(tables_dir / "schools.csv")
+    found = sf.SetDensity.load(schools[1]).anomalies(table).sets.set_index("set")
+    extreme = table.groupby("School").MathAch.mean().sort_values().index[[0, 1, -2, -1]]
+    assert found.odd_group.rank(pct=True)[extreme].min() > 0.8
+
+
 def test_the_ceiling_gets_no_spike(schools):
     sets, model = schools
     best = max(sets, key=lambda rows: rows[:, 1].mean())

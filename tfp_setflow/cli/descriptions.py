@@ -15,7 +15,7 @@ def describe(model: Any) -> str:
             {"Model": f"RegressionFlow of {model.feature_size} features and {model.target_size} targets"},
             None,
         )
-    lines = [f"{name + ':':15}{fact}" for name, fact in facts.items() if fact]
+    lines = [f"{name + ':':15}{fact}".replace(" " * 7 + "\n", "\n") for name, fact in facts.items() if fact]
     return "\n".join(lines + [str(report)] * bool(report))
 
 

@@ -12,7 +12,7 @@ from tfp_setflow.queries.spacing import SpacingScale
 
 LEAST_SETS, MOST_SETS = 5, 2000
 _ROW_LEVELS, _ROUNDING = 1000, 1e-4
-_LEAST_SCALES = (*[1e-3] * 5, 1.0)  # by statistic. Own columns may have few values, whose surprises all but tie.
+_LEAST_SCALES = (*[1e-3] * 5, 1.0, 1e-3)  # by statistic. Own columns may have few values, whose surprises all but tie.
 
 
 @dataclasses.dataclass(frozen=True)

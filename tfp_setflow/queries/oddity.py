@@ -9,13 +9,13 @@ from tfp_setflow.queries.questions import EFFORT_A_SET
 from tfp_setflow.queries.spacing import SpacingScale, repetition
 
 # The reason that each of an `Oddity`'s statistics gives. Where several are clear, the first explains the later ones.
-REASONS = ("too regular", "odd group", "odd group", "odd rows", "odd rows", "odd group")
+REASONS = ("too regular", "odd group", "odd group", "odd rows", "odd rows", "odd group", "odd group")
 _MOST_SET_ASIDE, _ASIDE_NATS = 0.1, 8.0
 
 
 class Oddity(NamedTuple):
     statistics: np.ndarray  # crowding, embedding's length, usual and oddest row's surprise, isolation; NaN if unknown
-    # A table's sets have one more: the surprise of their own columns.
+    # A table's sets have two more: the surprise of their own columns, and their largest shift in one column.
     repetition: float  # in deviations already, at any size
     surprises: np.ndarray  # -log p(row | the rest of its set)
     log_prob: float

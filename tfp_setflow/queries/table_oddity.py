@@ -69,7 +69,8 @@ def measure(model: TableModel, spacing: SpacingScale, sets: TableSets) -> list[O
     # One odd row is not to make an odd group.
     is_worst = (surprises == np.maximum.reduceat(surprises, rows.starts)[rows.owner]) & (rows.sizes > 4)[rows.owner]
     is_worst &= (rows.totals(is_worst) == 1)[rows.owner]
-    embeddings = model.embed(TableSets(rows.showing((is_seen & ~is_worst)[:, None]), sets.own))
+    usual = rows.showing((is_seen & ~is_worst)[:, None])
+    embeddings, shifts = model.embed(TableSets(usual, sets.own)), np.abs(model.shifts(usual)).max(1)
     own_surprises = (
         -score_cells(*model.part(sets, is_own=True), False)[:, :-1].sum(1)
         if model.schema.set_columns
@@ -81,7 +82,7 @@ def measure(model: TableModel, spacing: SpacingScale, sets: TableSets) -> list[O
     oddities = []
     for at, own in enumerate(np.split(surprises, cuts)):
         spaced = spacing.measure(measured[at], np.ones(1)) if spacing.units else (np.nan, np.nan)
-        statistics = [*statistics_of(own, embeddings[at], width, *spaced), own_surprises[at]]
+        statistics = [*statistics_of(own, embeddings[at], width, *spaced), own_surprises[at], shifts[at]]
         oddities.append(Oddity(np.array(statistics), repetition(whole[at]), own, float(scores[at])))
     return oddities
 

@@ -9,11 +9,12 @@ import numpy as np
 import tensorflow as tf
 
 from tfp_setflow.columns.records import Records, TableSets
-from tfp_setflow.columns.scales import Scales
+from tfp_setflow.columns.scales import BODY, Scales
 from tfp_setflow.columns.schema import Column, Schema
 from tfp_setflow.distributions.cell_laws import CellLaws
 from tfp_setflow.models.base import FlowModel
 from tfp_setflow.models.tables.arrangement import Rows
+from tfp_setflow.models.tables.classical import FARTHEST
 from tfp_setflow.models.tables.row_model import RowModel, RowSizes
 from tfp_setflow.models.tables.row_passes import Drawing
 from tfp_setflow.networks.dense import Parameter
@@ -57,6 +58,21 @@ class TableModel(FlowModel):
         """What each of the two models is told of the other's cells, but for a set's size and its label."""
         is_told = self.conditioning >= len(self.schema.features)
         return np.hstack([self.summaries(sets.rows), self.conditions(sets.own, False) * is_told], dtype=float)
+
+    def shifts(self, rows: Records) -> np.ndarray:
+        """[sets, columns]: each set's mean of each number, in deviations of such means under the random effects."""
+        model, sums = self.row_model, np.zeros((2, len(rows.sizes), rows.values.shape[1]))
+        for part in (slice(at, at + _SUMMARY_ROWS) for at in range(0, len(rows.values), _SUMMARY_ROWS)):
+            cells = model.scales.cells(
+                *(tf.constant(each[part, model.inward].T) for each in (rows.values, rows.is_known))
+            )
+            is_body = (cells.is_known & (cells.level == BODY)).numpy().T
+            np.add.at(sums[0], rows.owner[part], is_body)
+            np.add.at(sums[1], rows.owner[part], is_body * cells.place.numpy().T.clip(-FARTHEST, FARTHEST))
+        (count, total), (center, within, between) = sums, model.classical.effects.numpy()[..., 0]
+        between = between + model.classical.fixed[2].numpy().sum(1)
+        shifts = (total - count * center) / np.sqrt(np.maximum(count, 1) * within + count**2 * between)
+        return shifts[:, np.argsort(model.inward)]
 
     def embed(self, sets: TableSets) -> np.ndarray:
         """The leading principal components of the `traits`, whitened over the sets that were fitted."""
