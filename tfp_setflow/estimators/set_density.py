@@ -267,15 +267,10 @@ class SetDensity(DensityMixin, TransformerMixin, BaseEstimator):
         tags.input_tags.three_d_array = tags.input_tags.string = tags.input_tags.allow_nan = True
         return tags
 
-    def __getstate__(self) -> dict[str, Any]:
-        """A flow holds its table's model, and pickle would store that twice."""
-        state = super().__getstate__()
-        return state | {"_table": None} if state.get("flow_") else state
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(
-            state | {"_table": getattr(state["flow_"], "table", None)} if state.get("flow_") else state
-        )
+    @property
+    def _table(self) -> Any:
+        """The model of a whole table, if there is one. A flow of its numbers carries it."""
+        return getattr(self.flow_, "table", None) if self.flow_ else self._model
 
     @classmethod
     def _restore(cls, model: Any) -> "SetDensity":
@@ -284,7 +279,7 @@ class SetDensity(DensityMixin, TransformerMixin, BaseEstimator):
 
     def _fitted(self) -> Any:
         check_is_fitted(self)
-        return self.flow_ or self._table
+        return self._model
 
     def _answers(self) -> Any:
         check_is_fitted(self)
@@ -312,7 +307,7 @@ class SetDensity(DensityMixin, TransformerMixin, BaseEstimator):
         from tfp_setflow.models.folds import DensityRecord
 
         self.flow_, self.notes_ = model if isinstance(model, sf.SetFlow) else None, []
-        self._table: Any = getattr(model, "table", None) if self.flow_ else model
+        self._model = model
         if hasattr(model := self._table or model, "record"):
             self.schema_, self._record = model.schema, model.record
         else:

@@ -120,7 +120,7 @@ def _with_spellings(table: GroupedTable, column: Column, notes: list[str]) -> Co
     counts = pd.Series(table.text(column.name)).value_counts().sort_index().sort_values(ascending=False, kind="stable")
     # In a text file NA is a gap, unless the file leaves its gaps empty.
     is_gap = numerals.blank_gaps(counts.index.to_numpy()) == ""
-    keeps_words = table.table_of(column.name).original is not None or "" in counts or table.is_numeric(column.name)
+    keeps_words = table.table_of(column.name).original is not None or "" in counts
     counts = counts[counts.index != ""] if keeps_words and not table.is_numeric(column.name) else counts[~is_gap]
     keys = counts.index.map(folded)
     if column.kind == "boolean":

@@ -69,7 +69,7 @@ class TableAnswers:
         return table_oddity.find_anomalies(self._model, self._sets(data, y), ordinary)
 
     def sample(self, count: int, size: int | None, y: Any, given: Any, seed: int) -> pd.DataFrame:
-        own, labels = given_columns.read_given(self._model, given, count), None
+        own = given_columns.read_given(self._model, given, count)
         if size:
             own.values[:, -1], own.is_known[:, -1] = size, True
         if (classes := self._schema.classes) and (y is not None or not own.is_known[:, 0].any()):
