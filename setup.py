@@ -8,7 +8,15 @@ from setuptools import find_namespace_packages, setup
 ROOT = Path(__file__).parent
 WIDE_REQUIREMENTS = ["plotnine>=0.14"]  # for the data that it bundles
 FCS_REQUIREMENTS = ["flowio>=1.4"]
-TEST_REQUIREMENTS = [*WIDE_REQUIREMENTS, *FCS_REQUIREMENTS, "hypothesis>=6.100", "pytest>=8", "pytest-xdist>=3.5"]
+SCAN_REQUIREMENTS = ["laspy[lazrs]>=2.6", "pypcd4>=1.4"]
+TEST_REQUIREMENTS = [
+    *WIDE_REQUIREMENTS,
+    *FCS_REQUIREMENTS,
+    *SCAN_REQUIREMENTS,
+    "hypothesis>=6.100",
+    "pytest>=8",
+    "pytest-xdist>=3.5",
+]
 
 
 def read_version() -> str:
@@ -55,6 +63,7 @@ setup(
     entry_points={"console_scripts": ["setflow = tfp_setflow.cli.setflow:main"]},
     extras_require={
         "fcs": FCS_REQUIREMENTS,
+        "scans": SCAN_REQUIREMENTS,
         "wide": WIDE_REQUIREMENTS,
         "synthetic": ["sdmetrics==0.32.*"],
         "benchmarks": ["ngboost>=0.5", "torch>=2.13", "zuko>=1.6"],

@@ -27,13 +27,16 @@ def run() -> None:
     cluster.strategy()  # It must come before TensorFlow's first operation.
     variants = ablations.variants(PRESET.value)
     names = list(variants) if ONLY.value is None else list(dict.fromkeys(["whole", *ONLY.value]))
+    variants["no_mean_deviation"] = variants["whole"]  # The name is released, but neither preset has that layer.
     if unknown := [name for name in names if name not in variants]:
         raise ValueError(f"--only names {unknown[0]!r}, but {PRESET.value} has {', '.join(variants)}")
     print("Validation nats a point (lower bounds), and the paired change with two standard errors.")
     scores = {}
     for name in names:
         try:
-            scores[name] = ablations.validation_scores(variants[name], splits, MAX_STEPS.value, SEED.value)
+            scores[name] = ablations.validation_scores(
+                PRESET.value, variants[name], splits, MAX_STEPS.value, SEED.value
+            )
             print(f"{name:18} {scores[name].mean():7.3f}  {with_margin(scores[name] - scores['whole'])}", flush=True)
         except FloatingPointError:
             if name == "whole":

@@ -18,7 +18,8 @@ PRESET_NAMES = (
 FAMILY_NAMES = (
     "affine", "planar", "coupling", "autoregressive", "spline", "monotone", "ode", "sde", "flow_matching", "ot"
 )  # fmt: skip
-NORMALIZATIONS = (None, "center", "scale")
+AUTO = "auto"  # as a preset: "default" for surfaces in space, and "latent" for other sets
+NORMALIZATIONS = (None, "center", "scale", "pose")
 MAX_FEATURES, MAX_TARGETS, MAX_WIDTH = 20_000, 64, 4096
 
 

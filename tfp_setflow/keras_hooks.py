@@ -79,6 +79,10 @@ def all_layers(layer: keras.layers.Layer) -> list[keras.layers.Layer]:
     return layer._flatten_layers()
 
 
+def index_of(optimizer: keras.optimizers.Optimizer, variable: Any) -> int:
+    return optimizer._get_variable_index(variable)
+
+
 def fuse(optimizer: keras.optimizers.Optimizer) -> None:
     """Gives a plain Adam or AdamW TensorFlow's one fused update. Its variables, settings and saved form stay Keras's.
 
@@ -89,7 +93,7 @@ def fuse(optimizer: keras.optimizers.Optimizer) -> None:
 
 
 def _update_step(adam: keras.optimizers.Adam, gradient: Any, variable: Any, learning_rate: Any) -> None:
-    index, dtype = adam._get_variable_index(variable), variable.dtype
+    index, dtype = index_of(adam, variable), variable.dtype
     betas = tf.constant([adam.beta_1, adam.beta_2], dtype)
     first_power, second_power = tf.unstack(betas ** tf.cast(adam.iterations + 1, dtype))
     tf.raw_ops.ResourceApplyAdam(

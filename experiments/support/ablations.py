@@ -31,10 +31,11 @@ class _ConstantRate(Schedule):
 @dataclasses.dataclass(frozen=True)
 class Variant:
     architecture: Architecture
-    cycle: tuple[tuple[int, int], ...] = clouds.BATCH_CYCLE
+    cycle: tuple[tuple[int, int], ...] | None = None  # by default the preset's
     knows_size: bool = True
     decays: bool = True
     clips: bool = True
+    soap: bool = True
 
 
 def variants(preset: str) -> dict[str, Variant]:
@@ -57,7 +58,10 @@ def variants(preset: str) -> dict[str, Variant]:
         return {
             "whole": Variant(whole),
             "no_prior": of([layer for layer in whole.layers if layer.on != "global_noise"]),
-            "no_mean_deviation": without("MeanDeviation", "set"),
+            "no_headings": Variant(dataclasses.replace(whole, surface=None)),
+            "unpaired": changing("NeighborMixture", "set", paired=False),
+            "ten_neighbors": changing("NeighborMixture", "set", neighbors=10),
+            "adam": Variant(whole, soap=False),
             "mean_pooling": changing("GlobalUpdate", "set", pooling="mean"),
             "constant_rate": Variant(whole, decays=False),
             "no_clipping": Variant(whole, clips=False),
@@ -76,14 +80,20 @@ def variants(preset: str) -> dict[str, Variant]:
     }
 
 
-def validation_scores(variant: Variant, splits: Splits, steps: int, seed: int) -> np.ndarray:
+def validation_scores(preset: str, variant: Variant, splits: Splits, steps: int, seed: int) -> np.ndarray:
     """Each validation shape's nats a point, after `steps` steps."""
     with cluster.strategy().scope(), seeded(seed):
         model = SetFlow(3, variant.architecture)
     schedule = (Schedule if variant.decays else _ConstantRate)(steps=steps)
-    draw = functools.partial(clouds.CloudBatches(variant.cycle).draw, splits.train, False)
+    batches = clouds.CloudBatches.of(preset)
+    draw = functools.partial(batches._replace(cycle=variant.cycle or batches.cycle).draw, splits.train, False)
     # A set of any size then passes for one of the usual 128 points.
     blind = mock.patch.object(DeepSet, "log_size", lambda _, mask: np.log(128) + tf.zeros_like(mask[..., :1]))
     with contextlib.nullcontext() if variant.knows_size else blind:
-        train(started(model, draw, seed, 1.0 if variant.clips else None), schedule, None, Job())
+        train(
+            started(model, draw, seed, 1.0 if variant.clips else None, variant.soap and preset == "default"),
+            schedule,
+            None,
+            Job(),
+        )
         return clouds.nats_per_point(model, splits.validation)

@@ -18,17 +18,21 @@ _VALIDATION_SHAPES, _SOLVED_VALIDATION_SHAPES = 80, 10  # A solver takes a secon
 class CloudBatches(NamedTuple):
     cycle: Sequence[tuple[int, int]] = BATCH_CYCLE
     augmented: bool = True
+    turned: bool = True
 
     @classmethod
     def of(cls, preset: str) -> "CloudBatches":
         # Flow matching reads few entities of a set, at one time, so it needs many sets. And it is for samples, which
         # would show the augmentation's stretches.
-        return cls([(48, 256)], False) if preset == "continuous" else cls()
+        if preset == "continuous":
+            return cls([(48, 256)], False)
+        # The default turns each shape to one heading by itself, and gains most from full clouds.
+        return cls([(64, 128), (3, protocol.TEST_SET_SIZE)], turned=False) if preset == "default" else cls()
 
     def draw(self, shapes: Shapes, with_labels: bool, step: int, rng: np.random.Generator) -> Drawn:
         count, set_size = self.cycle[step % len(self.cycle)]
         chosen = rng.integers(len(shapes.points), size=count)
-        stored = protocol.augment(shapes.points[chosen], rng) if self.augmented else shapes.points[chosen]
+        stored = protocol.augment(shapes.points[chosen], rng, self.turned) if self.augmented else shapes.points[chosen]
         return protocol.draw(stored, set_size, rng), shapes.labels[chosen] if with_labels else None
 
 

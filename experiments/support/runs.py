@@ -1,5 +1,6 @@
 """A training run in a folder, which holds its best model, its checkpoint and its TensorBoard logs."""
 
+import functools
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfp_setflow import SetFlow
+from tfp_setflow.models.soap import Soap
 from tfp_setflow.training import cluster
 from tfp_setflow.training.checkpoint import Checkpoint, RunState
 from tfp_setflow.training.graph_steps import Draw, GraphSteps, planned_model
@@ -19,9 +21,12 @@ from tfp_setflow.training.schedule import Schedule
 _SAMPLE_BATCHES = 32
 
 
-def started(model: SetFlow, draw: Draw, seed: int, clip: float | None = 1.0) -> GraphSteps:
-    """The model takes its scale from the first batches."""
-    steps = GraphSteps(model, lambda: keras.optimizers.Adam(beta_2=0.99, global_clipnorm=clip))
+def started(model: SetFlow, draw: Draw, seed: int, clip: float | None = 1.0, soap: bool | None = None) -> GraphSteps:
+    """The model takes its scale from the first batches. By default, only one of surfaces is trained by `soap`."""
+    optimizer = (
+        Soap if (model.is_surface if soap is None else soap) else functools.partial(keras.optimizers.Adam, beta_2=0.99)
+    )
+    steps = GraphSteps(model, lambda: optimizer(global_clipnorm=clip))
     sets, labels = zip(
         *(draw(step, np.random.default_rng([seed, step])) for step in range(_SAMPLE_BATCHES)), strict=True
     )

@@ -20,7 +20,7 @@ OUTPUT_DIR = flags.DEFINE_string("output_dir", None, "Where to write. Default: a
 PRESET = flags.DEFINE_enum("preset", "default", PRESET_NAMES, "The architecture.")
 MAX_MINUTES = flags.DEFINE_float("max_minutes", None, "Training time. Default: as the command's description says.")
 MAX_STEPS = flags.DEFINE_integer("max_steps", None, "Also stop after this many steps: a seed then repeats a run.", 1)
-LEARNING_RATE = flags.DEFINE_float("learning_rate", 3e-3, "Adam's peak learning rate.")
+LEARNING_RATE = flags.DEFINE_float("learning_rate", 3e-3, "The peak learning rate.")
 SEED = flags.DEFINE_integer("seed", 0, "Seeds the weights, the batches and the samples.", 0, 2**32 - 1)
 
 for _flag in (MAX_MINUTES, LEARNING_RATE):

@@ -101,7 +101,7 @@ def test_strays_show_in_dense_sets_if_the_reference_has_such(detector):
     rng = np.random.default_rng(0)
     spacing, line = SpacingScale([0, 0], [1, 1], 300), np.column_stack([np.arange(300.0), np.zeros(300)])
     line[[50, 150, 250], 1] = np.sqrt(24)  # 5 from their neighbours, where the others are 1
-    assert spacing.measure(line, np.ones(2))[1] == pytest.approx(np.log(5))
+    assert spacing.measure(line)[1] == pytest.approx(np.log(5))
     assert detector.score([rng.normal(10, 1, (300, 1))]).sets.odd_rows.item() < 3
 
 

@@ -64,6 +64,21 @@ def draw_rest(gaussians: Gaussians, rows: tf.Tensor) -> tuple[tf.Tensor, tf.Tens
     return tf.stack(data, -1), tf.zeros_like(first)
 
 
+def log_terms(gaussians: Gaussians, rows: tf.Tensor) -> tf.Tensor:
+    """log weight_j N_j(y) [sets, rows, m], from the residuals, which keep their precision. y may lack last columns."""
+    matrix, offset, size = gaussians.whitening[:, None], gaussians.offset[:, None], rows.shape[-1]
+    total = gaussians.log_weight + tf.reduce_sum(tf.math.log(tf.linalg.diag_part(gaussians.whitening)[..., :size]), -1)
+    residuals = (
+        sum(matrix[..., i, k] * rows[..., k, None] for k in range(i + 1)) - offset[..., i] for i in range(size)
+    )
+    return total[:, None] - 0.5 * size * math.log(2 * math.pi) - 0.5 * tf.add_n(list(map(tf.square, residuals)))
+
+
+def precise_log_densities(gaussians: Gaussians, rows: tf.Tensor) -> list[tf.Tensor]:
+    """`log_densities`, for scoring."""
+    return [logsumexp(log_terms(gaussians, own)) for own in (rows, rows[..., :1])]
+
+
 def log_densities(gaussians: Gaussians, rows: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """log sum_j weight_j N_j(y) of whole rows, and of their first coordinate: each [sets, rows].
 

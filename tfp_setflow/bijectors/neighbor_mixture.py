@@ -5,15 +5,23 @@ import itertools
 from collections.abc import Sequence
 
 import numpy as np
+import scipy.linalg
 import tensorflow as tf
 
 from tfp_setflow.bijectors.base import Context, Result, SetBijector, State
-from tfp_setflow.bijectors.gaussian_mixture import draw_rest, log_densities, move_first, move_rest
+from tfp_setflow.bijectors.gaussian_mixture import (
+    draw_rest,
+    log_densities,
+    move_first,
+    move_rest,
+    precise_log_densities,
+)
 from tfp_setflow.bijectors.normal_mixture import logsumexp
 from tfp_setflow.checks import checked
 from tfp_setflow.networks.blocks import Rank, in_blocks, over_stages
-from tfp_setflow.networks.components import CoarseComponents, LocalComponents
+from tfp_setflow.networks.components import CoarseComponents, Columns, LocalComponents, Neighborhoods
 from tfp_setflow.networks.gaussians import Gaussians
+from tfp_setflow.networks.mirror import find_mirror, nearest
 from tfp_setflow.networks.pooling import SizeRange
 
 _STRIPES = 32  # to a unit of the first coordinate; a power of two, so that the product is exact
@@ -35,6 +43,10 @@ class NeighborMixture(SetBijector):
     The Jacobian is triangular. Cost is quadratic up to the last cut, of at most 16,384, and linear beyond it.
     Where two entities trade ranks across a cut the map jumps: it is a bijection, smooth almost everywhere.
     With `training=True` the same networks run on the fewer, cheaper `training_stages`.
+
+    With `paired`, each coarse component has a mirror image across the first axis. The last `attributes` columns, such
+    as a colour, are not part of the position, and are mapped given it. `normals` is the first of three among them
+    that a mirror flips.
     """
 
     def __init__(
@@ -49,31 +61,38 @@ class NeighborMixture(SetBijector):
         widths: Sequence[int] = (256, 64, 24),  # of the coarse network, of an entity and of a neighbour
         dtype: str = "float32",
         name: str | None = None,
+        *,
+        paired: bool = False,
+        attributes: int = 0,
+        normals: int | None = None,
     ) -> None:
-        if entity_size < 2:
-            raise ValueError(f"entity_size is {entity_size}, but a NeighborMixture needs 2 or more")
+        if (size := entity_size - attributes) < 2:
+            raise ValueError(f"entity_size is {entity_size}, but a NeighborMixture needs {2 + attributes} or more")
+        if normals is not None and not size == 3 <= normals <= entity_size - 3:
+            raise ValueError(f"normals is {normals}, but must be the first of three attributes of a point in space")
         for cuts in (stages, training_stages):
             if not cuts or any(a >= b for a, b in itertools.pairwise([neighbors, *cuts])):
                 raise ValueError(f"stages must increase and start above neighbors ({neighbors}), but got {cuts}")
         coarse_width, width, edge_width = widths
         code_size = max(global_size + condition_size, 1)
-        coarse = CoarseComponents(entity_size, code_size, components, coarse_width, width, dtype)
-        local = LocalComponents(entity_size, neighbors, edge_width, width, dtype)
+        columns = Columns(size, attributes, normals)
+        coarse = CoarseComponents(columns, code_size, components, coarse_width, width, paired, dtype)
+        local = LocalComponents(columns, edge_width, width, dtype)
         sizes = SizeRange(dtype)
         super().__init__(
             [coarse, local, sizes], condition_size, dtype, name, entities=entity_size, global_noise=global_size
         )
-        self._coarse, self._local, self._sizes = coarse, local, sizes
-        self._stages, self._training_stages, self._neighbors = tuple(stages), tuple(training_stages), neighbors
+        self._coarse, self._local, self._sizes, self.columns = coarse, local, sizes, columns
+        self._stages, self._training_stages, self.neighbors = tuple(stages), tuple(training_stages), neighbors
         # A reflection of the first axis onto a direction with irrational slopes, on which grids have no ties.
-        direction = np.arange(2, entity_size + 2) ** 0.25
-        mirror = direction / np.linalg.norm(direction) - np.eye(entity_size)[0]
-        self._rotation = np.eye(entity_size) - 2 * np.outer(mirror, mirror) / (mirror @ mirror)
+        direction = np.arange(2, size + 2) ** 0.25
+        mirror = direction / np.linalg.norm(direction) - np.eye(size)[0]
+        self._rotation = np.eye(size) - 2 * np.outer(mirror, mirror) / (mirror @ mirror)
 
     def _pass(self, forward: bool, value: State, context: Context) -> Result:
         if context.adapting:
             self._sizes.adapt(context.mask)
-        coarse, description = self._describe(value, context)
+        coarse, description = self._describe(value, context, self._rotation)
         rows = value["entities"] if forward else self._turn(value["entities"])
         moved_first, first_log_det = in_blocks(
             functools.partial(move_first, forward, coarse), [rows[..., 0]], 1, context.block
@@ -101,32 +120,52 @@ class NeighborMixture(SetBijector):
         return {**value, "entities": entities}, tf.reduce_sum(context.mask * log_det, -1)
 
     def _score_entities(self, state: State, context: Context) -> tuple[tf.Tensor, tf.Tensor]:
-        if not context.training:
-            return super()._score_entities(state, context)
-        # The noise's density and the log-determinant add up to the mixture's density: no distribution function runs.
-        coarse, description = self._describe(state, context)
+        """The noise's density and the log-determinant add up to the mixture's: no distribution function runs."""
+        coarse, description = self._describe(state, context, self._rotation)
         rows = self._turn(state["entities"])
         order = _ranking(rows[..., 0], context.mask)
         rows = tf.gather(rows, order, batch_dims=1)
-        whole, first = log_densities(coarse, rows)
+
+        def densities(gaussians: Gaussians, rows: tf.Tensor, block: int) -> Sequence[tf.Tensor]:
+            if context.training:
+                return log_densities(gaussians, rows)
+            return in_blocks(functools.partial(precise_log_densities, gaussians), [rows], 1, block)
+
+        whole, first = densities(coarse, rows, context.block)
 
         def score_stage(start: Rank, stop: Rank, scores: tf.Tensor) -> list[tf.Tensor]:
-            local = log_densities(self._refine(rows, start, coarse, description, whole), rows[:, start:stop])
+            local = densities(self._refine(rows, start, coarse, description, whole), rows[:, start:stop], _BLOCK_ROWS)
             joined = logsumexp(tf.stack([[whole[:, start:stop], first[:, start:stop]], local], -1))
             return [_splice(scores, first[:, start:stop] + joined[0] - joined[1], start, stop)]
 
-        (scores,) = over_stages(score_stage, self._training_stages, [whole])
+        (scores,) = over_stages(score_stage, self._training_stages if context.training else self._stages, [whole])
         return state["global_noise"], tf.reduce_sum(tf.gather(context.mask, order, batch_dims=1) * scores, -1)
+
+    def describe(self, state: State, context: Context) -> tuple[Gaussians, tf.Tensor]:
+        """The coarse mixture in the data's own axes, and the vector that the local network is given."""
+        return self._describe(state, context, np.eye(self.columns.positions))
+
+    def surround(self, seen: Neighborhoods, description: tf.Tensor) -> Gaussians:
+        """The local Gaussians, in the data's own axes."""
+        return self._local(
+            seen, tf.ones_like(seen.entities[0, :, 0], tf.bool), description, np.eye(self.columns.positions)
+        )
+
+    def most_known(self) -> int:
+        """The most entities that the local network is trusted with; 0 if it never ran."""
+        largest = int(self._sizes(tf.int32)[1])
+        return min(largest, self._stages[-1]) * (largest > self._training_stages[0])
 
     def _turn(self, entities: tf.Tensor) -> tf.Tensor:
         """Its own inverse. Elementwise, since a matrix product may round a row differently in another position."""
-        return sum(entities[..., axis, None] * row for axis, row in enumerate(self._rotation))
+        matrix = scipy.linalg.block_diag(self._rotation, np.eye(self.columns.attributes))
+        return sum(entities[..., axis, None] * row for axis, row in enumerate(matrix))
 
-    def _describe(self, state: State, context: Context) -> tuple[Gaussians, tf.Tensor]:
+    def _describe(self, state: State, context: Context, rotation: np.ndarray) -> tuple[Gaussians, tf.Tensor]:
         code = tf.concat([state["global_noise"], context.condition], -1)
         if code.shape[-1] == 0:  # Every set then has the same coarse mixture.
             code = tf.ones_like(context.mask[:, :1])
-        return self._coarse(code, self._rotation)
+        return self._coarse(code, rotation)
 
     def _refine(
         self,
@@ -139,7 +178,7 @@ class NeighborMixture(SetBijector):
         """The local Gaussians around the first `start` of the ranked rows."""
         # The first stage, and one that turns out empty, get the least input that the network accepts.
         length = tf.shape(rows)[1]
-        count = tf.where((start > 0) & (length > start), start, self._neighbors + 1)
+        count = tf.where((start > 0) & (length > start), start, self.neighbors + 1)
         if max(*self._stages, *self._training_stages) > _MOST_KNOWN:
             message = f"a NeighborMixture is quadratic in the {{}} entities before a stage, and holds {_MOST_KNOWN:,}"
             count = checked(count, count <= _MOST_KNOWN, message + ": end its stages sooner", count)
@@ -153,7 +192,15 @@ class NeighborMixture(SetBijector):
         # The network is trusted with no more entities than a training set had, and with none if it never ran.
         largest = self._sizes(tf.int32)[1]
         usable = (ranks < tf.minimum(start, largest)) & (largest > self._training_stages[0])
-        return self._local(known, usable, log_prob, description, self._rotation)
+        entities = self._turn(known)
+        positions = self.columns.split(entities)[0]
+        mirror = find_mirror(positions, usable)
+        both = tf.concat([entities, self.columns.reflect(mirror, entities)], 1)
+        # The nearest is the entity itself.
+        places = nearest(positions, self.columns.split(both)[0], tf.tile(usable, [2]), self.neighbors + 1)[..., 1:]
+        neighbors, total = tf.gather(both, places, batch_dims=1), tf.reduce_sum(tf.cast(usable, rows.dtype))
+        seen = Neighborhoods(entities, neighbors, places >= count, log_prob, mirror, total, tf.ones_like(total))
+        return self._local(seen, usable, description, self._rotation)
 
 
 def _splice(whole: tf.Tensor, part: tf.Tensor, start: Rank, stop: Rank) -> tf.Tensor:

@@ -1,10 +1,14 @@
 """The map between the user's units and the standardised ones that networks see."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import tensorflow as tf
 
 from tfp_setflow.bijectors.base import Context, Result, RowBijector
 from tfp_setflow.networks.dense import Parameter, center_and_deviation
+
+_FLATTEST = 30  # Past this ratio of their deviations, three columns are taken to have different units.
 
 
 class Scaling(RowBijector):
@@ -15,9 +19,17 @@ class Scaling(RowBijector):
         super().__init__(size, 0, [center, log_scale], dtype, name)
         self._center, self._log_scale = center, log_scale
 
-    def adapt(self, rows: np.ndarray) -> None:
-        """Takes the mean and deviation of rows [count, D]. A constant column keeps its unit."""
+    def adapt(self, rows: np.ndarray, vectors: Sequence[slice] = ()) -> None:
+        """Takes the mean and deviation of rows [count, D]. A constant column keeps its unit.
+
+        `vectors` are the columns of a position and then of directions, which a turn must not distort.
+        """
         center, deviation = center_and_deviation(rows, constant=1)
+        for position in vectors[:1]:
+            if deviation[position].max() < _FLATTEST * deviation[position].min():
+                deviation[position] = np.sqrt(np.square(deviation[position]).mean())
+        for direction in vectors[1:]:
+            center[direction], deviation[direction] = 0, np.sqrt(np.square(rows[:, direction]).mean()) or 1
         self._center.assign(center)
         self._log_scale.assign(np.log(deviation))
 

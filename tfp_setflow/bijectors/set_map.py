@@ -19,7 +19,7 @@ class SetMap(SetBijector):
     def __init__(
         self,
         scaling: Scaling,
-        stack: Stack,
+        stack: SetBijector,
         global_size: int,
         condition: Condition,
         base_layers: Sequence[keras.layers.Layer],

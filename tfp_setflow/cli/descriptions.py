@@ -21,11 +21,13 @@ def describe(model: Any) -> str:
 
 def _of_sets(model: "sf.SetDensity") -> dict[str, Any]:
     flow, schema, report = model.flow_, model.schema_, model.report_
-    how = {None: "", "center": "centred", "scale": "centred and scaled"}[flow and flow.normalize]
+    how = {None: "", "center": "centred", "scale": "centred and scaled", "pose": "centred, scaled and turned"}[
+        flow and flow.normalize
+    ]
     positions = ", ".join(schema.names[at] for at in (flow and flow.position_columns) or ())
     is_table = bool(schema.order)
     return {
-        "Model": f"sets of {len(schema.names)} columns" + f", preset {model.preset}" * bool(report and not is_table),
+        "Model": f"sets of {len(schema.names)} columns" + f", preset {model.preset_}" * bool(report and not is_table),
         "Columns": report and ("\n" + schema.listed() if is_table else ", ".join(schema.names)),
         "Arrays have": is_table and flow and ", ".join(flow.columns),
         "Set column": not is_table and schema.set_column,

@@ -66,8 +66,8 @@ class Invocation:
                 raise ValueError(f"two results would be written to {output}: choose another name for one")
             seen.add(output.resolve())
 
-    def claim_tables(self) -> None:
-        outputs = list(filter(None, map(self.path, ("output", "rows_output"))))
+    def claim_tables(self, names: Sequence[str] = ("output",)) -> None:
+        outputs = list(filter(None, map(self.path, names)))
         for output in outputs:
             writing.require_suffix(output, writing.RESULT_SUFFIXES)
         self.claim(outputs)

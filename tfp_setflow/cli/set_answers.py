@@ -2,28 +2,41 @@
 
 import re
 import sys
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from tfp_setflow import SetDensity
 from tfp_setflow.cli.invocation import Invocation, note
+from tfp_setflow.columns.spelling import folded
 from tfp_setflow.io import writing
 
 
 def score(call: Invocation, model: SetDensity) -> None:
-    call.claim_tables()
+    cloud = path if (path := call.path("rows_output")) and path.suffix.lower() == ".ply" else None
+    call.claim_tables(["output"] if cloud else ["output", "rows_output"])
     data, reference = _read(call, model), call.path("reference")
+    if cloud:
+        if model.schema_.order or not (len(data.columns) == 3 or set("xyz") <= set(map(folded, data.columns))):
+            raise ValueError(f"cannot write {cloud}: these rows are not points in space; write a .csv")
+        call.claim(writing.set_paths(cloud, len(data.names), "xyz"))
     if not reference and not model.least_p_value_:
         flow = None if model.schema_.order else model.flow_
         has_posterior, likelihood = (flow.has_posterior, flow.likelihood) if flow else (True, "lower_bound")
-        lack = "needs --reference, with ordinary sets" if has_posterior else "needs the preset latent or bruno"
+        lack = (
+            "needs --reference, with ordinary sets"
+            if has_posterior
+            else "needs the preset latent or bruno, or default on surfaces"
+        )
         call.refuse("rows_output", lack)
         note(f"These are likelihoods ({likelihood.replace('_', ' ')}). An anomaly score {lack}.")
         scores = model.score_samples(data, call["class"])
         return call.emit(pd.DataFrame({"set": data.names, "size": data.sizes, "log_prob": scores}))
     found = model.anomalies(data, call["class"], reference=reference)
-    if call["rows_output"]:
+    if cloud:
+        _note_written(len(data.names), writing.write_scored_clouds(cloud, data, found.entities))
+    elif call["rows_output"]:
         call.emit(found.entities.assign(row=found.entities["row"] + 1), "rows_output")
     call.emit(found.sets.sort_values("score", ascending=False, kind="stable"))
 
@@ -40,8 +53,9 @@ def sample(call: Invocation, model: SetDensity) -> None:
 
 
 def complete(call: Invocation, model: SetDensity) -> None:
-    _claim_sets(call, len((data := _read(call, model)).names), model)
-    _emit_sets(call, model, model.complete(data, call["count"], call["class"], call["seed"]))
+    _claim_sets(call, len((data := _read(call, model)).names) * (call["draws"] or 1), model)
+    options = {"partial": call["partial"], "draws": call["draws"]}
+    _emit_sets(call, model, model.complete(data, call["count"], call["class"], call["seed"], **options))
 
 
 def fill(call: Invocation, model: SetDensity) -> None:
@@ -83,7 +97,7 @@ def _read(call: Invocation, model: SetDensity) -> Any:
 
 def _claim_sets(call: Invocation, count: int, model: SetDensity) -> None:
     if output := call.path():
-        call.claim(writing.set_paths(output, count, len(_array_columns(model))))
+        call.claim(writing.set_paths(output, count, _array_columns(model)))
         if output.suffix.lower() not in writing.RESULT_SUFFIXES and not model.flow_:
             raise ValueError(f"cannot write {output}: that format holds no gaps or categories; write a .csv")
 
@@ -98,10 +112,13 @@ def _emit_sets(call: Invocation, model: SetDensity, table: pd.DataFrame) -> None
     else:
         return call.emit(table)
     if output:
-        first, *others = writing.write_sets(output, table)
-        note(f"Wrote {table.iloc[:, 0].nunique():,} set(s) to {first}" + (f" ... {others[-1].name}" if others else ""))
+        _note_written(table.iloc[:, 0].nunique(), writing.write_sets(output, table))
     else:
         sys.stdout.write(writing.as_text(table))
+
+
+def _note_written(count: int, paths: list[Path]) -> None:
+    note(f"Wrote {count:,} set(s) to {paths[0]}" + f" ... {paths[-1].name}" * (len(paths) > 1))
 
 
 def _array_columns(model: SetDensity) -> tuple[str, ...]:

@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 from absl import flags
 
 import tfp_setflow
-from tfp_setflow.arguments import FAMILY_NAMES, PRESET_NAMES
+from tfp_setflow.arguments import AUTO, FAMILY_NAMES, PRESET_NAMES
 
 _TEXT, _LIST, _SWITCH = flags.DEFINE_string, flags.DEFINE_list, flags.DEFINE_bool
 
@@ -38,11 +38,11 @@ _FLAGS = {
     "skip_bad_files": (_SWITCH, False, "Go on without the files that cannot be read, and list them."),
     "points_per_mesh": (_whole(2, 4_000_000), 2048, "How many points to draw from a mesh, by area."),
     "normalize": (
-        _one_of("center", "scale"),
+        _one_of("center", "scale", "pose"),
         None,
-        "Centre each set's positions, or also scale them. The model remembers this.",
+        "Centre each set's positions, also scale them, or also turn them to a standard pose. The model remembers this.",
     ),
-    "preset": (_one_of(*PRESET_NAMES), "latent", "The model of sets. Most queries need latent or bruno."),
+    "preset": (_one_of(AUTO, *PRESET_NAMES), AUTO, "The model of sets; auto is default for surfaces, and else latent."),
     "folds": (
         _whole(0, 20),
         None,
@@ -59,7 +59,12 @@ _FLAGS = {
     "max_minutes": (flags.DEFINE_float, 10, "The most time for training, of all fits together."),
     "max_steps": (_whole(1, 10_000_000), None, "The most steps of each fit. Default: by the size of the data."),
     "seed": (_whole(0), 0, "One seed gives one result, unless --max_minutes cuts a fit short."),
-    "rows_output": (_TEXT, None, "Where to write a score for each row, given its set."),
+    "rows_output": (
+        _TEXT,
+        None,
+        "Where to write a score for each row, given its set. A .ply has the odd points in red.",
+    ),
+    "partial": (_SWITCH, False, "Each set is one side of a surface: keep it, and fill in the rest."),
     "reference": (_TEXT, None, "Ordinary sets that the model did not train on, to score against instead of its own."),
     "keep": (_LIST, None, "Columns to copy into a regressor's results, such as an id."),
     "quantiles": (_LIST, "0.05,0.5,0.95", "The quantiles that a regressor predicts."),
@@ -67,7 +72,7 @@ _FLAGS = {
     "size": (_whole(1, 4_000_000), None, "The rows of each set. Default: drawn for a table, else the median."),
     "given": (_TEXT, None, "Own columns that every new set is to have, as NAME=VALUE,NAME=VALUE."),
     "statistic": (_one_of("mean", "likeliest"), "mean", "What fills a gap in a number. A category gets its likeliest."),
-    "draws": (_whole(1, 1000), None, "Write this many copies of the table, each with its gaps drawn at random."),
+    "draws": (_whole(1, 1000), None, "Write this many answers, each drawn at random."),
     "class": (_TEXT, None, "The class to take every set for, with a model that has labels."),
     "version": (_whole(1), None, "The version to write. Default: the next."),
 }
@@ -102,7 +107,7 @@ _COMMANDS = {
     "complete": _Usage(
         "MODEL DATA...",
         "Draws --count new rows for each set (as many as a usual set has), given the ones in DATA.",
-        f"output count class seed {_READING}",
+        f"output count partial draws class seed {_READING}",
     ),
     "fill": _Usage(
         "MODEL DATA...",
@@ -146,7 +151,7 @@ def parse(argv: list[str]) -> tuple[str, list[Path], flags.FlagValues]:
 
 def with_flags(message: str) -> str:
     """A message of the library's, with each `argument` spelled as its flag."""
-    return re.sub(rf"`({'|'.join(_FLAGS)})(=[\w-]+)?`", r"--\1\2", message.replace("`y`", "`class`"))
+    return re.sub(rf"`({'|'.join(_FLAGS)})(=[\w,-]+)?`", r"--\1\2", message.replace("`y`", "`class`"))
 
 
 def _flags_of(name: str) -> flags.FlagValues:

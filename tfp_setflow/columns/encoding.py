@@ -6,6 +6,7 @@ import math
 import re
 import sys
 import unicodedata
+from collections.abc import Container
 
 import numpy as np
 import tensorflow as tf
@@ -33,12 +34,12 @@ def encode_features(schema: Schema, numbers: tf.Tensor | np.ndarray, texts: tf.T
     return tf.concat(parts, 1)
 
 
-def on_grids(schema: Schema, values: tf.Tensor) -> tf.Tensor:
-    """Float64 [..., D], rounded. A column with few levels, such as yes and no, gets no new ones."""
+def on_grids(schema: Schema, values: tf.Tensor, closed: Container[int] = ()) -> tf.Tensor:
+    """Float64 [..., D], rounded. The `closed` columns and those of few levels, such as yes and no, get no new ones."""
     columns = tf.unstack(values, len(schema.columns), -1)
     for index, grid in ((index, column.grid) for index, column in enumerate(schema.columns) if column.grid):
         column, digits = columns[index], 10.0 ** (5 - math.floor(math.log10(grid.step)))
-        if grid.greatest - grid.least < _FEW_LEVELS * grid.step:
+        if index in closed or grid.greatest - grid.least < _FEW_LEVELS * grid.step:
             column = tf.clip_by_value(column, np.float64(grid.least), np.float64(grid.greatest))
         nearest = np.float64(grid.least) + np.float64(grid.step) * tf.round((column - grid.least) / grid.step)
         # 0.3, not 0.30000000000000004. A graph would turn a plain division into an inexact product.

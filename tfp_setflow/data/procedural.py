@@ -29,13 +29,17 @@ def generate(classes: Sequence[str], seed: int = 0) -> Splits:
     return join_classes([_generate_class(name, seed) for name in classes], "procedural")
 
 
-def _generate_class(name: str, seed: int) -> list[np.ndarray]:
+def dense_shape(name: str, points: int, rng: np.random.Generator) -> np.ndarray:
+    """One random shape of a class, with any number of points."""
     from tfp_setflow.io import meshes  # trimesh is slow to import, and checking a flag should not wait for it.
 
+    return protocol.normalize(meshes.sample_surface(np.concatenate(_BUILDERS[name](rng)), points, rng)[None])[0]
+
+
+def _generate_class(name: str, seed: int) -> list[np.ndarray]:
     # Seeding by name keeps a class's shapes the same whatever else is generated.
     rng = np.random.default_rng([seed, zlib.crc32(name.encode())])
-    surfaces = (np.concatenate(_BUILDERS[name](rng)) for _ in range(sum(_SPLIT_SIZES)))
-    clouds = protocol.normalize(np.stack([meshes.sample_surface(surface, _POINTS, rng) for surface in surfaces]))
+    clouds = np.stack([dense_shape(name, _POINTS, rng) for _ in range(sum(_SPLIT_SIZES))])
     return np.split(clouds, np.cumsum(_SPLIT_SIZES)[:-1])
 
 

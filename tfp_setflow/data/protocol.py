@@ -43,12 +43,12 @@ def fixed_sets(shapes: Shapes, most: int | None = None) -> tuple[np.ndarray, np.
     return draw(shapes.points[chosen], TEST_SET_SIZE, np.random.default_rng(0)), shapes.labels[chosen]
 
 
-def augment(clouds: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Mildly rescales each cloud's axes, randomly flips and swaps the x and y of some, and normalises again."""
+def augment(clouds: np.ndarray, rng: np.random.Generator, turns: bool = True) -> np.ndarray:
+    """Mildly rescales each cloud's axes and normalises again. With `turns`, it flips and swaps the x and y of some."""
     clouds = _as_clouds(clouds)
     shapes = len(clouds)
     scales = np.exp(rng.normal(0.0, _LOG_SCALE_DEVIATION, (shapes, 1, 3)))
-    turned = rng.random((shapes, 1, 1)) < _TURNED_SHARE
+    turned = rng.random((shapes, 1, 1)) < _TURNED_SHARE * turns
     scales[..., :2] *= np.where(turned, rng.choice([-1.0, 1.0], (shapes, 1, 2)), 1)
     swap = turned & (rng.random((shapes, 1, 1)) < 0.5)
     matrices = np.where(swap, np.eye(3)[[1, 0, 2]], np.eye(3)) * scales  # [shapes, 3, 3]

@@ -4,6 +4,7 @@ import hashlib
 import os
 from typing import Any
 
+from tfp_setflow.arguments import AUTO
 from tfp_setflow.estimators.sets.fitting import digest_of, fit_sets
 from tfp_setflow.estimators.sets.screening import LEAST_FITTED_SETS, Examples
 from tfp_setflow.estimators.tables.fitting import fit_table, folds_for
@@ -26,7 +27,9 @@ def fit_density(
     verbose: bool,
 ) -> FittedFlow | FittedTable:
     minutes, folds = parameters["max_minutes"], parameters["folds"]
-    settings = {name: parameters[name] for name in ("preset", "normalize", "max_minutes", "max_steps", "folds")}
+    settings = {name: parameters[name] for name in ("normalize", "max_minutes", "max_steps", "folds")}
+    if parameters["preset"] != AUTO:  # Otherwise a resumed job keeps the one that it began with.
+        settings["preset"] = parameters["preset"]
     numbers = examples.numbers if isinstance(examples, TableExamples) else examples
     settings |= {"seed": parameters["random_state"], "data": numbers and digest_of(numbers)}
     if isinstance(examples, TableExamples):
@@ -34,6 +37,7 @@ def fit_density(
         settings["table"] = hashlib.sha256(described.encode()).hexdigest()
     job = Job(Checkpoint(path, settings), Progress.if_asked(verbose))
     job.checkpoint.plan.setdefault("seed", seed)
+    job.checkpoint.settings.setdefault("preset", numbers.preset if numbers else "latent")
     if not isinstance(examples, TableExamples):
         return fit_sets(examples, parameters, minutes, folds, job)
 

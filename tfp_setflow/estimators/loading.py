@@ -15,10 +15,12 @@ from tfp_setflow.models.regression.ensemble import Ensemble
 from tfp_setflow.models.regression.regression_flow import RegressionFlow
 from tfp_setflow.models.sets.fitted_flow import FittedFlow
 from tfp_setflow.models.sets.set_flow import SetFlow
+from tfp_setflow.models.soap import Soap
 from tfp_setflow.models.tables.fitted_table import FittedTable
 
 _MODELS = {model.__name__: model for model in (SetFlow, FittedFlow, FittedTable, RegressionFlow, Ensemble)}
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, LookupError, TypeError, ValueError, RuntimeError)
+_SOAP = (Soap.__name__, Soap.__module__, keras.saving.get_registered_name(Soap))
 _OPTIMIZER_PARTS = {
     "keras.optimizers": (keras.optimizers, keras.optimizers.Optimizer),
     "keras.optimizers.schedules": (keras.optimizers.schedules, keras.optimizers.schedules.LearningRateSchedule),
@@ -60,6 +62,8 @@ def _names_only_optimizers(config: Any) -> bool:
     if "class_name" in config:
         module, base = _OPTIMIZER_PARTS.get(config.get("module", ""), (None, ()))
         named = getattr(module, config["class_name"], None)
+        if (config["class_name"], config.get("module"), config.get("registered_name")) == _SOAP:
+            return _names_only_optimizers(config.get("config"))
         if not (isinstance(named, type) and issubclass(named, base)) or config.get("registered_name"):
             return False
     return all(map(_names_only_optimizers, config.values()))

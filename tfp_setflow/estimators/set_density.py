@@ -14,6 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 
 import tfp_setflow as sf
 from tfp_setflow.arguments import (
+    AUTO,
     NORMALIZATIONS,
     PRESET_NAMES,
     as_stored,
@@ -64,8 +65,9 @@ class SetDensity(DensityMixin, TransformerMixin, BaseEstimator):
             a JSON file that holds this, or another model's `schema_`.
         label: The column of each set's class, or "folder" for the name of each file's folder. With arrays it only
             names the classes that `y` gives.
-        normalize: "center" takes each set's position out of it, and "scale" its size too.
-        preset: The architecture. Anomalies, completion, ranking and embeddings need "latent" or "bruno".
+        normalize: "center" takes each set's position out of it, "scale" its size too, and "pose" also its rotation.
+        preset: The architecture. "auto" is "default" for surfaces in space, and "latent" for other sets. Anomalies,
+            completion, ranking and embeddings need one of those, or "bruno".
         folds: The number of further fits, which score the data out of fold. By default 5, or fewer for large data.
         max_minutes: The most time for training, of all fits together.
         max_steps: The most steps of each fit. By default it follows the size of the data.
@@ -80,6 +82,7 @@ class SetDensity(DensityMixin, TransformerMixin, BaseEstimator):
 
     Attributes:
         schema_: The columns that the model reads, with their kinds.
+        preset_: The preset that was fitted.
         report_: The held-out likelihood beside two classical models. Print it.
         notes_: What the fit left out, and why.
         classes_: The sorted classes, if there is a `label`.
@@ -103,7 +106,7 @@ class SetDensity(DensityMixin, TransformerMixin, BaseEstimator):
         schema: Mapping[str, Any] | Schema | str | os.PathLike[str] | None = None,
         label: str | None = None,
         normalize: str | None = None,
-        preset: str = "latent",
+        preset: str = AUTO,
         folds: int | None = None,
         max_minutes: float = 10,
         max_steps: int | None = None,
@@ -186,9 +189,33 @@ class SetDensity(DensityMixin, TransformerMixin, BaseEstimator):
         )
         return answers.sample(n_sets, size, y, given, self._seed(random_state))
 
-    def complete(self, X: Any, count: int | None = None, y: Any = None, random_state: Any = None) -> pd.DataFrame:
-        """A table of `count` new rows for each set, or as many as a usual set has, given a random sample of it."""
-        data = self._answers().read(X, y is None)
+    def complete(
+        self,
+        X: Any,
+        count: int | None = None,
+        y: Any = None,
+        random_state: Any = None,
+        *,
+        partial: bool = False,
+        draws: int | None = None,
+    ) -> pd.DataFrame:
+        """A table of `count` new rows for each set, or as many as a usual set has, given a random sample of it.
+
+        With `partial`, each set is one side of a surface. The result has its own points and then `count` new ones on
+        the rest, or as many as match its density. `draws` asks for several answers, each a set of its own.
+        """
+        data, copies = (
+            self._answers().read(X, y is None),
+            1 if draws is None else whole_number(draws, "`draws`", 1, _MOST_DRAWS),
+        )
+        if partial:
+            if self._table or not self._model.is_surface:
+                raise ValueError("`partial` needs a model of surfaces in space, with the preset default")
+            added = 3 * data.sizes if count is None else whole_number(count, "count", 1)
+            require_few_values(copies * int((data.sizes + added).sum()) * len(self.schema_.names))
+            return self._answers().complete_partial(data, count, y, copies, self._seed(random_state))
+        if draws is not None:
+            raise ValueError("`draws` needs `partial`; to densify a set further, raise `count`")
         count = self._record.set_size if count is None else whole_number(count, "count", 1)
         require_few_values(len(data.sizes) * count * len(self.schema_.names))
         return self._answers().complete(data, count, y, self._seed(random_state))
@@ -292,7 +319,7 @@ class SetDensity(DensityMixin, TransformerMixin, BaseEstimator):
 
     def _parameters(self) -> dict[str, Any]:
         """Checked, and as a file holds them. That has what a schema says, but no path and no table."""
-        one_of(self.preset, "`preset`", PRESET_NAMES)
+        one_of(self.preset, "`preset`", (AUTO, *PRESET_NAMES))
         one_of(self.normalize, "`normalize`", NORMALIZATIONS)
         positive_number(self.max_minutes, "`max_minutes`")
         if self.max_steps is not None:
@@ -316,6 +343,9 @@ class SetDensity(DensityMixin, TransformerMixin, BaseEstimator):
             self.schema_ = Schema(tuple(map(Column, default_names(model.entity_size))), label)
             self._record = DensityRecord(classes=classes, class_sizes=[1] * len(classes))
         self.report_ = Report.from_dict(self._record.report, model.likelihood)
+        self.preset_ = self._record.report.get("preset", self._record.parameters.get("preset", "latent")).replace(
+            AUTO, "latent"
+        )
         self.classes_ = np.sort(self._record.classes)
         self.least_p_value_ = self._record.reference and 1 / (len(self._record.reference["scores"]) + 1)
         return self
@@ -334,7 +364,7 @@ class SetDensity(DensityMixin, TransformerMixin, BaseEstimator):
             self._options(self.columns, labels), most_columns=screening.MOST_COLUMNS, is_for_fit=True
         )
         asked, table = [name for name in _FOR_TABLES if getattr(self, name) is not None], None
-        if self.preset == "latent" and not self.normalize:
+        if self.preset in (AUTO, "latent") and not self.normalize:
             table = read_grouped(
                 X, options, self.set_table, lambda first: bool(asked) or table_screening.is_no_cloud(first, options)
             )

@@ -1,4 +1,4 @@
-"""Reads PLY, OBJ, OFF and STL files, with the checks that trimesh leaves out."""
+"""Reads files of clouds and meshes, with the checks that trimesh leaves out."""
 
 import io
 import re
@@ -10,16 +10,18 @@ from typing import Any
 import numpy as np
 import trimesh
 
-from tfp_setflow.columns.positions import is_attribute
-from tfp_setflow.columns.spelling import folded
-from tfp_setflow.io import meshes
+from tfp_setflow.columns.positions import COLOURS, NORMALS, is_attribute, standard_name
+from tfp_setflow.io import meshes, scanner_files
 from tfp_setflow.io.ply import parse_ply
 
 Geometry = tuple[Any, Any]  # vertices [count, 3] or their properties by name, and faces; a cloud has none
 
 
-def read_points(path: Path, points_per_mesh: int, columns: Sequence[str]) -> np.ndarray:
-    """A cloud's float64 points as they are, NaN included, or points drawn by area from a mesh: always the same ones."""
+def read_points(path: Path, points_per_mesh: int, columns: Sequence[str], notes: list[str] | None = None) -> np.ndarray:
+    """A cloud's float64 points as they are, NaN included, or points drawn by area from a mesh: always the same ones.
+
+    The `notes` are told of normals and colours.
+    """
     try:
         vertices, faces = _READERS[path.suffix.lower()](path.read_bytes())
     except (
@@ -33,6 +35,10 @@ def read_points(path: Path, points_per_mesh: int, columns: Sequence[str]) -> np.
         raise ValueError(f"it is damaged, or is not {path.suffix[1:].upper()} ({error})") from error
     if not isinstance(vertices, dict):
         vertices = dict(zip("xyz", np.asarray(vertices, np.float64).T, strict=True))
+    if not set("xyz") <= (has := set(map(standard_name, vertices))):
+        raise ValueError(f"its points have no x, y and z; they have {', '.join(vertices)}")
+    if notes is not None and (more := [name for own in (NORMALS, COLOURS) if has >= set(own) for name in own]):
+        notes.append(f"Only positions are read. To model the rest too, choose the columns x,y,z,{','.join(more)}.")
     values, positions = _chosen(vertices, columns), _chosen(vertices, "xyz")
     if not len(faces := _triangles(faces)):
         return values
@@ -44,17 +50,21 @@ def read_points(path: Path, points_per_mesh: int, columns: Sequence[str]) -> np.
     if np.array_equal(values, positions):
         return points
     shares = trimesh.triangles.points_to_barycentric(positions[faces[sources]], points)
-    return np.einsum("pc,pcd->pd", shares, values[faces[sources]])
+    blended, names = np.einsum("pc,pcd->pd", shares, values[faces[sources]]), list(map(standard_name, columns))
+    if set(NORMALS) <= set(names):  # A blend of directions is shorter than they are.
+        lengths = np.linalg.norm(blended[:, at := list(map(names.index, NORMALS))], axis=1, keepdims=True)
+        blended[:, at] /= np.where(lengths > 0, lengths, 1)
+    return blended
 
 
 def _chosen(properties: dict[str, np.ndarray], columns: Sequence[str]) -> np.ndarray:
     """By name. Three names that say nothing of a point, such as east, north and height, stand for its position."""
-    named = {folded(name): values for name, values in properties.items()}
-    if missing := [name for name in columns if folded(name) not in named]:
+    named = {standard_name(name): values for name, values in properties.items()}
+    if missing := [name for name in columns if standard_name(name) not in named]:
         if not len(missing) == len(columns) == 3 or any(map(is_attribute, columns)):
             raise ValueError(f"its points have no {missing[0]!r}; they have {', '.join(properties)}")
         warnings.warn(f"a point's x, y and z are read as {', '.join(columns)}", stacklevel=1)
-    return np.column_stack([named[folded(name)] for name in ("xyz" if missing else columns)])
+    return np.column_stack([named[standard_name(name)] for name in ("xyz" if missing else columns)])
 
 
 def _obj(content: bytes) -> Geometry:
@@ -102,5 +112,9 @@ _READERS: dict[str, Callable[[bytes], Geometry]] = {
     ".obj": _obj,
     ".off": lambda content: meshes.parse_off(_text(content)),
     ".stl": _stl,
+    ".las": lambda content: (scanner_files.parse_las(content), []),
+    ".laz": lambda content: (scanner_files.parse_las(content), []),
+    ".pcd": lambda content: (scanner_files.parse_pcd(content), []),
+    ".pts": lambda content: (scanner_files.parse_pts(content), []),
 }
 GEOMETRY_SUFFIXES = tuple(_READERS)

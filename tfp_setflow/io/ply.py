@@ -1,11 +1,18 @@
-"""Reads PLY files. trimesh rounds their text to 7 digits, and refuses mixed faces and elements without properties."""
+"""Reads and writes PLY files.
+
+trimesh rounds their text to 7 digits, refuses mixed faces and elements without properties, and writes float32, which
+steps by 0.5 at 5,000,000.
+"""
 
 import itertools
+import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from tfp_setflow.columns.positions import COLOURS, standard_name
 
 _ORDERS = {"ascii": "", "binary_little_endian": "<", "binary_big_endian": ">"}
 _NAMES = "char int8 uchar uint8 short int16 ushort uint16 int int32 uint uint32 float float32 double float64"
@@ -39,6 +46,20 @@ def parse_ply(content: bytes) -> tuple[dict[str, np.ndarray], Any]:
     faces = found.get("face", {})
     corners: Any = next((faces[name] for name in ("vertex_indices", "vertex_index") if name in faces), [])
     return {name: np.asarray(found["vertex"][name], np.float64) for name in scalars}, corners
+
+
+def ply_content(points: np.ndarray, columns: Sequence[str]) -> bytes:
+    """A binary cloud. Colours from 0 to 255 are bytes, as viewers expect, and the rest are doubles."""
+    names = [re.sub(r"\W", "_", standard_name(name), flags=re.ASCII) for name in columns]
+    if len(set(names)) < len(names):
+        raise ValueError(f"two of the columns {', '.join(columns)} would have one name in a PLY file; write a .csv")
+    is_colour = np.isin(names, COLOURS)
+    is_byte = is_colour & np.isin(points[:, is_colour], np.arange(256)).all()
+    kinds = dict(zip(names, np.where(is_byte, "uchar", "double"), strict=True))
+    properties = "".join(f"property {kind} {name}\n" for name, kind in kinds.items())
+    header = f"ply\nformat binary_little_endian 1.0\nelement vertex {len(points)}\n{properties}end_header\n"
+    records = np.rec.fromarrays(list(points.T), [(name, "<" + _CODES[kind]) for name, kind in kinds.items()])
+    return header.encode() + records.tobytes()
 
 
 def _header(text: str) -> tuple[str, list[_Element]]:

@@ -40,6 +40,7 @@ class SetCollection:
     sets: list[NamedSet] = dataclasses.field(default_factory=list)
     notes: list[str] = dataclasses.field(default_factory=list)  # of what was left out
     array_width: int | None = None  # of a caller's arrays, before any columns were chosen
+    is_geometry: bool = False  # whether the files' format is one of clouds or meshes
 
     @property
     def arrays(self) -> list[np.ndarray]:
@@ -119,7 +120,7 @@ def _read_files(paths: Sequence[Path], options: ReadOptions) -> SetCollection:
 
 
 def _add(found: SetCollection, more: SetCollection) -> None:
-    found.columns = more.columns
+    found.columns, found.is_geometry = more.columns, more.is_geometry
     found.sets += more.sets
     found.notes += more.notes
 
@@ -135,13 +136,16 @@ def _read_file(path: Path, name: str, options: ReadOptions, is_alone: bool) -> S
         table = Table.read(path, options, [*filter(None, [options.set_column, options.label]), *options.columns])
         columns = options.columns or tuple("xyz" * (suffix == ".xyz"))
         found = _table_sets(table, dataclasses.replace(options, columns=columns))
+        found.is_geometry = suffix == ".xyz"
     elif options.label:
         raise ValueError(f"only a table has a column {options.label!r}; `label={FOLDER}` uses folders' names")
     elif suffix in arrays.ARRAY_SUFFIXES:
         found = _array_sets(arrays.read_arrays(path, options.key), options)
     else:
+        notes: list[str] | None = [] if options.is_for_fit and not options.columns else None
         options = dataclasses.replace(options, columns=options.columns or tuple("xyz"))
-        found = _array_sets({"": geometry.read_points(path, options.points_per_mesh, options.columns)}, options, True)
+        points = geometry.read_points(path, options.points_per_mesh, options.columns, notes)
+        found = dataclasses.replace(_array_sets({"": points}, options, True), notes=notes or [], is_geometry=True)
     if is_by_folder:
         found.sets = [dataclasses.replace(each, label=path.resolve().parent.name) for each in found.sets]
     return _without_gaps(found, name, name, is_alone)
@@ -149,7 +153,7 @@ def _read_file(path: Path, name: str, options: ReadOptions, is_alone: bool) -> S
 
 def _without_gaps(found: SetCollection, title: str, source: Any, is_alone: bool) -> SetCollection:
     """A set without a name takes that of its `source`, which also prefixes the others unless it `is_alone`."""
-    kept, dropped = SetCollection(found.columns, notes=found.notes), 0
+    kept, dropped = dataclasses.replace(found, sets=[]), 0
     for each in found.sets:
         whole = ~np.isnan(each.rows).any(1)
         dropped += int((~whole).sum())

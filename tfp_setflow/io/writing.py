@@ -10,10 +10,14 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
+from tfp_setflow.columns.positions import COLOURS, standard_name
 from tfp_setflow.io.atomic import atomic_write
+from tfp_setflow.io.ply import ply_content
+from tfp_setflow.io.sets import SetCollection
 
 RESULT_SUFFIXES = (".csv", ".tsv", ".parquet")
 _MANY_SETS, _ONE_SET = (*RESULT_SUFFIXES, ".npz", ".h5", ".hdf5"), (".ply", ".obj", ".xyz", ".npy")
+_GREY, _RED, _FIRST_AND_LAST_TINT = np.array([170, 170, 170]), np.array([230, 0, 0]), (0.05, 0.002)  # p-values
 _PLAIN_NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
 
 
@@ -46,12 +50,14 @@ def _inert(text: Any) -> Any:
     return f"'{text}" if is_live else text
 
 
-def set_paths(path: Path, count: int, entity_size: int) -> list[Path]:
+def set_paths(path: Path, count: int, columns: Sequence[str]) -> list[Path]:
     """The files that `write_sets` will write: numbered ones, if the format holds only one set."""
     require_suffix(path, (*_ONE_SET, *_MANY_SETS))
-    if path.suffix.lower() in (".ply", ".obj", ".xyz") and entity_size != 3:
-        raise ValueError(f"cannot write {path}: that format holds 3 columns, not {entity_size}; write a .csv")
-    if count == 1 or path.suffix.lower() in _MANY_SETS:
+    suffix, has_position = path.suffix.lower(), set("xyz") <= set(map(standard_name, columns))
+    if suffix in (".ply", ".obj", ".xyz") and len(columns) != 3 and not (has_position and suffix == ".ply"):
+        other = ".ply" if has_position else ".csv"
+        raise ValueError(f"cannot write {path}: that format holds 3 columns, not {len(columns)}; write a {other}")
+    if count == 1 or suffix in _MANY_SETS:
         return [path]
     return [path.with_stem(f"{path.stem}_{index + 1:0{len(str(count))}}") for index in range(count)]
 
@@ -68,7 +74,7 @@ def write_sets(path: Path, table: pd.DataFrame) -> list[Path]:
     """The table's first column names each row's set. Returns the files."""
     suffix, values = path.suffix.lower(), table.iloc[:, 1:].to_numpy()
     sets = [values[rows] for rows in table.groupby(table.iloc[:, 0].to_numpy(), sort=False).indices.values()]
-    paths = set_paths(path, len(sets), values.shape[1])
+    paths = set_paths(path, len(sets), columns := list(table.columns[1:]))
     if suffix in RESULT_SUFFIXES:
         write_table(path, table)
     elif suffix in _MANY_SETS:
@@ -82,17 +88,27 @@ def write_sets(path: Path, table: pd.DataFrame) -> list[Path]:
                     store.update(arrays)
     else:
         for own, rows in zip(paths, sets, strict=True):
-            _write_cloud(own, rows)
+            _write_cloud(own, rows, columns)
     return paths
 
 
-def _write_cloud(path: Path, points: np.ndarray) -> None:
+def write_scored_clouds(path: Path, sets: SetCollection, scores: pd.DataFrame) -> list[Path]:
+    """A PLY file for each set, in their order. Points are grey, and turn red as their `p_value` falls."""
+    names = list(map(standard_name, sets.columns))
+    positions = np.concatenate(sets.arrays)[:, [0, 1, 2] if len(names) == 3 else list(map(names.index, "xyz"))]
+    oddness = np.interp(-np.log(scores["p_value"]), -np.log(_FIRST_AND_LAST_TINT), [0, 1])[:, None]
+    colours, kept = np.round((1 - oddness) * _GREY + oddness * _RED), scores[["p_value", "score", "log_prob"]]
+    parts = np.split(np.hstack([positions, colours, kept]), np.cumsum(sets.sizes)[:-1])
+    for own, rows in zip(paths := set_paths(path, len(parts), "xyz"), parts, strict=True):
+        _write_cloud(own, rows, [*"xyz", *COLOURS, *kept.columns])
+    return paths
+
+
+def _write_cloud(path: Path, points: np.ndarray, columns: Sequence[str]) -> None:
     with atomic_write(path) as temporary, temporary.open("wb") as file:
         if path.suffix.lower() == ".npy":
             np.save(file, points)
-        elif path.suffix.lower() == ".ply":  # trimesh writes float32, which steps by 0.5 at 5,000,000.
-            properties = "".join(f"property double {axis}\n" for axis in "xyz")
-            header = f"ply\nformat binary_little_endian 1.0\nelement vertex {len(points)}\n{properties}end_header\n"
-            file.write(header.encode() + points.astype("<f8").tobytes())
+        elif path.suffix.lower() == ".ply":
+            file.write(ply_content(points, "xyz" if len(columns) == 3 else columns))
         else:
             np.savetxt(file, points, "v " * (path.suffix.lower() == ".obj") + "%.17g %.17g %.17g")

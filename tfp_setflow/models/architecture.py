@@ -58,16 +58,28 @@ class Base:
 
 
 @dataclasses.dataclass(frozen=True)
+class Surface:
+    """Says that entities are points in space, whose first three columns are their position."""
+
+    normals: int | None = None  # the first of the three columns of a point's normal
+
+
+@dataclasses.dataclass(frozen=True)
 class Architecture:
-    """The layers of a flow, from the data toward the noise. Without global noise, its likelihood is exact."""
+    """The layers of a flow, from the data toward the noise. Without global noise, its likelihood is exact.
+
+    The layers of a `surface` see each shape turned to a standard heading, which takes one more number of global noise.
+    """
 
     global_size: int
     layers: tuple[Layer, ...]
     base: Base = dataclasses.field(default_factory=lambda: Base.of(EntityLaw))
+    surface: Surface | None = None
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> "Architecture":
-        return cls(fields["global_size"], tuple(Layer(**layer) for layer in fields["layers"]), Base(**fields["base"]))
+        layers, surface = tuple(Layer(**layer) for layer in fields["layers"]), fields.get("surface")
+        return cls(fields["global_size"], layers, Base(**fields["base"]), surface and Surface(**surface))
 
     def build(self, dtype: str) -> list[SetBijector]:
         return [layer.build(self.global_size, dtype) for layer in self.layers]

@@ -1,8 +1,11 @@
 """Networks that place Gaussians on a shape: coarse ones from its code, fine ones around known entities.
 
-Both read entities in the data's own axes, along which flat faces tend to lie, and return Gaussians in the
-axes of a `rotation`.
+Both read positions in the data's own axes, along which flat faces tend to lie, and return Gaussians in the
+axes of a `rotation`. A point's attributes, such as its normal and colour, are independent within a Gaussian.
 """
+
+import dataclasses
+from typing import NamedTuple
 
 import keras
 import numpy as np
@@ -10,10 +13,46 @@ import tensorflow as tf
 
 from tfp_setflow.networks.dense import MLP, Linear, Network, Parameter, matmul_last_axis, soft_bound
 from tfp_setflow.networks.gaussians import Gaussians, congruence, outer, whitening
-from tfp_setflow.networks.mirror import find_mirror, nearest
+from tfp_setflow.networks.mirror import Mirror
 
 _VARIANCE_FLOOR = 1e-5  # in units of the data's variance: tied entities cannot grow spikes without limit
 _NO_WEIGHT = -1e30  # finite, since it passes through matrix products
+
+
+@dataclasses.dataclass(frozen=True)
+class Columns:
+    """What an entity's columns are: its position, and then its attributes."""
+
+    positions: int
+    attributes: int = 0
+    normals: int | None = None  # the first of the three columns that a mirror flips like the position
+
+    def attribute_signs(self, signs: tf.Tensor) -> tf.Tensor:
+        """What a mirror that multiplies positions by `signs` does to the attributes."""
+        if self.normals is None:
+            return tf.repeat(tf.ones_like(signs[..., :1]), self.attributes, -1)
+        before = self.normals - self.positions
+        padding = [[0, 0]] * (signs.shape.rank - 1) + [[before, self.attributes - before - 3]]
+        return tf.pad(signs, padding, constant_values=1)
+
+    def reflect(self, mirror: Mirror, entities: tf.Tensor) -> tf.Tensor:
+        positions, attributes = self.split(entities)
+        return tf.concat([mirror.reflect(positions), self.attribute_signs(mirror.signs) * attributes], -1)
+
+    def split(self, entities: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        return entities[..., : self.positions], entities[..., self.positions :]
+
+
+class Neighborhoods(NamedTuple):
+    """What the local network reads of m known entities."""
+
+    entities: tf.Tensor  # [sets, m, D]
+    neighbors: tf.Tensor  # [sets, m, k, D], among the known entities and their images
+    is_image: tf.Tensor  # [sets, m, k]
+    coarse_log_prob: tf.Tensor  # [sets, m]
+    mirror: Mirror
+    known: tf.Tensor  # how many entities the network is told there are
+    zoom: tf.Tensor  # the factor that brings the spacing of a denser set to theirs
 
 
 def _axis_covariance(variances: tf.Tensor) -> tf.Tensor:
@@ -28,27 +67,45 @@ def _rotated(log_weight: tf.Tensor, mean: tf.Tensor, covariance: tf.Tensor, rota
 
 
 class CoarseComponents(Network):
-    """A normalised mixture of `count` Gaussians, and a vector that describes the shape, from a set's code."""
+    """A normalised mixture of `count` Gaussians, and a vector that describes the shape, from a set's code.
 
-    def __init__(self, size: int, code_size: int, count: int, hidden: int, description_size: int, dtype: str) -> None:
+    If they are `paired`, each has an image across the first axis, with a weight of its own.
+    """
+
+    def __init__(
+        self, columns: Columns, code_size: int, count: int, hidden: int, description_size: int, paired: bool, dtype: str
+    ) -> None:
         super().__init__(dtype)
-        self._splits = (1, size, size, size * size)
-        self._count = count
+        size, extra = columns.positions, columns.attributes
+        self._splits = (1 + paired, size, size, size * size, extra, extra)
+        self._count, self._columns = count, columns
         self.trunk = MLP([code_size], [hidden], hidden, dtype, gain=1.0, activation="silu")
         self.head = Linear([hidden], count * sum(self._splits), dtype, gain=0.1)
         self.describe = Linear([hidden], description_size, dtype, gain=0.3)
-        spread = np.repeat([0.0, 0.7, 0.0, 0.3], self._splits)
+        spread = np.repeat([0.0, 0.7, 0.0, 0.3, 0.7, 0.0], self._splits)
         self.anchors = Parameter(spread * keras.random.normal((count, len(spread))).numpy(), dtype)
+        self.plane = Linear([hidden], 1, dtype, gain=0.1) if paired else None
 
     def call(self, code: tf.Tensor, rotation: np.ndarray) -> tuple[Gaussians, tf.Tensor]:
         hidden = tf.nn.silu(self.trunk(code))
         raw = tf.reshape(self.head(hidden), [-1, self._count, sum(self._splits)]) + self.anchors(code.dtype)
-        logit, mean, log_scale, factors = tf.split(raw, self._splits, -1)
+        logits, mean, log_scale, factors, values, log_spread = tf.split(raw, self._splits, -1)
         factors = tf.reshape(0.3 * factors, [-1, self._count, *rotation.shape])
         variances = tf.exp(2 * soft_bound(log_scale, 8.0) - 3) + _VARIANCE_FLOOR
         covariance = tf.reduce_sum(outer(factors), -2) + _axis_covariance(variances)
-        log_weight = tf.nn.log_softmax(soft_bound(logit[..., 0], 15.0))
-        return _rotated(log_weight, mean, covariance, rotation), self.describe(hidden)
+        spread = tf.exp(4 * soft_bound(log_spread, 4.0) - 1) + _VARIANCE_FLOOR
+        if self.plane is not None:
+            across = tf.one_hot([0], len(rotation), dtype=code.dtype)
+            signs, (logit, lean) = 1 - 2 * across, tf.unstack(logits, axis=-1)
+            logits = tf.concat([logit + lean, logit - lean], 1)[..., None]
+            mean = tf.concat([mean, signs * mean], 1) + 0.1 * self.plane(hidden)[..., None] * across
+            covariance = tf.concat([covariance, covariance * outer(signs)], 1)
+            values, spread = (
+                tf.concat([values, self._columns.attribute_signs(signs) * values], 1),
+                tf.tile(spread, [1, 2, 1]),
+            )
+        log_weight = tf.nn.log_softmax(soft_bound(logits[..., 0], 15.0))
+        return _rotated(log_weight, mean, covariance, rotation).extended(values, spread), self.describe(hidden)
 
 
 class LocalComponents(Network):
@@ -62,77 +119,84 @@ class LocalComponents(Network):
     neighbours are images and how well the mirror fits, and gives them no weight where it does not.
     """
 
-    def __init__(self, size: int, neighbors: int, edge_width: int, width: int, dtype: str) -> None:
+    def __init__(self, columns: Columns, edge_width: int, width: int, dtype: str) -> None:
         super().__init__(dtype)
-        self._size, self._neighbors = size, neighbors
-        self.embed_edge = Linear([2 * size + 2 + size * (size + 1) // 2], edge_width, dtype, gain=1.0)
-        self.embed_entity = Linear([3 * size + 4], width, dtype)
+        self._size = size = columns.positions
+        self._columns, extra = columns, columns.attributes
+        self.embed_edge = Linear([2 * size + 2 + size * (size + 1) // 2, extra], edge_width, dtype, gain=1.0)
+        self.embed_entity = Linear([3 * size + 4, extra], width, dtype)
         self.embed_fit = Linear([size], width, dtype, gain=0.3)
         self.entity_steps = [MLP([width, edge_width], [2 * width], width, dtype, 0.5, "silu") for _ in range(3)]
         self.edge_steps = [Linear([edge_width, width, extra], edge_width, dtype, gain=1.4) for extra in (0, 1)]
         # A softmax follows, which would ignore a bias.
-        self.weigh = [Linear([edge_width], 1, dtype, gain=0.3, use_bias=False) for _ in range(2)]
-        self.head = Linear([width], 5 + 2 * size, dtype, gain=0.1)
+        self.weigh = [Linear([edge_width], 1, dtype, gain=0.3, use_bias=False) for _ in range(2 + bool(extra))]
+        self.head = Linear([width], 5 + 2 * size + 4 * extra, dtype, gain=0.1)
 
-    def call(
-        self,
-        rotated: tf.Tensor,  # [sets, m, D]: the known entities
-        usable: tf.Tensor,  # [m], boolean
-        coarse_log_prob: tf.Tensor,  # [sets, m]
-        description: tf.Tensor,  # [sets, width]
-        rotation: np.ndarray,
-    ) -> Gaussians:
-        dtype = rotated.dtype
-        entities = matmul_last_axis(rotated, tf.constant(rotation.T, dtype))
-        mirror = find_mirror(entities, usable)
-        both, both_usable = tf.concat([entities, mirror.reflect(entities)], 1), tf.tile(usable, [2])
-        neighbors = nearest(entities, both, both_usable, self._neighbors + 1)[..., 1:]  # the first is itself
-        is_image = tf.cast(neighbors >= tf.size(usable), dtype)[..., None]
-        steps = tf.gather(both, neighbors, batch_dims=1) - entities[:, :, None]
+    def call(self, seen: Neighborhoods, usable: tf.Tensor, description: tf.Tensor, rotation: np.ndarray) -> Gaussians:
+        """2 m components, the images last. `usable` is boolean [m], and `description` is [sets, width]."""
+        columns, mirror, dtype = self._columns, seen.mirror, seen.entities.dtype
+        entities, attributes = columns.split(seen.entities)
+        steps, changes = columns.split(seen.neighbors - seen.entities[:, :, None])
         squares = tf.reduce_sum(tf.square(steps), -1, keepdims=True)  # [sets, m, k, 1]
-        spacing = tf.sqrt(tf.reduce_mean(squares, 2) + 1e-6)  # [sets, m, 1]
+        spacing = tf.sqrt(tf.reduce_mean(squares, 2) + 1e-6 / tf.square(seen.zoom))  # [sets, m, 1]
         units = steps / spacing[:, :, None]
         terms = tf.concat([units, outer(units)], -1)  # what a weighted mean and scatter are made of
 
         # The constants bring each feature to about zero mean and unit scale on standardised clouds.
-        log_steps = 0.3 * tf.math.log(tf.square(steps) + 1e-4) + 1.5
+        log_steps = 0.3 * tf.math.log(tf.square(seen.zoom * steps) + 1e-4) + 1.5
+        is_image = tf.cast(seen.is_image, dtype)[..., None]
         edge_features = [terms, log_steps, squares / tf.square(spacing[:, :, None]) - 1, 2 * is_image - 1]
-        edges = tf.nn.relu(self.embed_edge(tf.concat(edge_features, -1)))
-        log_count = tf.math.log(tf.maximum(tf.reduce_sum(tf.cast(usable, dtype)), 1) / 400)
+        edges = tf.nn.relu(
+            self.embed_edge(tf.concat(edge_features, -1), 0.3 * tf.math.log(tf.square(changes) + 1e-4) + 1)
+        )
+        log_count = tf.math.log(tf.maximum(seen.known, 1) / 400)
         position = soft_bound(entities, 10.0)
         of_set = tf.concat([mirror.signs, mirror.misfit + log_count + 4, tf.zeros_like(mirror.misfit) + log_count], -1)
         entity_features = [
             position,
             tf.abs(position),
-            tf.math.log(spacing) + 1,
-            0.5 * tf.nn.softplus(coarse_log_prob[..., None] + 12) - 5,
+            tf.math.log(seen.zoom * spacing) + 1,
+            0.5 * tf.nn.softplus(seen.coarse_log_prob[..., None] + 12) - 5,
             tf.zeros_like(spacing) + of_set,
         ]
-        hidden = self.embed_entity(tf.concat(entity_features, -1)) + description[:, None]
+        hidden = self.embed_entity(tf.concat(entity_features, -1), soft_bound(attributes, 10.0)) + description[:, None]
 
         hidden += self.entity_steps[0](hidden, tf.reduce_mean(edges, 2))
         edges = tf.nn.relu(self.edge_steps[0](edges, hidden[:, :, None]))
-        _, scatter = self._weighted_moments(self.weigh[0](edges), terms)
+        _, scatter = _weighted_means(self.weigh[0](edges), terms, self._size)
         fit = whitening(scatter + _axis_covariance(1e-4 * tf.ones([self._size], dtype)), self._size)
         misfit = tf.reduce_sum(tf.square(tf.matmul(units, fit, transpose_b=True)), -1, keepdims=True)
         hidden += self.embed_fit(tf.math.log(tf.linalg.diag_part(fit)) - 1)
 
         hidden += self.entity_steps[1](hidden, tf.reduce_mean(edges, 2))
         edges = tf.nn.relu(self.edge_steps[1](edges, hidden[:, :, None], tf.math.log(misfit + 0.3) - 1))
-        pull, scatter = self._weighted_moments(self.weigh[1](edges), terms)
+        pull, scatter = _weighted_means(self.weigh[1](edges), terms, self._size)
         hidden += self.entity_steps[2](hidden, tf.reduce_mean(edges, 2))
 
-        raw = tf.split(soft_bound(self.head(hidden), 8.0), [2, 1, 1, 1, self._size, self._size], -1)
-        logits, pull_share, scatter_log_scale, log_blur, shift, log_scale = raw
+        raw = tf.split(soft_bound(self.head(hidden), 8.0), [2, 1, 1, 1, self._size, self._size, -1], -1)
+        logits, pull_share, scatter_log_scale, log_blur, shift, log_scale, of_attributes = raw
         mean = entities + spacing * (pull_share * pull + 0.2 * shift)
-        variances = tf.square(spacing) * tf.exp(4 * log_scale - 4) + _VARIANCE_FLOOR
+        variances = tf.square(spacing) * tf.exp(4 * log_scale - 4) + _VARIANCE_FLOOR / tf.square(seen.zoom)
         covariance = tf.square(spacing) * tf.exp(2 * scatter_log_scale - 1) * scatter + _axis_covariance(variances)
         blur = _axis_covariance((1 - mirror.signs) * tf.exp(2 * log_blur - 9))  # The plane's offset is uncertain.
         mean = tf.concat([mean, mirror.reflect(mean)], 1)
         covariance = tf.concat([covariance, covariance * outer(mirror.signs) + blur], 1)
-        log_weight = tf.where(both_usable, tf.concat(tf.unstack(logits, axis=-1), 1) - 5, _NO_WEIGHT)
-        return _rotated(log_weight, mean, covariance, rotation)
+        log_weight = tf.where(tf.tile(usable, [2]), tf.concat(tf.unstack(logits, axis=-1), 1) - 5, _NO_WEIGHT)
+        gaussians = _rotated(log_weight, mean, covariance, rotation)
+        if not columns.attributes:
+            return gaussians
 
-    def _weighted_moments(self, logits: tf.Tensor, terms: tf.Tensor) -> list[tf.Tensor]:
-        moments = tf.reduce_sum(tf.nn.softmax(logits[..., 0])[..., None] * terms, 2)
-        return tf.split(moments, [self._size, terms.shape[-1] - self._size], -1)
+        pull, scatter = _weighted_means(
+            self.weigh[2](edges), tf.concat([changes, tf.square(changes)], -1), columns.attributes
+        )
+        pull_share, scatter_log_scale, log_scale, log_blur = tf.split(of_attributes, 4, -1)
+        values = attributes + pull_share * pull
+        spread = tf.exp(2 * scatter_log_scale - 1) * scatter + tf.exp(4 * log_scale - 5) + _VARIANCE_FLOOR
+        values = tf.concat([values, columns.attribute_signs(mirror.signs) * values], 1)
+        return gaussians.extended(values, tf.concat([spread, spread + tf.exp(4 * log_blur - 5)], 1))
+
+
+def _weighted_means(logits: tf.Tensor, terms: tf.Tensor, size: int) -> tuple[tf.Tensor, tf.Tensor]:
+    """Over the neighbours: of the first `size` terms, and of the rest."""
+    means = tf.reduce_sum(tf.nn.softmax(logits[..., 0])[..., None] * terms, 2)
+    return means[..., :size], means[..., size:]

@@ -24,8 +24,26 @@ class Gaussians(NamedTuple):
         matrix = whitening(covariance, mean.shape[-1])
         return cls(log_weight, matrix, tf.reduce_sum(matrix * mean[..., None, :], -1))
 
-    def join(self, other: "Gaussians") -> "Gaussians":
-        return Gaussians(*(tf.concat(pair, 1) for pair in zip(self, other, strict=True)))
+    def extended(self, mean: tf.Tensor, variance: tf.Tensor) -> "Gaussians":
+        """With more coordinates [sets, m, count], which are independent within a component."""
+        if not (count := mean.shape[-1]):
+            return self
+        size, inverse = self.offset.shape[-1], tf.math.rsqrt(variance)
+        matrix = tf.pad(self.whitening, [[0, 0], [0, 0], [0, count], [0, count]])
+        matrix += tf.linalg.diag(tf.pad(inverse, [[0, 0], [0, 0], [size, 0]]))
+        return Gaussians(self.log_weight, matrix, tf.concat([self.offset, inverse * mean], -1))
+
+    def join(self, *others: "Gaussians") -> "Gaussians":
+        return Gaussians(*(tf.concat(parts, 1) for parts in zip(self, *others, strict=True)))
+
+    def along(self, directions: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """Each component's mean and deviation [sets, m, count] along [sets, count, d] in its first d coordinates."""
+        solved: dict[int, tf.Tensor] = {}  # the directions times the inverse of W
+        for i in reversed(range(directions.shape[-1])):
+            later = sum(own * self.whitening[..., k, i, None] for k, own in solved.items())
+            solved[i] = (directions[:, None, :, i] - later) / self.whitening[..., i, i, None]
+        mean = sum(own * self.offset[..., i, None] for i, own in solved.items())
+        return mean, tf.sqrt(sum(map(tf.square, solved.values())))
 
 
 def outer(vectors: tf.Tensor) -> tf.Tensor:

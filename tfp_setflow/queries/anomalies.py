@@ -67,12 +67,13 @@ def tabulated(reference: Reference, oddities: list[Oddity], folds: list[int | No
         "in_sample": [fold == IN_SAMPLE for fold in folds],
         "outside_sizes": (sizes < reference.sizes[0]) | (sizes > reference.sizes[1]),
     }
-    surprises = np.concatenate([each.surprises for each in oddities])
+    row_scores = np.concatenate([each.row_scores for each in oddities])
     entities = {
         "set": np.repeat(np.arange(len(sizes)), sizes),
         "row": np.concatenate([np.arange(size) for size in sizes]),
-        "log_prob": -surprises,
-        "p_value": reference.row_p_values(surprises),
+        "log_prob": -np.concatenate([each.surprises for each in oddities]),
+        "p_value": reference.row_p_values(row_scores),
+        "score": row_scores,
     }
     return Anomalies(pd.DataFrame(table), pd.DataFrame(entities))
 

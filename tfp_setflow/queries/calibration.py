@@ -12,7 +12,7 @@ from tfp_setflow.queries.spacing import SpacingScale
 
 LEAST_SETS, MOST_SETS = 5, 2000
 _ROW_LEVELS, _ROUNDING = 1000, 1e-4
-_LEAST_SCALES = (*[1e-3] * 5, 1.0, 1e-3)  # by statistic. Own columns may have few values, whose surprises all but tie.
+_LEAST_SCALES = (*[1e-3] * 5, 1.0, *[1e-3] * 3)  # by statistic. Own columns may have few values, which all but tie.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,7 +61,7 @@ class Reference:
     def of(cls, spacing: SpacingScale, oddities: Sequence[Oddity]) -> "Reference":
         sizes, statistics = _columns(oddities)
         trends = [Trend.of(sizes, *pair) for pair in zip(statistics, _LEAST_SCALES, strict=False)]
-        surprises = np.sort(np.concatenate([each.surprises for each in oddities]))
+        surprises = np.sort(np.concatenate([each.row_scores for each in oddities]))
         places = np.unique(len(surprises) - np.geomspace(1, len(surprises), _ROW_LEVELS).round().astype(int))
         shares = (len(surprises) - places) / (len(surprises) + 1)
         blank = cls(spacing, trends, [], surprises[places].tolist(), shares.tolist())

@@ -5,20 +5,40 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfp_setflow.models.sets.set_flow import SetFlow
+from tfp_setflow.models.sets.surface_posterior import SurfacePosterior
 from tfp_setflow.queries.questions import EFFORT_A_SET
 from tfp_setflow.queries.spacing import SpacingScale, repetition
 
 # The reason that each of an `Oddity`'s statistics gives. Where several are clear, the first explains the later ones.
-REASONS = ("too regular", "odd group", "odd group", "odd rows", "odd rows", "odd group", "odd group")
-_MOST_SET_ASIDE, _ASIDE_NATS = 0.1, 8.0
+REASONS = (
+    "too regular",
+    "odd group",
+    "odd group",
+    "odd rows",
+    "odd rows",
+    "odd group",
+    "odd group",
+    "odd rows",
+    "odd group",
+)
+_MOST_SET_ASIDE, _ASIDE_NATS, _REGION_WEIGHT = 0.1, 8.0, 1.5
 
 
 class Oddity(NamedTuple):
     statistics: np.ndarray  # crowding, embedding's length, usual and oddest row's surprise, isolation; NaN if unknown
     # A table's sets have two more: the surprise of their own columns, and their largest shift in one column.
+    # A surface has two after those: its oddest region, and how lopsided it is.
     repetition: float  # in deviations already, at any size
     surprises: np.ndarray  # -log p(row | the rest of its set)
     log_prob: float
+    regional: np.ndarray | None = None  # a surface's surprise at the region around each point
+
+    @property
+    def row_scores(self) -> np.ndarray:
+        """What rows' p-values rank. A surface's are measured from its usual point, so they hold at any density."""
+        if self.regional is None:
+            return self.surprises
+        return (scores := self.surprises + _REGION_WEIGHT * self.regional) - np.median(scores)
 
 
 def measure(model: SetFlow, spacing: SpacingScale, rows: np.ndarray, condition: Any) -> Oddity:
@@ -27,8 +47,12 @@ def measure(model: SetFlow, spacing: SpacingScale, rows: np.ndarray, condition: 
     if len(aside := wild_rows(surprises, rows.shape[1])):
         held_out, embedding = posterior.setting_aside(aside)
         surprises = -held_out
-    statistics = statistics_of(surprises, embedding, rows.shape[1], *spacing.measure(rows, posterior.frame.scale))
-    return Oddity(np.array(statistics), repetition(rows), surprises, posterior.log_evidence)
+    statistics = statistics_of(surprises, embedding, rows.shape[1], *spacing.measure(rows, posterior.frame))
+    regional = None
+    if isinstance(posterior, SurfacePosterior):
+        regional = posterior.regional_surprise
+        statistics += [np.nan, np.nan, np.quantile(regional, 0.995) - np.median(regional), posterior.lopsidedness]
+    return Oddity(np.array(statistics), repetition(rows), surprises, posterior.log_evidence, regional)
 
 
 def wild_rows(surprises: np.ndarray, width: int) -> np.ndarray:

@@ -16,12 +16,16 @@ EFFORT_A_SET = 4096  # rows times draws of z, where many sets are asked about
 
 
 def complete(
-    model: SetFlow, observed: Any, count: int, condition: Any = None, *, seed: int | None = None
+    model: SetFlow, observed: Any, count: int, condition: Any = None, *, seed: int | None = None, partial: bool = False
 ) -> np.ndarray:
-    """`count` new entities [count, D] of the set that `observed` [n, D] is a random sample of."""
-    posterior = require_posterior(model).posterior(observed, condition)
-    count = whole_number(count, "count", 1, MAX_SAMPLED_VALUES // model.entity_size)
-    return posterior.sample(count, np.random.default_rng(int(as_seed(seed))))
+    """`count` new entities [count, D] of the set that `observed` [n, D] is a random sample of.
+
+    With `partial`, `observed` is one side of a surface, and the new points lie on the rest.
+    """
+    count = whole_number(count, "count", 1, MAX_SAMPLED_VALUES // require_posterior(model).entity_size)
+    if partial:
+        return model.partial_scan(observed, condition, seed=seed).draw(count)
+    return model.posterior(observed, condition).sample(count, np.random.default_rng(int(as_seed(seed))))
 
 
 def predictive_log_prob(model: SetFlow, observed: Any, candidates: Any, condition: Any = None) -> np.ndarray:

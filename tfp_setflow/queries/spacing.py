@@ -8,7 +8,7 @@ import scipy.special
 from scipy.spatial import KDTree
 
 from tfp_setflow.columns.grids import grid_step
-from tfp_setflow.models.sets.framing import Framing
+from tfp_setflow.models.sets.framing import Frame, Framing
 from tfp_setflow.models.sets.posterior import shuffled
 
 _NEIGHBOR, _CLOSEST, _MOST_SPACED_ROWS = 3, 1e-3, 1024
@@ -26,20 +26,21 @@ class SpacingScale:
 
     @classmethod
     def of(cls, sets: Sequence[np.ndarray], framing: Framing) -> "SpacingScale":
-        spreads = np.mean([rows.std(0) / framing.of(rows).scale for rows in sets], 0)
+        spreads = np.mean([framing.of(rows).inward(rows).std(0) for rows in sets], 0)
         steps = [grid_step(column) for column in np.concatenate(sets).T]
         return cls(steps, np.where(spreads > 0, spreads, 1).tolist(), min(max(map(len, sets)), _MOST_SPACED_ROWS))
 
-    def measure(self, rows: np.ndarray, scale: np.ndarray) -> tuple[float, float]:
+    def measure(self, rows: np.ndarray, frame: Frame | None = None) -> tuple[float, float]:
         """Crowding, which is minus Kozachenko and Leonenko's estimate of the entropy a column, and isolation.
 
         That is how much farther from any neighbour the loneliest rows are than most. Only a dense set shows it.
         """
+        rows, scale = (frame.inward(rows), frame.scale) if frame else (rows, np.ones(1))
         kept = rows[shuffled(rows)[: self.most_rows]]
         if (size := len(kept)) == 1:
             return np.nan, np.nan
-        kept = kept + np.random.default_rng(0).uniform(-0.5, 0.5, kept.shape) * self.steps
-        points, neighbor = kept / scale / self.units, min(_NEIGHBOR, size - 1)
+        kept = kept + np.random.default_rng(0).uniform(-0.5, 0.5, kept.shape) * self.steps / scale
+        points, neighbor = kept / self.units, min(_NEIGHBOR, size - 1)
         nearest, farther = np.log(np.clip(KDTree(points).query(points, [2, neighbor + 1])[0], _CLOSEST, 1e30)).T
         count = scipy.special.digamma(size) - scipy.special.digamma(neighbor)
         isolation = np.sort(nearest)[-_STRAYS:].mean() - np.quantile(nearest, 0.9)

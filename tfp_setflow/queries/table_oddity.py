@@ -81,7 +81,7 @@ def measure(model: TableModel, spacing: SpacingScale, sets: TableSets) -> list[O
     )
     oddities = []
     for at, own in enumerate(np.split(surprises, cuts)):
-        spaced = spacing.measure(measured[at], np.ones(1)) if spacing.units else (np.nan, np.nan)
+        spaced = spacing.measure(measured[at]) if spacing.units else (np.nan, np.nan)
         statistics = [*statistics_of(own, embeddings[at], width, *spaced), own_surprises[at], shifts[at]]
         oddities.append(Oddity(np.array(statistics), repetition(whole[at]), own, float(scores[at])))
     return oddities

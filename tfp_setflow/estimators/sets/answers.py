@@ -1,7 +1,7 @@
 """What a `SetDensity` answers when its model is a flow of numbers."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from tfp_setflow.columns.features import as_text
 from tfp_setflow.columns.spelling import respelled
 from tfp_setflow.estimators.sets import screening
 from tfp_setflow.io.sets import SET_COLUMN, SetCollection, read_sets
+from tfp_setflow.io.tables import naming
 from tfp_setflow.io.writing import sets_as_table
 
 if TYPE_CHECKING:
@@ -40,7 +41,7 @@ def sample_names(count: int, classes: Sequence[str], labels: Any) -> list[Any]:
 
 
 class FlowAnswers:
-    """`TableAnswers` has the same methods."""
+    """`TableAnswers` has the same methods, but for partial scans."""
 
     def __init__(self, estimator: "SetDensity") -> None:
         self._estimator, self._schema, self._record = estimator, estimator.schema_, estimator._record
@@ -53,7 +54,7 @@ class FlowAnswers:
         from tfp_setflow.queries.anomalies import log_evidence
 
         data, labels = self._labelled(X, y)
-        if not self._record.reference:
+        if not self._record.reference and not self._flow.is_surface:
             return np.asarray(self._flow.log_prob(data.arrays, labels, importance_samples=_BOUND_SAMPLES), float)
         return log_evidence(self._flow, data.arrays, labels)
 
@@ -73,11 +74,18 @@ class FlowAnswers:
         return self._table(sample_names(count, self._schema.classes, labels), list(drawn), labels)
 
     def complete(self, data: SetCollection, count: int, y: Any, seed: int) -> pd.DataFrame:
-        _, labels = self._labelled(data, y)
-        seeds = np.random.default_rng(seed).integers(2**31, size=len(data.sets)).tolist()
-        given = zip(data.arrays, [None] * len(seeds) if labels is None else labels, seeds, strict=True)
+        labels, given = self._each(data, y, seed)
         drawn = [sf.queries.complete(self._flow, rows, count, label, seed=seed) for rows, label, seed in given]
         return self._table(data.names, drawn, labels)
+
+    def complete_partial(self, data: SetCollection, count: int | None, y: Any, draws: int, seed: int) -> pd.DataFrame:
+        (labels, given), wholes = self._each(data, y, seed), []
+        for name, (rows, label, own_seed) in zip(data.names, given, strict=True):
+            with naming(f"set {name!r}"):
+                scan = self._flow.partial_scan(rows, label, seed=own_seed)
+            wholes += [np.concatenate([rows, scan.draw(count)]) for _ in range(draws)]
+        names = data.names if draws == 1 else [f"{name} draw {at + 1}" for name in data.names for at in range(draws)]
+        return self._table(names, wholes, None if labels is None else np.repeat(labels, draws))
 
     def fill(self, *_: Any) -> pd.DataFrame:
         raise ValueError(f"filling gaps {NEEDS_TABLE}")
@@ -121,6 +129,12 @@ class FlowAnswers:
     def _labelled(self, X: Any, y: Any) -> tuple[SetCollection, np.ndarray | None]:
         data = self.read(X, labels=y is None)
         return data, self._labels(data.names, [each.label for each in data.sets] if y is None else y, y is not None)
+
+    def _each(self, data: SetCollection, y: Any, seed: int) -> tuple[np.ndarray | None, Iterator[tuple[Any, ...]]]:
+        """The labels; and each set's rows, its label and a seed of its own."""
+        _, labels = self._labelled(data, y)
+        seeds = np.random.default_rng(seed).integers(2**31, size=len(data.sets)).tolist()
+        return labels, zip(data.arrays, [None] * len(seeds) if labels is None else labels, seeds, strict=True)
 
     def _labels(self, names: list[Any], classes: Any, is_given: bool) -> np.ndarray | None:
         if self._flow.condition_size:

@@ -6,29 +6,27 @@ from typing import Any
 import numpy as np
 
 from tfp_setflow.columns.grids import tie_widths
-from tfp_setflow.models.sets.framing import Framing
+from tfp_setflow.models.sets.framing import Frame, Framing
 
 # In spreads within a set. The least keeps the density finite on flat faces, and on a column that is a sum of others.
 _LEAST_WIDTH, _WIDEST_SCALED = 0.01, 0.25
 _CANDIDATES, _MOST_BATCH_SETS = 1024, 128
-# The most rows of a set at each step. Small subsets teach the encoder to answer queries that give it little.
-_SUBSET_CYCLE, _SMALL_SUBSETS = (128, 128, 128, 1024, 128, 0), (1, 2, 4, 8, 16, 32, 64)
-_SAMPLE_SETS, _SAMPLE_ROWS = 512, 64
+_SMALL_SUBSETS, _SAMPLE_SETS = (1, 2, 4, 8, 16, 32, 64), 512
 
 
 class Corpus:
     def __init__(self, sets: Sequence[np.ndarray], labels: np.ndarray | None, framing: Framing) -> None:
         self.sizes, self.labels, self.framing = np.array([len(rows) for rows in sets]), labels, framing
         self._starts = np.cumsum(self.sizes) - self.sizes
-        centers, radii = map(np.array, zip(*map(framing.of, sets), strict=True))
-        values, radius = np.concatenate(sets), np.repeat(radii, self.sizes, 0)
-        self.rows = (values - np.repeat(centers, self.sizes, 0)) / radius
+        frames = list(map(framing.of, sets))
+        framed, radii = list(map(Frame.inward, frames, sets)), np.array([frame.scale for frame in frames])
+        self.rows, values, radius = np.concatenate(framed), np.concatenate(sets), np.repeat(radii, self.sizes, 0)
 
-        variances = np.array([rows.var(0) for rows in sets]) / radii**2
+        variances = np.array([rows.var(0) for rows in framed])
         self.spread = np.sqrt(self.sizes @ variances / (self.sizes - 1).sum())  # within a set
         weights, spreads = np.ones(len(values)), self.spread * np.median(radii, 0)
         ties = [tie_widths(column, weights, np.zeros(0), own) for column, own in zip(values.T, spreads, strict=True)]
-        is_scaled = framing.moves(len(self.spread)) & (framing.how == "scale")  # Sets may differ in their units.
+        is_scaled = framing.moves(len(self.spread)) & framing.scales  # Sets may differ in their units.
         widest = np.where(is_scaled, _WIDEST_SCALED * self.spread, np.inf)
         self._widths = np.clip(np.column_stack(ties) / radius, _LEAST_WIDTH * self.spread, widest)
 
@@ -52,16 +50,17 @@ class Corpus:
         return np.split(rows, np.cumsum(sizes)[:-1])
 
     def batch(
-        self, among: np.ndarray, step: int, batch_rows: int, rng: np.random.Generator
+        self, among: np.ndarray, most_rows: int, batch_rows: int, rng: np.random.Generator
     ) -> tuple[list[np.ndarray], Any]:
-        most = _SUBSET_CYCLE[step % len(_SUBSET_CYCLE)] or rng.choice(_SMALL_SUBSETS)
+        """With `most_rows` of 0, each set gives a few rows."""
+        most = most_rows or rng.choice(_SMALL_SUBSETS)
         chosen = self.choose(among, most, batch_rows, rng)
         return self.draw(chosen, most, rng), self.labels_of(chosen)
 
-    def sample(self, among: np.ndarray, seed: int) -> tuple[list[np.ndarray], Any]:
+    def sample(self, among: np.ndarray, most_rows: int, seed: int) -> tuple[list[np.ndarray], Any]:
         """The sets that a model takes its statistics from."""
         chosen = (rng := np.random.default_rng(seed)).permutation(among)[:_SAMPLE_SETS]
-        return self.draw(chosen, _SAMPLE_ROWS, rng), self.labels_of(chosen)
+        return self.draw(chosen, most_rows, rng), self.labels_of(chosen)
 
     def held_out(self, chosen: np.ndarray, most_rows: int) -> list[np.ndarray]:
         """One fixed draw, normalised again as a model would, so that every model scores the same numbers."""

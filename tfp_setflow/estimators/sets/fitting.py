@@ -21,17 +21,16 @@ from tfp_setflow.models.sets.fitted_flow import FittedFlow
 from tfp_setflow.models.sets.framing import Framing
 from tfp_setflow.models.sets.set_flow import SetFlow
 from tfp_setflow.models.weights import seeded
-from tfp_setflow.queries.calibration import LEAST_SETS, MOST_SETS, Reference
+from tfp_setflow.queries.calibration import LEAST_SETS, Reference
 from tfp_setflow.queries.oddity import measure
 from tfp_setflow.queries.spacing import SpacingScale
 from tfp_setflow.training import cluster
 from tfp_setflow.training.checkpoint import RunState, fold_run
-from tfp_setflow.training.graph_steps import GraphSteps, planned_model
+from tfp_setflow.training.graph_steps import Drawn, GraphSteps, planned_model
 from tfp_setflow.training.loop import Diverged, Job, train
 from tfp_setflow.training.schedule import Replay, Schedule
 
-_VALIDATIONS, _VALIDATED_SETS, _VALIDATED_ROWS = 16, 128, 512
-_REPORTED_ROWS, _REPORT_EFFORT = 1024, 4
+_VALIDATED_ROWS, _REPORTED_ROWS, _REPORT_EFFORT = 512, 1024, 4
 _SCORED_ROWS, _MOST_DRAWS = 32_768, 32  # rows times draws, in a validation
 
 
@@ -40,34 +39,42 @@ def fit_sets(examples: Examples, parameters: dict[str, Any], minutes: float, fol
     """`parameters` are a `SetDensity`'s, checked. It trains under `cluster.strategy`, and resumes the `job`."""
     strategy, sets, seed = cluster.strategy(), examples.sets, job.checkpoint.plan["seed"]
     positions = job.checkpoint.plan.get("model", {"position_columns": examples.positions}).get("position_columns")
-    tame, framing = without_wild_rows(sets), Framing(parameters["normalize"], positions)
+    tame, framing = (
+        without_wild_rows(sets),
+        Framing(parameters["normalize"], positions, examples.points and examples.points.normals),
+    )
     plan = FlowPlan.of(len((corpus := Corpus(tame, examples.labels, framing)).rows))
     with strategy.scope():
-        model = planned_model(job.checkpoint, lambda: plan.model(corpus, parameters["preset"]), seed)
+        model = planned_model(job.checkpoint, lambda: plan.model(corpus, examples.preset, examples.points), seed)
+    plan = plan.for_surfaces(len(sets)) if model.is_surface else plan
     splits = Splits(list(map(fingerprint, sets)), seed, plan.folds * model.has_posterior if folds is None else folds)
-    steps, planned = GraphSteps(model, plan.optimizer), parameters["max_steps"] or plan.steps
+    steps, planned = GraphSteps(model, lambda: plan.optimizer(model)), parameters["max_steps"] or plan.steps
 
     def start(among: np.ndarray) -> None:
-        steps.start(lambda step, rng: corpus.batch(among, step, plan.batch_rows, rng), seed, corpus.sample(among, seed))
+        def draw(step: int, rng: np.random.Generator) -> Drawn:
+            return corpus.batch(among, plan.subsets[step % len(plan.subsets)], plan.batch_rows, rng)
+
+        steps.start(draw, seed, corpus.sample(among, plan.sample_rows, seed))
 
     start(splits.training)
-    schedule = Schedule(plan.learning_rate, planned, minutes / (1 + splits.folds), _VALIDATIONS)
-    main = _train_main(model, steps, schedule, corpus, splits.validation[:_VALIDATED_SETS], job)
+    schedule = Schedule(plan.learning_rate, planned, minutes / (1 + splits.folds), plan.validations)
+    main = _train_main(model, steps, schedule, corpus, splits.validation[: plan.validated_sets], job)
     weights, scores, oddities = [main.best_weights], [], []
-    spacing = SpacingScale.of([tame[index] for index in splits.order[:MOST_SETS]], framing)
+    spacing = SpacingScale.of([tame[index] for index in splits.order[: plan.described_sets]], framing)
     for fold, (seen, unseen) in enumerate(splits.rounds()):
-        unseen = unseen[: MOST_SETS // max(splits.folds, 1)]
+        unseen = unseen[: plan.described_sets // max(splits.folds, 1)]
         if splits.folds:  # It repeats the model's training, up to where that was best.
             start(seen)
             weights.append(
                 train(steps, Replay(recorded=main.rates[: main.best_step]), None, job, fold_run(fold)).best_weights
             )
         job.progress.say(f"Scoring {len(unseen):,} held-out sets.")
-        scores.append(_scores(model, corpus, seen[:MOST_SETS], unseen))
+        scores.append(_scores(model, corpus, seen[: plan.described_sets], unseen))
         oddities += [measure(model, spacing, sets[at], corpus.labels_of(at)) for at in unseen if model.has_posterior]
 
     table = pd.concat(scores)
     report = {
+        "preset": job.checkpoint.settings["preset"],
         "sets": len(sets),
         "rows": len(corpus.rows),
         "wild_rows": sum(map(len, sets)) - len(corpus.rows),

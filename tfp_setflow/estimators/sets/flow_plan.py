@@ -6,10 +6,13 @@ import keras
 import numpy as np
 
 from tfp_setflow.estimators.sets.corpus import Corpus
-from tfp_setflow.models.sets.presets import sized_latent
+from tfp_setflow.estimators.sets.surfaces import Points
+from tfp_setflow.models.sets.presets import sized_latent, surface
 from tfp_setflow.models.sets.set_flow import EMBEDDING_SIZE, SetFlow
+from tfp_setflow.models.soap import Soap
+from tfp_setflow.queries.calibration import MOST_SETS
 
-_FEW_ROWS, _MANY_ROWS = 3000, 100_000
+_FEW_ROWS, _MANY_ROWS, _MANY_SURFACES = 3000, 100_000, 200
 _WIDEST_FLOAT32 = 300  # spreads within a set, over which the data may range before float32 blurs a set
 
 
@@ -23,6 +26,12 @@ class FlowPlan:
     learning_rate: float
     weight_decay: float
     folds: int
+    # The most rows of a set at each step, in turn; 0 is a few. Those teach the encoder to answer from little.
+    subsets: tuple[int, ...] = (128, 128, 128, 1024, 128, 0)
+    sample_rows: int = 64  # of each set that the model takes its statistics from
+    validations: int = 16
+    validated_sets: int = 128
+    described_sets: int = MOST_SETS  # for the baselines, and for the reference of anomaly scores
 
     @classmethod
     def of(cls, rows: int) -> "FlowPlan":
@@ -32,13 +41,28 @@ class FlowPlan:
             return cls(4, 3, 32, 1000, 1024, 3e-3, 0.1, 5)
         return cls(32, 9, 64, 30_000, 4096, 3e-3, 0.0, 3)
 
-    def model(self, corpus: Corpus, preset: str) -> SetFlow:
+    def for_surfaces(self, sets: int) -> "FlowPlan":
+        """Many sets leave enough for validation to be the reference of anomaly scores, so they need no folds."""
+        steps, folds = int(np.clip(20 * sets, 1000, 100_000)), 3 * (sets < _MANY_SURFACES)
+        fields = {
+            "subsets": (128, 1024, 128, 1024, 128, 1024, 0),
+            "sample_rows": 256,
+            "validations": 4,
+            "validated_sets": 48,
+            "described_sets": 200,
+        }
+        return dataclasses.replace(self, steps=steps, folds=folds, batch_rows=4096, **fields)
+
+    def model(self, corpus: Corpus, preset: str, points: Points | None) -> SetFlow:
         num_classes = 0 if corpus.labels is None else int(corpus.labels.max()) + 1
         size, given = len(corpus.spread), EMBEDDING_SIZE * (num_classes > 0)
         sized = sized_latent(size, given, self.others, self.couplings, self.width) if preset == "latent" else preset
+        sized = surface(size, given, points.normals) if points else sized
         dtype = "float64" if np.any(corpus.rows.std(0) > _WIDEST_FLOAT32 * corpus.spread) else "float32"
         how, positions = corpus.framing.how, corpus.framing.position_columns
         return SetFlow(size, sized, num_classes=num_classes, normalize=how, position_columns=positions, dtype=dtype)
 
-    def optimizer(self) -> keras.optimizers.Optimizer:
+    def optimizer(self, model: SetFlow) -> keras.optimizers.Optimizer:
+        if model.is_surface:
+            return Soap(global_clipnorm=1.0)
         return keras.optimizers.AdamW(weight_decay=self.weight_decay, beta_2=0.99, global_clipnorm=1.0)

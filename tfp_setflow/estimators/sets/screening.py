@@ -5,10 +5,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from tfp_setflow.arguments import AUTO
 from tfp_setflow.columns.features import as_text
 from tfp_setflow.columns.positions import position_columns
 from tfp_setflow.columns.schema import Column, Schema
 from tfp_setflow.columns.spelling import unified
+from tfp_setflow.estimators.sets.surfaces import Points, are_surfaces
 from tfp_setflow.io.sets import SetCollection
 
 LEAST_FITTED_SETS, MOST_COLUMNS = 5, 1000
@@ -24,6 +26,8 @@ class Examples(NamedTuple):
     schema: Schema
     positions: tuple[int, ...] | None  # the columns to normalise, if not all
     notes: list[str]
+    preset: str
+    points: Points | None  # if they are to get a flow of surfaces
 
 
 def examples_of(data: SetCollection, y: Any, parameters: dict[str, Any]) -> Examples:
@@ -31,6 +35,9 @@ def examples_of(data: SetCollection, y: Any, parameters: dict[str, Any]) -> Exam
     reasons = _constant_columns(data, is_chosen=bool(parameters["columns"]))
     notes = [f"Left out the column {name!r}: {reason}." for name, reason in reasons.items()]
     data, positions = data.only([name for name in data.columns if name not in reasons]), None
+    preset, points = _model_for(data, parameters["preset"], parameters["normalize"])
+    if parameters["preset"] == AUTO and points:
+        notes.append("These sets are surfaces in space, so they get the preset default.")
     if parameters["normalize"]:
         positions = position_columns(data.columns, np.concatenate([rows[:100] for rows in data.arrays]))
         notes += [f"Each set is normalised in {', '.join(data.columns[at] for at in positions)}."] * (
@@ -39,7 +46,7 @@ def examples_of(data: SetCollection, y: Any, parameters: dict[str, Any]) -> Exam
         positions = positions if len(positions) < len(data.columns) else None
     columns, set_column = tuple(map(Column, data.columns)), parameters["set_column"]
     if not (name := parameters["label"]):
-        return Examples(data.arrays, None, [], Schema(columns, (), set_column), positions, notes)
+        return Examples(data.arrays, None, [], Schema(columns, (), set_column), positions, notes, preset, points)
     given = one_a_set([each.label for each in data.sets] if y is None else y, len(data.sets))
     texts = unified(np.char.strip(as_text(given).astype(str)).tolist()) if y is None else as_text(given)
     for at in np.flatnonzero(texts == "")[:1]:
@@ -49,7 +56,21 @@ def examples_of(data: SetCollection, y: Any, parameters: dict[str, Any]) -> Exam
     known, firsts, labels = np.unique(texts, return_index=True, return_inverse=True)
     classes = given.iloc[firsts].tolist() if pd.api.types.is_numeric_dtype(given) else known.tolist()
     schema = Schema(columns, (Column(name, "category", categories=tuple(known)),), set_column)
-    return Examples(data.arrays, labels, classes, schema, positions, notes)
+    return Examples(data.arrays, labels, classes, schema, positions, notes, preset, points)
+
+
+def _model_for(data: SetCollection, preset: str, normalize: str | None) -> tuple[str, Points | None]:
+    points = Points.of(data)
+    if preset == AUTO:
+        preset = "default" if points and are_surfaces(data) else "latent"
+    if normalize == "pose" and not (points and (preset == "default" or len(data.columns) == 3)):
+        need = (
+            "`preset=default` to turn their normals too"
+            if points
+            else "x, y and z first, and after them only normals or colours"
+        )
+        raise ValueError(f"`normalize=pose` is for points in space. The columns {', '.join(data.columns)} need {need}")
+    return preset, points if preset == "default" else None
 
 
 def one_a_set(classes: Any, count: int) -> pd.Series:

@@ -67,5 +67,5 @@ def _numbers(data: GroupedTable, parameters: dict[str, Any], classes: Any) -> sc
         if not np.isnan(values := np.column_stack(list(map(data.numbers, names)))).any():
             each = zip(data.names, np.split(values, np.cumsum(data.sizes)[:-1]), strict=True)
             sets = SetCollection(tuple(names), [NamedSet(name, rows, np.zeros(0)) for name, rows in each])
-            return screening.examples_of(sets, classes, parameters | {"columns": None})
+            return screening.examples_of(sets, classes, parameters | {"columns": None, "preset": "latent"})
     return None

@@ -6,7 +6,6 @@ import tensorflow as tf
 
 from tfp_setflow.bijectors.base import normal_log_prob
 from tfp_setflow.bijectors.stack import compose
-from tfp_setflow.models.architecture import Architecture
 from tfp_setflow.models.sets.batches import Batch
 from tfp_setflow.models.sets.inference import Inference
 from tfp_setflow.models.sets.passes import Passes
@@ -16,11 +15,6 @@ _FARTHEST = 30.0  # deviations, for what an encoder reads
 
 class Factors:
     """The encoder, the map of single entities and the prior, each traced once."""
-
-    @classmethod
-    def of(cls, architecture: Architecture, passes: Passes, inference: Inference) -> "Factors | None":
-        roles = architecture.factor_roles()
-        return None if roles is None else cls(roles, passes, inference)
 
     def __init__(self, roles: list[set[str]], passes: Passes, inference: Inference) -> None:
         self.passes, self.inference = passes, inference

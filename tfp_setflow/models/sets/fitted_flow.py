@@ -50,7 +50,9 @@ class FittedFlow(SetFlow):
         return self._fold_model.answer(lambda: SetFlow._from_settings(settings), weights, ask)
 
     def _as_values(self, drawn: tf.Tensor) -> tf.Tensor:
-        return on_grids(self.schema, drawn)
+        # A point's attributes, such as its colour, keep to their range.
+        attributes = range(3, self.entity_size) if self.is_surface else ()
+        return super()._as_values(on_grids(self.schema, drawn, attributes))
 
     def _settings(self) -> dict[str, Any]:
         own = {"schema": dataclasses.asdict(self.schema), "record": vars(self.record)}

@@ -11,12 +11,14 @@ from tfp_setflow.bijectors.conditions import Condition
 from tfp_setflow.bijectors.scaling import Scaling
 from tfp_setflow.bijectors.set_map import SetMap
 from tfp_setflow.bijectors.stack import Stack
+from tfp_setflow.bijectors.turned import Turned
 from tfp_setflow.distributions.importance import log_weight
 from tfp_setflow.keras_hooks import all_layers
 from tfp_setflow.models.architecture import Architecture
 from tfp_setflow.models.sets.batches import Batch, as_ragged
 from tfp_setflow.models.sets.framing import Framing
 from tfp_setflow.networks.pooling import SizeRange
+from tfp_setflow.networks.turns import vector_columns
 
 BLOCK_ENTITIES = 8192  # that run through a network at once, outside training
 
@@ -27,11 +29,14 @@ class Passes:
     def __init__(
         self, entity_size: int, architecture: Architecture, condition: Condition, dtype: str, framing: Framing
     ) -> None:
-        self.entity_size, self.global_size, self.dtype = entity_size, architecture.global_size, tf.as_dtype(dtype)
-        self.condition, self.framing, self._scaling = condition, framing, Scaling(entity_size, dtype)
+        self.entity_size, self.dtype, surface = entity_size, tf.as_dtype(dtype), architecture.surface
+        self.global_size = architecture.global_size + bool(surface)
+        self.condition, self.framing, self.scaling = condition, framing, Scaling(entity_size, dtype)
         self.members = architecture.build(dtype)
-        self._stack, self.law = Stack(self.members), architecture.base.build(entity_size, dtype)
-        self.bijector = SetMap(self._scaling, self._stack, self.global_size, condition, self.law.layers)
+        stack, self.law = Stack(self.members), architecture.base.build(entity_size, dtype)
+        self.turned = surface and Turned(stack, entity_size, self.global_size, surface.normals)
+        self._stack, self._vectors = self.turned or stack, vector_columns(surface.normals) if surface else []
+        self.bijector = SetMap(self.scaling, self._stack, self.global_size, condition, self.law.layers)
 
     def read(self, sets: Any) -> tf.RaggedTensor:
         """A caller's sets, checked and, if the model asks for it, normalised."""
@@ -55,17 +60,21 @@ class Passes:
         context = dataclasses.replace(self._context(noise, global_noise.dtype), drawing=drawing, block=BLOCK_ENTITIES)
         entities = tf.cast(tf.where(noise.mask()[..., None], noise.values, 0), global_noise.dtype)
         state, _ = self._stack._pass(True, {"global_noise": global_noise, "entities": entities}, context)
-        values, _ = self._scaling.forward_and_log_det(tf.cast(state["entities"], tf.float64))
+        values, _ = self.scaling.forward_and_log_det(tf.cast(state["entities"], tf.float64))
         return tf.where(noise.mask()[..., None], values, 0)
 
     def is_remote(self, batch: Batch) -> tf.Tensor:
         """Whether each set has an entity over a thousand deviations from the training data's mean."""
-        values, _ = self._scaling.inverse_and_log_det(batch.values)
+        values, _ = self.scaling.inverse_and_log_det(batch.values)
         return tf.reduce_any(batch.mask()[..., None] & (tf.abs(values) > 1e3), [1, 2])
 
-    def adapt(self, rows: np.ndarray, conditions: np.ndarray, batch: Batch) -> None:
-        """Sets the scaling from all `rows` and `conditions`, and the layers' statistics from one batch."""
-        self._scaling.adapt(rows)
+    def adapt(self, sets: tf.RaggedTensor, conditions: np.ndarray, batch: Batch) -> None:
+        """Sets the scaling and the headings from all `sets`, and the layers' statistics from one batch."""
+        self.scaling.adapt(sets.values.numpy(), self._vectors)
+        if self.turned:
+            self.turned.headings.adapt(
+                self.scaling.inverse_and_log_det(sets.values)[0].numpy(), sets.row_lengths().numpy()
+            )
         self.condition.adapt(conditions)
         global_noise = tf.random.stateless_normal([len(batch.sizes), self.global_size], [0, 0], dtype=self.dtype)
         state, context, _ = self.standardize(batch, global_noise)
@@ -80,7 +89,7 @@ class Passes:
 
     def standardize(self, batch: Batch, global_noise: tf.Tensor) -> tuple[State, Context, tf.Tensor]:
         dtype, mask = global_noise.dtype, batch.mask()
-        values, log_det = self._scaling.inverse_and_log_det(batch.values, mask=mask)
+        values, log_det = self.scaling.inverse_and_log_det(batch.values, mask=mask)
         state = {"global_noise": global_noise, "entities": tf.cast(tf.where(mask[..., None], values, 0), dtype)}
         return state, self._context(batch, dtype), tf.cast(tf.reduce_sum(log_det, -1), dtype)
 

@@ -11,10 +11,11 @@ import tensorflow as tf
 from tfp_setflow.distributions.student_t_process import StudentTProcess
 from tfp_setflow.metrics.distances import as_clouds
 from tfp_setflow.models.sets.batches import Batch
-from tfp_setflow.models.sets.factors import Factors
 from tfp_setflow.models.sets.framing import Frame
 
-NO_POSTERIOR = "this query needs a set model whose densities agree across set sizes: fit the preset 'latent' or 'bruno'"
+NO_POSTERIOR = (
+    "this query needs a law of a set's next entity: fit the preset 'latent' or 'bruno', or on surfaces 'default'"
+)
 IMPOSSIBLE = -1e30  # stands for a log-density that overflowed
 _ENCODED_ROWS, _BLOCK_ROWS = 2048, 16_384
 _MOST_DRAWS, _LEAST_DRAWS = 256, 8
@@ -41,19 +42,18 @@ class Posterior(abc.ABC):
     held_out: np.ndarray  # log p(each observed row | the others)
     embedding: np.ndarray  # the posterior mean of the set's own noise, whose prior is standard normal
 
-    def __init__(self, factors: Factors, rows: np.ndarray, frame: Frame, condition: tf.Tensor, draws: int) -> None:
+    def __init__(self, factors: Any, rows: np.ndarray, frame: Frame, condition: tf.Tensor, draws: int) -> None:
         """`rows` are in the `frame` already, as they are for each private method."""
         self._factors, self._rows, self.frame, self._condition, self._draws = factors, rows, frame, condition, draws
         self._observe(rows)
 
-    @staticmethod
-    def of(factors: Factors, observed: Any, condition: tf.Tensor, effort: int) -> "Posterior":
+    @classmethod
+    def of(cls, factors: Any, observed: Any, condition: tf.Tensor, effort: int) -> "Posterior":
         """`condition` is checked, and for one set: [1, ...]."""
         passes = factors.passes
         frame = passes.framing.of(rows := as_entities(passes.entity_size, observed=observed))
         draws = int(np.clip(effort // len(rows), _LEAST_DRAWS, _MOST_DRAWS)) if passes.global_size else 1
-        kind = _StudentPosterior if isinstance(passes.law, StudentTProcess) else _LatentPosterior
-        return kind(factors, frame.inward(rows), frame, condition, draws)
+        return cls(factors, frame.inward(rows), frame, condition, draws)
 
     def log_prob(self, candidates: Any) -> np.ndarray:
         """Of each candidate as the set's next entity."""
@@ -94,7 +94,7 @@ class Posterior(abc.ABC):
         return np.concatenate([self._factors.inference.decode(batch, global_noise[None])[0] for batch in batches])
 
 
-class _LatentPosterior(Posterior):
+class LatentPosterior(Posterior):
     """Draws of z from the encoder, with importance weights."""
 
     def _observe(self, rows: np.ndarray) -> None:
@@ -103,7 +103,7 @@ class _LatentPosterior(Posterior):
         seen = rows if len(rows) <= _ENCODED_ROWS else rows[shuffled(rows)[:_ENCODED_ROWS]]
         self._z, noise, log_ratio = self._factors.propose(seen, self._condition, self._normal)
         each = self._each(self._z, rows)  # [draws, n]
-        log_weights = _finite(log_ratio) + each.sum(1)
+        log_weights = finite(log_ratio) + each.sum(1)
         self._noise, self._log_weights = np.nan_to_num(np.asarray(noise, float)), _tempered(log_weights)
         self.log_evidence = float(scipy.special.logsumexp(log_weights) - np.log(self._draws))
         self.held_out = -scipy.special.logsumexp(self._log_weights[:, None] - each, 0)
@@ -119,7 +119,7 @@ class _LatentPosterior(Posterior):
             candidates[:, None], np.ones(len(candidates), np.int32), tf.repeat(self._condition, len(candidates), 0)
         )
         encoded = self._factors.inference.log_prob(alone, count, 0)
-        return np.maximum(self._mixture(z, np.full(count, -np.log(count)), candidates), _finite(encoded))
+        return np.maximum(self._mixture(z, np.full(count, -np.log(count)), candidates), finite(encoded))
 
     def _sample(self, count: int, rng: np.random.Generator) -> np.ndarray:
         chosen = rng.choice(len(self._noise), p=np.exp(self._log_weights))
@@ -131,10 +131,10 @@ class _LatentPosterior(Posterior):
 
     def _each(self, z: tf.Tensor, rows: np.ndarray) -> np.ndarray:
         parts = (self._factors.to_noise(z, block, self._condition) for block in _blocks(rows, len(z)))
-        return np.concatenate([_finite(log_density) for _, _, log_density in parts], 1)
+        return np.concatenate([finite(log_density) for _, _, log_density in parts], 1)
 
 
-class _StudentPosterior(Posterior):
+class StudentPosterior(Posterior):
     """BRUNO's closed forms."""
 
     def _observe(self, rows: np.ndarray) -> None:
@@ -146,7 +146,7 @@ class _StudentPosterior(Posterior):
         self.log_evidence = float(self._process.log_prob_of(*self._summary) + log_det.sum())
         step = (noise - mean) / max(size - 1, 1)
         without = size - 1, mean - step, np.maximum(self._summary[2] - size * step * (noise - mean), 0)
-        self.held_out = _finite(self._process.predictive(*without).log_prob(noise) + log_det)
+        self.held_out = finite(self._process.predictive(*without).log_prob(noise) + log_det)
 
     def _log_prob(self, candidates: np.ndarray) -> np.ndarray:
         return self._next(self._summary, candidates)
@@ -159,7 +159,7 @@ class _StudentPosterior(Posterior):
 
     def _next(self, summary: tuple[Any, ...], candidates: np.ndarray) -> np.ndarray:
         noise, log_det = self._to_noise(candidates)
-        return _finite(self._process.predictive(*summary).log_prob(noise) + log_det)
+        return finite(self._process.predictive(*summary).log_prob(noise) + log_det)
 
     def _to_noise(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         z = tf.zeros([1, 0], self._factors.passes.dtype)
@@ -174,7 +174,7 @@ def _blocks(rows: np.ndarray, copies: int) -> list[np.ndarray]:
     return np.split(rows, range(size, len(rows), size))
 
 
-def _finite(log_densities: Any) -> np.ndarray:
+def finite(log_densities: Any) -> np.ndarray:
     return np.nan_to_num(np.asarray(log_densities, float), nan=IMPOSSIBLE, neginf=IMPOSSIBLE, posinf=IMPOSSIBLE)
 
 

@@ -19,15 +19,27 @@ from tfp_setflow.bijectors import (
 )
 from tfp_setflow.distributions.sorted_scan import SortedScan
 from tfp_setflow.distributions.student_t_process import StudentTProcess
-from tfp_setflow.models.architecture import Architecture, Base, Layer
+from tfp_setflow.models.architecture import Architecture, Base, Layer, Surface
 
 _GLOBAL_SIZE = 32
 _LARGEST_CONTINUOUS = 64  # columns; the exact divergence takes one more pass for each
 
 
 def default(size: int, condition_size: int) -> Architecture:
-    """The latent model with a decoder in which entities interact."""
+    """The latent model with a decoder in which entities interact. Three columns are taken for points in space."""
+    if size == 3:
+        return surface(size, condition_size)
     return _autoencoder(size, condition_size, _interacting(size, _GLOBAL_SIZE, condition_size))
+
+
+def surface(size: int, condition_size: int, normals: int | None = None) -> Architecture:
+    """The default for points in space. Columns after the third are attributes; a normal's begin at `normals`."""
+    code_size = _GLOBAL_SIZE - 1  # The heading takes the last coordinate.
+    sizes = {"entity_size": size, "global_size": code_size, "condition_size": condition_size}
+    local = {"neighbors": 16, "widths": (256, 64, 32), "training_stages": (128, 300, 700)}
+    encoder = Layer.of(GlobalUpdate, "set", **sizes, entity_hidden=(64, 128), set_hidden=(256,), encoder=True)
+    decoder = Layer.of(NeighborMixture, "set", **sizes, **local, paired=True, attributes=size - 3, normals=normals)
+    return Architecture(code_size, (encoder, decoder, *_prior(code_size, condition_size)), surface=Surface(normals))
 
 
 def latent(size: int, condition_size: int) -> Architecture:
@@ -132,10 +144,14 @@ def sized_latent(size: int, condition_size: int, others: int, couplings: int, wi
 def _autoencoder(size: int, condition_size: int, decoder: list[Layer]) -> Architecture:
     """z reads the entities first, they are mapped given it, and couplings within z come last."""
     sizes = {"entity_size": size, "global_size": _GLOBAL_SIZE, "condition_size": condition_size}
-    coupling = {"size": _GLOBAL_SIZE, "condition_size": condition_size, "hidden": (128, 128)}
-    prior = [Layer.of(Coupling, "global_noise", **coupling, offset=offset) for offset in (0, 16, 8, 24, 4, 20)]
-    prior.insert(0, Layer.of(LinearMixing, "global_noise", size=_GLOBAL_SIZE))
-    return Architecture(_GLOBAL_SIZE, (Layer.of(GlobalUpdate, "set", **sizes, encoder=True), *decoder, *prior))
+    encoder = Layer.of(GlobalUpdate, "set", **sizes, encoder=True)
+    return Architecture(_GLOBAL_SIZE, (encoder, *decoder, *_prior(_GLOBAL_SIZE, condition_size)))
+
+
+def _prior(size: int, condition_size: int) -> list[Layer]:
+    coupling = {"size": size, "condition_size": condition_size, "hidden": (128, 128)}
+    couplings = [Layer.of(Coupling, "global_noise", **coupling, offset=offset) for offset in (0, 16, 8, 24, 4, 20)]
+    return [Layer.of(LinearMixing, "global_noise", size=size), *couplings]
 
 
 def _interacting(size: int, global_size: int, condition_size: int) -> list[Layer]:

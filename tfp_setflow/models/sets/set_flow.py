@@ -27,13 +27,15 @@ from tfp_setflow.models.sets.batches import (
     pad_to_bucket,
     trim,
 )
-from tfp_setflow.models.sets.factors import Factors
+from tfp_setflow.models.sets.conditioning import Conditioning
 from tfp_setflow.models.sets.framing import Framing
 from tfp_setflow.models.sets.inference import Inference, sample_sizes
+from tfp_setflow.models.sets.partial_scan import NO_SURFACE, PartialScan
 from tfp_setflow.models.sets.passes import Passes
 from tfp_setflow.models.sets.posterior import NO_POSTERIOR, Posterior
 from tfp_setflow.models.sets.presets import PRESETS
 from tfp_setflow.networks.dense import Parameter
+from tfp_setflow.networks.turns import with_unit_normals
 
 EMBEDDING_SIZE = 10
 _MAX_ENTITY_SIZE, _MAX_SET_SIZE = 4096, 2048
@@ -48,7 +50,8 @@ class SetFlow(FlowModel):
     "bruno", "pilet" and "pilet_vae". With `num_classes` each set has a class label as its condition; with
     `condition_size`, a vector of features. Sets are an array [sets, n, D], a list of [n_i, D], a ragged tensor, or
     {"values": padded array, "sizes": sizes}. Everything is in the data's own units, unless `normalize` is
-    "center" or "scale": the model is then one of sets that are centred, or also scaled to a radius of 1.
+    "center", "scale" or "pose": the model is then one of sets that are centred, also scaled to a radius of 1, or also
+    turned to a standard pose.
     `position_columns` limits that to some columns, such as (0, 1, 2) for points that have normals.
     """
 
@@ -73,23 +76,33 @@ class SetFlow(FlowModel):
             position_columns = tuple(
                 whole_number(at, "a position column", 0, entity_size - 1) for at in position_columns
             )
-        framing = Framing(one_of(normalize, "normalize", NORMALIZATIONS), position_columns)
+        one_of(normalize, "normalize", NORMALIZATIONS)
         dtype = float_dtype(dtype)
         condition = FeatureVector(condition_size) if condition_size else Condition()
         if num_classes:
             condition = Label(num_classes, EMBEDDING_SIZE, dtype)
         if not isinstance(preset, Architecture):
             preset = PRESETS[one_of(preset, "preset", PRESETS)](entity_size, condition.size)
+        is_in_space = (entity_size == 3 or preset.surface) and sorted(position_columns or range(entity_size)) == [
+            0,
+            1,
+            2,
+        ]
+        if normalize == "pose" and not is_in_space:
+            raise ValueError(
+                "normalize is 'pose', which needs points in space: x, y and z, and no other position columns"
+            )
+        framing = Framing(normalize, position_columns, preset.surface and preset.surface.normals)
         passes = Passes(entity_size, preset, condition, dtype, framing)
         super().__init__(dtype, name)
-        self.entity_size, self.global_size = entity_size, preset.global_size
+        self.entity_size, self.global_size = entity_size, passes.global_size
         self.num_classes, self.condition_size = num_classes, condition_size
         self.normalize, self.position_columns, self.framing = normalize, position_columns, framing
         self.flow_layers = list(passes.bijector.layers)  # A file stores the weights under this name.
         self.adapted, self._noise_seed = Parameter(0, "float32", trainable=False), self._shared_seed()
         self._architecture, self._passes, self._inference = preset, passes, Inference(passes, self._as_values)
         self.condition_shape = tuple(condition.event_shape)
-        self._factors = Factors.of(preset, passes, self._inference)
+        self._conditioning = Conditioning.of(preset, passes, self._inference)
 
     @property
     def likelihood(self) -> str:
@@ -103,14 +116,26 @@ class SetFlow(FlowModel):
 
     @property
     def has_posterior(self) -> bool:
-        """Whether its densities agree across set sizes, so that it can be conditioned on a set's entities."""
-        return self._factors is not None
+        """Whether it has a law of a set's next entity, given some of the set."""
+        return self._conditioning is not None
+
+    @property
+    def is_surface(self) -> bool:
+        """Whether it takes its sets for surfaces in space."""
+        return self._architecture.surface is not None
 
     def posterior(self, observed: Any, condition: Any = None, *, effort: int = 65_536) -> Posterior:
         """What it believes about a set, given a random sample [n, D] of it. `effort` is rows times draws of z."""
-        if self._factors is None:
+        if self._conditioning is None:
             raise ValueError(NO_POSTERIOR)
-        return Posterior.of(self._factors, observed, self._passes.condition.for_sets(condition, 1), effort)
+        return self._conditioning.posterior(observed, self._passes.condition.for_sets(condition, 1), effort)
+
+    def partial_scan(self, observed: Any, condition: Any = None, *, seed: int | None = None) -> PartialScan:
+        """The whole shapes that the points [n, D] may be one side of. Its `draw(count)` gives points of the rest."""
+        if self._conditioning is None or self._conditioning.search is None:
+            raise ValueError(NO_SURFACE)
+        rng = np.random.default_rng(int(as_seed(seed)))
+        return PartialScan(self._conditioning.search, observed, self._passes.condition.for_sets(condition, 1), rng)
 
     def base(self, set_size: Any) -> tfp.distributions.JointDistribution:
         """The noise's distribution. A list of sizes gives a padded batch whose padded rows are ignored."""
@@ -230,7 +255,7 @@ class SetFlow(FlowModel):
     def _adapt(self, sets: tf.RaggedTensor, condition: tf.Tensor, max_set_size: int = _MAX_SET_SIZE) -> None:
         with self.distribute_strategy.scope():
             batch = datasets.adaptation_batch(sets, condition, max_set_size)
-            self._passes.adapt(sets.values.numpy(), condition.numpy(), batch)
+            self._passes.adapt(sets, condition.numpy(), batch)
             self._finish_adapting()
 
     def _learn(self, batch: Batch, sizes: tf.Tensor, start: Any) -> tf.Tensor:
@@ -268,7 +293,7 @@ class SetFlow(FlowModel):
         return datasets.from_sets(*self._read(x, condition), batching)
 
     def _as_values(self, drawn: tf.Tensor) -> tf.Tensor:
-        return drawn
+        return with_unit_normals(drawn, self.framing.normals)
 
     def _settings(self) -> dict[str, Any]:
         return {

@@ -1,0 +1,35 @@
+"""Chooses how a flow is conditioned on some of a set's entities."""
+
+import dataclasses
+from typing import Any
+
+import tensorflow as tf
+
+from tfp_setflow.distributions.student_t_process import StudentTProcess
+from tfp_setflow.models.architecture import Architecture
+from tfp_setflow.models.sets.factors import Factors
+from tfp_setflow.models.sets.inference import Inference
+from tfp_setflow.models.sets.partial_scan import Search
+from tfp_setflow.models.sets.passes import Passes
+from tfp_setflow.models.sets.posterior import LatentPosterior, Posterior, StudentPosterior
+from tfp_setflow.models.sets.surface_factors import SurfaceFactors
+from tfp_setflow.models.sets.surface_posterior import SurfacePosterior
+
+
+@dataclasses.dataclass(frozen=True)
+class Conditioning:
+    kind: type[Posterior]
+    factors: Factors | SurfaceFactors
+    search: Search | None = None  # for one-sided scans
+
+    @classmethod
+    def of(cls, architecture: Architecture, passes: Passes, inference: Inference) -> "Conditioning | None":
+        if architecture.surface:
+            return cls(SurfacePosterior, factors := SurfaceFactors(passes, inference), Search(factors))
+        if (roles := architecture.factor_roles()) is None:
+            return None
+        kind = StudentPosterior if isinstance(passes.law, StudentTProcess) else LatentPosterior
+        return cls(kind, Factors(roles, passes, inference))
+
+    def posterior(self, observed: Any, condition: tf.Tensor, effort: int) -> Posterior:
+        return self.kind.of(self.factors, observed, condition, effort)

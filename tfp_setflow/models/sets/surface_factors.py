@@ -1,0 +1,209 @@
+"""The parts of a flow of surfaces, each traced once, and the mixture that they put around any number of known points.
+
+All of it is in the model's own axes: standardised, and turned to the standard heading.
+"""
+
+from typing import Any, cast
+
+import numpy as np
+import scipy.special
+import tensorflow as tf
+from scipy.spatial import KDTree
+
+from tfp_setflow.bijectors.base import Context, State
+from tfp_setflow.bijectors.gaussian_mixture import log_terms
+from tfp_setflow.bijectors.neighbor_mixture import NeighborMixture
+from tfp_setflow.bijectors.stack import compose
+from tfp_setflow.bijectors.turned import Turned
+from tfp_setflow.models.sets.framing import Frame
+from tfp_setflow.models.sets.inference import Inference
+from tfp_setflow.models.sets.passes import Passes
+from tfp_setflow.networks.components import Neighborhoods
+from tfp_setflow.networks.gaussians import Gaussians
+from tfp_setflow.networks.mirror import Mirror, find_mirror
+
+SKETCH_POINTS = 1024  # that show a shape as a whole
+FARTHEST = 30.0  # deviations, for what a network reads
+_LEAST_KNOWN, _BLOCK_ROWS = 32, 2048
+_NEAR_COMPONENTS, _COMPONENTS_A_HUB, _TILE_ROWS, _BLOCK_TERMS = 512, 48, 16, 2**18
+_MOST_CANDIDATES, _LARGEST_GROUP = 2**20, 16
+_MOST_MIRRORED = 8192  # points. A denser scan shows more detail than its mirror image can be trusted with.
+
+
+class SurfaceFactors:
+    def __init__(self, passes: Passes, inference: Inference) -> None:
+        self.passes, self.inference, self.turned = passes, inference, cast(Turned, passes.turned)
+        self._encoder, decoder, *self._prior = passes.members
+        self.decoder, size, dtype = cast(NeighborMixture, decoder), passes.entity_size, passes.dtype
+        self.code_size = passes.global_size - 1
+
+        def graph(function: Any, *signature: Any) -> Any:
+            specs = [tf.TensorSpec(each, dtype) if isinstance(each, list) else each for each in signature]
+            return tf.function(function, input_signature=specs, autograph=False)
+
+        rows, places = [None, size], tf.TensorSpec([None, None], tf.int32)
+        condition = self.condition_spec = tf.TensorSpec([1, *passes.condition.event_shape], tf.float64)
+        gaussians = Gaussians(*(tf.TensorSpec([1, None, *own], dtype) for own in ([], [size, size], [size])))
+        mirror = Mirror(*(tf.TensorSpec([1, 1, width], dtype) for width in (3, 3, 1)))
+        self.heading = graph(lambda rows: self.turned.headings(rows[None], tf.ones_like(rows[None, :, 0]))[0], rows)
+        self.encode = graph(self._encode, rows, condition)
+        self.coarse = graph(self._coarse, [None, self.code_size], condition)
+        self.mirror = graph(lambda rows: find_mirror(rows[None, :, :3], tf.ones_like(rows[:, 0], tf.bool)), rows)
+        is_image = tf.TensorSpec([None, None], tf.bool)
+        self.local = graph(self._local, rows, [None, None, size], is_image, gaussians, [1, None], mirror, [2])
+        self.all_terms = graph(
+            lambda own, rows: tf.reduce_logsumexp(log_terms(own, rows[None])[0], -1), gaussians, rows
+        )
+        self.near_terms = graph(self._near_terms, gaussians, [None, None, size], places, tf.TensorSpec([], tf.int32))
+
+    def scaling(self) -> Frame:
+        """From a normalised set's units to standardised ones."""
+        zero, one = self.passes.scaling.forward_and_log_det(
+            tf.constant([[0.0], [1]], tf.float64) + np.zeros(self.passes.entity_size)
+        )[0].numpy()
+        return Frame(zero, one - zero)
+
+    def log_density(self, gaussians: Gaussians, rows: np.ndarray) -> np.ndarray:
+        """Of one set's mixture, with all its components."""
+        rows = np.clip(rows, -1e9, 1e9).astype(self.passes.dtype.as_numpy_dtype)
+        return np.concatenate([self.all_terms(gaussians, rows[block]) for block in _blocks(len(rows))])
+
+    def _encode(self, rows: tf.Tensor, condition: tf.Tensor) -> tuple[tf.Tensor, Gaussians, tf.Tensor]:
+        """The prior's noise at the encoder's mean, and the coarse mixture and the description there."""
+        state, context = self._start(tf.zeros([1, self.code_size], rows.dtype), rows, condition)
+        state, _ = self._encoder._pass(False, state, context)
+        return compose(self._prior, False, state, context)[0]["global_noise"], *self.decoder.describe(state, context)
+
+    def _coarse(self, noise: tf.Tensor, condition: tf.Tensor) -> tuple[Gaussians, tf.Tensor]:
+        state, context = self._start(noise, tf.zeros([1, self.passes.entity_size], noise.dtype), condition)
+        return self.decoder.describe(compose(self._prior[::-1], True, state, context)[0], context)
+
+    def _start(self, z: tf.Tensor, rows: tf.Tensor, condition: tf.Tensor) -> tuple[State, Context]:
+        encoded = self.passes.condition.encode(condition, z.dtype)
+        entities, encoded = (tf.repeat(each, tf.shape(z)[0], 0) for each in (rows[None], encoded))
+        return {"global_noise": z, "entities": entities}, Context(encoded, tf.ones_like(entities[..., 0]))
+
+    def _local(
+        self,
+        rows: tf.Tensor,
+        neighbors: tf.Tensor,
+        is_image: tf.Tensor,
+        coarse: Gaussians,
+        description: tf.Tensor,
+        mirror: Mirror,
+        density: tf.Tensor,
+    ) -> Gaussians:
+        log_prob = self.all_terms(coarse, rows)[None]
+        seen = Neighborhoods(rows[None], neighbors[None], is_image[None], log_prob, mirror, density[0], density[1])
+        return self.decoder.surround(seen, description)
+
+    def _near_terms(self, gaussians: Gaussians, rows: tf.Tensor, places: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
+        """For tiles of rows, each with its components: what the first `count` of all add, and what the rest do."""
+        terms = log_terms(Gaussians(*(tf.gather(each[0], places) for each in gaussians)), rows)
+        peak, kinds = (
+            tf.reduce_max(terms, -1, keepdims=True),
+            tf.one_hot(tf.cast(places >= count, tf.int32), 2, dtype=rows.dtype),
+        )
+        return peak + tf.math.log(tf.exp(tf.maximum(terms - peak, -60)) @ kinds)
+
+
+class SurfaceMixture:
+    """The law of a shape's next point: the coarse Gaussians, and one around each known point and its image.
+
+    `known` is in a random order. Neighbours come from k-d trees, and in a dense scan a density sums only the
+    nearer components, which makes it a little too low.
+    """
+
+    def __init__(self, factors: SurfaceFactors, known: np.ndarray, condition: tf.Tensor) -> None:
+        self._factors, self._dtype = factors, factors.passes.dtype.as_numpy_dtype
+        known = np.clip(known, -FARTHEST, FARTHEST).astype(self._dtype)
+        noise, self._coarse, description = factors.encode(known[:SKETCH_POINTS], condition)
+        self.noise, self.count, self._local = noise[0].numpy(), len(known), None
+        if len(known) >= _LEAST_KNOWN and (most := factors.decoder.most_known()):
+            self._local = self._surround(known, description, most)
+        log_weights = [each.log_weight[0].numpy() for each in (self._coarse, self._local) if each]
+        self._log_weights = np.concatenate(log_weights, dtype=float)
+        self._log_total = scipy.special.logsumexp(self._log_weights)
+
+    def log_parts(self, rows: np.ndarray) -> np.ndarray:
+        """[3, rows]: what the coarse Gaussians, those around known points and those around images add to a density."""
+        rows, parts = np.clip(rows, -1e9, 1e9).astype(self._dtype), np.full((3, len(rows)), -np.inf)
+        parts[0] = self._factors.log_density(self._coarse, rows)
+        if self._local:
+            parts[1:] = self._local_parts(rows).T
+        return parts - self._log_total
+
+    def log_prob(self, rows: np.ndarray) -> np.ndarray:
+        return np.logaddexp.reduce(self.log_parts(rows))
+
+    def sample(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        gaussians = self._coarse.join(self._local) if self._local else self._coarse
+        return draw_from(gaussians, count, rng)
+
+    def _local_parts(self, rows: np.ndarray) -> np.ndarray:
+        """In a dense scan, each row goes to the nearest hub, whose rows share a list of the components around it."""
+        centers = self._tree.data
+        if is_whole := len(centers) <= 2 * SKETCH_POINTS:
+            hubs, lists = np.zeros(len(rows), int), np.arange(len(centers))[None]
+        else:
+            used, hubs = np.unique(
+                tree_of(centers[::_COMPONENTS_A_HUB]).query(rows[:, :3], workers=-1)[1], return_inverse=True
+            )
+            lists = self._tree.query(centers[_COMPONENTS_A_HUB * used], _NEAR_COMPONENTS, workers=-1)[1]
+        width, sizes, order = (
+            4 * _TILE_ROWS if is_whole else _TILE_ROWS,
+            np.bincount(hubs),
+            np.argsort(hubs, kind="stable"),
+        )
+        spare = -sizes % width
+        slots, owners = np.empty(len(rows), int), np.repeat(np.arange(len(sizes)), (sizes + spare) // width)
+        slots[order] = np.arange(len(rows)) + np.repeat(np.cumsum(spare) - spare, sizes)
+        tiles = np.zeros((len(owners), width, rows.shape[1]), rows.dtype)
+        tiles.reshape(-1, rows.shape[1])[slots] = rows
+        parts = [
+            self._factors.near_terms(self._local, tiles[block], lists[owners[block]].astype(np.int32), self.count)
+            for block in _blocks(len(tiles), _BLOCK_TERMS // (width * lists.shape[1]))
+        ]
+        return np.concatenate(parts).reshape(-1, 2)[slots]
+
+    def _surround(self, known: np.ndarray, description: tf.Tensor, most: int) -> Gaussians:
+        factors, count = self._factors, len(known)
+        mirror = factors.mirror(known[:SKETCH_POINTS])
+        images = factors.decoder.columns.reflect(mirror, known[None, : count * (count <= _MOST_MIRRORED)])[0]
+        self._tree = tree_of(both := np.concatenate([known, images]))
+        density = np.array([min(count, most), np.sqrt(max(len(both) / 2 / most, 1))], self._dtype)
+        parts = []
+        for block in _blocks(count):
+            places = self._tree.query(known[block, :3], factors.decoder.neighbors + 1, workers=-1)[1][:, 1:]
+            parts.append(
+                factors.local(known[block], both[places], places >= count, self._coarse, description, mirror, density)
+            )
+        # Each block has its images last.
+        halves = [
+            Gaussians(*each) for part in parts for each in zip(*(tf.split(own, 2, 1) for own in part), strict=True)
+        ]
+        return Gaussians.join(*halves[::2], *halves[1::2] * (len(both) > count))
+
+
+def tree_of(points: np.ndarray) -> KDTree:
+    return KDTree(points[:, :3], balanced_tree=False)
+
+
+def draw_from(gaussians: Gaussians, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Of one set's mixture. Each point has its law, but together they cover it more evenly than independent ones.
+
+    Several times as many are drawn and split into compact groups, each of which gives one.
+    """
+    group = int(np.clip(_MOST_CANDIDATES // max(count, 1), 1, _LARGEST_GROUP))
+    log_weight, matrix, offset = (np.asarray(each[0], float) for each in gaussians)
+    chosen = rng.choice(len(log_weight), count * group, p=scipy.special.softmax(log_weight))
+    drawn = offset[chosen] + rng.normal(size=(len(chosen), offset.shape[1]))
+    for axis in range(offset.shape[1]):
+        row = matrix[chosen, axis]
+        drawn[:, axis] = (drawn[:, axis] - (row[:, :axis] * drawn[:, :axis]).sum(1)) / row[:, axis]
+    order = KDTree(drawn[:, :3], leafsize=group).indices if count and group > 1 else np.arange(len(drawn))
+    return rng.permutation(drawn[order[group * np.arange(count) + rng.integers(group, size=count)]])
+
+
+def _blocks(count: int, size: int = _BLOCK_ROWS) -> list[slice]:
+    return [slice(start, start + size) for start in range(0, count, size)]
