@@ -6,6 +6,7 @@ The plain way concatenates z to each entity, and calls each layer's `inverse` an
 separately. Every variant is a traced graph with static shapes and includes Adam's update.
 """
 
+import dataclasses
 import functools
 import os
 from collections.abc import Callable
@@ -23,6 +24,7 @@ from benchmarks.timing import Task, race, training_step
 from tfp_setflow.bijectors.base import normal_log_prob
 from tfp_setflow.cli.process import pool_memory
 from tfp_setflow.data import procedural, protocol
+from tfp_setflow.models.sets import presets
 from tfp_setflow.models.sets.batches import Batch
 from tfp_setflow.models.sets.datasets import as_batch
 from tfp_setflow.networks.dense import Linear, matmul_last_axis
@@ -78,7 +80,7 @@ def main(argv: list[str]) -> None:
     keras.utils.set_random_seed(0)
     clouds, rng = procedural.generate(["airplane"]).train.points, np.random.default_rng(0)
     for preset in PRESETS.value:
-        model = sf.SetFlow(3, preset)
+        model = sf.SetFlow(3, dataclasses.replace(presets.PRESETS[preset](3, 0), surface=None))  # a plain stack
         model.compile()
         model.fit(clouds[:16], epochs=0, verbose=0)  # takes the data's scale
         for shape in SHAPES.value:

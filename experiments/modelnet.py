@@ -10,6 +10,7 @@ import functools
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
 from absl import flags
 
 from experiments.support import shape_flags, training_flags
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
     from tfp_setflow import SetFlow
 
 _REAL_SCHEDULE, _PROCEDURAL_SCHEDULE = Schedule(minutes=10, validations=4), Schedule(minutes=2, validations=2)
-_PICTURE_SIZES, _PICTURE_COLUMNS = (256, 1000, 10_000), 6
+_DENSE_SIZE, _PICTURE_COLUMNS = 10_000, 6
 
 CLASS = flags.DEFINE_string("class", "airplane", "A ModelNet40 class, a comma-separated list of them, or 'all'.")
 CONDITION = flags.DEFINE_bool("condition_on_class", False, "Give the model each shape's class.")
@@ -33,13 +34,22 @@ flags.adopt_module_key_flags(training_flags)
 
 
 def draw_samples(model: "SetFlow", splits: Splits, path: Path) -> None:
+    """Six real shapes, the first twelve samples, and six dense ones."""
     from tfp_setflow.plots.clouds import plot_cloud_rows
 
     points, labels = protocol.fixed_sets(splits.validation, _PICTURE_COLUMNS)
-    rows = {"procedural" if splits.source == "procedural" else "real": list(points)}
-    count, condition = (len(labels), labels) if model.num_classes else (_PICTURE_COLUMNS, None)
-    for size in _PICTURE_SIZES:
-        rows[f"{size:,} sampled"] = list(model.sample(count, size, condition, seed=training_flags.SEED.value).numpy())
+
+    def draw(count: int, size: int) -> list[np.ndarray]:
+        condition = np.resize(labels, count) if model.num_classes else None
+        return list(model.sample(count, size, condition, seed=training_flags.SEED.value).numpy())
+
+    usual = draw(2 * _PICTURE_COLUMNS, protocol.TEST_SET_SIZE)
+    rows = {
+        "procedural" if splits.source == "procedural" else "real": list(points),
+        "samples 1-6": usual[:_PICTURE_COLUMNS],
+        "samples 7-12": usual[_PICTURE_COLUMNS:],
+        f"{_DENSE_SIZE:,} points": draw(_PICTURE_COLUMNS, _DENSE_SIZE),
+    }
     with atomic_write(path) as temporary:
         plot_cloud_rows(rows).savefig(temporary)
 

@@ -12,6 +12,7 @@ from tfp_setflow.data import protocol
 from tfp_setflow.metrics import sample_quality
 
 MAX_SHAPES = flags.DEFINE_integer("max_shapes", 200, "Clouds on each side; time grows with its square.", 2)
+SEEDS = flags.DEFINE_integer("seeds", 1, "How many times each model's samples are drawn.", 1)
 DISTANCES = flags.DEFINE_multi_enum("distance", ["chamfer", "emd"], ["chamfer", "emd"], "May be repeated.")
 flags.adopt_module_key_flags(run_folders)
 flags.adopt_module_key_flags(shape_flags)
@@ -37,8 +38,9 @@ def run() -> None:
     models = [sf.load(each.folder / "model.keras") for each in runs]
     report("training shapes", protocol.fixed_sets(splits.train, count)[0], references)
     for each, model in zip(runs, models, strict=True):
-        samples = model.sample(count, size, labels if model.num_classes else None, seed=0)
-        report(str(each.folder), samples.numpy(), references)
+        for seed in range(SEEDS.value):
+            samples = model.sample(count, size, labels if model.num_classes else None, seed=seed).numpy()
+            report(f"{each.folder}, seed {seed}", samples, references)
 
 
 if __name__ == "__main__":

@@ -117,6 +117,12 @@ def tiny_model():
 
 
 @pytest.fixture(scope="session")
+def stored_scans():
+    """Loads a small model of surfaces, once: "plain", or "posed", which also has normals and colours."""
+    return functools.cache(lambda name: sf.SetDensity.load(Path(__file__).parent / f"release/stored/v4_{name}.keras"))
+
+
+@pytest.fixture(scope="session")
 def make_sets():
     """Sets whose entities scatter around a centre of their own."""
 

@@ -18,7 +18,9 @@ def program(page):
         if language == "python":
             yield block
         for name, *words in map(shlex.split, re.findall(r"(?m)^setflow (.*)", block if language == "bash" else "")):
-            words += ["--max_steps=3", *["--folds=2"] * ("--target" not in " ".join(words))] * (name == "fit")
+            words += ["--max_steps=3", *["--folds=2"] * (not re.search("--target|--folds", " ".join(words)))] * (
+                name == "fit"
+            )
             yield f"from tfp_setflow.cli.setflow import main; main({[name, *words]})"
 
 

@@ -65,7 +65,9 @@ def test_names_and_arguments():
 @pytest.mark.parametrize(("command", "defaults"), stored("v1_flags").items())
 def test_flags_and_their_defaults(command, defaults):
     _, _, offered = usage.parse([command, *FILES.get(command, "a b").split()])
-    assert {name: offered[name].default_unparsed for name in defaults} == defaults
+    # "auto" is "latent" for all but surfaces, whose model answers all that "latent" does.
+    found = {name: offered[name].default_unparsed for name in defaults}
+    assert {name: "latent" if own == "auto" else own for name, own in found.items()} == defaults
 
 
 def test_every_way_to_spell_a_flag():

@@ -38,7 +38,7 @@ def parse_pcd(content: bytes) -> dict[str, np.ndarray]:
     except (RuntimeError, struct.error) as error:
         raise ValueError(f"it is damaged, or is not PCD ({error})") from error
     _require_count(cloud.metadata.points, len(points := np.atleast_1d(cloud.pc_data)))
-    found = {name: points[name] for name in points.dtype.names if name[0] != "#"}  # Those are padding.
+    found = {name: points[name] for name in cloud.pc_data.dtype.names if name[0] != "#"}  # Those are padding.
     for name in {"rgb", "rgba"} & set(found):
         packed = found.pop(name)
         # In text, some writers give a float's field the whole number itself. As bits, it would be below 1e-37.

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 from scipy.spatial import KDTree
+from scipy.spatial.distance import cdist
 
 from tfp_setflow.metrics.distances import as_clouds, chamfer_of_trees, emd
 
@@ -35,10 +36,13 @@ def sample_quality(
         raise ValueError(f"there are {len(generated)} samples and {count} references; give equally many, at least 2")
     clouds = as_clouds(**generated, **real)
     if distance == "chamfer":
-        distances = _pairwise(chamfer_of_trees, list(map(KDTree, clouds)))
+        distances = _pairwise(chamfer_of_trees, list(map(KDTree, clouds)), np.zeros((2 * count, 2 * count)))
     elif distance == "emd":
         rng, size = np.random.default_rng(seed), min(EMD_POINTS, *map(len, clouds))
-        distances = _pairwise(emd, [rng.choice(cloud, size, replace=False) for cloud in clouds])
+        clouds = [rng.choice(cloud, size, replace=False) for cloud in clouds]
+        # No matching moves points less along an axis than the one in sorted order does.
+        along = [cdist(own, own, "cityblock") / size for own in np.sort(clouds, 1).transpose(2, 0, 1)]
+        distances = _pairwise(emd, clouds, np.linalg.norm(along, axis=0))
     else:
         raise ValueError(f"distance is {distance!r}, but must be 'chamfer' or 'emd'")
     across, is_sample = distances[:count, count:], np.arange(2 * count) < count
@@ -49,12 +53,21 @@ def sample_quality(
     )
 
 
-def _pairwise(distance: Callable[[Any, Any], float], clouds: list[Any]) -> np.ndarray:
-    """The symmetric matrix of distances, with infinity on its diagonal. Each thread holds one pair at a time."""
+def _pairwise(distance: Callable[[Any, Any], float], clouds: list[Any], least: np.ndarray) -> np.ndarray:
+    """The distances from each cloud to its nearest in either half of the list, and some others; the rest are infinite.
+
+    `least` has lower bounds, by which pairs are ruled out. Each thread holds one pair at a time.
+    """
     distances = np.full((len(clouds), len(clouds)), np.inf)
 
     def fill(row: int) -> None:
-        distances[row, :row] = distances[:row, row] = [distance(clouds[row], other) for other in clouds[:row]]
+        for half in np.split(np.arange(len(clouds)), 2):
+            for other in half[np.argsort(least[row, half])]:
+                if least[row, other] > (1 + 1e-9) * distances[row, half].min():
+                    break
+                if other != row and np.isinf(distances[row, other]):
+                    first, second = sorted((row, other))
+                    distances[row, other] = distances[other, row] = distance(clouds[second], clouds[first])
 
     with ThreadPoolExecutor(os.cpu_count()) as threads:  # SciPy releases the interpreter's lock.
         list(threads.map(fill, range(len(clouds))))

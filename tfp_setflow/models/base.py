@@ -15,6 +15,7 @@ from tfp_setflow.io.atomic import atomic_write
 from tfp_setflow.keras_hooks import fuse, record_loss, with_own_steps
 from tfp_setflow.models.divergence import RestoreOnDivergence
 from tfp_setflow.models.migration import FORMAT_VERSION, upgraded
+from tfp_setflow.models.soap import Soap
 from tfp_setflow.models.workers import are_several, from_chief
 
 
@@ -56,11 +57,15 @@ class FlowModel(keras.Model):
         raise NotImplementedError
 
     def compile(self, optimizer: Any = "adam", *, jit_compile: bool | str = "auto", **kwargs: Any) -> None:
-        """As in Keras, without a loss or metrics. `jit_compile=True` uses XLA on one device; "auto" does not."""
+        """As in Keras, without a loss or metrics. `jit_compile=True` uses XLA on one device; "auto" does not.
+
+        The optimizer may also be "soap", which trains a model of surfaces faster than Adam does.
+        """
         if kwargs.get("loss") or kwargs.get("metrics") or kwargs.get("weighted_metrics"):
             kind = type(self).__name__
             raise ValueError(f"a {kind} is trained on its own likelihood: compile it without loss or metrics")
         with self.distribute_strategy.scope():
+            optimizer = Soap(3e-3, global_clipnorm=1.0) if optimizer == "soap" else optimizer
             super().compile(optimizer=optimizer, jit_compile=False, **kwargs)
             if not self.optimizer.built:
                 self.optimizer.build(self.trainable_variables)

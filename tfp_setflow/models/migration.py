@@ -3,7 +3,7 @@
 import ast
 from typing import Any
 
-FORMAT_VERSION = 3  # Format 2 differs only in that it has no models of tables.
+FORMAT_VERSION = 4  # Format 3 differs only in that it has no `Surface`, and format 2 no models of tables either.
 
 
 def upgraded(config: dict[str, Any]) -> dict[str, Any]:

@@ -38,12 +38,25 @@ class Gaussians(NamedTuple):
 
     def along(self, directions: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Each component's mean and deviation [sets, m, count] along [sets, count, d] in its first d coordinates."""
-        solved: dict[int, tf.Tensor] = {}  # the directions times the inverse of W
+        solved = self._solve(directions)
+        mean = sum(own * self.offset[..., i, None] for i, own in solved.items())
+        return mean, tf.sqrt(sum(map(tf.square, solved.values())))
+
+    def blurred(self, variance: tf.Tensor) -> "Gaussians":
+        """With normal noise added to the first three coordinates, of which the rest must be independent."""
+        axes = tf.eye(3, batch_shape=[1], dtype=self.offset.dtype)
+        covariance = sum(map(outer, self._solve(axes).values())) + variance * tf.reduce_sum(outer(axes[0]), 0)
+        inverse = tf.linalg.diag_part(self.whitening)[..., 3:]
+        rest = self.offset[..., 3:] / inverse, inverse**-2
+        return Gaussians.from_moments(self.log_weight, self.along(axes)[0], covariance).extended(*rest)
+
+    def _solve(self, directions: tf.Tensor) -> dict[int, tf.Tensor]:
+        """The columns of the directions times the inverse of W."""
+        solved: dict[int, tf.Tensor] = {}
         for i in reversed(range(directions.shape[-1])):
             later = sum(own * self.whitening[..., k, i, None] for k, own in solved.items())
             solved[i] = (directions[:, None, :, i] - later) / self.whitening[..., i, i, None]
-        mean = sum(own * self.offset[..., i, None] for i, own in solved.items())
-        return mean, tf.sqrt(sum(map(tf.square, solved.values())))
+        return solved
 
 
 def outer(vectors: tf.Tensor) -> tf.Tensor:

@@ -76,7 +76,7 @@ class Headings(Network):
                 shares = np.bincount(chosen := scores.argmax(1), minlength=len(TURNS)) / len(roots)
                 shares *= shares >= min(_LEAST_SHARE, shares.max())
                 template = np.bincount(cells[chosen].ravel(), roots.ravel())
-                template /= np.linalg.norm(template)
+                template = template / np.linalg.norm(template)
             return scores.max(1).sum(), template, chosen
 
         starts = [roots.mean(0), *roots[:: -(-len(roots) // _STARTS)]]

@@ -41,12 +41,12 @@ def fit_sets(examples: Examples, parameters: dict[str, Any], minutes: float, fol
     positions = job.checkpoint.plan.get("model", {"position_columns": examples.positions}).get("position_columns")
     tame, framing = (
         without_wild_rows(sets),
-        Framing(parameters["normalize"], positions, examples.points and examples.points.normals),
+        Framing(parameters["normalize"], positions, examples.points.normals if examples.points else None),
     )
     plan = FlowPlan.of(len((corpus := Corpus(tame, examples.labels, framing)).rows))
     with strategy.scope():
         model = planned_model(job.checkpoint, lambda: plan.model(corpus, examples.preset, examples.points), seed)
-    plan = plan.for_surfaces(len(sets)) if model.is_surface else plan
+    plan = plan.for_surfaces(corpus.sizes) if model.is_surface else plan
     splits = Splits(list(map(fingerprint, sets)), seed, plan.folds * model.has_posterior if folds is None else folds)
     steps, planned = GraphSteps(model, lambda: plan.optimizer(model)), parameters["max_steps"] or plan.steps
 

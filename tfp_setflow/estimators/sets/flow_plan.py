@@ -13,6 +13,7 @@ from tfp_setflow.models.soap import Soap
 from tfp_setflow.queries.calibration import MOST_SETS
 
 _FEW_ROWS, _MANY_ROWS, _MANY_SURFACES = 3000, 100_000, 200
+_SCORED_POINTS = 2_000_000  # for a reference, in about two minutes
 _WIDEST_FLOAT32 = 300  # spreads within a set, over which the data may range before float32 blurs a set
 
 
@@ -41,17 +42,19 @@ class FlowPlan:
             return cls(4, 3, 32, 1000, 1024, 3e-3, 0.1, 5)
         return cls(32, 9, 64, 30_000, 4096, 3e-3, 0.0, 3)
 
-    def for_surfaces(self, sets: int) -> "FlowPlan":
+    def for_surfaces(self, sizes: np.ndarray) -> "FlowPlan":
         """Many sets leave enough for validation to be the reference of anomaly scores, so they need no folds."""
-        steps, folds = int(np.clip(20 * sets, 1000, 100_000)), 3 * (sets < _MANY_SURFACES)
-        fields = {
-            "subsets": (128, 1024, 128, 1024, 128, 1024, 0),
-            "sample_rows": 256,
-            "validations": 4,
-            "validated_sets": 48,
-            "described_sets": 200,
-        }
-        return dataclasses.replace(self, steps=steps, folds=folds, batch_rows=4096, **fields)
+        return dataclasses.replace(
+            self,
+            steps=int(np.clip(20 * len(sizes), 1000, 100_000)),
+            batch_rows=4096,
+            folds=3 * (len(sizes) < _MANY_SURFACES),
+            subsets=(128, 1024, 128, 1024, 128, 1024, 0),
+            sample_rows=256,
+            validations=4,
+            validated_sets=48,
+            described_sets=int(np.clip(_SCORED_POINTS / sizes.mean(), 40, _MANY_SURFACES)),
+        )
 
     def model(self, corpus: Corpus, preset: str, points: Points | None) -> SetFlow:
         num_classes = 0 if corpus.labels is None else int(corpus.labels.max()) + 1

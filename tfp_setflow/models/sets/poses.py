@@ -26,7 +26,7 @@ def standard_rotation(points: tf.Tensor) -> tf.Tensor:
     plane = tf.linalg.eigh(-normal[:, None] * normal)[1][:, 1:]
     plane @= tf.linalg.eigh(tf.matmul(points @ plane, points @ plane, transpose_a=True))[1]
     for angles in _ANGLES:
-        turns = tf.constant(np.moveaxis([[np.cos(angles), -np.sin(angles)], [np.sin(angles), np.cos(angles)]], -1, 0))
+        turns = tf.constant(np.array([[np.cos(angles), np.sin(angles)], [-np.sin(angles), np.cos(angles)]]).T)
         plane @= turns[tf.argmin(_entropy(tf.einsum("nd,ade->aen", points @ plane, turns)))]
     plane = tf.gather(plane, tf.argsort(tf.reduce_sum(tf.square(points @ plane), 0)), axis=1)
     return principal @ _with_signs(points, plane)

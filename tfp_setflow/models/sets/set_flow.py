@@ -92,7 +92,7 @@ class SetFlow(FlowModel):
             raise ValueError(
                 "normalize is 'pose', which needs points in space: x, y and z, and no other position columns"
             )
-        framing = Framing(normalize, position_columns, preset.surface and preset.surface.normals)
+        framing = Framing(normalize, position_columns, preset.surface.normals if preset.surface else None)
         passes = Passes(entity_size, preset, condition, dtype, framing)
         super().__init__(dtype, name)
         self.entity_size, self.global_size = entity_size, passes.global_size

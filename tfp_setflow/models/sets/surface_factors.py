@@ -25,9 +25,10 @@ from tfp_setflow.networks.mirror import Mirror, find_mirror
 SKETCH_POINTS = 1024  # that show a shape as a whole
 FARTHEST = 30.0  # deviations, for what a network reads
 _LEAST_KNOWN, _BLOCK_ROWS = 32, 2048
-_NEAR_COMPONENTS, _COMPONENTS_A_HUB, _TILE_ROWS, _BLOCK_TERMS = 512, 48, 16, 2**18
+_NEAR_COMPONENTS, _COMPONENTS_A_HUB, _TILE_ROWS, _BLOCK_TERMS = 512, 48, 24, 2**18
 _MOST_CANDIDATES, _LARGEST_GROUP = 2**20, 16
-_MOST_MIRRORED = 8192  # points. A denser scan shows more detail than its mirror image can be trusted with.
+_LEAST_BLURRED, _PROBES, _BLURS = 2048, 256, np.array([0.15, 0.3, 0.5, 0.8, 1.3])  # in spacings
+_MOST_MIRRORED = 4096  # points. A denser scan shows more detail than its mirror image can be trusted with.
 
 
 class SurfaceFactors:
@@ -54,6 +55,7 @@ class SurfaceFactors:
         self.all_terms = graph(
             lambda own, rows: tf.reduce_logsumexp(log_terms(own, rows[None])[0], -1), gaussians, rows
         )
+        self.blurred = graph(lambda own, variance: own.blurred(variance), gaussians, [])
         self.near_terms = graph(self._near_terms, gaussians, [None, None, size], places, tf.TensorSpec([], tf.int32))
 
     def scaling(self) -> Frame:
@@ -122,8 +124,17 @@ class SurfaceMixture:
         if len(known) >= _LEAST_KNOWN and (most := factors.decoder.most_known()):
             self._local = self._surround(known, description, most)
         log_weights = [each.log_weight[0].numpy() for each in (self._coarse, self._local) if each]
-        self._log_weights = np.concatenate(log_weights, dtype=float)
-        self._log_total = scipy.special.logsumexp(self._log_weights)
+        self._log_total = scipy.special.logsumexp(np.concatenate(log_weights, dtype=float))
+
+    @classmethod
+    def of(cls, factors: SurfaceFactors, known: np.ndarray, condition: tf.Tensor) -> "SurfaceMixture":
+        """A scan that is denser than the network knows holds some points back, and never does worse than its sketch."""
+        if len(known) <= _LEAST_BLURRED:
+            return cls(factors, known, condition)
+        dense, sketch = (cls(factors, known[:count], condition) for count in (-_PROBES, SKETCH_POINTS))
+        if dense._local:
+            dense._blur(known[-_PROBES:])
+        return max(dense, sketch, key=lambda mixture: mixture.log_prob(known[-_PROBES:]).sum())
 
     def log_parts(self, rows: np.ndarray) -> np.ndarray:
         """[3, rows]: what the coarse Gaussians, those around known points and those around images add to a density."""
@@ -140,10 +151,23 @@ class SurfaceMixture:
         gaussians = self._coarse.join(self._local) if self._local else self._coarse
         return draw_from(gaussians, count, rng)
 
+    def _blur(self, probes: np.ndarray) -> None:
+        """Widens the local Gaussians for as long as that suits the `probes`.
+
+        A scanner's noise is small beside the spacing of the points that the network was trained on, but not of these.
+        """
+        sharp, best = self._local, self.log_prob(probes).sum()
+        for width in np.median(self._tree.query(probes[:, :3])[0]) * _BLURS:
+            kept, self._local = self._local, self._factors.blurred(sharp, self._dtype(width**2))
+            if not (score := self.log_prob(probes).sum()) > best:
+                self._local = kept
+                return
+            best = score
+
     def _local_parts(self, rows: np.ndarray) -> np.ndarray:
         """In a dense scan, each row goes to the nearest hub, whose rows share a list of the components around it."""
         centers = self._tree.data
-        if is_whole := len(centers) <= 2 * SKETCH_POINTS:
+        if self.count <= _MOST_MIRRORED:
             hubs, lists = np.zeros(len(rows), int), np.arange(len(centers))[None]
         else:
             used, hubs = np.unique(
@@ -151,7 +175,7 @@ class SurfaceMixture:
             )
             lists = self._tree.query(centers[_COMPONENTS_A_HUB * used], _NEAR_COMPONENTS, workers=-1)[1]
         width, sizes, order = (
-            4 * _TILE_ROWS if is_whole else _TILE_ROWS,
+            _TILE_ROWS,
             np.bincount(hubs),
             np.argsort(hubs, kind="stable"),
         )

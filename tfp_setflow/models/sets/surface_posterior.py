@@ -32,11 +32,11 @@ class SurfacePosterior(Posterior):
         self._log_unit = np.log(self._axes.scale).sum()
 
     @functools.cached_property
-    def embedding(self) -> np.ndarray:
+    def embedding(self) -> np.ndarray:  # type: ignore[override]
         return self._mixture_of(self._points[:SKETCH_POINTS]).noise.astype(float)
 
     @functools.cached_property
-    def log_evidence(self) -> float:
+    def log_evidence(self) -> float:  # type: ignore[override]
         """The flow's bound for a sketch of the shape, and then each further point's density given those before."""
         first = self._rows[self._order[:SKETCH_POINTS]]
         total = float(
@@ -56,7 +56,7 @@ class SurfacePosterior(Posterior):
         return total
 
     @functools.cached_property
-    def held_out(self) -> np.ndarray:
+    def held_out(self) -> np.ndarray:  # type: ignore[override]
         """Each point is scored with its fold left out."""
         if len(self._rows) == 1:
             return self._prior_log_prob(self._rows)
@@ -105,7 +105,7 @@ class SurfacePosterior(Posterior):
         return np.hstack([self._mixture_of(np.delete(points, own, 0)).log_parts(points[own]) for own in held])
 
     def _mixture_of(self, points: np.ndarray) -> SurfaceMixture:
-        return SurfaceMixture(self._factors, points, self._condition)
+        return SurfaceMixture.of(self._factors, points, self._condition)
 
     def _log_prob(self, candidates: np.ndarray) -> np.ndarray:
         return finite(self._mixture.log_prob(self._axes.inward(candidates))) - self._log_unit
