@@ -33,6 +33,9 @@ class Scaling(RowBijector):
         self._center.assign(center)
         self._log_scale.assign(np.log(deviation))
 
+    def center_and_scale(self) -> tuple[np.ndarray, np.ndarray]:
+        return self._center.weight.numpy(), np.exp(self._log_scale.weight.numpy())
+
     def _pass(self, forward: bool, value: tf.Tensor, context: Context) -> Result:
         center, log_scale, precise = self._center(tf.float64), self._log_scale(tf.float64), tf.cast(value, tf.float64)
         moved = precise * tf.exp(log_scale) + center if forward else (precise - center) * tf.exp(-log_scale)

@@ -52,8 +52,13 @@ def parse_pts(content: bytes) -> dict[str, np.ndarray]:
     """Blocks of points, each after a line with its count. The number of columns says what they are."""
     if not content.strip():
         raise ValueError("it is empty")
-    options: dict[str, Any] = {"sep": r"\s+", "names": range(max(_PTS_COLUMNS) + 1), "float_precision": "round_trip"}
-    lines = pd.read_csv(io.BytesIO(content), dtype=float, skip_blank_lines=False, index_col=False, **options).to_numpy()
+    width = max(len(line.split()) for line in content.split(b"\n", 2)[:2])
+    options: dict[str, Any] = {
+        "sep": r"\s+",
+        "names": range(max(*_PTS_COLUMNS, width)),
+        "float_precision": "round_trip",
+    }
+    lines = pd.read_csv(io.BytesIO(content), dtype=float, skip_blank_lines=False, **options).to_numpy()
     widths = np.where(np.isnan(lines), 0, np.arange(1, lines.shape[1] + 1)).max(1)
     if not len(rows := np.flatnonzero(widths > 1)):
         raise ValueError("it has no points")

@@ -9,9 +9,9 @@ from tfp_setflow.distributions.student_t_process import StudentTProcess
 from tfp_setflow.models.architecture import Architecture
 from tfp_setflow.models.sets.factors import Factors
 from tfp_setflow.models.sets.inference import Inference
-from tfp_setflow.models.sets.partial_scan import Search
 from tfp_setflow.models.sets.passes import Passes
 from tfp_setflow.models.sets.posterior import LatentPosterior, Posterior, StudentPosterior
+from tfp_setflow.models.sets.shape_search import Search
 from tfp_setflow.models.sets.surface_factors import SurfaceFactors
 from tfp_setflow.models.sets.surface_posterior import SurfacePosterior
 

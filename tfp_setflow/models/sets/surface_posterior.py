@@ -11,7 +11,8 @@ import tensorflow as tf
 
 from tfp_setflow.models.sets.batches import Batch
 from tfp_setflow.models.sets.posterior import Posterior, finite, shuffled
-from tfp_setflow.models.sets.surface_factors import FARTHEST, SKETCH_POINTS, SurfaceFactors, SurfaceMixture, tree_of
+from tfp_setflow.models.sets.surface_factors import SurfaceFactors
+from tfp_setflow.models.sets.surface_mixture import FARTHEST, SKETCH_POINTS, SurfaceMixture, tree_of
 from tfp_setflow.networks.gaussians import Gaussians
 
 _FOLDS, _MANY_POINTS = 6, 20_000  # A larger scan has two folds.
@@ -25,9 +26,7 @@ class SurfacePosterior(Posterior):
         factors, self._order = self._factors, shuffled(rows)
         self._axes = factors.scaling()
         sketch = np.clip(self._axes.inward(rows[self._order[:SKETCH_POINTS]]), -FARTHEST, FARTHEST)
-        self._axes = self._axes._replace(
-            turn=factors.turned.turns[factors.heading(sketch.astype(factors.passes.dtype.as_numpy_dtype))]
-        )
+        self._axes = self._axes._replace(turn=factors.turned.turns[factors.heading(sketch.astype(factors.dtype))])
         self._points = np.clip(self._axes.inward(rows[self._order]), -1e9, 1e9)
         self._log_unit = np.log(self._axes.scale).sum()
 
@@ -39,19 +38,16 @@ class SurfacePosterior(Posterior):
     def log_evidence(self) -> float:  # type: ignore[override]
         """The flow's bound for a sketch of the shape, and then each further point's density given those before."""
         first = self._rows[self._order[:SKETCH_POINTS]]
-        total = float(
-            finite(self._factors.inference.log_prob(Batch(first[None], [len(first)], self._condition), 1, 0))[0]
-        )
+        bound = self._factors.inference.log_prob(Batch(first[None], [len(first)], self._condition), 1, 0)
+        total = float(finite(bound)[0])
         cuts = [count := len(self._points), count // 2]
         while cuts[-1] > SKETCH_POINTS:
             cuts.append(cuts[-1] // _GROWTH)
         for stop, start in itertools.pairwise([*(cut for cut in cuts if cut > SKETCH_POINTS), len(first)]):
-            is_fold = stop == count > _MANY_POINTS
-            scores = (
-                self._parts[:, start:]
-                if is_fold
-                else self._mixture_of(self._points[:start]).log_parts(self._points[start:stop])
-            )
+            if stop == count > _MANY_POINTS:  # The second half given the first is one of the two folds.
+                scores = self._parts[:, start:]
+            else:
+                scores = self._mixture_of(self._points[:start]).log_parts(self._points[start:stop])
             total += (finite(np.logaddexp.reduce(scores)) - self._log_unit).sum()
         return total
 
@@ -78,7 +74,7 @@ class SurfacePosterior(Posterior):
     @property
     def lopsidedness(self) -> float:
         """How much farther from any point the loneliest mirror images are than most. A missing part raises it."""
-        sketch = self._points[:SKETCH_POINTS].astype(self._factors.passes.dtype.as_numpy_dtype)
+        sketch = self._points[:SKETCH_POINTS].astype(self._factors.dtype)
         images = self._factors.mirror(sketch).reflect(sketch[None, :, :3])[0]
         apart = np.sort(tree_of(sketch).query(images)[0]) + 1e-3
         return float(np.log(apart[-1 - len(apart) // 100 :].mean() / np.quantile(apart, 0.8)))
@@ -96,11 +92,8 @@ class SurfacePosterior(Posterior):
         return self._mixture_of(self._points)
 
     def _out_of_fold(self, points: np.ndarray) -> np.ndarray:
-        ends = (
-            len(points)
-            * np.arange((folds := min(len(points), 2 if len(points) > _MANY_POINTS else _FOLDS)) + 1)
-            // folds
-        )
+        folds = min(len(points), 2 if len(points) > _MANY_POINTS else _FOLDS)
+        ends = len(points) * np.arange(folds + 1) // folds
         held = itertools.starmap(slice, itertools.pairwise(ends))
         return np.hstack([self._mixture_of(np.delete(points, own, 0)).log_parts(points[own]) for own in held])
 
