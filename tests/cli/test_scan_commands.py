@@ -17,7 +17,8 @@ MODEL = str(Path(__file__).parents[1] / "release/stored/v4_plain.keras")
 @pytest.fixture(autouse=True)
 def _in_a_folder(tmp_path, monkeypatch, stored_scans):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("tfp_setflow.load", lambda _: stored_scans("plain").flow_)
+    flow = stored_scans("plain").flow_
+    monkeypatch.setattr("tfp_setflow.load", lambda _: flow)
 
 
 def test_the_odd_points_are_red(capsys):

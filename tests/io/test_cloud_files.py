@@ -118,9 +118,9 @@ def test_a_folder_lists_every_bad_file_or_skips_them(tmp_path):
 
 
 def test_files_of_other_formats_are_counted_by_ending(tmp_path):
-    for name in ("a.xyz", "b.pcd", "c.PCD", "d.pts", "notes", ".hidden.pcd"):
+    for name in ("a.xyz", "b.e57", "c.E57", "d.ptx", "notes", ".hidden.e57"):
         (tmp_path / name).write_text("1 2 3")
-    with pytest.warns(UserWarning, match=r"unknown: 2 \.pcd, 1 \.pts, 1 without an ending"):
+    with pytest.warns(UserWarning, match=r"unknown: 2 \.e57, 1 \.ptx, 1 without an ending"):
         assert read(tmp_path).names == ["a.xyz"]
 
 

@@ -22,7 +22,7 @@ def fitted_answers(model):
     found = sf.queries.AnomalyDetector(model).score([ROWS, ROWS**2], [0, 1])
     return {
         "sets": found.sets[["score", "p_value", "log_prob"]],
-        "entities": found.entities,
+        "entities": found.entities[["set", "row", "log_prob", "p_value"]],
         "sample": model.sample(1, 4, 1, seed=1),
         "layout": np.array([model.columns == ("u", "v"), model.record.classes == ["a", "b"]], int),
     }

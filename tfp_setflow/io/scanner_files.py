@@ -33,10 +33,11 @@ def parse_las(content: bytes) -> dict[str, np.ndarray]:
 
 def parse_pcd(content: bytes) -> dict[str, np.ndarray]:
     """A colour, which the format packs into one number, is unpacked."""
+    library = _extra("pypcd4", "PCD")
     try:
-        cloud = _extra("pypcd4", "PCD").PointCloud.from_fileobj(io.BytesIO(content))
-    except (RuntimeError, struct.error) as error:
-        raise ValueError(f"it is damaged, or is not PCD ({error})") from error
+        cloud = library.PointCloud.from_fileobj(io.BytesIO(content))
+    except (RuntimeError, ValueError, struct.error) as error:
+        raise ValueError(f"it is damaged, or is not PCD ({str(error).partition(chr(10))[0]})") from error
     _require_count(cloud.metadata.points, len(points := np.atleast_1d(cloud.pc_data)))
     found = {name: points[name] for name in cloud.pc_data.dtype.names if name[0] != "#"}  # Those are padding.
     for name in {"rgb", "rgba"} & set(found):
