@@ -1,6 +1,6 @@
-"""Fits whole tables of sets with the default settings, and measures their samples, filled gaps, likelihood and cost.
+"""Fits whole tables of sets with the default settings, and measures their samples, likelihood and cost.
 
-    python -m experiments.tables --data_dir=GROUPS --tasks=players,wages,likelihood,size
+    python -m experiments.tables --data_dir=GROUPS --tasks=players,likelihood,size
 
 GROUPS holds the tables that docs/results.md lists. The task `size` makes its own.
 """
@@ -19,20 +19,19 @@ from absl import flags
 
 import tfp_setflow as sf
 from experiments.support.command import run_command, write_json
-from experiments.support.margins import with_margin
 
 _SET_COLUMNS = {
     "ticks.csv": "BROOD", "liver.csv": "id", "musk1.parquet": "molecule", "musk2.parquet": "molecule", "aml": None,
     "yeast.parquet": "well", "flights.parquet": "date", "wages.parquet": "idcode", "baseball_train.parquet": "playerID",
 }  # fmt: skip
-_TASKS = ("players", "wages", "likelihood", "size")
+_TASKS = ("players", "likelihood", "size")
 
 DATA_DIR = flags.DEFINE_string("data_dir", None, "The folder of the tables.")
 OUTPUT_DIR = flags.DEFINE_string("output_dir", "runs/tables", "Where to write. A model that is there is used again.")
 TASKS = flags.DEFINE_list("tasks", ",".join(_TASKS), "What to measure.")
 MAX_MINUTES = flags.DEFINE_float("max_minutes", 10, "Training time of each fit.", 0.001)
 MAX_STEPS = flags.DEFINE_integer("max_steps", None, "The most steps of each fit.", 1)
-SPLIT = flags.DEFINE_enum("split", "test", ["validation", "test"], "Validation uses other wages, and no test players.")
+SPLIT = flags.DEFINE_enum("split", "test", ["validation", "test"], "Validation uses no test players.")
 SETS = flags.DEFINE_integer("sets", 100_000, "The sets of the larger table in the task `size`.", 40)
 
 
@@ -57,28 +56,6 @@ def players(folder: Path) -> dict[str, Any]:
         found = players.distances(training, table)
         figures[f"1%, 5% and 50% of {name} distances"] = np.quantile(found, [0.01, 0.05, 0.5]).round(3).tolist()
     return figures | {"quality": figures["quality"] or "needs the extra [synthetic]"}
-
-
-def wages(folder: Path) -> dict[str, Any]:
-    from sklearn.ensemble import HistGradientBoostingRegressor
-
-    table = pd.read_parquet(folder / "wages.parquet")
-    is_hidden = np.random.default_rng(0).permutation(len(table)) % 5 == (SPLIT.value == "validation")
-    truth, table = table.ln_wage[is_hidden], table.assign(ln_wage=table.ln_wage.mask(is_hidden))
-    filled = fitted(f"wages_{SPLIT.value}", table, "idcode").fill(table, quantiles=[0.05, 0.95])[is_hidden]
-
-    known = table.ln_wage.groupby(table.idcode)
-    others = (known.transform("sum") - table.ln_wage.fillna(0)) / (known.transform("count") - ~is_hidden * 1)
-    features = table.drop(columns=["idcode", "ln_wage"]).assign(others=others.mask(np.isinf(others)))
-    rival = HistGradientBoostingRegressor(max_iter=1000, learning_rate=0.03, early_stopping=True, random_state=0)
-    guesses = rival.fit(features[~is_hidden], table.ln_wage[~is_hidden]).predict(features[is_hidden])
-    ours, theirs = np.square(filled.ln_wage - truth), np.square(guesses - truth)
-    return {
-        "RMSE": float(np.sqrt(ours.mean())),
-        "RMSE of gradient boosting": float(np.sqrt(theirs.mean())),
-        "difference in squared error": with_margin(ours - theirs),
-        "coverage of 90% intervals": float(truth.between(filled["ln_wage_q0.05"], filled["ln_wage_q0.95"]).mean()),
-    }
 
 
 def likelihood(folder: Path) -> dict[str, Any]:
@@ -120,7 +97,7 @@ def run() -> None:
         raise ValueError(f"--tasks has {name!r}, but takes some of {', '.join(_TASKS)}")
     if set(TASKS.value) != {"size"} and not Path(DATA_DIR.value or "").expanduser().joinpath("wages.parquet").exists():
         raise ValueError("--data_dir must name the folder that holds wages.parquet and the other tables")
-    tasks = dict(zip(_TASKS, (players, wages, likelihood, size), strict=True))
+    tasks = dict(zip(_TASKS, (players, likelihood, size), strict=True))
     for name in TASKS.value:
         figures = tasks[name](Path(DATA_DIR.value or "").expanduser())
         write_json(path := Path(OUTPUT_DIR.value).expanduser() / f"{name}.json", figures)

@@ -15,7 +15,7 @@ import tfp_setflow as sf
 PACKAGE = Path(__file__).resolve().parents[1] / "tfp_setflow"
 # Each part imports only from itself and from those before it.
 ORDER = [
-    *("moved", "arguments", "checks", "keras_hooks", "columns", "io", "data", "metrics", "plots"),
+    *("moved", "arguments", "checks", "keras_hooks", "columns", "profiles", "io", "data", "metrics", "plots"),
     *("networks", "bijectors", "distributions", "models", "training", "queries", "estimators", "serving", "cli"),
     "__init__",
 ]

@@ -7,6 +7,7 @@ import numpy as np
 from sklearn.metrics import roc_auc_score
 
 from experiments.support import scan_faults, scan_rivals
+from experiments.support.duels import placements
 from experiments.support.margins import with_margin
 from tfp_setflow.io.atomic import atomic_write
 from tfp_setflow.metrics import chamfer
@@ -65,15 +66,8 @@ def _find(title: str, model: Any, damaged: list[tuple[np.ndarray, np.ndarray]], 
 def _flag(title: str, model: Any, scans: np.ndarray, damaged: list[np.ndarray], library: scan_rivals.Library) -> None:
     """Whole shapes are thinned to the sizes of the damaged ones, so that the size gives nothing away."""
     both = [scan[: len(own)] for scan, own in zip(scans, damaged, strict=True)] + damaged
-
-    def placements(scores: Any) -> np.ndarray:
-        """Each shape's part in the AUROC, whose spread over shapes gives the standard error."""
-        whole, broken = np.split(np.asarray(scores), 2)
-        wins = (np.sign(broken[:, None] - whole) + 1) / 2
-        return wins.mean(0) + wins.mean(1) - wins.mean()
-
     theirs = [chamfer(library.nearest(scan), scan) for scan in both]
-    _say(title, placements(model.anomalies(both).sets.score), placements(theirs))
+    _say(title, *(placements(*np.reshape(each, (2, -1))) for each in (model.anomalies(both).sets.score, theirs)))
 
 
 def _clouds(table: Any) -> list[np.ndarray]:

@@ -21,3 +21,12 @@ def test_the_fit_finds_the_truth_from_small_sets():
     )
     for name, expected in vars(TRUTH).items():
         np.testing.assert_allclose(getattr(fit, name), expected, atol=0.06)
+
+
+def test_few_wide_sets_get_covariances_that_hold_on_new_ones():
+    rng = np.random.default_rng(0)
+    sets = [rng.normal(0, 0.5, 60) + rng.normal(size=(3, 60)) for _ in range(230)]
+    truth = GaussianSets(np.zeros(60), np.eye(60), 0.25 * np.eye(60)).log_prob(sets[30:]).mean()
+    effects, independent = (fit(sets[:30]) for fit in (GaussianSets.random_effects, GaussianSets.independent))
+    assert truth - 8 < effects.log_prob(sets[30:]).mean() < truth
+    assert truth - 14 < independent.log_prob(sets[30:]).mean() < truth

@@ -15,6 +15,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils import estimator_checks
 
 import tfp_setflow as sf
+from tfp_setflow.bijectors.gaussian_sets import GaussianSets
 from tfp_setflow.training.graph_steps import GraphSteps
 
 
@@ -172,3 +173,15 @@ def test_normals_are_not_normalised_and_divergence_keeps_the_best_weights(monkey
 def test_a_mistake_is_raised_and_named(settings, X, message):
     with pytest.raises(ValueError, match=message):
         sf.SetDensity(**settings).fit(X)
+
+
+@pytest.mark.slow
+def test_a_flow_of_few_wide_sets_that_loses_becomes_the_better_baseline(tmp_path):
+    rng = np.random.default_rng(0)
+    sets = [rng.normal(5, 2, 30) + rng.normal(size=(4, 30)) * np.arange(1, 31) / 9 for _ in range(25)]
+    sf.SetDensity(folds=2, max_steps=20).fit(sets[:20]).save(tmp_path / "model.keras")
+    model = sf.SetDensity.load(tmp_path / "model.keras")
+    assert model.report_.fallbacks == {"rows": "Gaussian random effects"} and (model.report_.scores.lead >= 0).all()
+    truth = GaussianSets.random_effects(sets[:20]).log_prob(sets[20:])
+    np.testing.assert_allclose(model.anomalies(sets[20:]).sets.log_prob, truth, atol=0.5)
+    assert model.score(sets[:20]) / 4 == pytest.approx(model.report_.scores.log_prob["this model"], abs=0.1)

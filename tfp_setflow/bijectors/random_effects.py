@@ -93,17 +93,18 @@ class RandomEffects(SetBijector):
         )
 
     def _adapt(self, entities: tf.Tensor, mask: tf.Tensor) -> None:
-        fit = GaussianSets.random_effects(
-            [rows[kept > 0] for rows, kept in zip(*map(np.float64, (entities, mask)), strict=True)]
-        )
+        sets = [rows[kept > 0] for rows, kept in zip(*map(np.float64, (entities, mask)), strict=True)]
+        self.start_as(GaussianSets.random_effects(sets), _LEAST_VARIANCE)
+        self._network.sizes.adapt(mask)
+
+    def start_as(self, fit: GaussianSets, least_variance: float) -> None:
         # Triangular, so that the first column stays itself and a ceiling in it stays sharp.
         whitening = np.linalg.inv(np.linalg.cholesky(fit.within)).T
         variances, axes = np.linalg.eigh(whitening.T @ fit.between @ whitening)
         self._center.assign(fit.center)
         self._whitening.assign(whitening)
         self._axes.assign(axes)
-        self._spread.assign(np.sqrt(np.maximum(variances, _LEAST_VARIANCE)))
-        self._network.sizes.adapt(mask)
+        self._spread.assign(np.sqrt(np.maximum(variances, least_variance)))
 
 
 def _log_det(triangular: tf.Tensor) -> tf.Tensor:

@@ -32,6 +32,7 @@ def _of_sets(model: "sf.SetDensity") -> dict[str, Any]:
         "Arrays have": is_table and flow and ", ".join(flow.columns),
         "Set column": not is_table and schema.set_column,
         "Classes": ", ".join(f"{index} = {name}" for index, name in enumerate(schema.classes)),
+        "Predicts": model.set_target,
         "Each set is": how and how + f", in {positions}" * bool(positions),
         "Fitted on": report and f"{report.sets:,} sets, {report.rows:,} rows",
         "Least p-value": model.least_p_value_ and f"{model.least_p_value_:.2g}",

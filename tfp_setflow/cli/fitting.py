@@ -24,7 +24,7 @@ def run(call: Invocation) -> None:
     roles = [folded(name) for name in [*(call["columns"] or []), *(call["target"] or []), call["set_column"]] if name]
     for name in {name for name in roles if roles.count(name) > 1}:
         raise ValueError(f"the column {name!r} is named twice among --columns, --target and --set_column")
-    pictures = {kind: output.with_name(f"{output.stem}_{kind}.png") for kind in ("report", "samples")}
+    pictures = {kind: output.with_name(f"{output.stem}_{kind}.png") for kind in ("report", "samples", "pairs")}
     checkpoint = output.with_name(f".{output.stem}_checkpoint.npz")  # hidden, so that it is never read as data
     if cluster.is_chief():
         call.claim([output, *pictures.values()])
@@ -43,7 +43,7 @@ def run(call: Invocation) -> None:
 
 def _fit_sets(call: Invocation, checkpoint: Path) -> tuple[Any, ...]:
     call.refuse(TABLE_FITTING, "is for regression, which needs a --target")
-    fitting = {name: call[name] for name in ("normalize", "preset", "folds", "max_minutes", "max_steps")}
+    fitting = {name: call[name] for name in ("set_target", "normalize", "preset", "folds", "max_minutes", "max_steps")}
     fitting |= {"schema": call["schema"], "categorical": call["categorical"], "bounds": _named_bounds(call["bounds"])}
     model = sf.SetDensity(**call.reading(), **fitting, random_state=call["seed"], verbose=cluster.is_chief())
     data = model.read(call.paths)

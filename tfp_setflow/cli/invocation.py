@@ -35,6 +35,12 @@ class Invocation:
     def path(self, flag: str = "output") -> Path | None:
         return Path(self[flag]).expanduser() if self[flag] else None
 
+    def quantiles(self) -> list[float]:
+        try:
+            return [float(level) for level in self["quantiles"] or ()]
+        except ValueError:
+            raise ValueError(f"--quantiles is {','.join(self['quantiles'])}, but must be like 0.1,0.5,0.9") from None
+
     @property
     def text_options(self) -> ReadOptions:
         return ReadOptions(encoding=self["encoding"], decimal=self["decimal"])

@@ -17,8 +17,9 @@ def run(call: Invocation) -> None:
     elif call.name == "export":
         _export(call, model)
     elif isinstance(model, sf.SetDensity):
+        has_quantiles = call.name == "fill" or model.set_target
         call.refuse(
-            "target keep" + " quantiles" * (call.name != "fill"), "is for regressors, but this is a model of sets"
+            "target keep" + " quantiles" * (not has_quantiles), "is for regressors, but this is a model of sets"
         )
         if not model.schema_.classes:
             call.refuse("class label", "needs a model that was fitted with --label")
@@ -26,7 +27,7 @@ def run(call: Invocation) -> None:
     elif not isinstance(model, sf.FlowRegressor):
         raise ValueError(f"{call.paths[0]} is a RegressionFlow, which knows no columns: use it from Python")
     elif call.name in ("score", "sample", "predict"):
-        flags = "rows_output reference class set_column set_table label key skip_bad_files size given"
+        flags = "rows_output plot reference class set_column set_table label key skip_bad_files size given"
         call.refuse(flags, "is for models of sets, but this is a regressor")
         getattr(table_answers, call.name)(call, model)
     else:

@@ -11,11 +11,15 @@ from tfp_setflow import SetDensity
 from tfp_setflow.cli.invocation import Invocation, note
 from tfp_setflow.columns.spelling import folded
 from tfp_setflow.io import writing
+from tfp_setflow.io.atomic import atomic_write
 
 
 def score(call: Invocation, model: SetDensity) -> None:
     cloud = path if (path := call.path("rows_output")) and path.suffix.lower() == ".ply" else None
     call.claim_tables(["output"] if cloud else ["output", "rows_output"])
+    if picture := call.path("plot"):
+        writing.require_suffix(picture, (".png", ".pdf", ".svg"))
+        call.claim([picture])
     data, reference = _read(call, model), call.path("reference")
     if cloud:
         if model.schema_.order or not (len(data.columns) == 3 or set("xyz") <= set(map(folded, data.columns))):
@@ -29,7 +33,7 @@ def score(call: Invocation, model: SetDensity) -> None:
             if has_posterior
             else "needs the preset latent or bruno, or default on surfaces"
         )
-        call.refuse("rows_output", lack)
+        call.refuse("rows_output plot", lack)
         note(f"These are likelihoods ({likelihood.replace('_', ' ')}). An anomaly score {lack}.")
         scores = model.score_samples(data, call["class"])
         return call.emit(pd.DataFrame({"set": data.names, "size": data.sizes, "log_prob": scores}))
@@ -39,6 +43,10 @@ def score(call: Invocation, model: SetDensity) -> None:
     elif call["rows_output"]:
         call.emit(found.entities.assign(row=found.entities["row"] + 1), "rows_output")
     call.emit(found.sets.sort_values("score", ascending=False, kind="stable"))
+    if picture:
+        with atomic_write(picture) as temporary:
+            model.plot_anomalies(data, found).savefig(temporary, format=picture.suffix[1:].lower())
+        note(f"Wrote {picture}")
 
 
 def sample(call: Invocation, model: SetDensity) -> None:
@@ -60,19 +68,18 @@ def complete(call: Invocation, model: SetDensity) -> None:
 
 def fill(call: Invocation, model: SetDensity) -> None:
     call.claim_tables()
-    try:
-        quantiles = list(map(float, call["quantiles"] or ()))
-    except ValueError:
-        raise ValueError(
-            f"--quantiles is {','.join(call['quantiles'])}, but must be numbers such as 0.05,0.95"
-        ) from None
-    options = {"statistic": call["statistic"], "quantiles": quantiles, "draws": call["draws"]}
+    options = {"statistic": call["statistic"], "quantiles": call.quantiles(), "draws": call["draws"]}
     call.emit(model.fill(call.paths[1:], call["class"], **options, random_state=call["seed"]))
 
 
 def predict(call: Invocation, model: SetDensity) -> None:
     call.claim_tables()
-    shares = model.predict_proba(data := model.read(call.paths[1:], labels=False))
+    data = model.read(call.paths[1:], labels=False)
+    if model.set_target:
+        results = [*model.predict(data, True), *model.predict_quantiles(data, call.quantiles()).T]
+        names = [f"{model.set_target}_{each}" for each in ("mean", "std", *(f"q{at:g}" for at in call.quantiles()))]
+        return call.emit(pd.DataFrame({"set": data.names, **dict(zip(names, results, strict=True))}))
+    shares = model.predict_proba(data)
     table = pd.DataFrame({"set": data.names, "class": model.classes_[shares.argmax(1)].astype(str)})
     call.emit(pd.concat([table, pd.DataFrame(shares, columns=[f"p({name})" for name in model.classes_])], axis=1))
 

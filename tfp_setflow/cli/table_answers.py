@@ -11,10 +11,7 @@ from tfp_setflow.io.tables import Table, naming
 
 
 def predict(call: Invocation, model: FlowRegressor) -> None:
-    try:
-        levels = [float(level) for level in call["quantiles"]]
-    except ValueError:
-        raise ValueError(f"--quantiles is {','.join(call['quantiles'])}, but must be like 0.1,0.5,0.9") from None
+    levels = call.quantiles()
     heads, features, _ = _read(call, model)
     quantiles = model.predict_quantiles(features, levels).swapaxes(0, 1)
     results = zip(

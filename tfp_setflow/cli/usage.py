@@ -31,6 +31,8 @@ _FLAGS = {
     "set_table": (_TEXT, None, "A table with one row for each set, joined by --set_column or by the files' names."),
     "schema": (_TEXT, None, 'A JSON file that overrides the inferred kinds of columns, such as {"zip": "category"}.'),
     "label": (_TEXT, None, "The column of each set's class; 'folder' takes the name of each file's folder."),
+    "set_target": (_TEXT, None, "The column of a number that each set has once, to predict from the set's rows."),
+    "plot": (_TEXT, None, "Where to draw the oddest sets beside usual ones: a .png, .pdf or .svg."),
     "key": (_TEXT, None, "The array to read from NPZ and HDF5 files."),
     "encoding": (_TEXT, "utf-8", "The encoding of text tables."),
     "decimal": (_one_of("point", "comma"), None, "The decimal mark, for a table whose numbers do not tell."),
@@ -67,7 +69,7 @@ _FLAGS = {
     "partial": (_SWITCH, False, "Each set is one side of a surface: keep it, and fill in the rest."),
     "reference": (_TEXT, None, "Ordinary sets that the model did not train on, to score against instead of its own."),
     "keep": (_LIST, None, "Columns to copy into a regressor's results, such as an id."),
-    "quantiles": (_LIST, "0.05,0.5,0.95", "The quantiles that a regressor predicts."),
+    "quantiles": (_LIST, "0.05,0.5,0.95", "The quantiles to predict."),
     "count": (_whole(1, 4_000_000), None, "How many to draw."),
     "size": (_whole(1, 4_000_000), None, "The rows of each set. Default: drawn for a table, else the median."),
     "given": (_TEXT, None, "Own columns that every new set is to have, as NAME=VALUE,NAME=VALUE."),
@@ -77,7 +79,7 @@ _FLAGS = {
     "version": (_whole(1), None, "The version to write. Default: the next."),
 }
 _READING = "set_column set_table columns label key encoding decimal drop_gaps skip_bad_files"
-SET_FITTING = "set_table schema label key skip_bad_files points_per_mesh normalize preset folds"
+SET_FITTING = "set_table schema label set_target key skip_bad_files points_per_mesh normalize preset folds"
 TABLE_FITTING = "target flow"
 
 
@@ -96,8 +98,8 @@ _COMMANDS = {
     ),
     "score": _Usage(
         "MODEL DATA...",
-        "Lists sets from the oddest down, with reasons and p-values; a regressor scores each row's target.",
-        f"output rows_output reference class {_READING} target keep",
+        "Lists sets from the oddest down, with verdicts and p-values; a regressor scores each row's target.",
+        f"output rows_output plot reference class {_READING} target keep",
     ),
     "sample": _Usage(
         "MODEL [TABLE]",
@@ -116,7 +118,7 @@ _COMMANDS = {
     ),
     "predict": _Usage(
         "MODEL DATA...",
-        "Gives a regressor's mean, deviation and quantiles for each row, or each set's class.",
+        "Gives a regressor's mean, deviation and quantiles for each row, or each set's class or number.",
         f"output quantiles keep {_READING}",
     ),
     "rank": _Usage(

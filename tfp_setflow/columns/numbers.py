@@ -32,7 +32,9 @@ def describe_numbers(
     is_closed = _are_all_there_is(counts, found) or (is_few and not (found and found.is_whole))
     if len(distinct) == 1 or (grid is True and limits is None and is_closed):
         atoms, listed = _commonest(distinct, counts, is_atom), tuple(distinct.tolist())
-        return Column(name, has_gaps=has_gaps, scale=_scale(index * 1.0, owners, 1, is_few), atoms=atoms, values=listed)
+        return Column(
+            name, has_gaps=has_gaps, scale=likeliest_scale(index * 1.0, owners, 1, is_few), atoms=atoms, values=listed
+        )
 
     low, high = limits or _limits(distinct, is_few | (is_tied if found else is_atom), counts, found)
     if found:
@@ -53,7 +55,7 @@ def describe_numbers(
         high=Bound(float(high)) if math.isfinite(high) else None,
         softness=softness,
         seen=(float(distinct[0]), float(distinct[-1])),
-        scale=_scale(steps, owners, bool(found), is_few),
+        scale=likeliest_scale(steps, owners, bool(found), is_few),
         atoms=_commonest(distinct, counts + len(values) * np.isin(distinct, [low, high]), is_atom),
     )
 
@@ -99,7 +101,7 @@ def _unbounded(values: np.ndarray, low: float, high: float, softness: float) -> 
     return (away + np.log(-np.expm1(-away))) * (1 if math.isfinite(low) else -1)
 
 
-def _scale(steps: np.ndarray, owners: np.ndarray, cell: float, is_linear: bool) -> Scale:
+def likeliest_scale(steps: np.ndarray, owners: np.ndarray, cell: float, is_linear: bool) -> Scale:
     """The one on which normal sets with normal rows are likeliest. Each value stands for a `cell` of that width."""
     if len(steps) < 2:
         return Scale()

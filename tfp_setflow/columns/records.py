@@ -24,6 +24,10 @@ class Records:
         return cls(values, np.ones(values.shape, bool), np.ones(len(values), int) if sizes is None else sizes)
 
     @classmethod
+    def of_sets(cls, sets: list[np.ndarray]) -> "Records":
+        return cls.of(np.concatenate(sets), np.array([len(rows) for rows in sets]))
+
+    @classmethod
     def unknown(cls, sizes: np.ndarray, columns: int) -> "Records":
         return cls(np.full((sizes.sum(), columns), np.nan), np.zeros((sizes.sum(), columns), bool), sizes)
 

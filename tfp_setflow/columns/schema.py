@@ -98,22 +98,22 @@ class Column:
     def __str__(self) -> str:
         is_whole = self.scale and self.grid and self.grid.is_whole and self.kind == "number"
         is_few = self.grid and self.grid.greatest - self.grid.least < 2 * len(self.atoms) * self.grid.step
-        levels = self.categories * (self.kind == "category") or tuple(map(self._shown, self.values))
+        levels = self.categories * (self.kind == "category") or tuple(map(self.shown, self.values))
         facts = [
             "whole " * bool(is_whole) + self.kind + f" ({_some(levels, self.has_others)})" * bool(levels),
             self.kind == "number"
             and self.grid
             and not (is_whole and self.grid.step == 1)
             and f"in steps of {self.grid.step:g}",
-            self.low and f"at least {self._shown(self.low.at)}",
-            self.high and f"at most {self._shown(self.high.at)}",
+            self.low and f"at least {self.shown(self.low.at)}",
+            self.high and f"at most {self.shown(self.high.at)}",
             self.scale and not self.values and str(self.scale),
-            self.atoms and not (self.values or is_few) and f"often {_some(tuple(map(self._shown, self.atoms)))}",
+            self.atoms and not (self.values or is_few) and f"often {_some(tuple(map(self.shown, self.atoms)))}",
             self.has_gaps and "with gaps",
         ]
         return f"{self.name}: {', '.join(fact for fact in facts if fact)}"
 
-    def _shown(self, value: float) -> str:
+    def shown(self, value: float) -> str:
         if self.kind == "number":
             return f"{value:g}"
         text = str(np.datetime64(round(value), "s"))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-_SHOWN_COLUMNS = 40
+_SHOWN_COLUMNS, _SHOWN_CLASSES = 40, 20
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -26,8 +26,12 @@ class Report:
         coverage: The share of held-out rows inside their 90% interval, for a regressor.
         columns: For a table of sets, each column's part of `log_prob`, under the model and under each baseline.
         bounds: The baselines whose figures are lower bounds.
-        fallbacks: For the "rows" or the "own columns" of a table, the baseline that was better and is used instead.
+        fallbacks: For the "rows", or a table's "own columns", the baseline that was better and is used instead.
         key: The column along which the model of a table reads each set's rows, if it has one.
+        predictions: With a `label`, the held-out `accuracy` and `log_loss` of the model and of logistic regression on
+            plain summaries of each set. With a `set_target`, the `RMSE` and `R2` of it and of ridge regression.
+        confusion: With a `label`, the number of sets of each class (a row) that each model gives each class.
+        predicted: What those two were measured on.
     """
 
     scores: pd.DataFrame
@@ -42,6 +46,9 @@ class Report:
     bounds: list[str] = dataclasses.field(default_factory=list)
     fallbacks: dict[str, str] = dataclasses.field(default_factory=dict)
     key: str | None = None
+    predictions: pd.DataFrame | None = None
+    confusion: pd.DataFrame | None = None
+    predicted: str | None = None
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any], likelihood: str) -> "Report | None":
@@ -49,6 +56,12 @@ class Report:
             return None
         scores = pd.DataFrame.from_dict(fields["scores"], "index", columns=["log_prob", "lead", "margin"])
         fields = fields | {"columns": pd.DataFrame(**fields["columns"]) if "columns" in fields else None}
+        if found := fields.get("predictions"):
+            fields["predicted"] = found["about"]
+            fields["predictions"] = pd.DataFrame.from_dict(found["scores"], "index", columns=found["columns"])
+            if classes := found.get("classes"):
+                both = [pd.DataFrame(counts, classes, classes) for counts in found["confusion"]]
+                fields["confusion"] = pd.concat(both, axis=1, keys=list(found["scores"]))
         return cls(scores, likelihood, **{name: fields[name] for name in fields.keys() - {"scores", "preset"}})
 
     def __str__(self) -> str:
@@ -77,6 +90,14 @@ class Report:
         if self.columns is not None:
             table = self.columns.to_string(float_format="{:.3f}".format, max_rows=_SHOWN_COLUMNS)
             lines += ["Each column's part, given those before it:", textwrap.indent(table, "  ")]
+        if self.predictions is not None:
+            lines += [
+                f"{self.predicted}:",
+                textwrap.indent(self.predictions.to_string(float_format="{:.3f}".format), "  "),
+            ]
+        if self.confusion is not None:
+            table = self.confusion.to_string(max_rows=_SHOWN_COLUMNS, max_cols=_SHOWN_CLASSES)
+            lines += ["Each true class, by the class that was predicted:", textwrap.indent(table, "  ")]
         return "\n".join(lines)
 
 

@@ -24,8 +24,8 @@ from tfp_setflow.arguments import (
     whole_number,
 )
 from tfp_setflow.columns.declarations import read_declarations
-from tfp_setflow.columns.positions import default_names
-from tfp_setflow.columns.schema import Column, Schema
+from tfp_setflow.columns.schema import Schema
+from tfp_setflow.columns.spelling import folded
 from tfp_setflow.estimators.report import Report
 from tfp_setflow.estimators.sets import screening
 from tfp_setflow.estimators.sets.answers import FlowAnswers
@@ -39,6 +39,7 @@ from tfp_setflow.io.tables import require_few_values
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+    from tfp_setflow.distributions.predictive import Predictive
     from tfp_setflow.queries.anomalies import Anomalies
 
 _FOR_TABLES = ("set_table", "categorical", "bounds", "schema")
@@ -65,6 +66,8 @@ class SetDensity(DensityMixin, TransformerMixin, BaseEstimator):
             a JSON file that holds this, or another model's `schema_`.
         label: The column of each set's class, or "folder" for the name of each file's folder. With arrays it only
             names the classes that `y` gives.
+        set_target: The column of a number that each set has once, to be predicted from the set's rows. With arrays it
+            only names the numbers that `y` gives.
         normalize: "center" takes each set's position out of it, "scale" its size too, and "pose" also its rotation.
         preset: The architecture. "auto" is "default" for surfaces in space, and "latent" for other sets. Anomalies,
             completion, ranking and embeddings need one of those, or "bruno".
@@ -95,6 +98,8 @@ class SetDensity(DensityMixin, TransformerMixin, BaseEstimator):
         >>> model.anomalies(new_readings).sets.nsmallest(3, "p_value")
     """
 
+    set_target = None  # for a pickle from before there was such a setting
+
     def __init__(
         self,
         *,
@@ -105,6 +110,7 @@ class SetDensity(DensityMixin, TransformerMixin, BaseEstimator):
         bounds: Mapping[str, Any] | None = None,
         schema: Mapping[str, Any] | Schema | str | os.PathLike[str] | None = None,
         label: str | None = None,
+        set_target: str | None = None,
         normalize: str | None = None,
         preset: str = AUTO,
         folds: int | None = None,
@@ -120,28 +126,38 @@ class SetDensity(DensityMixin, TransformerMixin, BaseEstimator):
         skip_bad_files: bool = False,
     ) -> None:
         self.set_column, self.columns, self.label, self.normalize = set_column, columns, label, normalize
+        self.set_target = set_target
         self.set_table, self.categorical, self.bounds, self.schema = set_table, categorical, bounds, schema
         self.preset, self.folds, self.max_minutes, self.max_steps = preset, folds, max_minutes, max_steps
         self.random_state, self.verbose, self.key, self.points_per_mesh = random_state, verbose, key, points_per_mesh
         self.encoding, self.decimal, self.drop_gaps, self.skip_bad_files = encoding, decimal, drop_gaps, skip_bad_files
 
     def fit(self, X: Any, y: Any = None, *, checkpoint: str | os.PathLike[str] | None = None) -> Self:
-        """Fits the model and its folds. `y` is each set's class, and is used only if there is a `label`.
+        """Fits the model and its folds. `y` is each set's `label` or `set_target`, unless a column has that.
 
         With a `checkpoint` file, the same call goes on from where an interrupted one was. Delete it after `save`.
         """
-        parameters, seed, y = self._parameters(), seed_of(self.random_state), y if self.label else None
+        parameters, seed, y = (
+            self._parameters(),
+            seed_of(self.random_state),
+            y if self.label or self.set_target else None,
+        )
         declared, data = read_declarations(self.schema, self.categorical, self.bounds), self._read_to_fit(X, y is None)
+        targets = screening.targets_of(data, y, self.set_target) if self.set_target else None
         examples = (
             table_screening.examples_of(data, y, parameters, declared)
             if isinstance(data, GroupedTable)
             else screening.examples_of(data, y, parameters)
         )
+        if self.set_target and folded(self.set_target) in map(folded, examples.schema.names):
+            raise ValueError(
+                f"the `set_target` {self.set_target!r} is also a column of the rows that are to predict it"
+            )
         self._say(*examples.notes, f"Fitting {len(data.sizes):,} sets of these columns:", examples.schema.listed())
 
         from tfp_setflow.estimators.density_fitting import fit_density
 
-        self._adopt(fit_density(examples, parameters, seed, checkpoint, self.verbose))
+        self._adopt(fit_density(examples, targets, parameters, seed, checkpoint, self.verbose))
         self.notes_, self._record.array_width = [*data.notes, *examples.notes], getattr(data, "array_width", None)
         return self
 
@@ -162,7 +178,7 @@ class SetDensity(DensityMixin, TransformerMixin, BaseEstimator):
         return float(self.score_samples(X, y).mean())
 
     def anomalies(self, X: Any, y: Any = None, *, reference: Any = None) -> "Anomalies":
-        """Two DataFrames: `.sets` has each set's score, p-value and reason, and `.entities` each row's p-value.
+        """Two DataFrames: `.sets` has each set's score, p-values and verdict, and `.entities` each row's.
 
         A `row` is a position in the table or array, from 0. `reference` is ordinary sets that the model did not train
         on, to score against instead of its own; a model with a `label` needs their class too.
@@ -262,20 +278,45 @@ class SetDensity(DensityMixin, TransformerMixin, BaseEstimator):
         return self.fit(X, y, **options).transform(X, y if self.label else None)
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """[sets, classes] by Bayes' rule, in the order of `classes_`, each class weighted by its share of the fit."""
-        check_is_fitted(self)
+        """[sets, classes], in the order of `classes_`. They are calibrated out of fold, at the fit's mix."""
+        from tfp_setflow.estimators.set_classes import class_shares
+
+        answers = self._answers()
         if not self.schema_.classes:
             raise ValueError("this model has nothing to predict: fit it with `label`, or a regressor with `target`")
-        return self._answers().class_shares(X)[:, np.argsort(self._record.classes)]
+        data = answers.read(X, False)
+        shares = class_shares(self._record, lambda: answers.rows(data), lambda: answers.class_log_likelihoods(data))
+        return shares[:, np.argsort(self._record.classes)]
 
-    def predict(self, X: Any) -> np.ndarray:
-        """Each set's likeliest class."""
+    def predict(self, X: Any, return_std: bool = False) -> Any:
+        """Each set's likeliest class; or the mean of its `set_target`, and with `return_std` its deviation too."""
+        check_is_fitted(self)
+        if return_std or self._record.parameters.get("set_target"):
+            regressor, features = self._regression(X)
+            return regressor.predict(features, return_std)
         likeliest = self.predict_proba(X).argmax(1)
         return self.classes_[likeliest]
 
+    def predict_distribution(self, X: Any) -> "Predictive":
+        """The `set_target` of each set given its rows, as a `tfd.Distribution` with one batch member a set."""
+        regressor, features = self._regression(X)
+        return regressor.predict_distribution(features)
+
+    def predict_quantiles(self, X: Any, quantiles: Sequence[float] = (0.05, 0.5, 0.95)) -> np.ndarray:
+        """[sets, quantiles] of the `set_target`."""
+        regressor, features = self._regression(X)
+        return regressor.predict_quantiles(features, quantiles)
+
     def plot_report(self, X: Any, y: Any = None) -> dict[str, "Figure"]:
-        """Figures of samples beside the sets in `X`: "report", and for point clouds "samples" too."""
+        """Figures of samples beside the sets in `X`: "report", and a table's "pairs" or clouds' "samples"."""
         return self._answers().plot_report(X, y)
+
+    def plot_anomalies(self, X: Any, anomalies: "Anomalies | None" = None) -> "Figure":
+        """The oddest sets of `X` beside usual ones. Pass their `anomalies` if you have them already."""
+        data = self._answers().read(X, anomalies is None)
+        if len(found := (anomalies or self.anomalies(data)).sets) != len(data.sizes):
+            raise ValueError(f"`anomalies` are of {len(found):,} sets, but there are {len(data.sizes):,}")
+        return self._answers().plot_anomalies(data, found)
 
     def save(self, filepath: str | os.PathLike[str], overwrite: bool = True) -> None:
         """Writes the .keras file that `setflow fit` writes, atomically."""
@@ -320,6 +361,8 @@ class SetDensity(DensityMixin, TransformerMixin, BaseEstimator):
     def _parameters(self) -> dict[str, Any]:
         """Checked, and as a file holds them. That has what a schema says, but no path and no table."""
         one_of(self.preset, "`preset`", (AUTO, *PRESET_NAMES))
+        if self.label and self.set_target:
+            raise ValueError("a model predicts a `label` or a `set_target`, not both")
         one_of(self.normalize, "`normalize`", NORMALIZATIONS)
         positive_number(self.max_minutes, "`max_minutes`")
         if self.max_steps is not None:
@@ -330,17 +373,15 @@ class SetDensity(DensityMixin, TransformerMixin, BaseEstimator):
         return as_stored(self.get_params() | {"set_table": None, "schema": schema})
 
     def _adopt(self, model: Any) -> Self:
-        """A flow that was trained by hand knows no names, and calls its classes 0, 1 and so on."""
         from tfp_setflow.models.folds import DensityRecord
+        from tfp_setflow.queries.anomalies import schema_of
 
         self.flow_, self.notes_ = model if isinstance(model, sf.SetFlow) else None, []
-        self._model = model
+        self._model, self._target = model, None
         if hasattr(model := self._table or model, "record"):
             self.schema_, self._record = model.schema, model.record
         else:
-            classes = list(range(model.num_classes))
-            label = (Column("class", "category", categories=tuple(map(str, classes))),) * bool(classes)
-            self.schema_ = Schema(tuple(map(Column, default_names(model.entity_size))), label)
+            self.schema_, classes = schema_of(model), list(range(model.num_classes))
             self._record = DensityRecord(classes=classes, class_sizes=[1] * len(classes))
         self.report_ = Report.from_dict(self._record.report, model.likelihood)
         self.preset_ = self._record.report.get("preset", self._record.parameters.get("preset", "latent")).replace(
@@ -349,6 +390,16 @@ class SetDensity(DensityMixin, TransformerMixin, BaseEstimator):
         self.classes_ = np.sort(self._record.classes)
         self.least_p_value_ = self._record.reference and 1 / (len(self._record.reference["scores"]) + 1)
         return self
+
+    def _regression(self, X: Any) -> tuple[Any, np.ndarray]:
+        """The regressor of the `set_target`, and its features."""
+        from tfp_setflow.estimators.set_target import SetTarget
+
+        answers = self._answers()
+        if not self._record.parameters.get("set_target"):
+            raise ValueError("this model predicts no number: fit it with `set_target`")
+        self._target = self._target or SetTarget.from_dict(self._record.head)
+        return self._target.regressor, self._target.features(answers.rows(answers.read(X, False)))
 
     def _options(self, columns: Sequence[str] | None, labels: bool) -> ReadOptions:
         if isinstance(columns, str):

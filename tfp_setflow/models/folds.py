@@ -26,6 +26,7 @@ class DensityRecord:
     reference: dict[str, Any] | None = None  # of anomaly scores
     report: dict[str, Any] = dataclasses.field(default_factory=dict)
     array_width: int | None = None  # of the arrays that were fitted, some of whose columns may have been left out
+    head: dict[str, Any] | None = None  # what predicts a set's class, or its `set_target`
 
 
 def fingerprint(rows: np.ndarray) -> str:

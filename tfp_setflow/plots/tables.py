@@ -1,5 +1,7 @@
 """The picture that ends the fit of a table. Names and categories are the user's text, and never read as formulas."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
@@ -9,7 +11,7 @@ from tfp_setflow.columns.records import TableSets
 from tfp_setflow.columns.schema import Column, Schema
 from tfp_setflow.plots.fits import bin_edges
 
-_MOST_ROW_COLUMNS, _MOST_OWN_COLUMNS, _ACROSS, _BARS = 17, 6, 6, 8
+_MOST_ROW_COLUMNS, _MOST_OWN_COLUMNS, _ACROSS, _BARS, _PAIRED_ROWS = 17, 6, 6, 8, 4000
 _STYLES = (("data", "0.45", 0.4), ("samples", "C0", 1.0))
 
 
@@ -59,3 +61,33 @@ def _histograms(axes: Axes, column: Column, both: list[np.ndarray]) -> None:
     if column.kind == "date":
         axes.xaxis.set_major_locator(locator := AutoDateLocator(minticks=2, maxticks=6))
         axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))
+
+
+def plot_pairs(columns: list[Column], data: np.ndarray, samples: np.ndarray, ticks: list[tuple[Any, Any]]) -> Figure:
+    """Places [rows, columns] on the model's scales: the data below the diagonal, and samples mirrored above it.
+
+    `ticks` has some places of each column, and the values that they stand for.
+    """
+    count = len(columns)
+    figure = Figure(figsize=(2.1 * count + 0.6, 2.1 * count + 0.6), dpi=100, layout="constrained")
+    figure.suptitle("Data in grey and samples in blue, on the scales of the model", fontsize=10)
+    limits = np.nanquantile(np.concatenate([data, samples]), [0.002, 0.998], 0).T + np.array([-0.1, 0.1])
+    for (down, across), axes in np.ndenumerate(figure.subplots(count, count)):
+        if down == across:
+            for places, (_, color, alpha) in zip((data, samples), _STYLES, strict=True):
+                shares, edges = np.histogram(places[:, down], 30, limits[down])
+                axes.stairs(shares / len(places), edges, fill=alpha < 1, color=color, alpha=alpha)
+            axes.set_yticks([])
+        else:
+            places, (_, color, _) = (data, _STYLES[0]) if down > across else (samples, _STYLES[1])
+            shown = places[:: len(places) // _PAIRED_ROWS + 1]
+            axes.plot(shown[:, across], shown[:, down], ".", color=color, markersize=1.5, alpha=0.5)
+            axes.set_yticks(*ticks[down])
+            axes.set_ylim(limits[down])
+        axes.set_xticks(*ticks[across])
+        axes.set_xlim(limits[across])
+        axes.set_xlabel(f"{columns[across].name}\n{columns[across].scale}", fontsize=9, parse_math=False)
+        axes.set_ylabel(columns[down].name, fontsize=9, parse_math=False)
+        axes.tick_params(labelsize=7)
+        axes.label_outer()
+    return figure

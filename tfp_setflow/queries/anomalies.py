@@ -5,16 +5,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import scipy.stats
 
+from tfp_setflow.columns.positions import default_names
+from tfp_setflow.columns.schema import Column, Schema
 from tfp_setflow.models.folds import IN_SAMPLE, Answer, fingerprint
 from tfp_setflow.models.sets.fitted_flow import FittedFlow
 from tfp_setflow.models.sets.set_flow import SetFlow
-from tfp_setflow.queries.calibration import Reference, chosen_for_reference
-from tfp_setflow.queries.oddity import REASONS, Oddity, measure
+from tfp_setflow.queries import verdicts
+from tfp_setflow.queries.calibration import CLEAR, Reference, chosen_for_reference
+from tfp_setflow.queries.oddity import Oddity, measure
 from tfp_setflow.queries.questions import EFFORT_A_SET, each_set, require_posterior
 from tfp_setflow.queries.spacing import SpacingScale
 
-_CLEAR = 4.0  # deviations
 NO_REFERENCE = "this model needs a `reference`: ordinary sets that it did not train on"
 
 
@@ -44,7 +47,7 @@ class AnomalyDetector:
         sets = [sets[index] for index in chosen_for_reference(len(sets))]
         spacing = SpacingScale.of([rows for rows, _ in sets], model.framing)
         oddities, _ = _out_of_fold(model, sets, lambda fit, rows, own: measure(fit, spacing, rows, own))
-        self._reference = Reference.of(spacing, oddities)
+        self._reference = Reference.of(spacing, oddities, schema_of(model))
 
     def score(self, sets: Any, condition: Any = None) -> Anomalies:
         reference, sets = self._reference, each_set(self._model, sets, condition)
@@ -54,28 +57,42 @@ class AnomalyDetector:
 
 def tabulated(reference: Reference, oddities: list[Oddity], folds: list[int | None], is_own: bool) -> Anomalies:
     """`folds` has the fold that left out each set that was fitted. `is_own` is whether the reference is the fit's."""
-    standard, sizes = reference.standardize(oddities), np.array([len(each.surprises) for each in oddities])
-    scores, reasons = standard.max(1), np.array(REASONS[: standard.shape[1]])
+    scores, sizes = reference.measure(oddities), np.array([len(each.surprises) for each in oddities])
+    reasons = np.array(list(scores.by_reason))[np.minimum(list(scores.by_reason.values()), CLEAR).argmax(0)]
     is_member = np.array([is_own and fold not in (None, IN_SAMPLE) for fold in folds])
+    p_values = reference.p_values(scores.overall, is_member)
     table = {
-        "score": scores,
-        "p_value": reference.p_values(scores, is_member),
-        "reason": reasons[np.minimum(standard, _CLEAR).argmax(1)],
-        **{reason.replace(" ", "_"): standard[:, reasons == reason].max(1) for reason in sorted(set(REASONS))},
+        "score": scores.overall,
+        "p_value": p_values,
+        "reason": reasons,
+        **{reason.replace(" ", "_"): own for reason, own in sorted(scores.by_reason.items())},
         "size": sizes,
         "log_prob": [each.log_prob for each in oddities],
         "in_sample": [fold == IN_SAMPLE for fold in folds],
         "outside_sizes": (sizes < reference.sizes[0]) | (sizes > reference.sizes[1]),
+        "p_adjusted": reference.adjusted_p_values(scores.overall, p_values),
+        **verdicts.for_sets(reference.comparison, oddities, scores, reasons),
     }
     row_scores = np.concatenate([each.row_scores for each in oddities])
+    p_values = reference.row_p_values(row_scores)
     entities = {
         "set": np.repeat(np.arange(len(sizes)), sizes),
         "row": np.concatenate([np.arange(size) for size in sizes]),
         "log_prob": -np.concatenate([each.surprises for each in oddities]),
-        "p_value": reference.row_p_values(row_scores),
+        "p_value": p_values,
         "score": row_scores,
+        "p_adjusted": scipy.stats.false_discovery_control(p_values),
+        **verdicts.for_rows(reference.comparison, scores.seen, p_values),
     }
     return Anomalies(pd.DataFrame(table), pd.DataFrame(entities))
+
+
+def schema_of(model: SetFlow) -> Schema:
+    """A flow that was trained by hand knows no names, and calls its classes 0, 1 and so on."""
+    if isinstance(model, FittedFlow):
+        return model.schema
+    label = Column("class", "category", categories=tuple(map(str, range(model.num_classes))))
+    return Schema(tuple(map(Column, default_names(model.entity_size))), (label,) * bool(model.num_classes))
 
 
 def log_evidence(model: SetFlow, sets: Any, condition: Any) -> np.ndarray:

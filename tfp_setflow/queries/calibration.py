@@ -2,15 +2,27 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.stats
 
-from tfp_setflow.queries.oddity import Oddity
+from tfp_setflow.columns.schema import Schema
+from tfp_setflow.profiles.packing import unpacked
+from tfp_setflow.profiles.peers import IS_SIMPLE, TESTS, Findings
+from tfp_setflow.queries.comparison import Comparison, Evidence
+from tfp_setflow.queries.oddity import REASONS, USUAL_ROW, Oddity
 from tfp_setflow.queries.spacing import SpacingScale
 
 LEAST_SETS, MOST_SETS = 5, 2000
+CLEAR = 4.0  # deviations
+_HEAD_START = 1.5  # of an odd group, whose score stands for many more tests than the other two
+_HANDICAP = 1.0  # of the clearest simple test, which must be able to raise an alarm alone
+_IS_SIMPLE = np.append(IS_SIMPLE, [False, False])
+_BROAD_WEIGHT = 2.5  # of a sign that covers all columns, beside one that looks at the oddest
+_MOST_STRANGERS, _GAP, _GAP_RATIO, _STEEPEST_TAIL = 0.1, 2.0, 1.4, 5
+_LEAST_TRAIT_SCALES = (*[0.6] * len(TESTS), 0.05, 0.05)
+_TAIL, _TAIL_REACH = 0.97, 2.5  # This quantile of a test is at most that many deviations.
 _ROW_LEVELS, _ROUNDING = 1000, 1e-4
 _LEAST_SCALES = (*[1e-3] * 5, 1.0, *[1e-3] * 3)  # by statistic. Own columns may have few values, which all but tie.
 
@@ -49,6 +61,30 @@ class Trend:
         return np.nan_to_num((values - self.level - self.slope * within) / scale, nan=-np.inf)
 
 
+class Scores(NamedTuple):
+    """Of some sets, in deviations above what is usual at each set's size; -inf where that is unknown."""
+
+    by_reason: dict[str, np.ndarray]  # in the order of `REASONS`
+    standard: np.ndarray  # [sets, statistics] of their `Oddity`
+    size: Any = None  # The rest need a `Comparison`.
+    traits: Any = None  # [sets, statistics] of the `findings`
+    findings: Findings | None = None
+    seen: Evidence | None = None
+
+    @property
+    def overall(self) -> np.ndarray:
+        return np.max(list(self.by_reason.values()), 0)
+
+    @property
+    def joined(self) -> np.ndarray:
+        """All signs of an odd group as one. Many mild ones count for as much as a clear one."""
+        is_group = np.array(REASONS[: self.standard.shape[1]]) == "odd group"
+        broad = np.column_stack([self.standard[:, USUAL_ROW], self.traits[:, len(TESTS) :]])
+        is_group[USUAL_ROW] = False
+        signs = np.hstack([self.standard[:, is_group], self.traits[:, : len(TESTS)], _BROAD_WEIGHT * broad])
+        return np.linalg.norm(np.maximum(signs, 0), axis=1)
+
+
 @dataclasses.dataclass(frozen=True)
 class Reference:
     spacing: SpacingScale
@@ -56,26 +92,41 @@ class Reference:
     scores: list[float]  # sorted
     row_surprises: list[float]  # some of the sorted ones, more of them toward the top
     row_shares: list[float]  # the p-value just above each of those
+    comparison: Comparison | None = None  # Surfaces have none, nor do the models of earlier formats.
+    trait_trends: list[Trend] = dataclasses.field(default_factory=list)
+    joined_trend: Trend | None = None
 
     @classmethod
-    def of(cls, spacing: SpacingScale, oddities: Sequence[Oddity]) -> "Reference":
+    def of(cls, spacing: SpacingScale, oddities: Sequence[Oddity], schema: Schema) -> "Reference":
+        """The sets come in a random order."""
         sizes, statistics = _columns(oddities)
         trends = [Trend.of(sizes, *pair) for pair in zip(statistics, _LEAST_SCALES, strict=False)]
         surprises = np.sort(np.concatenate([each.row_scores for each in oddities]))
         places = np.unique(len(surprises) - np.geomspace(1, len(surprises), _ROW_LEVELS).round().astype(int))
         shares = (len(surprises) - places) / (len(surprises) + 1)
-        blank = cls(spacing, trends, [], surprises[places].tolist(), shares.tolist())
-        return dataclasses.replace(blank, scores=np.sort(blank.standardize(oddities).max(1)).tolist())
+        made = cls(spacing, trends, [], surprises[places].tolist(), shares.tolist())
+        if oddities[0].cells:
+            comparison = Comparison.of(schema, oddities)
+            found = comparison.findings(Evidence.of(oddities)).statistics.T
+            own = [
+                Trend.of(sizes, *pair)
+                for pair in zip(found, np.maximum(list(map(_tail, found)), _LEAST_TRAIT_SCALES), strict=True)
+            ]
+            made = dataclasses.replace(made, comparison=comparison, trait_trends=own)
+            made = dataclasses.replace(made, joined_trend=Trend.of(sizes, made.measure(oddities).joined, 0.5))
+        return dataclasses.replace(made, scores=_without_strangers(np.sort(made.measure(oddities).overall)).tolist())
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> "Reference":
-        return cls(
-            **{
-                **fields,
-                "spacing": SpacingScale(**fields["spacing"]),
-                "trends": [Trend(**each) for each in fields["trends"]],
+        fields = unpacked(fields)
+        built: dict[str, Any] = {"spacing": SpacingScale(**fields["spacing"])}
+        built |= {name: [Trend(**each) for each in fields.get(name, ())] for name in ("trends", "trait_trends")}
+        if fields.get("comparison"):
+            built |= {
+                "comparison": Comparison.from_dict(fields["comparison"]),
+                "joined_trend": Trend(**fields["joined_trend"]),
             }
-        )
+        return cls(**fields | built)
 
     @property
     def sizes(self) -> np.ndarray:
@@ -83,16 +134,37 @@ class Reference:
         every_set = self.trends[1]  # Each has an embedding.
         return np.round(np.exp(every_set.middle + np.array(every_set.reach)))
 
-    def standardize(self, oddities: Sequence[Oddity]) -> np.ndarray:
-        """[sets, statistics], in deviations above what is usual at each set's size; -inf where that is unknown."""
+    def measure(self, oddities: Sequence[Oddity]) -> Scores:
         sizes, statistics = _columns(oddities)
-        standard = [trend.standardize(sizes, own) for trend, own in zip(self.trends, statistics, strict=True)]
-        return np.transpose([np.maximum(standard[0], [each.repetition for each in oddities]), *standard[1:]])
+        standard = _standardized(self.trends, sizes, statistics)
+        standard[:, 0] = np.maximum(standard[:, 0], [each.repetition for each in oddities])
+        reasons = np.array(REASONS[: standard.shape[1]])
+        scores = Scores({reason: standard[:, reasons == reason].max(1) for reason in REASONS}, standard)
+        if not self.comparison:
+            return scores
+        findings, size = self.comparison.findings(seen := Evidence.of(oddities)), self.comparison.size_oddity(sizes)
+        traits = _standardized(self.trait_trends, sizes, findings.statistics.T)
+        scores = Scores(scores.by_reason, standard, size, traits, findings, seen)
+        if self.joined_trend:
+            joined = self.joined_trend.standardize(sizes, scores.joined) + _HEAD_START
+            scores.by_reason["odd group"] = np.max([joined, traits[:, _IS_SIMPLE].max(1) - _HANDICAP, size], 0)
+        return scores
 
     def p_values(self, scores: np.ndarray, is_member: np.ndarray) -> np.ndarray:
         """The share of the reference and the set itself that scores at least as high."""
         higher = len(self.scores) - _count_below(self.scores, scores)
         return np.maximum(higher + ~is_member, 1) / (len(self.scores) + ~is_member)
+
+    def adjusted_p_values(self, scores: np.ndarray, p_values: np.ndarray) -> np.ndarray:
+        """Benjamini and Hochberg's. Ranks alone could find nothing among more sets than the reference has.
+
+        So from the reference's highest score on, the p-value falls as a power law that is fitted to its top tenth.
+        """
+        start, middle = np.maximum(np.quantile(self.scores, [0.9, 0.95]), 1)
+        power = 1 / max(np.log2(middle / start), 1 / _STEEPEST_TAIL)
+        tail = 0.1 * (np.maximum(scores, start) / start) ** -power
+        is_beyond = (_count_below(self.scores, scores) >= len(self.scores) - 1) & (scores > start)
+        return scipy.stats.false_discovery_control(np.where(is_beyond, np.minimum(tail, p_values), p_values))
 
     def row_p_values(self, surprises: np.ndarray) -> np.ndarray:
         return np.array([1, *self.row_shares])[_count_below(self.row_surprises, surprises)]
@@ -102,6 +174,25 @@ def chosen_for_reference(count: int) -> np.ndarray:
     if count < LEAST_SETS:
         raise ValueError(f"the reference has {count} sets, but needs {LEAST_SETS}, and 99 for a p-value of 0.01")
     return np.random.default_rng(0).permutation(count)[:MOST_SETS]
+
+
+def _without_strangers(scores: np.ndarray) -> np.ndarray:
+    """Sorted scores, without a few that lie together far above the rest. They would hide later sets like them."""
+    above = np.arange(len(scores) - 1, 0, -1)
+    is_gap = scores[1:] > np.maximum(_GAP_RATIO * scores[:-1], np.maximum(scores[:-1] + _GAP, CLEAR))
+    is_gap &= (above <= _MOST_STRANGERS * len(scores)) & ((above >= 3) | (above <= 0.005 * len(scores)))
+    return scores[: np.append(is_gap, True).argmax() + 1]
+
+
+def _tail(statistics: np.ndarray) -> float:
+    """The least scale of a test, which is large for one that often runs high."""
+    if not len(known := np.sort(statistics[~np.isnan(statistics)])):
+        return 0
+    return float(np.ptp(np.quantile(_without_strangers(known), [0.5, _TAIL]))) / _TAIL_REACH
+
+
+def _standardized(trends: list[Trend], sizes: np.ndarray, statistics: np.ndarray) -> np.ndarray:
+    return np.transpose([trend.standardize(sizes, own) for trend, own in zip(trends, statistics, strict=True)])
 
 
 def _count_below(known: list[float], values: np.ndarray) -> np.ndarray:
@@ -115,4 +206,5 @@ def _columns(oddities: Sequence[Oddity]) -> tuple[np.ndarray, np.ndarray]:
 
 def _slope(x: np.ndarray, y: np.ndarray) -> float:
     """Theil and Sen's; 0 where sizes differ too little to tell."""
-    return float(scipy.stats.theilslopes(y, x).slope) if len(x) >= 20 and np.std(x) > 0.1 else 0.0
+    with np.errstate(invalid="ignore"):  # in its confidence interval, where values tie
+        return float(scipy.stats.theilslopes(y, x).slope) if len(x) >= 20 and np.std(x) > 0.1 else 0.0

@@ -21,7 +21,19 @@ REASONS = (
     "odd rows",
     "odd group",
 )
+USUAL_ROW, OWN = 2, 5  # the places of the surprise at a set's median row, and at its own columns
 _MOST_SET_ASIDE, _ASIDE_NATS, _REGION_WEIGHT = 0.1, 8.0, 1.5
+
+
+class Cells(NamedTuple):
+    """A set as it was measured."""
+
+    values: np.ndarray  # [rows, columns]. Those that were not known have been drawn.
+    is_known: np.ndarray
+    is_usual: np.ndarray  # [rows]
+    label: int
+    surprises: np.ndarray | None = None  # at each cell of a table
+    own: np.ndarray | None = None  # [2, own columns]: their values, and the surprise at each
 
 
 class Oddity(NamedTuple):
@@ -32,6 +44,7 @@ class Oddity(NamedTuple):
     surprises: np.ndarray  # -log p(row | the rest of its set)
     log_prob: float
     regional: np.ndarray | None = None  # a surface's surprise at the region around each point
+    cells: Cells | None = None  # of any set but a surface
 
     @property
     def row_scores(self) -> np.ndarray:
@@ -48,11 +61,22 @@ def measure(model: SetFlow, spacing: SpacingScale, rows: np.ndarray, condition: 
         held_out, embedding = posterior.setting_aside(aside)
         surprises = -held_out
     statistics = statistics_of(surprises, embedding, rows.shape[1], *spacing.measure(rows, posterior.frame))
-    regional = None
+    regional = cells = None
     if isinstance(posterior, SurfacePosterior):
         regional = posterior.regional_surprise
         statistics += [np.nan, np.nan, np.quantile(regional, 0.995) - np.median(regional), posterior.lopsidedness]
-    return Oddity(np.array(statistics), repetition(rows), surprises, posterior.log_evidence, regional)
+    else:
+        label, is_usual = int(np.ravel(condition)[0]) if model.num_classes else 0, usual_rows(surprises, aside)
+        cells = Cells(posterior.frame.inward(rows), np.ones(rows.shape, bool), is_usual, label)
+    return Oddity(np.array(statistics), repetition(rows), surprises, posterior.log_evidence, regional, cells)
+
+
+def usual_rows(surprises: np.ndarray, aside: np.ndarray) -> np.ndarray:
+    """All but the wild ones and the single oddest, since one odd row is not to make an odd group."""
+    is_worst = surprises == surprises.max()
+    is_usual = ~is_worst | (is_worst.sum() > 1) | (len(surprises) <= 4)
+    is_usual[aside] = False
+    return is_usual
 
 
 def wild_rows(surprises: np.ndarray, width: int) -> np.ndarray:

@@ -45,11 +45,16 @@ def classify(model: SetFlow, sets: Any, prior: Any = None, *, importance_samples
     weights = np.ones(model.num_classes) if prior is None else np.asarray(prior, np.float64)
     if weights.shape != (model.num_classes,) or not ((weights > 0) & np.isfinite(weights)).all():
         raise ValueError(f"prior is {prior!r}, but must be {model.num_classes} positive numbers")
+    return scipy.special.softmax(class_log_likelihoods(model, sets, importance_samples) + np.log(weights), axis=1)
+
+
+def class_log_likelihoods(model: SetFlow, sets: Any, importance_samples: int) -> np.ndarray:
+    """[sets, classes]"""
     sets = as_ragged(sets, model.entity_size)
     scores = [model.log_prob(sets, label, importance_samples=importance_samples) for label in range(model.num_classes)]
     for index in np.flatnonzero(np.isinf(scores).all(0))[:1]:
         raise ValueError(f"set {index} is too far from every class to be classified")
-    return scipy.special.softmax(np.transpose(scores) + np.log(weights), axis=1)
+    return np.transpose(scores)
 
 
 def embed(model: SetFlow, sets: Any, condition: Any = None) -> np.ndarray:

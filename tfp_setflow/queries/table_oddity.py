@@ -14,7 +14,7 @@ from tfp_setflow.models.tables.table_model import TableModel, score_cells
 from tfp_setflow.queries import filling
 from tfp_setflow.queries.anomalies import NO_REFERENCE, Anomalies, tabulated
 from tfp_setflow.queries.calibration import Reference, chosen_for_reference
-from tfp_setflow.queries.oddity import Oddity, statistics_of, wild_rows
+from tfp_setflow.queries.oddity import Cells, Oddity, statistics_of, usual_rows, wild_rows
 from tfp_setflow.queries.spacing import SpacingScale, repetition
 
 
@@ -23,7 +23,8 @@ def find_anomalies(model: FittedTable, sets: TableSets, ordinary: TableSets | No
     if ordinary is not None:
         ordinary = ordinary.take(chosen_for_reference(len(ordinary.rows.sizes)))
         spacing = spacing_of(model.schema, ordinary.rows)
-        reference = Reference.of(spacing, out_of_fold(model, ordinary, lambda fit, own: measure(fit, spacing, own))[0])
+        oddities, _ = out_of_fold(model, ordinary, lambda fit, own: measure(fit, spacing, own))
+        reference = Reference.of(spacing, oddities, model.schema)
     elif model.record.reference:
         reference = Reference.from_dict(model.record.reference)
     else:
@@ -56,34 +57,43 @@ def log_likelihood(model: TableModel, sets: TableSets) -> np.ndarray:
     return rows.sum(1) + own[:, len(model.schema.features) :].sum(1, dtype=float)
 
 
+def class_log_likelihoods(model: TableModel, sets: TableSets) -> np.ndarray:
+    """[sets, classes]"""
+    own, scores = Records(sets.own.values.copy(), sets.own.is_known.copy(), sets.own.sizes), []
+    for label in range(len(model.schema.classes)):
+        own.values[:, 0], own.is_known[:, 0] = label, True
+        scores.append(log_likelihood(model, TableSets(sets.rows, own)))
+    return np.transpose(scores)
+
+
 def measure(model: TableModel, spacing: SpacingScale, sets: TableSets) -> list[Oddity]:
     """What a file lacks is drawn from the model first, so that its sets compare with a reference that had it all."""
-    scores, sets = log_likelihood(model, sets), filling.drawn(model, sets, 0, with_gaps=True)
-    rows, cuts, width = sets.rows, sets.rows.starts[1:], sets.rows.values.shape[1]
-    surprises, is_seen = -model.row_log_prob(sets, False).sum(1, dtype=float), np.ones(len(rows.values), bool)
-    for start, own in zip(rows.starts, np.split(surprises, cuts), strict=True):
-        is_seen[start + wild_rows(own, width)] = False
+    given, scores, sets = sets, log_likelihood(model, sets), filling.drawn(model, sets, 0, with_gaps=True)
+    rows, cuts, width, labelled = sets.rows, sets.rows.starts[1:], sets.rows.values.shape[1], len(model.schema.features)
+    cells, is_seen = -model.row_log_prob(sets, False), np.ones(len(rows.values), bool)
+    asides = [wild_rows(own, width) for own in np.split(cells.sum(1, dtype=float), cuts)]
+    is_seen[np.concatenate(list(map(np.add, rows.starts, asides)))] = False
     if len(again := np.unique(rows.owner[~is_seen])):
         theirs = rows.rows_of(again)
-        surprises[theirs] = -model.row_log_prob(sets.take(again), False, is_seen[theirs]).sum(1, dtype=float)
-    # One odd row is not to make an odd group.
-    is_worst = (surprises == np.maximum.reduceat(surprises, rows.starts)[rows.owner]) & (rows.sizes > 4)[rows.owner]
-    is_worst &= (rows.totals(is_worst) == 1)[rows.owner]
-    usual = rows.showing((is_seen & ~is_worst)[:, None])
+        cells[theirs] = -model.row_log_prob(sets.take(again), False, is_seen[theirs])
+    surprises = np.split(cells.sum(1, dtype=float), cuts)
+    are_usual = list(map(usual_rows, surprises, asides))
+    usual = rows.showing(np.concatenate(are_usual)[:, None])
     embeddings, shifts = model.embed(TableSets(usual, sets.own)), np.abs(model.shifts(usual)).max(1)
-    own_surprises = (
-        -score_cells(*model.part(sets, is_own=True), False)[:, :-1].sum(1)
-        if model.schema.set_columns
-        else scores * np.nan
-    )
+    own_cells, own_surprises = np.zeros((len(scores), 0)), scores * np.nan
+    if model.schema.set_columns:
+        own_surprises = (own_cells := -score_cells(*model.part(sets, is_own=True), False)[:, :-1]).sum(1)
+    owns = np.stack([sets.own.values[:, :-1], np.where(given.own.is_known[:, :-1], own_cells, np.nan)], 1)
     measured, whole = (
         np.split(each, cuts) for each in (_measured(model.schema, rows), np.nan_to_num(rows.values, nan=np.inf))
     )
     oddities = []
-    for at, own in enumerate(np.split(surprises, cuts)):
+    for at, own in enumerate(surprises):
         spaced = spacing.measure(measured[at]) if spacing.units else (np.nan, np.nan)
         statistics = [*statistics_of(own, embeddings[at], width, *spaced), own_surprises[at], shifts[at]]
-        oddities.append(Oddity(np.array(statistics), repetition(whole[at]), own, float(scores[at])))
+        part, label = slice(rows.starts[at], rows.starts[at] + len(own)), labelled and int(sets.own.values[at, 0])
+        shown = Cells(rows.values[part], given.rows.is_known[part], are_usual[at], label, cells[part], owns[at])
+        oddities.append(Oddity(np.array(statistics), repetition(whole[at]), own, float(scores[at]), cells=shown))
     return oddities
 
 

@@ -9,6 +9,7 @@ import pandas as pd
 
 import tfp_setflow as sf
 from tfp_setflow.columns.features import as_text
+from tfp_setflow.columns.records import Records
 from tfp_setflow.columns.spelling import respelled
 from tfp_setflow.estimators.sets import screening
 from tfp_setflow.io.sets import SET_COLUMN, SetCollection, read_sets
@@ -38,6 +39,16 @@ def class_places(known: Sequence[str], names: list[Any], classes: Any, is_given:
 def sample_names(count: int, classes: Sequence[str], labels: Any) -> list[Any]:
     names = range(1, count + 1)
     return list(names) if labels is None else [f"{classes[at]} {name}" for at, name in zip(labels, names, strict=True)]
+
+
+def framed(flow: Any, sets: list[np.ndarray]) -> Records:
+    """As the flow sees them."""
+    return Records.of_sets([flow.framing.of(rows).inward(rows) for rows in sets])
+
+
+def bayes_samples(flow: Any) -> int:
+    """Of z, in the bounds that a classifier is calibrated on."""
+    return 1 if flow.is_surface else 4
 
 
 class FlowAnswers:
@@ -101,8 +112,20 @@ class FlowAnswers:
         data, labels = self._labelled(X, y)
         return sf.queries.embed(self._flow, data.arrays, labels)
 
-    def class_shares(self, X: Any) -> np.ndarray:
-        return sf.queries.classify(self._flow, self.read(X, labels=False).arrays, self._record.class_sizes)
+    def class_log_likelihoods(self, data: SetCollection) -> np.ndarray:
+        from tfp_setflow.queries.questions import class_log_likelihoods
+
+        return class_log_likelihoods(self._flow, data.arrays, bayes_samples(self._flow) if self._record.head else 16)
+
+    def rows(self, data: SetCollection) -> Records:
+        return framed(self._flow, data.arrays)
+
+    def plot_anomalies(self, data: SetCollection, found: pd.DataFrame) -> "Figure":
+        from tfp_setflow.plots.oddities import plot_odd_clouds, plot_odd_sets
+
+        if self._flow.is_surface:
+            return plot_odd_clouds([(rows - rows.mean(0))[:, :3] for rows in data.arrays], found)
+        return plot_odd_sets(self._schema.columns, self.rows(data), found)
 
     def plot_report(self, X: Any, y: Any) -> dict[str, "Figure"]:
         from tfp_setflow.estimators.sets.pictures import draw_report

@@ -8,10 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tfp_setflow.bijectors.gaussian_sets import GaussianSets
+from tfp_setflow.bijectors.gaussian_sets import are_wide
 from tfp_setflow.columns.grids import Grid
 from tfp_setflow.columns.schema import Schema
 from tfp_setflow.estimators.report import compared
+from tfp_setflow.estimators.set_classes import with_classifier
+from tfp_setflow.estimators.sets.answers import bayes_samples, framed
+from tfp_setflow.estimators.sets.baselines import baseline_scores, gaussian_flow
 from tfp_setflow.estimators.sets.corpus import Corpus
 from tfp_setflow.estimators.sets.flow_plan import FlowPlan
 from tfp_setflow.estimators.sets.screening import Examples, without_wild_rows
@@ -20,9 +23,11 @@ from tfp_setflow.models.folds import DensityRecord, fingerprint
 from tfp_setflow.models.sets.fitted_flow import FittedFlow
 from tfp_setflow.models.sets.framing import Framing
 from tfp_setflow.models.sets.set_flow import SetFlow
-from tfp_setflow.models.weights import seeded
+from tfp_setflow.models.weights import assign_flat_weights, seeded
+from tfp_setflow.profiles.packing import packed
 from tfp_setflow.queries.calibration import LEAST_SETS, Reference
 from tfp_setflow.queries.oddity import measure
+from tfp_setflow.queries.questions import class_log_likelihoods
 from tfp_setflow.queries.spacing import SpacingScale
 from tfp_setflow.training import cluster
 from tfp_setflow.training.checkpoint import RunState, fold_run
@@ -32,11 +37,17 @@ from tfp_setflow.training.schedule import Replay, Schedule
 
 _VALIDATED_ROWS, _REPORTED_ROWS, _REPORT_EFFORT = 512, 1024, 4
 _SCORED_ROWS, _MOST_DRAWS = 32_768, 32  # rows times draws, in a validation
+_CLASSIFIED_ROWS = 600_000  # rows times classes, on which Bayes' rule is tried
 
 
 @cluster.noticing_losses()
-def fit_sets(examples: Examples, parameters: dict[str, Any], minutes: float, folds: int | None, job: Job) -> FittedFlow:
-    """`parameters` are a `SetDensity`'s, checked. It trains under `cluster.strategy`, and resumes the `job`."""
+def fit_sets(
+    examples: Examples, parameters: dict[str, Any], minutes: float, folds: int | None, job: Job, is_alone: bool = True
+) -> FittedFlow:
+    """`parameters` are a `SetDensity`'s, checked. It trains under `cluster.strategy`, and resumes the `job`.
+
+    Unless it `is_alone`, the model of a table answers the questions, and it needs nothing for those but a reference.
+    """
     strategy, sets, seed = cluster.strategy(), examples.sets, job.checkpoint.plan["seed"]
     positions = job.checkpoint.plan.get("model", {"position_columns": examples.positions}).get("position_columns")
     tame, framing = (
@@ -59,26 +70,45 @@ def fit_sets(examples: Examples, parameters: dict[str, Any], minutes: float, fol
     start(splits.training)
     schedule = Schedule(plan.learning_rate, planned, minutes / (1 + splits.folds), plan.validations)
     main = _train_main(model, steps, schedule, corpus, splits.validation[: plan.validated_sets], job)
-    weights, scores, oddities = [main.best_weights], [], []
-    spacing = SpacingScale.of([tame[index] for index in splits.order[: plan.described_sets]], framing)
-    for fold, (seen, unseen) in enumerate(splits.rounds()):
-        unseen = unseen[: plan.described_sets // max(splits.folds, 1)]
+    most = plan.described_sets
+    rounds = [(seen, unseen[: most // max(splits.folds, 1)]) for seen, unseen in splits.rounds()]
+    weights, scores, fallback = [main.best_weights], [], None
+    for fold, (seen, unseen) in enumerate(rounds):
         if splits.folds:  # It repeats the model's training, up to where that was best.
             start(seen)
-            weights.append(
-                train(steps, Replay(recorded=main.rates[: main.best_step]), None, job, fold_run(fold)).best_weights
-            )
-        job.progress.say(f"Scoring {len(unseen):,} held-out sets.")
-        scores.append(_scores(model, corpus, seen[: plan.described_sets], unseen))
-        oddities += [measure(model, spacing, sets[at], corpus.labels_of(at)) for at in unseen if model.has_posterior]
+            replay = Replay(recorded=main.rates[: main.best_step])
+            weights.append(train(steps, replay, None, job, fold_run(fold)).best_weights)
+        scores.append(_scores(model, corpus, seen[:most], unseen))
+    table = pd.concat(scores, ignore_index=True)
+    if examples.preset == "latent" and are_wide(sets):
+        held = [[corpus.held_out(each[:most], _REPORTED_ROWS) for each in pair] for pair in rounds]
+        rivals = pd.concat([baseline_scores(*pair) for pair in held], ignore_index=True)
+        if not table["this model"].sum() >= rivals.sum().max():
+            fits = [corpus.held_out(splits.order[:most], _REPORTED_ROWS)] * bool(splits.folds)
+            with seeded(seed):
+                model, weights = gaussian_flow(
+                    model, fallback := rivals.sum().idxmax(), fits + [own for own, _ in held]
+                )
+            table["this model"] = rivals[fallback]
 
-    table = pd.concat(scores)
+    job.progress.say(f"Scoring {len(table):,} held-out sets.")
+    spacing, oddities = SpacingScale.of([tame[index] for index in splits.order[:most]], framing), []
+    bayes: dict[int, np.ndarray] = {}
+    for (_, unseen), flat in zip(rounds, weights[bool(splits.folds) :], strict=True):
+        assign_flat_weights(model, flat)
+        oddities += [measure(model, spacing, sets[at], corpus.labels_of(at)) for at in unseen if model.has_posterior]
+        cost = np.cumsum([len(sets[at]) for at in unseen]) * model.num_classes * len(rounds)
+        if is_alone and model.num_classes and len(asked := unseen[cost <= _CLASSIFIED_ROWS]):
+            found = class_log_likelihoods(model, [tame[at] for at in asked], bayes_samples(model))
+            bayes.update(zip(asked.tolist(), found, strict=True))
+
     report = {
         "preset": job.checkpoint.settings["preset"],
         "sets": len(sets),
         "rows": len(corpus.rows),
         "wild_rows": sum(map(len, sets)) - len(corpus.rows),
-        "steps": [main.best_step, main.step, planned],
+        "steps": None if fallback else [main.best_step, main.step, planned],
+        "fallbacks": {"rows": fallback} if fallback else {},
         "held_out": splits.held_out(len(table)),
         **compared(table.drop(columns="size"), table["size"].to_numpy()),
     }
@@ -88,9 +118,11 @@ def fit_sets(examples: Examples, parameters: dict[str, Any], minutes: float, fol
         examples.classes,
         [] if examples.labels is None else np.bincount(examples.labels).tolist(),
         splits.by_fingerprint(),
-        dataclasses.asdict(Reference.of(spacing, oddities)) if len(oddities) >= LEAST_SETS else None,
+        packed(Reference.of(spacing, oddities, examples.schema)) if len(oddities) >= LEAST_SETS else None,
         report,
     )
+    if is_alone and examples.labels is not None:
+        record = with_classifier(record, examples.schema, framed(model, sets), examples.labels, splits, bayes)
     with seeded(seed):
         return FittedFlow.of(model, _with_grids(examples.schema, corpus), record, weights)
 
@@ -121,18 +153,9 @@ def _log_prob(model: SetFlow, sets: list[np.ndarray], labels: np.ndarray | None,
 def _scores(model: SetFlow, corpus: Corpus, seen: np.ndarray, unseen: np.ndarray) -> pd.DataFrame:
     """Of each unseen set, by the model and by Gaussians that have a mean for each label."""
     known, new = corpus.held_out(seen, _REPORTED_ROWS), corpus.held_out(unseen, _REPORTED_ROWS)
-    scores = {
-        "size": list(map(len, new)),
-        "this model": _log_prob(model, new, corpus.labels_of(unseen), _REPORT_EFFORT),
-    }
-    if (labels := corpus.labels) is not None:
-        means = pd.DataFrame([rows.mean(0) for rows in known])
-        centers = means.groupby(labels[seen]).mean().reindex(range(labels.max() + 1)).fillna(means.mean()).to_numpy()
-        known = [rows - centers[label] for rows, label in zip(known, labels[seen], strict=True)]
-        new = [rows - centers[label] for rows, label in zip(new, labels[unseen], strict=True)]
-    scores["Gaussian random effects"] = GaussianSets.random_effects(known).log_prob(new)
-    scores["independent Gaussian rows"] = GaussianSets.independent(known).log_prob(new)
-    return pd.DataFrame(scores)
+    ours = {"size": list(map(len, new)), "this model": _log_prob(model, new, corpus.labels_of(unseen), _REPORT_EFFORT)}
+    labels = None if corpus.labels is None else (corpus.labels[seen], corpus.labels[unseen])
+    return pd.DataFrame(ours).join(baseline_scores(known, new, labels))
 
 
 def _with_grids(schema: Schema, corpus: Corpus) -> Schema:

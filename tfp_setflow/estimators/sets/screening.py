@@ -11,9 +11,10 @@ from tfp_setflow.columns.positions import position_columns
 from tfp_setflow.columns.schema import Column, Schema
 from tfp_setflow.columns.spelling import unified
 from tfp_setflow.estimators.sets.surfaces import Points, are_surfaces
+from tfp_setflow.io.grouped_cells import each_sets_value
 from tfp_setflow.io.sets import SetCollection
 
-LEAST_FITTED_SETS, MOST_COLUMNS = 5, 1000
+LEAST_FITTED_SETS, MOST_COLUMNS, _LEAST_TARGETS = 5, 1000, 15
 _FAR_RANGES, _DOMINANCE, _MOST_WILD_SHARE = 30, 3, 0.02
 
 
@@ -79,6 +80,25 @@ def one_a_set(classes: Any, count: int) -> pd.Series:
     if len(given) != count:
         raise ValueError(f"`y` has {len(given):,} classes, but there are {count:,} sets")
     return given.infer_objects()
+
+
+def targets_of(data: Any, y: Any, name: str) -> np.ndarray:
+    """Each set's `set_target`, from `y` or from that column of a table. It is NaN where a set has none."""
+    if y is not None:
+        if np.ndim(y) != 1 or len(y) != len(data.sizes):
+            raise ValueError(f"`y` must have one number for each of the {len(data.sizes):,} sets")
+        targets = np.array(pd.to_numeric(pd.Series(np.asarray(y))), float)
+    elif isinstance(data, SetCollection):
+        raise ValueError("`set_target` names a column of a table. For arrays and clouds, pass the numbers in Python")
+    else:
+        data.table_of(name)
+        targets, differs = each_sets_value(data.numbers(name), data.sizes)
+        for at in np.flatnonzero(differs)[:1]:
+            raise ValueError(f"a set has one `set_target`, but {data.names[at]!r} has several values of {name!r}")
+    count = np.isfinite(targets).sum()
+    if np.isinf(targets).any() or count < _LEAST_TARGETS or not np.nanstd(targets):
+        raise ValueError(f"`set_target` needs {_LEAST_TARGETS} finite numbers that vary, but {name!r} has {count:,}")
+    return targets
 
 
 def require_enough(sizes: np.ndarray) -> None:

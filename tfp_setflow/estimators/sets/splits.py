@@ -20,6 +20,7 @@ class Splits:
         self._place_of_mark, self.folds = np.random.default_rng(seed).permutation(count), min(folds, count)
         self.order = np.argsort(self._place_of_mark[kinds], kind="stable")  # of the sets; it is random
         self._places = self._place_of_mark[kinds][self.order]
+        self.distinct = self.order[np.diff(self._places, prepend=-1) > 0]  # without the copies
         is_held = self._places < np.clip(round(_VALIDATION_SHARE * count), 1, _MOST_VALIDATION_SETS)
         self.training, self.validation = self.order[~is_held], self.order[is_held]
 

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-import scipy.special
 from matplotlib.figure import Figure
 
 from tfp_setflow.columns.records import Records, TableSets
 from tfp_setflow.columns.spelling import folded
 from tfp_setflow.estimators.sets.answers import class_places, sample_names
 from tfp_setflow.estimators.tables import given_columns
+from tfp_setflow.estimators.tables.pictures import draw_report
 from tfp_setflow.io import grouped_cells
 from tfp_setflow.io.grouped import GroupedTable
 from tfp_setflow.io.grouped_filling import filled_frame
@@ -21,14 +21,12 @@ from tfp_setflow.io.grouped_reading import as_grouped, joined_with, read_grouped
 from tfp_setflow.io.options import FOLDER
 from tfp_setflow.io.sets import SET_COLUMN, SetCollection, read_sets
 from tfp_setflow.io.tables import require_few_values
-from tfp_setflow.plots.tables import plot_table_fit
+from tfp_setflow.plots.oddities import plot_odd_sets
 from tfp_setflow.queries import filling, table_oddity
 from tfp_setflow.queries.anomalies import Anomalies
 
 if TYPE_CHECKING:
     from tfp_setflow.estimators.set_density import SetDensity
-
-_PICTURED_SETS, _PICTURED_ROWS, _PICTURED_CELLS = 2000, 256, 300_000
 
 
 class TableAnswers:
@@ -127,22 +125,22 @@ class TableAnswers:
         is_whole = sets.rows.is_known.all() and sets.own.is_known[:, len(self._schema.features) :].all()
         return self._model.embed(sets if is_whole else filling.summarized(self._model, sets, "mean", ())[0])
 
-    def class_shares(self, X: Any) -> np.ndarray:
-        sets, scores = self._sets(self.read(X, False), self._schema.classes[0]), []
-        for label in range(len(self._schema.classes)):
-            sets.own.values[:, 0] = label
-            scores.append(table_oddity.log_likelihood(self._model, sets))
-        return scipy.special.softmax(np.transpose(scores) + np.log(self._record.class_sizes), axis=1)
+    def class_log_likelihoods(self, data: GroupedTable) -> np.ndarray:
+        return table_oddity.class_log_likelihoods(self._model, self._sets(data, self._schema.classes[0]))
+
+    def rows(self, data: GroupedTable) -> Records:
+        """A column that the data lacks is drawn, as in a set whose class and own columns are not known."""
+        names = {own: name for own, name in self._names().items() if own in self._schema.names}
+        sets = grouped_cells.read_table_sets(data, self._schema, names)
+        if lacking := [own for own in self._schema.names if own not in names or not data.has(names[own]).all()]:
+            self._estimator._say(f"The data lacks {', '.join(lacking)}, so these predictions are too sure.")
+        return sets.rows if sets.rows.is_known.all() else filling.drawn(self._model, sets, 0, with_gaps=True).rows
+
+    def plot_anomalies(self, data: GroupedTable, found: pd.DataFrame) -> Figure:
+        return plot_odd_sets(self._schema.columns, self._sets(data, None, is_loose=True).rows, found)
 
     def plot_report(self, X: Any, y: Any) -> dict[str, Figure]:
-        sets, rng = self._sets(X, y), np.random.default_rng(0)
-        own = sets.own.take(order := rng.permutation(len(sets.rows.sizes))[:_PICTURED_SETS])
-        cells = np.cumsum(np.minimum(own.values[:, -1], _PICTURED_ROWS)) * len(self._schema.columns)
-        shown = np.arange(np.searchsorted(cells, _PICTURED_CELLS))  # Only these get rows.
-        new = self._model.sample_own(own.showing(np.arange(own.values.shape[1]) < len(self._schema.features)), 0)
-        real = TableSets(sets.rows.take(order[shown]), own)
-        drawn = TableSets(self._model.sample_rows(new.take(shown), 0, _PICTURED_ROWS).rows, new)
-        return {"report": plot_table_fit(self._schema, self._model.size, real, drawn)}
+        return draw_report(self._model, self._sets(X, y))
 
     def _names(self) -> dict[str, str]:
         """A table's name for each column that is to be read. `columns` may name some of them, or rename the numbers."""

@@ -9,6 +9,7 @@ import pandas as pd
 from tfp_setflow.columns.records import Records, TableSets
 from tfp_setflow.columns.schema import Schema
 from tfp_setflow.estimators.report import compared
+from tfp_setflow.estimators.set_classes import with_classifier
 from tfp_setflow.estimators.sets.splits import Splits
 from tfp_setflow.estimators.tables.keys import likely_keys
 from tfp_setflow.estimators.tables.lessons import Lessons
@@ -18,6 +19,7 @@ from tfp_setflow.io.grouped_schema import describe_sizes
 from tfp_setflow.models.tables.fitted_table import FittedTable, TableRecord, fingerprints
 from tfp_setflow.models.tables.table_model import MOST_EMBEDDED, TableModel
 from tfp_setflow.models.weights import assign_flat_weights, seeded
+from tfp_setflow.profiles.packing import packed
 from tfp_setflow.queries import table_oddity
 from tfp_setflow.queries.calibration import LEAST_SETS, MOST_SETS, Reference
 from tfp_setflow.training import cluster
@@ -64,17 +66,23 @@ def fit_table(
     job.progress.say(f"Scoring {sum(map(len, reported)):,} held-out sets.")
     model.embedding.assign(_whitening(model.traits(sets.take(splits.order[:10_000]))))
     spacing, oddities = table_oddity.spacing_of(schema, rows.take(splits.order[:MOST_SETS])), []
+    bayes: dict[int, np.ndarray] = {}
     weights = [np.concatenate(pair) for pair in zip(row_part.weights, own_part.weights, strict=True)]
     for unseen, flat in zip(reported, weights[bool(splits.folds) :], strict=True):
         assign_flat_weights(model, flat)
         oddities += table_oddity.measure(model, spacing, sets.take(unseen))
+        cost = np.cumsum(rows.sizes[unseen]) * len(schema.classes)
+        if schema.classes and len(asked := unseen[cost <= 2 * most_rows]):
+            bayes.update(zip(asked.tolist(), table_oddity.class_log_likelihoods(model, sets.take(asked)), strict=True))
     record = dataclasses.replace(
         record,
         set_size=int(np.median(rows.sizes)),
         folds=splits.by_fingerprint(),
-        reference=dataclasses.asdict(Reference.of(spacing, oddities)) if len(oddities) >= LEAST_SETS else None,
+        reference=packed(Reference.of(spacing, oddities, schema)) if len(oddities) >= LEAST_SETS else None,
         report=_report(model, row_part, own_part, rows.sizes, np.concatenate(reported), splits),
     )
+    if schema.classes:
+        record = with_classifier(record, schema, rows, own.values[:, 0].astype(int), splits, bayes)
     with seeded(seed):
         return FittedTable.of(model, record, weights)
 

@@ -43,6 +43,8 @@ def examples_of(
     screening.require_enough(data.sizes)
     if (label := parameters["label"]) and y is not None:
         data = data.with_own(label, screening.one_a_set(y, len(data.sizes)))
+    if (target := parameters["set_target"]) and y is not None:
+        data = data.with_own(target, screening.targets_of(data, y, target))
     schema, notes = describe_table(data, parameters["columns"], label, declared)
     sets, facts = grouped_cells.read_table_sets(data, schema), {}
     if label:

@@ -1,0 +1,60 @@
+"""Fits and asks the classifier of a model that has a `label`."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import scipy.special
+from sklearn.metrics import confusion_matrix
+
+from tfp_setflow.columns.records import Records
+from tfp_setflow.columns.schema import Schema
+from tfp_setflow.estimators.sets.splits import Splits
+from tfp_setflow.profiles import rivals
+from tfp_setflow.profiles.classifier import SetClassifier
+from tfp_setflow.profiles.encoder import MOST_SETS
+from tfp_setflow.profiles.packing import packed, unpacked
+
+_REPORTED_SETS = 2000
+
+
+def with_classifier(
+    record: Any, schema: Schema, rows: Records, labels: np.ndarray, splits: Splits, bayes: dict[int, np.ndarray]
+) -> Any:
+    """`bayes` has some sets' log-likelihoods under each class, by fits that did not train on them."""
+    order, classes = splits.distinct[:MOST_SETS], len(schema.classes)
+    rows, labels, held = rows.take(order), labels[order], np.flatnonzero(np.isin(order, list(bayes)))
+    likelihoods = np.reshape([bayes[at] for at in order[held]], (-1, classes))
+    classifier, (sets, ours) = SetClassifier.fit(schema.columns, rows, labels, held, likelihoods)
+    compared = np.union1d(sets := sets[:_REPORTED_SETS], np.arange(min(len(order), _REPORTED_SETS)))
+    theirs = rivals.logistic_log_shares(
+        rivals.plain_summaries(schema.columns, rows.take(compared)), labels[compared], classes
+    )
+    truth, both = (
+        labels[sets],
+        {"this model": ours[: len(sets)], "logistic regression": theirs[compared.searchsorted(sets)]},
+    )
+    method = "an encoder of the rows" + (
+        " and Bayes' rule" if classifier.with_bayes else " alone, which Bayes' rule did not improve"
+    )
+    report = {
+        "about": f"The classes of {len(sets):,} sets, each out of fold, by {method}",
+        "columns": ["accuracy", "log_loss"],
+        "scores": {
+            name: [np.mean(logs.argmax(1) == truth), -logs[np.arange(len(sets)), truth].mean()]
+            for name, logs in both.items()
+        },
+        "classes": list(schema.classes),
+        "confusion": [
+            confusion_matrix(truth, logs.argmax(1), labels=np.arange(classes)).tolist() for logs in both.values()
+        ],
+    }
+    return dataclasses.replace(record, head=packed(classifier), report=record.report | {"predictions": report})
+
+
+def class_shares(record: Any, rows: Callable[[], Records], likelihoods: Callable[[], np.ndarray]) -> np.ndarray:
+    """A model of an earlier format, or one that was trained by hand, has only Bayes' rule."""
+    if record.head:
+        return SetClassifier.from_dict(unpacked(record.head)).shares(rows(), likelihoods)
+    return scipy.special.softmax(likelihoods() + np.log(record.class_sizes), axis=1)

@@ -1,0 +1,127 @@
+"""Turns a set into a few numbers that predict its class or its own number, whatever the order of its rows."""
+
+import dataclasses
+import functools
+import warnings
+from typing import Any
+
+import numpy as np
+from sklearn.cluster import KMeans
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import RidgeCV
+from sklearn.metrics.pairwise import euclidean_distances
+
+from tfp_setflow.columns.records import Records
+from tfp_setflow.columns.schema import Column
+from tfp_setflow.profiles.profiler import SHARE, Profiler
+
+MOST_SETS = 10_000
+_LANDMARKS, _CLUSTERED, _BLOCK_ROWS, _BLOCK_SETS = 256, 4000, 16_384, 4096
+_ROW_SHARPNESS, _PROFILE_SHARPNESS = 3.0, 0.6  # over the median squared distance between landmarks
+_PENALTIES = np.logspace(-3, 2.5, 12)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Landmarks:
+    """Describes a vector by how near it is to each of some centres of clusters."""
+
+    points: np.ndarray
+    sharpness: float
+
+    @classmethod
+    def of(cls, vectors: np.ndarray, sharpness: float) -> "Landmarks":
+        """The vectors come in a random order."""
+        points = np.unique(vectors[:_CLUSTERED], axis=0)
+        if len(points) > _LANDMARKS:
+            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+                points = (
+                    KMeans(_LANDMARKS, init="random", n_init=1, max_iter=10, random_state=0)
+                    .fit(points)
+                    .cluster_centers_
+                )
+        squares = euclidean_distances(points := points.astype(np.float32).astype(float), squared=True)
+        return cls(points, sharpness / float(np.median(squares[squares > 0])) if squares.any() else 1.0)
+
+    def nearness(self, vectors: np.ndarray) -> np.ndarray:
+        return np.exp(-self.sharpness * euclidean_distances(vectors, self.points, squared=True))
+
+    @functools.cached_property
+    def whitening(self) -> np.ndarray:
+        """After it, the products of two vectors' nearnesses approximate their Gaussian kernel (Nyström's method)."""
+        variances, axes = np.linalg.eigh(self.nearness(self.points))
+        return axes / np.sqrt(variances + 1e-4 * variances[-1]) @ axes.T
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class SetEncoder:
+    """It has four views of a set, and a ridge regression reads each out.
+
+    They are its profile, that profile's nearness to others, and the mean and the maximum over its rows of their
+    nearness to typical rows. The mean tells any two laws apart, and the maximum finds a single telling row.
+    """
+
+    profiler: Profiler
+    moments: np.ndarray  # [2, traits + 1]: the mean and deviation of each trait, and of the logarithm of the size
+    rows: Landmarks
+    sets: Landmarks
+    readouts: list[np.ndarray]  # for each view, [1 + features, outputs], with the intercepts first
+
+    @classmethod
+    def fit(cls, columns: tuple[Column, ...], rows: Records, targets: np.ndarray) -> tuple["SetEncoder", np.ndarray]:
+        """And what `encode` would give each set if its `targets` [sets, outputs] had been left out.
+
+        The sets come in a random order.
+        """
+        profiler = Profiler.of(columns, rows)
+        traits = np.ma.masked_invalid(_traits(profiler, rows))
+        moments = np.float32([traits.mean(0).filled(0), np.maximum(traits.std(0).filled(1), 0.01)]).astype(float)
+        order = np.lexsort([*rows.values.T, rows.owner])[np.random.default_rng(0).permutation(len(rows.values))]
+        typical = Landmarks.of(_vectors(profiler, Records.of(rows.values[order[:_CLUSTERED]])), _ROW_SHARPNESS)
+        blank = cls(profiler, moments, typical, Landmarks.of(_standard(traits.data, moments), _PROFILE_SHARPNESS), [])
+        readouts, left_out = zip(*(_ridge(view, targets) for view in blank._views(rows)), strict=True)
+        return dataclasses.replace(blank, readouts=list(readouts)), np.stack(left_out, -1)
+
+    @classmethod
+    def from_dict(cls, fields: dict[str, Any]) -> "SetEncoder":
+        landmarks = {name: Landmarks(**fields[name]) for name in ("rows", "sets")}
+        return cls(**fields | landmarks | {"profiler": Profiler.from_dict(fields["profiler"])})
+
+    def encode(self, rows: Records) -> np.ndarray:
+        """[sets, outputs, views]: each view's estimate of each target, less that target's mean."""
+        blocks = np.split(np.arange(len(rows.sizes)), range(_BLOCK_SETS, len(rows.sizes), _BLOCK_SETS))
+        pairs = (zip(self._views(rows.take(sets)), self.readouts, strict=True) for sets in blocks)
+        return np.concatenate([np.stack([own[0] + view @ own[1:] for view, own in each], -1) for each in pairs])
+
+    def _views(self, rows: Records) -> list[np.ndarray]:
+        total, most = np.zeros((2, len(rows.sizes), len(self.rows.points)))
+        for part in (slice(at, at + _BLOCK_ROWS) for at in range(0, len(rows.values), _BLOCK_ROWS)):
+            nearness = self.rows.nearness(_vectors(self.profiler, Records.of(rows.values[part])))
+            sets, starts = np.unique(rows.owner[part], return_index=True)
+            total[sets] += np.add.reduceat(nearness, starts)
+            most[sets] = np.maximum(most[sets], np.maximum.reduceat(nearness, starts))
+        mean, profile = total @ self.rows.whitening, _standard(_traits(self.profiler, rows), self.moments)
+        mean /= np.linalg.norm(mean, axis=1, keepdims=True) + 1e-12
+        return [profile, self.sets.nearness(profile) @ self.sets.whitening, mean, most]
+
+
+def _traits(profiler: Profiler, rows: Records) -> np.ndarray:
+    return np.column_stack([profiler.profiles(rows).values, np.log(rows.sizes)])
+
+
+def _standard(traits: np.ndarray, moments: np.ndarray) -> np.ndarray:
+    return 3 * np.arcsinh(np.nan_to_num((traits - moments[0]) / moments[1]) / 3)
+
+
+def _vectors(profiler: Profiler, rows: Records) -> np.ndarray:
+    """Each row's numbers on their scales, its gaps and its commoner categories."""
+    levels = [rows.values[:, each.column] == each.detail for each in profiler.traits if each.kind == SHARE]
+    return np.column_stack([np.nan_to_num(profiler.places(rows)), np.isnan(rows.values), *levels])
+
+
+def _ridge(view: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Both results are less the targets' mean. That of the other sets would give a left-out target away."""
+    unit, count = np.sqrt(view.var(0).sum()) + 1e-3, len(view)
+    ridge = RidgeCV(_PENALTIES, scoring="neg_mean_squared_error", store_cv_results=True).fit(view / unit, targets)
+    left_out = ridge.cv_results_[..., _PENALTIES.searchsorted(ridge.alpha_)].reshape(targets.shape)
+    slopes = np.reshape(ridge.coef_, (targets.shape[1], -1)).T / unit
+    return np.vstack([ridge.intercept_ - targets.mean(0), slopes]), left_out - (targets.sum(0) - targets) / (count - 1)

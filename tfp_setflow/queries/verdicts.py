@@ -1,0 +1,144 @@
+"""Says in words what is odd about a set or a row, with the column and the direction."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tfp_setflow.columns.schema import Column
+from tfp_setflow.profiles import profiler as kinds
+from tfp_setflow.profiles.peers import IS_SIMPLE, TESTS
+from tfp_setflow.queries.calibration import CLEAR, Scores
+from tfp_setflow.queries.comparison import Comparison, Evidence
+from tfp_setflow.queries.oddity import OWN, Oddity
+
+FIELDS = ["fault", "column", "direction", "verdict"]
+_FAULTS = {
+    kinds.MEAN: "shift", kinds.AVERAGE: "shift", kinds.SPREAD: "spread", kinds.DEVIATION: "spread",
+    kinds.SHAPE: "shape", kinds.CORRELATION: "correlation", kinds.SHARE: "mix", kinds.GAPS: "gaps",
+    kinds.MISFIT: "misfit",
+}  # fmt: skip
+_WITHOUT_COLUMN = {
+    "odd group": ("misfit", "", "", "as a whole it is unlike the usual sets"),
+    "odd rows": ("row", "", "", "some of its rows are unlike the rest"),
+    "too regular": ("repetition", "", "", "its rows repeat, or lie closer together than usual"),
+}
+_WORDED = 0.05  # the p-value up to which a row gets a verdict
+_SIMPLER = 1.0  # deviations by which a trait must stand out more given the rest than alone, to be named so
+_SUPPORT, _CHANCE = 0.3, 1.5  # the weight of what another test shows beyond so many deviations
+
+
+def for_sets(
+    comparison: Comparison | None, oddities: Sequence[Oddity], scores: Scores, reasons: np.ndarray
+) -> pd.DataFrame:
+    verdicts = [_WITHOUT_COLUMN[reason] for reason in reasons]
+    if not (comparison and scores.seen and scores.findings):
+        return pd.DataFrame(verdicts, columns=FIELDS)
+    seen, peers, findings = scores.seen, comparison.peers, scores.findings
+    tests = np.nan_to_num(findings.statistics[:, : len(TESTS)], nan=-np.inf)
+    chosen, is_simple = _telling_tests(
+        tests, np.array([each.columns[0] for each in peers.profiler.traits])[findings.traits]
+    )
+    plain, worst = peers.profiler.plain(seen.rows), seen.rows.starts + [each.row_scores.argmax() for each in oddities]
+    odd_rows = iter(_of_rows(comparison, seen, worst[reasons == "odd rows"]))
+    for at, (test, reason) in enumerate(zip(chosen, reasons, strict=True)):
+        trait, is_high, score = findings.traits[at, test], findings.are_high[at, test], tests[at, test]
+        values = plain[at, trait], peers.usual[seen.labels[at], trait]
+        named = _of_trait(peers.profiler, trait, TESTS[test][1], is_high, *values)
+        if reason == "odd rows":
+            column, direction, text = next(odd_rows)
+            verdicts[at] = "row", column, direction, f"in its oddest row, {text}"
+        elif reason == "too regular":
+            verdicts[at] = named if score > CLEAR and named[0] == "spread" and not is_high else verdicts[at]
+        elif scores.size[at] >= min(scores.by_reason[reason][at], CLEAR):
+            size, usual = seen.rows.sizes[at], comparison.sizes[2]
+            verdicts[at] = "size", "", _direction(size > usual), f"{size:,} rows, usually {usual:,.0f}"
+        elif comparison.own_columns and scores.standard[at, OWN] > score + _SIMPLER and not is_simple[at]:
+            verdicts[at] = _of_own(comparison, oddities[at].cells)
+        elif np.isfinite(score) and not np.isnan(values[0]):
+            verdicts[at] = named
+    return pd.DataFrame(verdicts, columns=FIELDS)
+
+
+def for_rows(comparison: Comparison | None, seen: Evidence | None, p_values: np.ndarray) -> pd.DataFrame:
+    """They are empty for ordinary rows."""
+    verdicts, odd = np.full((len(p_values), 3), "", object), np.flatnonzero(p_values <= _WORDED)
+    if comparison and seen and len(odd):
+        verdicts[odd] = _of_rows(comparison, seen, odd)
+    return pd.DataFrame(verdicts, columns=FIELDS[1:])
+
+
+def _telling_tests(scores: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each set's test to name, from the [sets, tests] scores and columns of all; and whether a simple one is clear.
+
+    A simple fault explains the others, as a shifted column upsets every relation that it is in. Tests that point to
+    the same column support each other.
+    """
+    is_simple = (scores[:, IS_SIMPLE] > CLEAR).any(1)
+    support = np.einsum("stu,su->st", columns[:, :, None] == columns[:, None], np.maximum(scores - _CHANCE, 0))
+    handicaps = np.where(IS_SIMPLE, 0, np.where(is_simple[:, None], np.inf, _SIMPLER))
+    return (scores + _SUPPORT * support - handicaps).argmax(1), is_simple
+
+
+def _of_trait(
+    profiler: kinds.Profiler, at: int, is_given: bool, is_high: bool, value: float, usual: float
+) -> tuple[str, str, str, str]:
+    kind, _, detail = trait = profiler.traits[at]
+    columns, direction = [profiler.columns[each] for each in trait.columns], _direction(is_high)
+    fault, column, title = _FAULTS[kind], columns[0], " and ".join(f"`{each.name}`" for each in columns)
+    if kind == kinds.MISFIT:
+        return (
+            fault,
+            column.name,
+            "rare",
+            f"{title}: its values follow from the rest of their rows less well than usual",
+        )
+    if kind == kinds.SHAPE:
+        text = f"{detail:.0%} quantile {_shown(column, value)}, which is {direction} for its mean and spread"
+        return fault, column.name, direction, f"{title}: {text}"
+    if kind in (kinds.GAPS, kinds.SHARE):
+        text = f"{value:.0%} {'gaps' if kind == kinds.GAPS else column.categories[int(detail)]}, usually {usual:.0%}"
+    elif kind == kinds.CORRELATION:
+        text = f"correlation {value:.2f}, usually {usual:.2f}"
+    elif fault == "spread":
+        text = f"deviation {value:.3g}, usually {usual:.3g}"
+    else:
+        text = f"mean {_shown(column, value)}, usually {_shown(column, usual)}"
+    if is_given or (value > usual) != is_high:
+        text = f"{text.rpartition(', usually')[0]}, which is {direction} for such a set"
+    return fault, ", ".join(each.name for each in columns), direction, f"{title}: {text}"
+
+
+def _of_own(comparison: Comparison, cells: Any) -> tuple[str, str, str, str]:
+    (values, surprises), (middle, usual) = cells.own, comparison.own_usual
+    column = comparison.own_columns[at := int(np.nan_to_num(surprises - usual, nan=-np.inf).argmax())]
+    direction = "rare" if column.is_listed or np.isnan(values[at]) else _direction(values[at] > middle[at])
+    return "own column", column.name, direction, f"`{column.name}`: {_shown(column, values[at])} is rare for such a set"
+
+
+def _of_rows(comparison: Comparison, seen: Evidence, rows: np.ndarray) -> list[tuple[str, str, str]]:
+    profiler, verdicts = comparison.peers.profiler, []
+    blame = comparison.cells.blame(profiler, seen.rows, seen.surprises) if len(rows) else ((), (), ())
+    for row, at, is_high, is_alone in zip(rows, *(np.take(each, rows) for each in blame), strict=True):
+        column, value = profiler.columns[at], seen.rows.values[row, at]
+        direction = _direction(is_high) if column.scale and not np.isnan(value) else "rare"
+        text = f"`{column.name}`: {_shown(column, value)} is {direction} for {'its set' if is_alone else 'such a row'}"
+        verdicts.append((column.name, direction, text))
+    return verdicts
+
+
+def _direction(is_high: Any) -> str:
+    return "high" if is_high else "low"
+
+
+def _shown(column: Column, value: float) -> str:
+    if np.isnan(value):
+        return "a gap"
+    if column.is_listed:
+        return column.categories[int(value)] if 0 <= value < len(column.categories) else "another category"
+    return (
+        f"{value:.{4 if abs(value) < 1000 else len(str(int(min(abs(value), 1e11))))}g}"
+        if column.kind == "number"
+        else column.shown(value)
+    )
