@@ -25,7 +25,8 @@ def test_the_odd_points_are_red(capsys):
     scan = facing(901)
     scan[:3] = [[0.3, 0, 0.2], [-0.2, 0.1, -0.3], [0, -0.1, 0.3]]
     np.savetxt("scan.pts", scan)
-    main(["score", MODEL, "scan.pts", "--rows_output=odd.ply", "--output=sets.csv"])
+    main(["score", MODEL, "scan.pts", "--rows_output=odd.ply", "--output=sets.csv", "--plot=odd.svg"])
+    assert "oddest" in Path("odd.svg").read_text()
     cloud, (properties, _) = trimesh.load("odd.ply"), parse_ply(Path("odd.ply").read_bytes())
     np.testing.assert_array_equal(cloud.vertices, scan)
     assert cloud.colors[:3, :3].tolist() == [[230, 0, 0]] * 3

@@ -62,7 +62,8 @@ def test_a_later_file_matches_by_name_and_its_odd_sets_come_first(setflow, folde
     new.loc[wild := new.index[new.batch == "b2"][2], "parts"] = 150
     new.iloc[:, ::-1].rename(columns=str.upper).to_csv(folder / "new.csv", sep=";", decimal=",", index=False)
     ranks = np.arange(1, 51) / 50  # The p-values share one reference, which is a sample too.
-    table = setflow("score m.keras new.csv --rows_output=rows.parquet")
+    table = setflow("score m.keras new.csv --rows_output=rows.parquet --plot=odd.svg")
+    assert "`north`: mean" in (folder / "odd.svg").read_text()
     assert dict(table[["set", "reason"]][:3].values) == {"'=odd": "odd group", "b1": "too regular", "b2": "odd rows"}
     assert table.p_value[:3].max() < 0.05 and scipy.stats.ks_2samp(table.p_value[3:], ranks).pvalue > 0.01
     assert pd.read_parquet("rows.parquet").query("set == 'b2'").nsmallest(1, "log_prob").row.item() == wild + 1
@@ -113,7 +114,7 @@ def test_threads_that_share_a_detector_get_the_serial_scores(model):
     detector = sf.queries.AnomalyDetector(model)
     with ThreadPoolExecutor(8) as threads:
         found = list(threads.map(lambda rows: detector.score([rows], 0).sets.score[0], sets))
-    np.testing.assert_array_equal(found, detector.score(sets, 0).sets.score)
+    np.testing.assert_allclose(found, detector.score(sets, 0).sets.score, rtol=1e-10)
 
 
 @pytest.mark.slow

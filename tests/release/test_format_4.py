@@ -1,16 +1,22 @@
-"""Models of surfaces, and a checkpoint of one, open and give the numbers that they gave when they were written."""
+"""Models and a checkpoint of format 4 open, and give the numbers that they gave when they were written."""
 
 import json
 import shutil
 from pathlib import Path
 
 import benches
+import inputs
 import numpy as np
 import pytest
 
 import tfp_setflow as sf
 
-STORED = Path(__file__).parent / "stored"
+STORED, VISITS = Path(__file__).parent / "stored", inputs.visits()
+VISITS = VISITS[["batch", "kind", "temp", "parts", "tool"]].assign(temp=VISITS.temp.mask(VISITS.index % 9 == 0))
+TABLES = {
+    "label": VISITS.rename(columns={"kind": "label"}),
+    "set_target": VISITS.drop(columns="kind").assign(set_target=VISITS.batch.str[1:].astype(int) * 37 % 11 / 2),
+}
 
 
 def fit(name, checkpoint=None):
@@ -42,3 +48,20 @@ def test_a_stored_checkpoint_ends_at_the_stored_model(stored_scans, tmp_path):
     resumed = fit("plain", shutil.copyfile(STORED / "v4_plain_checkpoint.npz", tmp_path / "checkpoint.npz"))
     assert (resumed.preset_, resumed.report_.steps) == ("default", stored_scans("plain").report_.steps)
     np.testing.assert_allclose(resumed.report_.scores, stored_scans("plain").report_.scores, atol=0.01)
+
+
+def predictions(model, name):
+    """The models were fitted to `TABLES`, with 2 folds of 120 steps."""
+    new = TABLES[name][:30].assign(parts=lambda table: table.parts + 1)
+    if name == "set_target":
+        return model.predict_quantiles(new.drop(columns=name)).ravel().tolist()
+    found = model.anomalies(new).sets
+    return [*model.predict_proba(new.drop(columns=name))[:, 0], *found.score, *found.p_value]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", TABLES)
+def test_a_stored_model_of_a_table_predicts(name):
+    expected = json.loads((STORED / "v4_tables_expected.json").read_text())[name]
+    found = predictions(sf.SetDensity.load(STORED / f"v4_{name}.keras"), name)
+    np.testing.assert_allclose(found, expected, rtol=2e-3, atol=2e-3)

@@ -14,6 +14,7 @@ from tfp_setflow.plots.clouds import plot_cloud_rows
 
 _ODD, _USUAL, _ACROSS, _POINTS, _BARS = 6, 20, 3, 1500, 8
 _GREY, _RED = "0.65", "C3"
+_COMPRESSED = 30  # the range, over that in which the scale is linear
 
 
 def oddest_and_usual(sets: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
@@ -55,7 +56,7 @@ def plot_odd_sets(columns: Sequence[Column], rows: Records, sets: pd.DataFrame) 
         elif found["fault"] == "gaps":
             _marked(axes, 100 * rows.totals(np.isnan(rows.values[:, place])) / rows.sizes, at, f"% gaps in {own}")
         elif pair := next(pairs, None):
-            _scatter(axes, [names[each] for each in pair], [each[:, pair] for each in shown])
+            _scatter(axes, [columns[each] for each in pair], [each[:, pair] for each in shown])
         else:
             (_bars if columns[place].is_listed else _curves)(axes, columns[place], [each[:, place] for each in shown])
     return figure
@@ -68,11 +69,11 @@ def _marked(axes: Axes, values: np.ndarray, at: int, label: str) -> None:
     axes.set_ylabel("sets")
 
 
-def _scatter(axes: Axes, names: list[str], sets: list[np.ndarray]) -> None:
+def _scatter(axes: Axes, columns: list[Column], sets: list[np.ndarray]) -> None:
     for points, color in ((np.concatenate(sets[:-1]), _GREY), (sets[-1], _RED)):
         axes.plot(*points[:: len(points) // _POINTS + 1].T, ".", color=color, markersize=3)
-    axes.set_xlabel(names[0], parse_math=False)
-    axes.set_ylabel(names[1], parse_math=False)
+    _describe(axes, "x", columns[0])
+    _describe(axes, "y", columns[1])
 
 
 def _bars(axes: Axes, column: Column, sets: list[np.ndarray]) -> None:
@@ -91,5 +92,14 @@ def _curves(axes: Axes, column: Column, sets: list[np.ndarray]) -> None:
     for values in sets:
         if len(known := values[~np.isnan(values)]):
             axes.ecdf(known, color=_RED if values is sets[-1] else _GREY, linewidth=2 if values is sets[-1] else 0.8)
-    axes.set_xlabel(column.name, parse_math=False)
+    _describe(axes, "x", column)
     axes.set_ylabel("share of rows up to it")
+
+
+def _describe(axes: Axes, axis: str, column: Column) -> None:
+    """A column that the model compresses, and that spans decades, gets a compressed axis too."""
+    getattr(axes, f"set_{axis}label")(column.name, parse_math=False)
+    if column.scale and str(column.scale):
+        width = np.hypot(column.scale.width, column.scale.center)
+        if np.abs(getattr(axes.dataLim, f"interval{axis}")).max() > _COMPRESSED * width:
+            getattr(axes, f"set_{axis}scale")("asinh", linear_width=width)

@@ -102,7 +102,7 @@ def _of_trait(
     elif kind == kinds.CORRELATION:
         text = f"correlation {value:.2f}, usually {usual:.2f}"
     elif fault == "spread":
-        text = f"deviation {value:.3g}, usually {usual:.3g}"
+        text = f"deviation {_figure(value, 3)}, usually {_figure(usual, 3)}"
     else:
         text = f"mean {_shown(column, value)}, usually {_shown(column, usual)}"
     if is_given or (value > usual) != is_high:
@@ -137,8 +137,9 @@ def _shown(column: Column, value: float) -> str:
         return "a gap"
     if column.is_listed:
         return column.categories[int(value)] if 0 <= value < len(column.categories) else "another category"
-    return (
-        f"{value:.{4 if abs(value) < 1000 else len(str(int(min(abs(value), 1e11))))}g}"
-        if column.kind == "number"
-        else column.shown(value)
-    )
+    return _figure(value, 4) if column.kind == "number" else column.shown(value)
+
+
+def _figure(value: float, digits: int) -> str:
+    """Thousands and millions are written in full."""
+    return f"{value:.0f}" if 10**digits <= abs(value) + 0.5 < 1e12 else f"{value:.{digits}g}"
