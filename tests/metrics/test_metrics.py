@@ -28,7 +28,8 @@ def test_distances_equal_brute_force(size, other_size, columns, seed):
 
 
 @pytest.mark.parametrize(("distance", "brute"), [("chamfer", brute_chamfer), ("emd", brute_emd)])
-def test_quality_equals_its_definitions(distance, brute):
+def test_quality_equals_its_definitions(distance, brute, monkeypatch):
+    monkeypatch.setattr(metrics.quality, "_ANCHORS", 20)  # As in large clouds, most points are no anchors.
     rng = np.random.default_rng(0)
     samples, references = rng.normal(0, 0.6, (9, 4, 2)), rng.normal(size=(9, 4, 2))
     clouds = [*samples, *references]

@@ -14,6 +14,7 @@ from scipy.spatial.distance import cdist
 from tfp_setflow.metrics.distances import as_clouds, chamfer_of_trees, emd
 
 EMD_POINTS = 256
+_ANCHORS = 16_384
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,7 +37,8 @@ def sample_quality(
         raise ValueError(f"there are {len(generated)} samples and {count} references; give equally many, at least 2")
     clouds = as_clouds(**generated, **real)
     if distance == "chamfer":
-        distances = _pairwise(chamfer_of_trees, list(map(KDTree, clouds)), np.zeros((2 * count, 2 * count)))
+        trees = list(map(KDTree, clouds))
+        distances = _pairwise(chamfer_of_trees, trees, _least_chamfer(trees))
     elif distance == "emd":
         rng, size = np.random.default_rng(seed), min(EMD_POINTS, *map(len, clouds))
         clouds = [rng.choice(cloud, size, replace=False) for cloud in clouds]
@@ -51,6 +53,15 @@ def sample_quality(
         coverage=len(set(across.argmin(1))) / count,
         nearest_neighbor_accuracy=float(np.mean(is_sample[distances.argmin(1)] == is_sample)),
     )
+
+
+def _least_chamfer(trees: list[KDTree]) -> np.ndarray:
+    """Lower bounds for all pairs: a point is no nearer to a cloud than an anchor is, less the way to that anchor."""
+    points, sizes = np.concatenate([tree.data for tree in trees]), [tree.n for tree in trees]
+    anchors, owners = points[:: len(points) // _ANCHORS + 1], np.repeat(np.arange(len(trees)), sizes)
+    way, anchor = KDTree(anchors).query(points)
+    one_way = [np.bincount(owners, (tree.query(anchors)[0][anchor] - way).clip(0) ** 2) / sizes for tree in trees]
+    return np.add(one_way, np.transpose(one_way))
 
 
 def _pairwise(distance: Callable[[Any, Any], float], clouds: list[Any], least: np.ndarray) -> np.ndarray:
