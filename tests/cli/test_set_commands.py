@@ -124,7 +124,7 @@ def test_the_estimator_gives_the_commands_numbers(setflow, folder, capsys):
     assert capsys.readouterr() == ("", "")
     assert str(model.report_) in setflow("info m.keras")
     expected = setflow("score m.keras old.csv").set_index("set").loc[table.batch.unique()].reset_index()
-    pd.testing.assert_frame_equal(model.anomalies(table).sets, expected)
+    pd.testing.assert_frame_equal(model.anomalies(table).sets, expected.fillna({"column": "", "direction": ""}))
     np.testing.assert_allclose(model.score_samples(table), expected.log_prob)
     pd.testing.assert_frame_equal(model.sample(3), setflow("sample m.keras --count=3"))
 

@@ -5,6 +5,8 @@ import pytest
 import tfp_setflow as sf
 
 pytestmark = pytest.mark.slow
+# Of the two lowest mean marks, which lie 2.7 deviations out, and the two highest, which lie 2.3 out.
+EXTREME_RANKS = [0.9, 0.9, 0.7, 0.7]
 
 
 @pytest.fixture(scope="module")
@@ -25,7 +27,8 @@ def test_the_schools_with_extreme_marks_are_odd(schools, tables_dir):
     table = pd.read_csv(tables_dir / "schools.csv")
     found = sf.SetDensity.load(schools[1]).anomalies(table).sets.set_index("set")
     extreme = table.groupby("School").MathAch.mean().sort_values().index[[0, 1, -2, -1]]
-    assert found.odd_group.rank(pct=True)[extreme].min() > 0.8
+    assert (found.odd_group.rank(pct=True)[extreme] > EXTREME_RANKS).all()
+    assert found.column[extreme[:2]].tolist() == ["MathAch"] * 2
 
 
 def test_the_ceiling_gets_no_spike(schools):
@@ -42,4 +45,4 @@ def test_what_likelihood_misses_is_caught(schools):
     assert (found.reason[0], found.p_value[0]) == ("too regular", 1 / 161)
     assert abs(found[1:].score.corr(found[1:]["size"], method="spearman")) < 0.3
     extreme = np.argsort([rows[:, 1].mean() for rows in sets])[[0, 1, -2, -1]]
-    assert found.odd_group[1:].rank(pct=True).iloc[extreme].min() > 0.85
+    assert (found.odd_group[1:].rank(pct=True).iloc[extreme] > EXTREME_RANKS).all()

@@ -66,10 +66,17 @@ FAULTS = {
 def test_a_fault_is_caught_and_named(reference, fault):
     rng = np.random.default_rng(1)
     sets = found(reference, [FAULTS[fault](draw(rng, 80)) for _ in range(20)]).sets
-    named = sets[["fault", "column", "direction"]] == fault
+    named = sets[["fault", "column", "direction"]] == list(fault)
     if fault[0] == "mix":  # Many of one category are few of the other.
         named["direction"] = (sets.direction == "high") == sets.verdict.str.contains("drill")
     assert (sets.p_value < 0.02).mean() >= 0.9 and named.all(axis=1).mean() >= 0.85
+
+
+@pytest.mark.parametrize("shift", [12, 100, -1e6])
+def test_a_far_shift_is_no_small_spread(reference, shift):
+    rng = np.random.default_rng(1)
+    sets = found(reference, [draw(rng, size) + np.array([0, shift, 0, 0]) for size in (5, 20, 100)]).sets
+    assert (sets[["fault", "column", "direction"]] == ["shift", "v", "high" if shift > 0 else "low"]).all(axis=None)
 
 
 def test_a_foreign_subpopulation_is_caught(reference):

@@ -24,6 +24,7 @@ _WITHOUT_COLUMN = {
     "odd rows": ("row", "", "", "some of its rows are unlike the rest"),
     "too regular": ("repetition", "", "", "its rows repeat, or lie closer together than usual"),
 }
+_SHIFT, _SPREAD = ([own[0] for own, _ in TESTS].index(kind) for kind in (kinds.MEAN, kinds.SPREAD))
 _WORDED = 0.05  # the p-value up to which a row gets a verdict
 _SIMPLER = 1.0  # deviations by which a trait must stand out more given the rest than alone, to be named so
 _SUPPORT, _CHANCE = 0.3, 1.5  # the weight of what another test shows beyond so many deviations
@@ -37,9 +38,11 @@ def for_sets(
         return pd.DataFrame(verdicts, columns=FIELDS)
     seen, peers, findings = scores.seen, comparison.peers, scores.findings
     tests = np.nan_to_num(findings.statistics[:, : len(TESTS)], nan=-np.inf)
-    chosen, is_simple = _telling_tests(
-        tests, np.array([each.columns[0] for each in peers.profiler.traits])[findings.traits]
-    )
+    columns = np.array([each.columns[0] for each in peers.profiler.traits])[findings.traits]
+    # The profile's scale squeezes a column that has moved far, so its small spread there says nothing.
+    is_squeezed = (tests[:, _SHIFT] > CLEAR) & (columns[:, _SHIFT] == columns[:, _SPREAD])
+    tests[is_squeezed & ~findings.are_high[:, _SPREAD], _SPREAD] = 0
+    chosen, is_simple = _telling_tests(tests, columns)
     plain, worst = peers.profiler.plain(seen.rows), seen.rows.starts + [each.row_scores.argmax() for each in oddities]
     odd_rows = iter(_of_rows(comparison, seen, worst[reasons == "odd rows"]))
     for at, (test, reason) in enumerate(zip(chosen, reasons, strict=True)):
