@@ -377,7 +377,8 @@ class SetDensity(DensityMixin, TransformerMixin, BaseEstimator):
         from tfp_setflow.queries.anomalies import schema_of
 
         self.flow_, self.notes_ = model if isinstance(model, sf.SetFlow) else None, []
-        self._model, self._target = model, None
+        self._model = model
+        self._target: Any = None
         if hasattr(model := self._table or model, "record"):
             self.schema_, self._record = model.schema, model.record
         else:

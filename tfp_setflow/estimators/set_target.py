@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import scipy.optimize
 import scipy.stats
+from sklearn.base import clone
 
 from tfp_setflow.columns.records import Records
 from tfp_setflow.columns.schema import Schema
@@ -57,8 +58,8 @@ def with_target(
 
     limits = next((column.limits for column in schema.own_columns if column.name == name), None)
     steps = min(record.parameters["max_steps"] or _STEPS, _STEPS)
-    settings = {"bounds": limits, "width": _WIDTH, "max_steps": steps, "max_minutes": minutes / 2, "random_state": seed}
-    trial = FlowRegressor(**settings).fit(features[~is_out], targets[~is_out])
+    regressor = FlowRegressor(bounds=limits, width=_WIDTH, max_steps=steps, max_minutes=minutes / 2, random_state=seed)
+    trial = clone(regressor).fit(features[~is_out], targets[~is_out])
     guesses = {
         "this model": trial.predict(features[is_out]),
         "ridge regression": rivals.ridge_guesses(rivals.plain_summaries(schema.columns, rows), targets, is_out),
@@ -71,7 +72,7 @@ def with_target(
         "columns": ["RMSE", "R2"],
         "scores": {model: [np.sqrt(own), 1 - own / targets.var()] for model, own in squares.items()},
     }
-    ensemble = FlowRegressor(**settings).fit(features, targets)._fitted()
+    ensemble = regressor.fit(features, targets)._fitted()
     head = {"encoder": packed(encoder), "weights": packed(weights), "flow": ensemble.get_config()}
     head["flow_weights"] = [
         each.tolist() if each.dtype == float else packed(each) for each in map(np.asarray, ensemble.get_weights())

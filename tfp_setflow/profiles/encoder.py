@@ -74,7 +74,8 @@ class SetEncoder:
         """
         profiler = Profiler.of(columns, rows)
         traits = np.ma.masked_invalid(_traits(profiler, rows))
-        moments = np.float32([traits.mean(0).filled(0), np.maximum(traits.std(0).filled(1), 0.01)]).astype(float)
+        mean, deviation = traits.mean(0).filled(0), np.maximum(traits.std(0).filled(1), 0.01)
+        moments = np.array([mean, deviation], np.float32).astype(float)
         order = np.lexsort([*rows.values.T, rows.owner])[np.random.default_rng(0).permutation(len(rows.values))]
         typical = Landmarks.of(_vectors(profiler, Records.of(rows.values[order[:_CLUSTERED]])), _ROW_SHARPNESS)
         blank = cls(profiler, moments, typical, Landmarks.of(_standard(traits.data, moments), _PROFILE_SHARPNESS), [])
@@ -83,8 +84,8 @@ class SetEncoder:
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> "SetEncoder":
-        landmarks = {name: Landmarks(**fields[name]) for name in ("rows", "sets")}
-        return cls(**fields | landmarks | {"profiler": Profiler.from_dict(fields["profiler"])})
+        rows, sets = Landmarks(**fields["rows"]), Landmarks(**fields["sets"])
+        return cls(Profiler.from_dict(fields["profiler"]), fields["moments"], rows, sets, fields["readouts"])
 
     def encode(self, rows: Records) -> np.ndarray:
         """[sets, outputs, views]: each view's estimate of each target, less that target's mean."""

@@ -78,7 +78,7 @@ def _telling_tests(scores: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray,
     A simple fault explains the others, as a shifted column upsets every relation that it is in. Tests that point to
     the same column support each other.
     """
-    is_simple = (scores[:, IS_SIMPLE] > CLEAR).any(1)
+    is_simple = scores[:, IS_SIMPLE].max(1) > CLEAR
     support = np.einsum("stu,su->st", columns[:, :, None] == columns[:, None], np.maximum(scores - _CHANCE, 0))
     handicaps = np.where(IS_SIMPLE, 0, np.where(is_simple[:, None], np.inf, _SIMPLER))
     return (scores + _SUPPORT * support - handicaps).argmax(1), is_simple

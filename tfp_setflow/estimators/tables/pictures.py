@@ -31,9 +31,8 @@ def draw_report(model: TableModel, sets: TableSets) -> dict[str, Figure]:
         )
         places = zip(_places(scales, marks.T).T, marks, strict=True)
         ticks = [(at[~np.isnan(at)], [f"{value:g}" for value in values[~np.isnan(at)]]) for at, values in places]
-        figures["pairs"] = plot_pairs(
-            columns, *(_places(scales, each.values[:, paired]) for each in (real, drawn)), ticks
-        )
+        data, samples = (_places(scales, each.values[:, paired]) for each in (real, drawn))
+        figures["pairs"] = plot_pairs(columns, data, samples, ticks)
     return figures
 
 
