@@ -32,9 +32,9 @@ def test_summaries_are_those_of_pandas_in_any_order(seed, sizes):
         if kind == kinds.CORRELATION:
             pairs = [own[[0, 1]].dropna() for _, own in pd.DataFrame(PROFILER.places(rows)).groupby(rows.owner)]
             truth = [own[0].corr(own[1]) if len(own) >= 6 else np.nan for own in pairs]
-        elif kind == kinds.GAPS:
+        elif kind in (kinds.GAPS, kinds.GAP_RATE):
             truth = 1 - sets[at].count() / sizes
-        elif kind == kinds.SHARE:
+        elif kind in (kinds.SHARE, kinds.RATE):
             truth = rows.totals(rows.values[:, at] == detail) / sets[at].count()
         elif kind == kinds.SHAPE:
             truth = sets[at].quantile(detail)

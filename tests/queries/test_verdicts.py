@@ -9,6 +9,7 @@ from tfp_setflow.columns.records import Records
 from tfp_setflow.columns.schema import Column, Schema
 from tfp_setflow.plots.oddities import plot_odd_sets
 from tfp_setflow.profiles.packing import packed
+from tfp_setflow.queries import verdicts
 from tfp_setflow.queries.anomalies import tabulated
 from tfp_setflow.queries.calibration import Reference
 from tfp_setflow.queries.oddity import Cells, Oddity, statistics_of, usual_rows
@@ -77,6 +78,28 @@ def test_a_far_shift_is_no_small_spread(reference, shift):
     rng = np.random.default_rng(1)
     sets = found(reference, [draw(rng, size) + np.array([0, shift, 0, 0]) for size in (5, 20, 100)]).sets
     assert (sets[["fault", "column", "direction"]] == ["shift", "v", "high" if shift > 0 else "low"]).all(axis=None)
+
+
+@pytest.mark.parametrize(
+    ("column", "usual", "seldom", "text"), [(3, 0, 1, "drill"), (3, 1, 0, "saw"), (2, 0, np.nan, "gaps")]
+)
+def test_what_seldom_occurs_makes_a_set_odd_only_in_numbers(column, usual, seldom, text):
+    rng = np.random.default_rng(7)
+
+    def holding(count):
+        rows = draw(rng, 250)
+        rest = np.nan_to_num(rows[:, 2]) if column == 2 else usual
+        return changed(rows, column, np.where(np.arange(250) < count, seldom, rest))
+
+    reference = reference_of([holding(int(at % 30 == 0)) for at in range(240)])
+    sets = found(reference, [holding(count) for count in [1] * 20 + [75] * 5]).sets
+    assert sets.p_value[:20].median() > 0.2 and sets.p_value[20:].max() < 0.01
+    assert sets.verdict[20:].str.contains(f"30% {text}, usually 0%|70% \\w+, usually 100%").all()
+
+
+def test_a_share_is_not_rounded_to_none_or_all():
+    shares = [0, 0.0004, 0.003, 0.01, 0.66, 0.996, 1]
+    assert list(map(verdicts._percent, shares)) == ["0%", "0.04%", "0.3%", "1%", "66%", "99.6%", "100%"]
 
 
 def test_a_foreign_subpopulation_is_caught(reference):

@@ -13,7 +13,7 @@ from sklearn.metrics.pairwise import euclidean_distances
 
 from tfp_setflow.columns.records import Records
 from tfp_setflow.columns.schema import Column
-from tfp_setflow.profiles.profiler import SHARE, Profiler
+from tfp_setflow.profiles.profiler import RATE, SHARE, Profiler
 
 MOST_SETS = 10_000
 _LANDMARKS, _CLUSTERED, _BLOCK_ROWS, _BLOCK_SETS = 256, 4000, 16_384, 4096
@@ -115,7 +115,7 @@ def _standard(traits: np.ndarray, moments: np.ndarray) -> np.ndarray:
 
 def _vectors(profiler: Profiler, rows: Records) -> np.ndarray:
     """Each row's numbers on their scales, its gaps and its commoner categories."""
-    levels = [rows.values[:, each.column] == each.detail for each in profiler.traits if each.kind == SHARE]
+    levels = [rows.values[:, each.column] == each.detail for each in profiler.traits if each.kind in (SHARE, RATE)]
     return np.column_stack([np.nan_to_num(profiler.places(rows)), np.isnan(rows.values), *levels])
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from tfp_setflow.profiles.profiler import AVERAGE, DEVIATION, MISFIT, Profiler, Profiles
+from tfp_setflow.profiles.profiler import MISFIT, PLAIN, Profiler, Profiles
 
 _LEAST_NOISE, _CLIP, _SOFT = 0.25, 2.5, 3.0  # a variance times the count, and deviations
 _SHRINKAGES = np.array([0.003, 0.01, 0.03, 0.1, 0.2, 0.4, 0.7, 0.95])
@@ -55,7 +55,7 @@ class Margins:
 
 class Norms:
     def __init__(self, profiler: Profiler, profiles: Profiles, labels: np.ndarray, classes: int) -> None:
-        self._margins, self._is_plain = Margins(profiles, labels, classes), profiler.are(AVERAGE, DEVIATION)
+        self._margins, self._is_plain = Margins(profiles, labels, classes), profiler.are(*PLAIN)
         self._is_joint = ~self._is_plain & ~profiler.are(MISFIT)
         standard = np.nan_to_num(self._margins.standardize(profiles, labels))
         # Odd sets are no one's neighbours, or they would vouch for each other.

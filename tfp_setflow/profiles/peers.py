@@ -13,10 +13,10 @@ from tfp_setflow.profiles.profiler import Profiler, Profiles
 
 # Each test takes the largest departure among some kinds of trait, alone or given the rest.
 TESTS = (
-    ((kinds.GAPS,), False),
+    ((kinds.GAPS, kinds.GAP_RATE), False),
     ((kinds.MEAN, kinds.AVERAGE), False),
     ((kinds.SPREAD, kinds.DEVIATION), False),
-    ((kinds.SHARE,), False),
+    ((kinds.SHARE, kinds.RATE), False),
     ((kinds.CORRELATION,), False),
     ((kinds.SHAPE,), False),
     ((kinds.MEAN,), True),

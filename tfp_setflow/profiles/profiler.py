@@ -15,6 +15,9 @@ from tfp_setflow.columns.schema import Column, Scale
 MEAN, SPREAD, SHAPE, CORRELATION, SHARE, GAPS = "mean", "spread", "shape", "correlation", "share", "gaps"
 MISFIT = "misfit"  # a model's mean surprise at a column
 AVERAGE, DEVIATION = "average", "deviation"  # in a column's own units, where a long tail weighs more
+RATE, GAP_RATE = "rate", "gap rate"  # shares as they are, in which a few rows weigh little and many weigh more
+PLAIN = (AVERAGE, DEVIATION, RATE, GAP_RATE)
+_FEW_SETS, _FEW_ROWS = 0.1, 0.02
 _LEVELS, _LEAST_TAIL_ROWS = (0.02, 0.1, 0.25, 0.5, 0.75, 0.9, 0.98), 4
 _MOST_SHAPED, _MOST_PAIRS, _MOST_SHARES, _LEAST_PAIR_ROWS = 40, 66, 200, 6
 _FARTHEST, _LEAST_SPREAD, _LEAST_PART = 8.0, 0.02, 0.2
@@ -66,7 +69,7 @@ class Profiler:
             ]
         for at, column in enumerate(described):
             shown = range(column.kind == "boolean", min(len(column.categories), most))
-            traits += [*(Trait(SHARE, at, place) for place in shown), Trait(GAPS, at)]
+            traits += _shares(rows, at, shown)
             traits += [Trait(MISFIT, at)] * (has_misfits and column.kind != "date")
         return cls(described, tuple(traits))
 
@@ -121,9 +124,9 @@ class Summaries:
             return _ratio(rows.totals(terms), count := rows.totals(rows.is_known[:, at])), count
         if kind == CORRELATION:
             return self._correlation(at, int(detail))
-        if kind in (SHARE, GAPS):
+        if (of_gaps := kind in (GAPS, GAP_RATE)) or kind in (SHARE, RATE):
             is_gap, is_known = np.isnan(rows.values[:, at]), rows.is_known[:, at]
-            is_hit, among = (is_gap, is_known) if kind == GAPS else (rows.values[:, at] == detail, is_known & ~is_gap)
+            is_hit, among = (is_gap, is_known) if of_gaps else (rows.values[:, at] == detail, is_known & ~is_gap)
             return _ratio(rows.totals(is_hit & among), count := rows.totals(among)), count
         count, mean, spread = self.moments(at)
         return self.quantile(at, detail) if kind == SHAPE else mean if kind in (MEAN, AVERAGE) else spread, count
@@ -152,6 +155,22 @@ class Summaries:
         (count, _, one), (_, _, other) = (_centered(rows, self._numbers[:, at] + lacking) for at in (first, second))
         lengths = np.sqrt(rows.totals(one**2) * rows.totals(other**2))
         return _ratio(rows.totals(one * other), lengths * (lengths > 1e-9) * (count >= _LEAST_PAIR_ROWS)), count
+
+
+def _shares(rows: Records, at: int, places: range) -> list[Trait]:
+    """What seldom occurs is taken as a plain rate. As an evened share, one row more or less would make its set odd."""
+    summaries = Summaries(rows, rows.values)
+
+    def is_seldom(shares: np.ndarray) -> bool:
+        shares = shares[~np.isnan(shares)]
+        return not len(shares) or any(
+            np.mean(each > 0) < _FEW_SETS or each.mean() < _FEW_ROWS for each in (shares, 1 - shares)
+        )
+
+    traits = [Trait(RATE if is_seldom(summaries.of(Trait(SHARE, at, each))[0]) else SHARE, at, each) for each in places]
+    if not np.any((gaps := summaries.of(Trait(GAPS, at))[0]) > 0):
+        return [*traits, Trait(GAPS, at)]  # Any gap is news.
+    return [*traits, Trait(GAP_RATE, at)] + [Trait(GAPS, at)] * (not is_seldom(gaps))
 
 
 def _evened(trait: Trait, summaries: Summaries) -> tuple[np.ndarray, np.ndarray]:

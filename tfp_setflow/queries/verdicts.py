@@ -17,7 +17,7 @@ FIELDS = ["fault", "column", "direction", "verdict"]
 _FAULTS = {
     kinds.MEAN: "shift", kinds.AVERAGE: "shift", kinds.SPREAD: "spread", kinds.DEVIATION: "spread",
     kinds.SHAPE: "shape", kinds.CORRELATION: "correlation", kinds.SHARE: "mix", kinds.GAPS: "gaps",
-    kinds.MISFIT: "misfit",
+    kinds.RATE: "mix", kinds.GAP_RATE: "gaps", kinds.MISFIT: "misfit",
 }  # fmt: skip
 _WITHOUT_COLUMN = {
     "odd group": ("misfit", "", "", "as a whole it is unlike the usual sets"),
@@ -100,8 +100,9 @@ def _of_trait(
     if kind == kinds.SHAPE:
         text = f"{detail:.0%} quantile {_shown(column, value)}, which is {direction} for its mean and spread"
         return fault, column.name, direction, f"{title}: {text}"
-    if kind in (kinds.GAPS, kinds.SHARE):
-        text = f"{value:.0%} {'gaps' if kind == kinds.GAPS else column.categories[int(detail)]}, usually {usual:.0%}"
+    if fault in ("gaps", "mix"):
+        text = f"{_percent(value)} {'gaps' if fault == 'gaps' else column.categories[int(detail)]}"
+        text += f", usually {_percent(usual)}"
     elif kind == kinds.CORRELATION:
         text = f"correlation {value:.2f}, usually {usual:.2f}"
     elif fault == "spread":
@@ -141,6 +142,12 @@ def _shown(column: Column, value: float) -> str:
     if column.is_listed:
         return column.categories[int(value)] if 0 <= value < len(column.categories) else "another category"
     return _figure(value, 4) if column.kind == "number" else column.shown(value)
+
+
+def _percent(share: float) -> str:
+    """Only none is 0%, and only all is 100%."""
+    rest = min(share, 1 - share)
+    return f"{share:.{int(-np.log10(100 * rest)) + 1 if 0 < rest < 0.0095 else 0}%}"
 
 
 def _figure(value: float, digits: int) -> str:
