@@ -36,6 +36,11 @@ XLA = flags.DEFINE_bool(
 )
 
 
+def bare_stack(preset: str) -> sf.SetFlow:
+    """The preset's layers, without what a model of surfaces has around them."""
+    return sf.SetFlow(3, dataclasses.replace(presets.PRESETS[preset](3, 0), surface=None))
+
+
 def fused_loss(model: sf.SetFlow, batch: Batch, global_noise: tf.Tensor) -> tf.Tensor:
     return -tf.reduce_mean(model._passes.log_weight(batch, global_noise, seed=(0, 0))) / batch.values.shape[1]
 
@@ -80,7 +85,7 @@ def main(argv: list[str]) -> None:
     keras.utils.set_random_seed(0)
     clouds, rng = procedural.generate(["airplane"]).train.points, np.random.default_rng(0)
     for preset in PRESETS.value:
-        model = sf.SetFlow(3, dataclasses.replace(presets.PRESETS[preset](3, 0), surface=None))  # a plain stack
+        model = bare_stack(preset)
         model.compile()
         model.fit(clouds[:16], epochs=0, verbose=0)  # takes the data's scale
         for shape in SHAPES.value:

@@ -32,8 +32,8 @@ def test_the_command_predicts_the_true_posterior(tmp_path, monkeypatch, capsys, 
     assert np.abs((found.level_mean - truth.mean()) / truth.std()).mean() < 0.25
     np.testing.assert_allclose((found.level_std / truth.std()).groupby(sets.size()).mean(), 1.1, atol=0.25)
     assert (truth.cdf(found["level_q0.95"]) - truth.cdf(found["level_q0.05"])).mean() == pytest.approx(0.9, abs=0.03)
-    ours = sf.load("m.keras").predict_distribution(new).log_prob(sets.level.first().to_numpy())
-    assert np.mean(truth.logpdf(sets.level.first()) - ours) < 0.08
+    ours = sf.load("m.keras").predict_distribution(new).log_prob(sets["level"].first().to_numpy())
+    assert np.mean(truth.logpdf(sets["level"].first()) - ours) < 0.08
 
 
 TABLE = wells(20, 0)
