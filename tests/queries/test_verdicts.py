@@ -102,6 +102,15 @@ def test_a_share_is_not_rounded_to_none_or_all():
     assert list(map(verdicts._percent, shares)) == ["0%", "0.04%", "0.3%", "1%", "66%", "99.6%", "100%"]
 
 
+@pytest.mark.parametrize("fault", [("gaps", "$w$", "high"), ("correlation", "u, v", "low")])
+@pytest.mark.parametrize("repetition", [0, 9])
+def test_crowded_rows_are_put_down_to_their_cause_unless_they_are_copies(reference, fault, repetition):
+    oddity = measured(FAULTS[fault](draw(np.random.default_rng(1), 120)))
+    scores = reference.measure([oddity := oddity._replace(repetition=repetition)])
+    named = verdicts.for_sets(reference.comparison, [oddity], scores, np.array(["too regular"]))
+    assert named.fault[0] == ("repetition" if repetition else fault[0])
+
+
 def test_a_foreign_subpopulation_is_caught(reference):
     rng = np.random.default_rng(1)
     sets = [np.vstack([rows[:20] + np.array([2, -2, 0, 0]), rows[20:]]) for rows in (draw(rng, 100) for _ in range(20))]

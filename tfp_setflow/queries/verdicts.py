@@ -53,7 +53,10 @@ def for_sets(
             column, direction, text = next(odd_rows)
             verdicts[at] = "row", column, direction, f"in its oddest row, {text}"
         elif reason == "too regular":
-            verdicts[at] = named if score > CLEAR and named[0] == "spread" and not is_high else verdicts[at]
+            is_cause = named[0] in ("gaps", "correlation") and oddities[at].repetition < CLEAR  # These crowd rows.
+            verdicts[at] = (
+                named if score > CLEAR and (is_cause or (named[0] == "spread" and not is_high)) else verdicts[at]
+            )
         elif scores.size[at] >= min(scores.by_reason[reason][at], CLEAR):
             size, usual = seen.rows.sizes[at], comparison.sizes[2]
             verdicts[at] = "size", "", _direction(size > usual), f"{size:,} rows, usually {usual:,.0f}"
