@@ -53,10 +53,10 @@ def for_sets(
             column, direction, text = next(odd_rows)
             verdicts[at] = "row", column, direction, f"in its oddest row, {text}"
         elif reason == "too regular":
-            is_cause = named[0] in ("gaps", "correlation") and oddities[at].repetition < CLEAR  # These crowd rows.
-            verdicts[at] = (
-                named if score > CLEAR and (is_cause or (named[0] == "spread" and not is_high)) else verdicts[at]
-            )
+            is_narrow = named[0] == "spread" and not is_high
+            is_crowding = named[0] in ("gaps", "correlation") and oddities[at].repetition < CLEAR
+            if score > CLEAR and (is_narrow or is_crowding):
+                verdicts[at] = named
         elif scores.size[at] >= min(scores.by_reason[reason][at], CLEAR):
             size, usual = seen.rows.sizes[at], comparison.sizes[2]
             verdicts[at] = "size", "", _direction(size > usual), f"{size:,} rows, usually {usual:,.0f}"
