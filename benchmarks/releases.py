@@ -20,11 +20,11 @@ import json, sys, time, numpy as np, pandas as pd, tfp_setflow as sf
 from tfp_setflow.cli.setflow import main
 rng, share, found = np.random.default_rng(0), float(sys.argv[1]), {}
 
-def measure(title, work, count):
+def measure(title, work, count, prepare=lambda size: size):
     sizes, seconds = [2, 2, round(count * share)], []
     for size in sizes:
-        start = time.perf_counter()
-        work(size)
+        given, start = prepare(size), time.perf_counter()
+        work(given)
         seconds.append(time.perf_counter() - start)
     found[title] = (seconds[2] - seconds[1]) * count / (sizes[2] - sizes[1])
     open("found.json", "w").write(json.dumps(found))
@@ -40,8 +40,9 @@ for kind, flags in (("csv", ["--set_column=set"]), ("npy", [])):
         return "data." + kind
     main(["fit", written(sets[-1000:]), *flags, "--folds=0", "--max_steps=50", "--output=m.keras"])
     for command in ("score", "embed", "complete"):
-        run = lambda size: main([command, "m.keras", written(sets[:size]), "--output=out.csv"])
-        measure(f"setflow {command}, 20,000 sets of 8 rows in a {kind} file", run, 20_000)
+        run = lambda path: main([command, "m.keras", path, "--output=out.csv"])
+        title = f"setflow {command}, 20,000 sets of 8 rows in a {kind} file"
+        measure(title, run, 20_000, lambda size: written(sets[:size]))
 """,
     "clouds": """
 model, clouds = sf.SetFlow(3), rng.normal(size=(200, 1000, 3))
