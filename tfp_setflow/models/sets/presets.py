@@ -37,6 +37,7 @@ def surface(size: int, condition_size: int, normals: int | None = None) -> Archi
     code_size = _GLOBAL_SIZE - 1  # The heading takes the last coordinate.
     sizes = {"entity_size": size, "global_size": code_size, "condition_size": condition_size}
     local = {"neighbors": 16, "widths": (256, 64, 32), "training_stages": (128, 300, 700)}
+    local["stages"] = (48, 96, 192, 336, 576, 1000)  # Time is nearly proportional to the sum of these but the last.
     encoder = Layer.of(GlobalUpdate, "set", **sizes, entity_hidden=(64, 128), set_hidden=(256,), encoder=True)
     decoder = Layer.of(NeighborMixture, "set", **sizes, **local, paired=True, attributes=size - 3, normals=normals)
     return Architecture(code_size, (encoder, decoder, *_prior(code_size, condition_size)), surface=Surface(normals))
