@@ -34,12 +34,12 @@ def draw(sizes, seed):
     return [rng.normal(rng.normal(10, 2), 1, (size, 1)) for size in sizes]
 
 
-@pytest.fixture(scope="module")
-def gaussian():
+@pytest.fixture(scope="module", params=[False, True], ids=["independent", "stratified"])
+def gaussian(request):
     """Its encoder is a little off, as a trained one is."""
     keras.utils.set_random_seed(0)
     layer = Layer.of(sf.bijectors.RandomEffects, "set", entity_size=1, global_size=1, set_hidden=(8,))
-    model = sf.SetFlow(1, Architecture(1, (layer,)))
+    model = sf.SetFlow(1, Architecture(1, (layer,), stratified_draws=request.param))
     (effects,) = model._passes.members
     effects._center.assign([10.0])
     effects._spread.assign([2.0])

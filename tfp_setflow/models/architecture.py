@@ -69,17 +69,20 @@ class Architecture:
     """The layers of a flow, from the data toward the noise. Without global noise, its likelihood is exact.
 
     The layers of a `surface` see each shape turned to a standard heading, which takes one more number of global noise.
+    With `stratified_draws`, queries take fewer draws of the global noise, and spread them evenly.
     """
 
     global_size: int
     layers: tuple[Layer, ...]
     base: Base = dataclasses.field(default_factory=lambda: Base.of(EntityLaw))
     surface: Surface | None = None
+    stratified_draws: bool = False
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> "Architecture":
         layers, surface = tuple(Layer(**layer) for layer in fields["layers"]), fields.get("surface")
-        return cls(fields["global_size"], layers, Base(**fields["base"]), surface and Surface(**surface))
+        is_stratified = fields.get("stratified_draws", False)
+        return cls(fields["global_size"], layers, Base(**fields["base"]), surface and Surface(**surface), is_stratified)
 
     def build(self, dtype: str) -> list[SetBijector]:
         return [layer.build(self.global_size, dtype) for layer in self.layers]

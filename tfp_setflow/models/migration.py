@@ -3,8 +3,9 @@
 import ast
 from typing import Any
 
-# Formats 2 to 4 only lack parts: 4 a regressor's hints and cells, 3 also `Surface`, and 2 also the models of tables.
-FORMAT_VERSION = 5
+# Formats 2 to 5 only lack parts: 5 `stratified_draws`, 4 also a regressor's hints and cells, 3 also `Surface`, and 2
+# also the models of tables.
+FORMAT_VERSION = 6
 
 
 def upgraded(config: dict[str, Any]) -> dict[str, Any]:

@@ -29,7 +29,7 @@ class Conditioning:
         if (roles := architecture.factor_roles()) is None:
             return None
         kind = StudentPosterior if isinstance(passes.law, StudentTProcess) else LatentPosterior
-        return cls(kind, Factors(roles, passes, inference))
+        return cls(kind, Factors(roles, passes, inference, architecture.stratified_draws))
 
     def posterior(self, observed: Any, condition: tf.Tensor, effort: int) -> Posterior:
         return self.kind.of(self.factors, observed, condition, effort)

@@ -17,7 +17,7 @@ from tfp_setflow.networks.blocks import in_blocks
 IMPOSSIBLE = -1e30  # stands for a log-density that overflowed
 ENCODED_ROWS = 2048
 _FARTHEST = 30.0  # deviations, for what an encoder reads
-_MOST_DRAWS, _LEAST_DRAWS, _HALVINGS = 256, 8, 36
+_MOST_DRAWS, _MOST_STRATIFIED, _LEAST_DRAWS, _HALVINGS = 256, 64, 8, 36
 _LEAST_EFFECTIVE = 0.25  # share of the draws
 
 
@@ -35,8 +35,8 @@ class Belief(NamedTuple):
 class Factors:
     """The encoder, the map of single entities and the prior, each traced once."""
 
-    def __init__(self, roles: list[set[str]], passes: Passes, inference: Inference) -> None:
-        self.passes, self.inference = passes, inference
+    def __init__(self, roles: list[set[str]], passes: Passes, inference: Inference, is_stratified: bool) -> None:
+        self.passes, self.inference, self._is_stratified = passes, inference, is_stratified
         self._encoder, self._decoder, self._prior = (
             [member for member, own in zip(passes.members, roles, strict=True) if role in own]
             for role in ("encoder", "decoder", "prior")
@@ -52,11 +52,18 @@ class Factors:
 
     def draws(self, size: Any, effort: int) -> tf.Tensor:
         """Of z, for a set of this size. `effort` is rows times draws."""
-        return tf.clip_by_value(effort // size, *((_LEAST_DRAWS, _MOST_DRAWS) if self.passes.global_size else (1, 1)))
+        most = _MOST_STRATIFIED if self._is_stratified else _MOST_DRAWS
+        return tf.clip_by_value(effort // size, *((_LEAST_DRAWS, most) if self.passes.global_size else (1, 1)))
 
     def normal(self, draws: Any) -> tf.Tensor:
-        """The same for every set."""
-        return self.inference.normal([draws, self.passes.global_size], tf.constant(0, tf.int64), 0)
+        """The same for every set. Stratified, each coordinate falls once in each of `draws` equally likely slices."""
+        shape, seed = [draws, self.passes.global_size], tf.constant(0, tf.int64)
+        normal = self.inference.normal(shape, seed, 0)
+        if not self._is_stratified:
+            return normal
+        slices = floats(tf.argsort(self.inference.normal(shape, seed, 1), 0))
+        within = 0.5 * tf.math.erfc(-np.sqrt(0.5) * floats(normal))
+        return tf.cast(tf.math.ndtri((slices + within) / floats(draws)), normal.dtype)
 
     def from_prior(self, noise: tf.Tensor, condition: tf.Tensor) -> tf.Tensor:
         start = self._without_rows(noise, tf.repeat(condition, tf.shape(noise)[0], 0))

@@ -139,7 +139,7 @@ def sized_latent(size: int, condition_size: int, others: int, couplings: int, wi
     prior = [Layer.of(LinearMixing, "global_noise", size=global_size)]
     prior += [Layer.of(ConditionalAffine, "global_noise", **{**given, "hidden": ()})] * (condition_size > 0)
     prior += [Layer.of(Coupling, "global_noise", **given, offset=offset) for offset in offsets]
-    return Architecture(global_size, (encoder, *decoder, *prior))
+    return Architecture(global_size, (encoder, *decoder, *prior), stratified_draws=True)
 
 
 def _autoencoder(size: int, condition_size: int, decoder: list[Layer]) -> Architecture:
