@@ -48,6 +48,13 @@ def test_summaries_are_those_of_pandas_in_any_order(seed, sizes):
     np.testing.assert_allclose(PROFILER.profiles(shuffled).values, PROFILER.profiles(rows).values, atol=1e-9)
 
 
+def test_a_long_table_is_profiled_in_narrower_blocks_with_the_same_result(monkeypatch):
+    rows = rows_of(1, [5, 60, 200])
+    expected = PROFILER.profiles(rows)
+    monkeypatch.setattr("tfp_setflow.profiles.profiler._BLOCK_CELLS", 2 * 265)
+    np.testing.assert_allclose(PROFILER.profiles(rows), expected, atol=1e-12)
+
+
 def test_the_mean_around_a_quantile_moves_smoothly_over_ties():
     values = np.array([[0.0] * zeros + [1.0] * (40 - zeros) for zeros in range(13, 28)]).reshape(-1, 1)
     found = Summaries(Records.of(values, np.full(15, 40)), values).around(np.array([0]), np.array([0.5]))[:, 0]

@@ -19,7 +19,8 @@ from tfp_setflow.profiles.summaries import Summaries
 
 _FEW_SETS, _FEW_ROWS = 0.1, 0.02
 _LEVELS, _LEAST_TAIL_ROWS = (0.02, 0.1, 0.25, 0.5, 0.75, 0.9, 0.98), 4
-_MOST_SHAPED, _MOST_PAIRS, _MOST_SHARES, _BLOCK_TRAITS = 40, 66, 200, 70
+_MOST_SHAPED, _MOST_PAIRS, _MOST_SHARES = 40, 66, 200
+_BLOCK_TRAITS, _BLOCK_CELLS = 70, 7_000_000  # the most traits at once, and the most rows times traits
 _FARTHEST, _LEAST_SPREAD, _LEAST_PART = 8.0, 0.02, 0.2
 
 
@@ -96,7 +97,7 @@ class Profiler:
         middle, unit = np.sinh(mean), (np.sinh(mean + deviation) - np.sinh(mean - deviation)) / 2
         plain = Summaries(rows, (tf.sinh(places * deviation + mean) - middle) / unit)
         values, counts = self._by_kind(
-            lambda kind, *own: _evened(plain if kind in (kinds.AVERAGE, kinds.DEVIATION) else placed, kind, *own)
+            lambda kind, *own: _evened(plain if kind in (kinds.AVERAGE, kinds.DEVIATION) else placed, kind, *own), rows
         )
         return Profiles(values, tf.maximum(counts, 1))
 
@@ -104,20 +105,24 @@ class Profiler:
         """[sets, traits] as a user would work them out, in the columns' own units but for correlations."""
         given = Summaries(rows, np.where(rows.is_known, rows.values, np.nan))
         placed = Summaries(rows, self.places(rows))
-        return self._by_kind(lambda kind, *own: (placed if kind == kinds.CORRELATION else given).of(kind, *own))[
-            0
-        ].numpy()
+        values, _ = self._by_kind(
+            lambda kind, *own: (placed if kind == kinds.CORRELATION else given).of(kind, *own), rows
+        )
+        return values.numpy()
 
     @property
     def _scales(self) -> np.ndarray:
         return np.array([dataclasses.astuple(column.scale or Scale()) for column in self.columns], float).T
 
-    def _by_kind(self, describe: Callable[[str, np.ndarray, np.ndarray], Sequence[tf.Tensor]]) -> list[tf.Tensor]:
+    def _by_kind(
+        self, describe: Callable[[str, np.ndarray, np.ndarray], Sequence[tf.Tensor]], rows: Any
+    ) -> list[tf.Tensor]:
         """What `describe(kind, columns, details)` gives for blocks of traits, in the order of the traits."""
         order, parts = sorted(range(len(self.traits)), key=self.traits.__getitem__), []
+        size = int(np.clip(_BLOCK_CELLS // (rows.values.shape[0] or 1), 1, _BLOCK_TRAITS))
         for kind, alike in itertools.groupby((self.traits[at] for at in order), lambda trait: trait.kind):
             table = np.array([trait[1:] for trait in alike], float)
-            blocks = np.split(table, range(_BLOCK_TRAITS, len(table), _BLOCK_TRAITS))
+            blocks = np.split(table, range(size, len(table), size))
             parts += [describe(kind, block[:, 0].astype(int), block[:, 1]) for block in blocks]
         return [tf.gather(tf.concat(each, 1), np.argsort(order), axis=1) for each in zip(*parts, strict=True)]
 
