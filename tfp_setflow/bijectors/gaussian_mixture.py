@@ -31,11 +31,6 @@ def move_first(forward: bool, gaussians: Gaussians, values: tf.Tensor) -> tuple[
     return marginal.to_data(values) if forward else marginal.to_noise(values)
 
 
-def draw_first(gaussians: Gaussians, noise: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """The data of `move_first`, and no log-determinant."""
-    return _first(gaussians, noise).quantile(noise), tf.zeros_like(noise)
-
-
 def move_rest(forward: bool, gaussians: Gaussians, rows: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """Maps each later coordinate of `rows` by its distribution function given the earlier ones.
 

@@ -9,7 +9,7 @@ import scipy.linalg
 import tensorflow as tf
 
 from tfp_setflow.bijectors.base import Context, Result, SetBijector, State
-from tfp_setflow.bijectors.gaussian_mixture import draw_first, draw_rest, log_densities, move_first, move_rest
+from tfp_setflow.bijectors.gaussian_mixture import draw_rest, log_densities, move_first, move_rest
 from tfp_setflow.bijectors.normal_mixture import logsumexp
 from tfp_setflow.checks import checked
 from tfp_setflow.networks.blocks import Rank, in_blocks, over_stages
@@ -103,12 +103,14 @@ class NeighborMixture(SetBijector):
             self._sizes.adapt(context.mask)
         coarse, description = self._describe(value, context, self._rotation)
         rows = value["entities"] if forward else self._turn(value["entities"])
-        moves = (functools.partial(each, forward) for each in (move_first, move_rest))
-        move_alone, move_given = (draw_first, draw_rest) if context.drawing else moves
-        moved_first, first_log_det = in_blocks(functools.partial(move_alone, coarse), [rows[..., 0]], 1, context.block)
+        moved_first, first_log_det = in_blocks(
+            functools.partial(move_first, forward, coarse), [rows[..., 0]], 1, context.block
+        )
         first = moved_first if forward else rows[..., 0]
         order = _ranking(first, context.mask)
         rows = tf.gather(tf.concat([first[..., None], rows[..., 1:]], -1), order, batch_dims=1)
+
+        move_given = draw_rest if context.drawing else functools.partial(move_rest, forward)
 
         def move_stage(start: Rank, stop: Rank, moved: tf.Tensor, log_det: tf.Tensor) -> list[tf.Tensor]:
             local = self._refine(moved if forward else rows, start, coarse, description)

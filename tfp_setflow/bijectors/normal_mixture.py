@@ -49,7 +49,7 @@ class NormalMixture(NamedTuple):
         return noise, self._log_slope(values, noise)
 
     def _to_data(self, noise: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        root = NormalMixture(*map(tf.stop_gradient, self)).quantile(tf.stop_gradient(noise))
+        root = NormalMixture(*map(tf.stop_gradient, self))._solve(tf.stop_gradient(noise))
         reached, log_slope = self._to_noise(root)
         # A Newton step whose value is taken away again leaves dy = (du - dG) / G'.
         step = (noise - reached) * tf.stop_gradient(tf.exp(tf.minimum(-log_slope, 30)))
@@ -72,8 +72,7 @@ class NormalMixture(NamedTuple):
             lambda: logsumexp(self.log_terms(values)) + 0.5 * tf.square(noise) + _HALF_LOG_2PI,
         )
 
-    def quantile(self, noise: tf.Tensor) -> tf.Tensor:
-        """The y of `to_data` alone, without a gradient, for noise within reach."""
+    def _solve(self, noise: tf.Tensor) -> tf.Tensor:
         side, weight = _side(noise), tf.exp(self.log_weight)
         outward = NormalMixture(self.log_weight, side[..., None] * self.slope, side[..., None] * self.intercept)
         target = log_survival(tf.abs(noise))
