@@ -24,8 +24,7 @@ from tfp_setflow.distributions.predictive import Predictive
 from tfp_setflow.estimators.regression import intervals, summaries
 from tfp_setflow.estimators.regression.assessment import assess, log_likelihoods
 from tfp_setflow.estimators.regression.ensemble_plan import EnsemblePlan
-from tfp_setflow.estimators.regression.fitting import fit_ensemble, resumed
-from tfp_setflow.estimators.regression.folds import Rows
+from tfp_setflow.estimators.regression.fitting import Data, checkpoint_of, fit_ensemble
 from tfp_setflow.estimators.regression.training_rows import (
     Examples,
     encoded_rows,
@@ -154,28 +153,29 @@ class FlowRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         if later:
             require_within(later, read_bounds(self.bounds, len(given.names)))
 
-        def read(examples: Examples, unseen: np.ndarray, is_early: bool) -> tuple[Rows, Rows | None, Schema]:
-            rows, schema = training_rows(examples, said, self.bounds, unseen, is_early)
+        def read(examples: Examples, unseen: np.ndarray) -> Data:
+            rows, schema = training_rows(examples, said, self.bounds, unseen)
             return rows, later and encoded_rows(schema, fresh._table(X_val), later), schema
 
         unseen = later.ends[later.is_present] if later else given.ends[:0]
-        data, parameters = read(examples, unseen, False), as_stored({**self.get_params(), "schema": as_dict(said)})
-        stored, data, is_early = resumed(checkpoint, parameters, data, lambda: read(examples, unseen, True))
-        plan = EnsemblePlan.of(len(data[0]), self.get_params(), is_early)
+        data = read(examples, unseen)
+        parameters = as_stored({**self.get_params(), "schema": as_dict(said)})
+        stored = checkpoint_of(checkpoint, parameters, data)
+        plan = EnsemblePlan.of(len(data[0]), self.get_params())
         plan = dataclasses.replace(plan, max_minutes=plan.max_minutes / (1 + report))
         job = Job(stored, Progress.if_asked(self.verbose))
         seed = stored.plan.setdefault("seed", seed_of(self.random_state))
         job.progress.say(f"Columns:\n{data[2].listed()}")
         attributes = {name: value for name, value in vars(fresh).items() if name.endswith("_")}
 
-        def fitted(data: tuple[Rows, Rows | None, Schema], title: str) -> Ensemble:
+        def fitted(data: Data, title: str) -> Ensemble:
             ensemble, steps = fit_ensemble(*data, given.is_scalar, plan, seed, job, title)
             found = {**attributes, "n_dropped_rows_": int((~given.is_present).sum()), "n_steps_": steps}
             ensemble.record = RegressorRecord(parameters, as_stored(found))
             return ensemble
 
         def trial(seen: Examples, unseen: np.ndarray) -> Ensemble:
-            return fitted(read(seen, unseen, is_early), "report's member")
+            return fitted(read(seen, unseen), "report's member")
 
         found, *held_out = assess(trial, examples, seed) if report else ({},)
         self._adopt(fitted(data, "member"))

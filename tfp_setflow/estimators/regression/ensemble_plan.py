@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from tfp_setflow.arguments import FAMILY_NAMES, MAX_WIDTH, one_of, positive_number, whole_number
-from tfp_setflow.estimators.regression.folds import MANY_ROWS
 
 _FEW_ROWS, _WIDE_FROM_ROWS = 500, 6000
 _LARGEST = {"n_members": 100, "width": MAX_WIDTH, "max_steps": 10_000_000}
@@ -25,7 +24,6 @@ class EnsemblePlan:
     steps_per_call: int = 25  # Each call ends with a validation.
     max_minutes: float = math.inf
     neighbors: bool = True
-    is_early: bool = False  # resumed from a checkpoint before format 4, which has no hints
 
     @property
     def patience(self) -> float:
@@ -33,12 +31,12 @@ class EnsemblePlan:
         return min(0.4 * self.max_steps, max(1000, 0.2 * self.max_steps))
 
     @classmethod
-    def of(cls, rows: int, parameters: dict[str, Any], is_early: bool = False) -> "EnsemblePlan":
+    def of(cls, rows: int, parameters: dict[str, Any]) -> "EnsemblePlan":
         """The estimator's `parameters`, and for those that are None what suits this many rows."""
         plan = cls(one_of(parameters["flow"], "flow", FAMILY_NAMES))
-        if rows <= _FEW_ROWS and not is_early:
+        if rows <= _FEW_ROWS:
             plan = cls(plan.flow, 10, max_steps=5000)
-        if rows > (MANY_ROWS if is_early else _WIDE_FROM_ROWS):
+        if rows > _WIDE_FROM_ROWS:
             plan = cls(plan.flow, 2, 128, min(max(rows // 5, 6000), 30_000), 0.006, 0.02, 256, 100)
         chosen: dict[str, Any] = {
             name: whole_number(parameters[name], name, 1, most)
@@ -50,4 +48,4 @@ class EnsemblePlan:
                 chosen[name] = positive_number(value, name)
         if not isinstance(neighbors := parameters["neighbors"], bool | np.bool_):
             raise ValueError(f"neighbors is {neighbors!r}, but must be True or False")
-        return dataclasses.replace(plan, **chosen, neighbors=bool(neighbors), is_early=is_early)
+        return dataclasses.replace(plan, **chosen, neighbors=bool(neighbors))

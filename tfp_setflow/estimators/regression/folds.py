@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.model_selection import GroupKFold
 
-MANY_ROWS = 3000
+_MANY_ROWS = 3000
 _FOLDS_OF_FEW_ROWS, _FOLDS_OF_MANY_ROWS, _MOST_PIECES = 5, 10, 20_000
 
 
@@ -32,14 +32,12 @@ class Fold(NamedTuple):
     validation: np.ndarray
 
 
-def canonical(
-    features: np.ndarray, targets: np.ndarray, weights: np.ndarray, groups: np.ndarray | None, is_early: bool = False
-) -> Rows:
+def canonical(features: np.ndarray, targets: np.ndarray, weights: np.ndarray, groups: np.ndarray | None) -> Rows:
     """The rows in an order of their own, with copies merged: a weight of 2 then means the same as a repeated row.
 
     A copy of a training row would validate nothing. But where the same features also occur with other targets,
     equal rows are separate observations, so they stay divisible among the folds. Only fine pieces give each fold its
-    share of a common row, such as one that the end of a study censors. Checkpoints before format 4 had ten at most.
+    share of a common row, such as one that the end of a study censors.
     """
     keys = np.column_stack(
         [np.nan_to_num(features, nan=np.inf), targets, np.zeros(len(targets)) if groups is None else groups]
@@ -51,7 +49,7 @@ def canonical(
 
     design = np.cumsum(differs[starts, : features.shape[1]].any(1))
     is_replicated = np.bincount(design)[design] > 1
-    most = max(_FOLDS_OF_MANY_ROWS, 0 if is_early else _MOST_PIECES // max((merged > _FOLDS_OF_MANY_ROWS).sum(), 1))
+    most = max(_FOLDS_OF_MANY_ROWS, _MOST_PIECES // max((merged > _FOLDS_OF_MANY_ROWS).sum(), 1))
     pieces = np.where(is_replicated, np.clip(merged, 1, most), 1).astype(int)
     chosen = np.repeat(order[starts], pieces)
     units = np.arange(len(chosen)) if groups is None else groups[chosen]
@@ -66,7 +64,7 @@ def split(rows: Rows, validation: Rows | None, members: int, rng: np.random.Rand
     distinct = len(np.unique(rows.groups))
     if distinct < 2:
         raise ValueError("groups has one value, but a group must be held out: give more groups, or X_val and y_val")
-    count = _FOLDS_OF_MANY_ROWS if len(rows) > MANY_ROWS else _FOLDS_OF_FEW_ROWS
+    count = _FOLDS_OF_MANY_ROWS if len(rows) > _MANY_ROWS else _FOLDS_OF_FEW_ROWS
     splitter = GroupKFold(min(max(count, members), distinct), shuffle=True, random_state=rng)
     folds = [Fold(*indices) for indices in splitter.split(rows.weights, groups=rows.groups)]
     return rows, [folds[member % len(folds)] for member in range(members)]

@@ -20,7 +20,7 @@ _PARTS, _MOST_OUTPUTS, _MOST_NEAR_COLUMNS, _MOST_BASE_COLUMNS, _LEAST_ROWS, _BLO
 
 
 class Hinted(NamedTuple):
-    hints: Hints | None
+    hints: Hints
     features: np.ndarray  # of the training rows, each without the help of its own target
     gates: np.ndarray
 

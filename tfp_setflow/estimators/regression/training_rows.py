@@ -1,12 +1,13 @@
 """Checks what a caller gives to `fit`, and turns it into the rows that an ensemble learns from."""
 
 import dataclasses
+import numbers
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from sklearn.utils.validation import _check_sample_weight
+from sklearn.utils import check_array
 
 from tfp_setflow.columns import targets
 from tfp_setflow.columns.declarations import Declaration
@@ -39,7 +40,7 @@ def read_examples(
     targets.require_within(given, targets.read_bounds(bounds, len(given.names)))
     if not drop_missing:
         targets.require_present(given, "fill it in, or drop such rows with missing_targets='drop'")
-    weights = _check_sample_weight(sample_weight, given.ends, dtype=np.float64, ensure_non_negative=True)
+    weights = _weights(sample_weight, len(table))
     kept = given.is_present & (weights > 0)
     if kept.sum() < _LEAST_ROWS:
         raise ValueError(
@@ -55,29 +56,28 @@ def read_examples(
 
 
 def training_rows(
-    examples: Examples, said: dict[str, Declaration], bounds: Any, later: np.ndarray, is_early: bool = False
+    examples: Examples, said: dict[str, Declaration], bounds: Any, later: np.ndarray
 ) -> tuple[Rows, Schema]:
     """The rows in their own order, and their schema. The ends [rows, D, 2] of `later` targets are within its bounds.
 
-    A lone target keeps its ends, and each of several gets those of the cell that it stands for. With `is_early` all
-    is as checkpoints before format 4 had it: there are no codes, no inferred bounds, and cells for every target.
+    A lone target keeps its ends, and each of several gets those of the cell that it stands for.
     """
     table, (ends, names, _), weights, groups = examples
-    schema = Schema((), describe_features(table, said, is_early))
+    schema = Schema((), describe_features(table, said))
     encoded = encode_features(schema, *read_features(schema, table)).numpy()
-    rows = canonical(encoded, ends.reshape(len(ends), -1), weights, groups, is_early)
+    rows = canonical(encoded, ends.reshape(len(ends), -1), weights, groups)
     rows = dataclasses.replace(rows, targets=rows.targets.reshape(len(rows), -1, 2))
     columns: list[Column] = []
     for at, (name, declared) in enumerate(zip(names, targets.declared_bounds(bounds, len(names)), strict=True)):
         own, both = _declaration(name, said, ends[:, at]), np.concatenate([rows.targets[:, at], later[:, at]])
         limits = declared or own.bounds
-        if len(names) == 1 and not is_early:
+        if len(names) == 1:
             weights = np.append(rows.weights, np.full(len(later), rows.weights.mean()))
             columns.append(describe_lone_target(name, both, weights, limits, own.kind))
             continue
         if not limits:
             grid = None if own.kind == "real" else Grid.as_written(both[:, 0])
-            limits = (-np.inf, np.inf) if is_early else plain_limits(both[:, 0], grid)
+            limits = plain_limits(both[:, 0], grid)
         column, rows.targets[:, at] = targets.describe_target(
             name, rows.targets[:, at, 0], rows.weights, np.array(limits)
         )
@@ -119,6 +119,19 @@ def _declaration(name: str, said: dict[str, Declaration], ends: np.ndarray) -> D
 
 def _listed(names: Sequence[str]) -> str:
     return ", ".join(f"target column {name!r}" for name in names)
+
+
+def _weights(sample_weight: Any, rows: int) -> np.ndarray:
+    if sample_weight is None:
+        return np.ones(rows)
+    if isinstance(sample_weight, numbers.Real):
+        sample_weight = np.full(rows, sample_weight)
+    weights = check_array(sample_weight, dtype=np.float64, ensure_2d=False, input_name="sample_weight")
+    if weights.shape != (rows,):
+        raise ValueError(f"sample_weight has shape {weights.shape}, but needs one number for each of X's {rows} rows")
+    if (weights < 0).any():
+        raise ValueError(f"sample_weight is negative in row {np.argmax(weights < 0)}, but must be at least 0")
+    return weights
 
 
 def _codes(groups: Any, kept: np.ndarray) -> np.ndarray:
