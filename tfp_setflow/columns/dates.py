@@ -1,99 +1,315 @@
-"""Reads dates and times as people write them."""
+"""Reads dates and times as people write them, and writes new ones in the same way.
 
-from collections.abc import Callable
+Two things about a column are settled in training and must be kept for later tables: the order of day and month
+(`day_first`), and the hundred years in which a year of two digits lies (`first_year_of`).
+"""
+
+import datetime
+import re
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 import pandas as pd
 
-_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
-_MONTH, _YEAR = f"(?P<month>{'|'.join(_MONTHS)})[a-z]*\\.?", r"(?P<year>\d{4}|\d\d)"
-_TIME = r"(?:(?:t|,? +)(?P<time>\d\d?:\d\d.*))?"
-_YEAR_FIRST = r"(?P<year>\d{4})[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?)"
-_NAMED = rf"(?P<day>\d\d?)\.?[ -]?{_MONTH}[ ,-]*{_YEAR}", rf"{_MONTH} (?P<day>\d\d?),? {_YEAR}"
-# Day and month may be either way round. 1.2.10 and 10-11-12 are more often codes than dates.
-_YEAR_LAST = rf"(?=.*\d{{4}}|\d+/|\d\d\.\d\d\.)(?P<day>\d\d?)(?P<mark>[-/.])(?P<month>\d\d?)(?P=mark){_YEAR}"
-_DAY, _WEEK, YEAR_DAYS = 1.0, 7.0, 365.2425
+from tfp_setflow.columns import zones
+
+YEAR_DAYS = 365.2425
+USUAL_FIRST_YEAR = 1950
+_DAY, _WEEK = 1.0, 7.0
+_DAY_SECONDS = 86_400
+_EPOCH = datetime.datetime(1970, 1, 1)
+_MONTHS = (
+    *("January", "February", "March", "April", "May", "June"),
+    *("July", "August", "September", "October", "November", "December"),
+)
+_WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
+_MONTH_NUMBERS = {name[:3].lower(): number for number, name in enumerate(_MONTHS, 1)}
+
+_WEEKDAY = rf"(?:(?P<weekday>(?:{'|'.join(name[:3] for name in _WEEKDAYS)})[a-z]*)\.?,? +)?"
+_MONTH = rf"(?P<month>(?:{'|'.join(_MONTH_NUMBERS)})[a-z]*)\.?"
+_YEAR = r"(?P<year>\d{4}|\d\d)"
+_CLOCK = (
+    r"(?P<hour>\d\d?):(?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d|60)(?:[.,](?P<fraction>\d+))?)?"
+    rf"(?:\s?(?P<half>[ap])\.?m\b\.?)?(?:\s*{zones.ZONE})?"
+)
+_DAYS = (
+    r"(?P<year>\d{4})[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?)",
+    # Day and month may be either way round. 1.2.10 and 10-11-12 are more often codes than dates.
+    rf"(?=\S*\d{{4}}|\d+/|\d\d\.\d\d\.)(?P<left>\d\d?)(?P<mark>[-/.])(?P<right>\d\d?)(?P=mark){_YEAR}",
+    rf"(?P<day>\d\d?)\.?[ -]?{_MONTH}[ ,-]*{_YEAR}",
+    rf"{_MONTH} (?P<day>\d\d?),? {_YEAR}",
+)
+_DATES = [re.compile(rf"{_WEEKDAY}{day}(?:(?:t|,? +){_CLOCK})?", re.IGNORECASE) for day in _DAYS]
+_TIME_OF_DAY = re.compile(_CLOCK, re.IGNORECASE)
+
+Written = re.Match[str]  # a date or a time of day, with its parts by name
 
 
 def are_dates(texts: np.ndarray) -> bool:
     """Whether most of the first thousand different texts are dates."""
-    parts = _parts(pd.unique(texts[texts != ""])[:1000])
-    return 2 * int((_moments(parts, True).notna() | _moments(parts, False).notna()).sum()) > len(parts)
+    shown = pd.unique(texts[texts != ""])[:1000]
+    real = [each for each in _dates_among(shown) if _local_time(each, True) or _local_time(each, False)]
+    return 2 * len(real) > len(shown)
 
 
 def day_first(texts: np.ndarray, what: str, remembered: bool | None = None) -> bool | None:
     """The order of day and month that the texts show, else the `remembered` one. None if no text needs it."""
-    parts = _parts(texts).query("mark.notna() and day != month")
-    if parts.empty:
+    either_way = [each for each in _dates_among(texts) if _is_either_way(each)]
+    telling = [each for each in either_way if int(each["left"]) != int(each["right"])]
+    if not telling:
         return remembered
-    proofs = [parts.index[parts[name] > 12][:1].tolist() for name in ("day", "month")]
-    if all(proofs):
-        raise ValueError(f"{what} mixes two orders of day and month: {proofs[0][0]!r} and {proofs[1][0]!r}")
-    if any(proofs):
-        return bool(proofs[0])
-    if remembered is None and (parts["mark"] != ".").any():  # Points go with the day first.
+    with_day_first = next((each.string for each in telling if int(each["left"]) > 12), None)
+    with_month_first = next((each.string for each in telling if int(each["right"]) > 12), None)
+    if with_day_first and with_month_first:
+        raise ValueError(f"{what} mixes two orders of day and month: {with_day_first!r} and {with_month_first!r}")
+    if with_day_first or with_month_first:
+        return bool(with_day_first)
+    if remembered is None and any(each["mark"] != "." for each in telling):  # Points go with the day first.
         raise ValueError(
-            f"in {what}, {parts.index[0]!r} may have the day or the month first: write dates as 2023-10-20"
+            f"in {what}, {telling[0].string!r} may have the day or the month first: write dates as 2023-10-20"
         )
     return remembered is not False
 
 
+def first_year_of(texts: np.ndarray) -> int:
+    """The first of the hundred years in which this column's years of two digits lie, so that neighbours stay together.
+
+    Years from 45 to 94 give 1920. It is a whole decade wherever one fits, and so tells little about any one row.
+    """
+    years = {each["year"] for each in _dates_among(texts)}
+    in_full = [int(year) for year in years if len(year) == 4 and 1000 < int(year) < 2900]  # 9999 stands for "never".
+    if in_full:
+        return int(round(np.median(in_full) - 50, -1))
+    usual = sorted(_full_year(year, USUAL_FIRST_YEAR) for year in years if len(year) == 2)
+    if not usual:
+        return USUAL_FIRST_YEAR
+    # The years lie on a circle, which is cut at the usual place unless there is a far wider gap elsewhere.
+    gaps = np.diff([*usual, usual[0] + 100])
+    cut = len(usual) - 1 if 2 * gaps[-1] >= gaps.max() else int(gaps.argmax())
+    latest = usual[cut]
+    earliest = latest + int(gaps[cut]) - 100
+    decade = int(round((earliest + latest) / 2 - 50, -1))
+    return min(max(decade, latest - 99), earliest)
+
+
 def parse(
-    texts: np.ndarray, what: str, is_day_first: bool | None, place: Callable[[int], str] = "row {}".format
+    texts: np.ndarray,
+    what: str,
+    is_day_first: bool | None,
+    place: Callable[[int], str] = "row {}".format,
+    first_year: int = USUAL_FIRST_YEAR,
 ) -> np.ndarray:
     """datetime64 in seconds, with NaT in gaps. A time with a zone is moved to UTC."""
-    moments = _moments(_parts(texts), is_day_first is not False)[texts].to_numpy("datetime64[s]")
-    for row in np.flatnonzero(np.isnat(moments) & (texts != ""))[:1]:
-        raise ValueError(f"{what} must hold dates, such as 2023-10-20, but {place(row)} has {texts[row]!r}")
-    return moments
+    codes, distinct = pd.factorize(texts)
+    seconds = np.array([_utc_seconds(_date(text), is_day_first, first_year) for text in distinct], float)[codes]
+    _refuse_unread(texts, seconds, f"{what} must hold dates, such as 2023-10-20", place)
+    moments = np.nan_to_num(seconds).astype(np.int64).astype("datetime64[s]")
+    return np.where(np.isnan(seconds), np.datetime64("NaT", "s"), moments)
 
 
 def are_times(texts: np.ndarray) -> bool:
     """Whether the first thousand different texts are times of day, such as 14:30."""
-    return bool(len(shown := pd.unique(texts[texts != ""])[:1000])) and not np.isnan(_clocks(shown)).any()
+    shown = pd.unique(texts[texts != ""])[:1000]
+    return len(shown) > 0 and not np.isnan(_seconds_of_day(shown)).any()
 
 
 def parse_times(texts: np.ndarray, what: str, place: Callable[[int], str]) -> np.ndarray:
-    """Seconds since midnight, with NaN in gaps."""
+    """Seconds since midnight, with NaN in gaps. A time with a zone is moved to UTC."""
     codes, distinct = pd.factorize(texts)
-    seconds = _clocks(distinct)[codes]
-    for row in np.flatnonzero(np.isnan(seconds) & (texts != ""))[:1]:
-        raise ValueError(f"{what} must hold times of day, such as 14:30, but {place(row)} has {texts[row]!r}")
+    seconds = _seconds_of_day(distinct)[codes]
+    _refuse_unread(texts, seconds, f"{what} must hold times of day, such as 14:30", place)
     return seconds
-
-
-def _clocks(texts: np.ndarray) -> np.ndarray:
-    plain = pd.Series(texts, dtype=object).str.upper()
-    clocks = "1970-01-01 " + plain.where(
-        plain.str.fullmatch(r"\d\d?:\d\d(:\d\d(\.\d+)?)? ?([AP]M)?").astype(bool), "none"
-    )
-    return np.floor(
-        (pd.to_datetime(clocks, format="mixed", errors="coerce") - pd.Timestamp(0)).dt.total_seconds().to_numpy()
-    )
 
 
 def periods_of(moments: np.ndarray) -> tuple[float, ...]:
     """The cycles that the moments are fine enough to show, and that they cover at least twice."""
-    days = np.unique(moments[~np.isnat(moments)]).astype(np.int64) / 86_400
+    days = np.unique(moments[~np.isnat(moments)]).astype(np.int64) / _DAY_SECONDS
     step = min(np.diff(days), default=np.inf)
     return tuple(period for period in (_DAY, _WEEK, YEAR_DAYS) if step < 0.9 * period <= 0.5 * np.ptp(days))
 
 
-def _parts(texts: np.ndarray) -> pd.DataFrame:
-    """The year, month, day and time of each different text, by which it is indexed."""
-    distinct = pd.unique(texts)
-    plain = pd.Series([text.strip().lower() for text in distinct], distinct, object)
-    parts = pd.DataFrame(None, distinct, ["year", "month", "day", "time", "mark"], object)
-    for pattern in (_YEAR_FIRST, _YEAR_LAST, *_NAMED):
-        parts.update(plain.str.extract(f"^{pattern}{_TIME}$"))
-    parts["month"] = [_MONTHS.index(each) + 1 if each in _MONTHS else each for each in parts["month"]]
-    parts = parts.astype(dict.fromkeys(("year", "month", "day"), float))
-    return parts.assign(year=parts.year + np.select([parts.year < 69, parts.year < 100], [2000, 1900]))
+def written_like(
+    moments: np.ndarray,
+    examples: Sequence[str] | np.ndarray,
+    is_day_first: bool | None,
+    first_year: int = USUAL_FIRST_YEAR,
+) -> np.ndarray:
+    """Texts for datetime64 `moments` in UTC, spelled as the `examples` are; "" for NaT.
+
+    Each takes its separators and its zone from the example that is nearest in time, and is rounded to the day or the
+    minute if no example is finer. If the examples are times of day, so are the texts. `parse` or `parse_times` reads
+    them back. Where no example's spelling would allow that, they are written as 2023-10-20 14:30:00.
+    """
+    moments = np.asarray(moments).astype("datetime64[s]")
+    distinct = pd.unique(np.asarray(examples, object))
+    written = _dates_among(distinct) or [each for each in map(_time_of_day, distinct) if each]
+    readable = [each for each in written if not np.isnan(_utc_seconds(each, is_day_first, first_year))]
+    step = min(map(_step_seconds, readable), default=1)
+    models = [each for each in readable if _step_seconds(each) == step]
+    models.sort(key=lambda each: _utc_seconds(each, is_day_first, first_year))
+    model_seconds = np.array([_utc_seconds(each, is_day_first, first_year) for each in models])
+    midpoints = (model_seconds[:-1] + model_seconds[1:]) / 2
+    unpadded = _unpadded_parts(models)
+
+    def text_of(moment: np.datetime64) -> str:
+        seconds = (int(moment.astype(np.int64)) + step // 2) // step * step
+        if models:
+            model = models[np.searchsorted(midpoints, seconds)]
+            text = _respelled(model, seconds, unpadded, is_day_first, first_year)
+            if text is not None:
+                return text
+        return str(np.datetime64(seconds, "s")).removesuffix("T00:00:00").replace("T", " ")
+
+    return np.array(["" if np.isnat(moment) else text_of(moment) for moment in moments], object)
 
 
-def _moments(parts: pd.DataFrame, is_day_first: bool) -> pd.Series:
-    is_swapped = parts["mark"].notna() & (not is_day_first)
-    ordered = {"month": parts.month.mask(is_swapped, parts.day), "day": parts.day.mask(is_swapped, parts.month)}
-    days = pd.to_datetime(pd.DataFrame({"year": parts.year, **ordered}), errors="coerce")
-    clocks = "1970-01-01 " + parts["time"].fillna("00:00").astype(str).str.upper()
-    return days + (pd.to_datetime(clocks, format="mixed", errors="coerce", utc=True) - pd.Timestamp(0, tz="UTC"))
+def _date(text: str) -> Written | None:
+    text = text.strip()
+    for pattern in _DATES:
+        written = pattern.fullmatch(text)
+        if written:
+            return written
+    return None
+
+
+def _time_of_day(text: str) -> Written | None:
+    written = _TIME_OF_DAY.fullmatch(text.strip())
+    if not written or int(written["hour"]) >= 24:  # Among durations and scores, 24:00 is no midnight.
+        return None
+    is_span = written["sign"] == "-" and not written["utc"] and not written["second"]  # such as 09:00-10:00
+    return None if is_span else written
+
+
+def _dates_among(texts: np.ndarray) -> list[Written]:
+    return [written for written in map(_date, pd.unique(texts)) if written]
+
+
+def _is_either_way(written: Written) -> bool:
+    return "mark" in written.re.groupindex
+
+
+def _full_year(year: str, first_year: int) -> int:
+    return int(year) if len(year) == 4 else first_year + (int(year) - first_year) % 100
+
+
+def _local_time(
+    written: Written, is_day_first: bool | None, first_year: int = USUAL_FIRST_YEAR
+) -> datetime.datetime | None:
+    """What its own clock showed, to the second. None if there is no such day or hour."""
+    hour = int(written["hour"] or 0)
+    if written["half"] and hour <= 12:
+        hour = hour % 12 + 12 * (written["half"].lower() == "p")
+    clock = 3600 * hour + 60 * int(written["minute"] or 0) + int(written["second"] or 0)
+    if clock > _DAY_SECONDS:
+        return None
+    if written.re is _TIME_OF_DAY:
+        return _EPOCH + datetime.timedelta(seconds=clock)
+    if _is_either_way(written):
+        day, month = written.group("right", "left") if is_day_first is False else written.group("left", "right")
+    else:
+        day, month = written.group("day", "month")
+    month_number = int(month) if month.isdecimal() else _MONTH_NUMBERS.get(month[:3].lower(), 0)
+    try:
+        midnight = datetime.datetime(_full_year(written["year"], first_year), month_number, int(day))
+        return midnight + datetime.timedelta(seconds=clock)
+    except (ValueError, OverflowError):
+        return None
+
+
+def _utc_seconds(written: Written | None, is_day_first: bool | None, first_year: int = USUAL_FIRST_YEAR) -> float:
+    """Since 1970, or since midnight for a time of day. NaN for what cannot be read."""
+    local = _local_time(written, is_day_first, first_year) if written else None
+    ahead = zones.seconds_ahead(written, local) if written and local else None
+    if written is None or local is None or ahead is None:
+        return np.nan
+    seconds = (local - _EPOCH).total_seconds() - ahead
+    return seconds % _DAY_SECONDS if written.re is _TIME_OF_DAY else seconds
+
+
+def _seconds_of_day(texts: Iterable[str]) -> np.ndarray:
+    return np.array([_utc_seconds(_time_of_day(text), None) for text in texts], float)
+
+
+def _refuse_unread(texts: np.ndarray, seconds: np.ndarray, demand: str, place: Callable[[int], str]) -> None:
+    unread = np.flatnonzero(np.isnan(seconds) & (texts != ""))
+    if not len(unread):
+        return
+    text = str(texts[unread[0]])
+    message = f"{demand}, but {place(int(unread[0]))} has {text!r}"
+    written = _date(text) or _time_of_day(text)
+    if written and zones.seconds_ahead(written, _EPOCH) is None:
+        cause = "stands for several zones" if zones.is_shared(written) else "is not known"
+        message += f", whose zone {cause}: write its offset, such as +02:00"
+    raise ValueError(message)
+
+
+def _step_seconds(written: Written) -> int:
+    if written["second"]:
+        return 1
+    return 60 if written["hour"] else _DAY_SECONDS
+
+
+def _unpadded_parts(examples: Sequence[Written]) -> set[str]:
+    """The parts that are written as 5 and not as 05. A day or a month that never shows it follows the other."""
+    days = {"day", "month", "left", "right"}
+    parts = [(name, text) for each in examples for name, text in each.groupdict().items() if name in {*days, "hour"}]
+    short = {name for name, text in parts if text and len(text) == 1}
+    padded = {name for name, text in parts if text and len(text) == 2 and text.startswith("0")}
+    return (short | days if short & days else short) - (padded - short)
+
+
+def _respelled(
+    model: Written, seconds: int, unpadded: set[str], is_day_first: bool | None, first_year: int
+) -> str | None:
+    """The `model` with its parts replaced by those of another moment. None if that would not read back."""
+    try:
+        local = _EPOCH + datetime.timedelta(seconds=seconds)
+        ahead = 0
+        for _ in range(2):  # A place's offset goes by its local time, which goes by the offset.
+            ahead = zones.seconds_ahead(model, local + datetime.timedelta(seconds=ahead)) or 0
+        local += datetime.timedelta(seconds=ahead)
+    except OverflowError:
+        return None
+    parts = _parts_like(model, local, unpadded, is_day_first, first_year)
+    text = model.string
+    for name in sorted(parts, key=model.start, reverse=True):
+        text = text[: model.start(name)] + parts[name] + text[model.end(name) :]
+    if model.re is _TIME_OF_DAY:
+        return text
+    is_order_unknown = _is_either_way(model) and is_day_first is None and model["mark"] != "."
+    if is_order_unknown and local.day != local.month:
+        return None
+    return text if _utc_seconds(_date(text), is_day_first, first_year) == seconds else None
+
+
+def _parts_like(
+    model: Written, local: datetime.datetime, unpadded: set[str], is_day_first: bool | None, first_year: int
+) -> dict[str, str]:
+    """A text for each part that the `model` has."""
+    own = {name: text for name, text in model.groupdict().items() if text}
+    numbers = {
+        "day": local.day,
+        "month": local.month,
+        "left": local.month if is_day_first is False else local.day,
+        "right": local.day if is_day_first is False else local.month,
+        "hour": (local.hour % 12 or 12) if "half" in own else local.hour,
+        "minute": local.minute,
+        "second": local.second,
+    }
+    parts = {name: str(number) if name in unpadded else f"{number:02}" for name, number in numbers.items()}
+    is_short_year = len(own.get("year", "")) == 2 and first_year <= local.year < first_year + 100
+    parts["year"] = f"{local.year % 100:02}" if is_short_year else f"{local.year:04}"
+    parts["fraction"] = "0" * len(own.get("fraction", ""))
+    names = {"weekday": _WEEKDAYS[local.weekday()], "month": _MONTHS[local.month - 1], "half": "AP"[local.hour // 12]}
+    for part, name in names.items():
+        if own.get(part, "").isalpha():
+            parts[part] = _name_like(own[part], name)
+    return {name: text for name, text in parts.items() if name in own}
+
+
+def _name_like(model: str, name: str) -> str:
+    """In full or in three letters, and in the same case."""
+    name = name if model.title() in {*_MONTHS, *_WEEKDAYS} - {"May"} else name[:3]
+    if model.isupper():
+        return name.upper()
+    return name.lower() if model.islower() else name
