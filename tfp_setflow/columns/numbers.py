@@ -1,6 +1,7 @@
 """Describes a column of numbers in a table of sets: its grid, its bounds, its atoms and its scale."""
 
 import math
+import re
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,10 @@ from tfp_setflow.columns.schema import Bound, Column, Scale
 _FEW_VALUES, _MOST_LISTED, _MOST_ATOMS, _SCALE_ROWS, _SCALE_GROUP = 16, 2000, 60, 5000, 32
 _LEAST_TIES, _LEAST_SETS, _LEAST_SHARE = 5, 3, 0.004  # that a value needs to be an atom, or to make a bound
 _LINEAR, _LEAST_GAIN = 1e6, 0.04  # a width, in spreads; and the nats a value that another scale must gain over it
+_CODE = re.compile(r"9+[0-9]|9{3,}[0-9]*|([1-8])\1+")  # digits such as 99, 998, 999.25 and 7777
+_LEAST_CODE, _HUGE = 9.9, 1e20
+_LEAST_CODE_ROWS, _LEAST_MEASUREMENTS = 3, 3
+_CODE_DISTANCE = 1.0  # ranges of the measurements
 
 
 def describe_numbers(
@@ -58,6 +63,27 @@ def describe_numbers(
         scale=likeliest_scale(steps, owners, bool(found), is_few),
         atoms=_commonest(distinct, counts + len(values) * np.isin(distinct, [low, high]), is_atom),
     )
+
+
+def far_codes(values: np.ndarray) -> tuple[float, ...]:
+    """Repeated values such as -999 or 9999 that lie far from all others, and so stand for no measurement.
+
+    A code is spelled as one, with nines or a repeated digit, or is huge. A ceiling such as 100 or a zero is no code.
+    """
+    distinct, counts = np.unique(values[np.isfinite(values)], return_counts=True)
+    is_suspect = (counts >= _LEAST_CODE_ROWS) & (np.abs(distinct) >= _LEAST_CODE)
+    is_suspect[is_suspect] = list(map(_is_spelled_as_code, distinct[is_suspect]))
+    rest = distinct[~is_suspect]
+    if len(rest) < _LEAST_MEASUREMENTS:
+        return ()
+    beyond = np.maximum(rest[0] - distinct, distinct - rest[-1])
+    has_other_sign = (distinct < 0) & (rest[0] >= 0)
+    is_far = beyond > np.where(has_other_sign, 0, _CODE_DISTANCE * np.ptp(rest))
+    return tuple(distinct[is_suspect & is_far].tolist())
+
+
+def _is_spelled_as_code(value: float) -> bool:
+    return abs(value) >= _HUGE or _CODE.fullmatch(f"{abs(value):.15g}".replace(".", "")) is not None
 
 
 def _are_all_there_is(counts: np.ndarray, grid: Grid | None) -> bool:

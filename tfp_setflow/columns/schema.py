@@ -2,14 +2,18 @@
 
 import dataclasses
 import math
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
+import pandas as pd
 
+from tfp_setflow.columns.digests import digests
 from tfp_setflow.columns.grids import Grid
-from tfp_setflow.columns.spelling import TRUTHS, folded
+from tfp_setflow.columns.spelling import TRUTHS, folded, respelled
 
 Kind = Literal["number", "category", "boolean", "date", "time", "ignore"]
+RARE = "(rare)"  # is written for a category whose text is hidden
 _LOGARITHMIC = 10  # arcsinh(y) is all but log(2 y) past this
 
 
@@ -44,14 +48,21 @@ class Column:
     name: str
     kind: Kind = "number"
     has_gaps: bool = False
+    is_declared: bool = False  # whether the user declared it a category or a label, or declared its bounds
     # Numbers
     grid: Grid | None = None  # A set's samples are rounded to it, and a target's likelihood is by its cells.
     low: Bound | None = None
     high: Bound | None = None
     softness: float = 1.0  # Beside a lone bound the scale is logarithmic, and past this distance it is linear.
     is_censored: bool = False  # whether some of a target's values were known only to lie in an interval
+    outside: float = 0.0  # the probability that a target keeps for values past the bounds that were inferred
+    codes: tuple[float, ...] = ()  # far from all measurements, as -999 is. They say that there was none.
+    unit: str = ""  # the currency sign or the unit that its amounts are written with
+    decimal: str | None = None  # the mark that its numbers were written with, if training showed
     # Categories
     categories: tuple[str, ...] = ()
+    hidden: tuple[int, ...] = ()  # the places of those that too few had. A digest stands there in place of the text.
+    salt: int = 0  # of those digests
     has_others: bool = False  # too rare to be listed
     is_coded: bool = False  # whether a regressor reads its levels, or a date's days of the year, by their effects
     # Dates
@@ -68,7 +79,8 @@ class Column:
     def from_dict(cls, fields: dict[str, Any]) -> "Column":
         parts = {"grid": Grid, "low": Bound, "high": Bound, "scale": Scale}
         built = {name: part(**fields[name]) for name, part in parts.items() if fields.get(name)}
-        lists = {name: tuple(fields.get(name, ())) for name in ("categories", "periods", "atoms", "values", "seen")}
+        names = ("categories", "hidden", "periods", "atoms", "values", "seen", "codes")
+        lists = {name: tuple(fields.get(name, ())) for name in names}
         return cls(**{**fields, **built, **lists})
 
     @property
@@ -81,6 +93,26 @@ class Column:
         """The texts that name its categories, which they go through in turn."""
         own = set(map(folded, self.categories))
         return self.categories + tuple(word for word in TRUTHS if self.kind == "boolean" and word not in own)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """What to write for each category."""
+        hidden = set(self.hidden)
+        return tuple(RARE if place in hidden else text for place, text in enumerate(self.categories))
+
+    def places(self, texts: Sequence[str] | np.ndarray) -> np.ndarray:
+        """Each text's place among the categories, in any of its spellings, or -1.
+
+        `encoding.category_places` does the same in a graph.
+        """
+        index, distinct = pd.factorize(np.asarray(texts, object))
+        known = pd.Index(self.spellings, object)
+        places = known.get_indexer(respelled(distinct, self.spellings))
+        if self.hidden:
+            by_folded = known.get_indexer(digests(list(map(folded, distinct)), self.salt, is_exact=False))
+            by_text = known.get_indexer(digests(distinct, self.salt, is_exact=True))
+            places = np.where(by_text >= 0, by_text, np.where(places >= 0, places, by_folded))
+        return np.where(places >= 0, places % max(len(self.categories), 1), -1)[index]
 
     @property
     def is_daily(self) -> bool:
@@ -100,7 +132,7 @@ class Column:
     def __str__(self) -> str:
         is_whole = self.scale and self.grid and self.grid.is_whole and self.kind == "number"
         is_few = self.grid and self.grid.greatest - self.grid.least < 2 * len(self.atoms) * self.grid.step
-        levels = self.categories * (self.kind == "category") or tuple(map(self.shown, self.values))
+        levels = tuple(dict.fromkeys(self.names)) * (self.kind == "category") or tuple(map(self.shown, self.values))
         facts = [
             "whole " * bool(is_whole) + self.kind + f" ({_some(levels, self.has_others)})" * bool(levels),
             self.kind == "number"

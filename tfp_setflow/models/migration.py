@@ -3,9 +3,8 @@
 import ast
 from typing import Any
 
-# Formats 2 to 5 only lack parts: 5 `stratified_draws`, 4 also a regressor's hints and cells, 3 also `Surface`, and 2
-# also the models of tables.
-FORMAT_VERSION = 6
+# The releases wrote formats 1 and 6. Format 6 only lacks fields, whose defaults mean what it meant.
+FORMAT_VERSION = 7
 
 
 def upgraded(config: dict[str, Any]) -> dict[str, Any]:

@@ -16,7 +16,7 @@ import numpy as np
 
 from tfp_setflow.io.atomic import atomic_write
 
-FORMAT_VERSION = 4  # Format 3 differs only in that its regressors have no hints, and format 2 has no fits of tables.
+FORMAT_VERSION = 5  # The releases wrote formats 1 and 4. Format 4 differs only in what its plans lack.
 MAIN_RUN = "model"
 _SECONDS_BETWEEN = 15.0
 
