@@ -13,6 +13,7 @@ import tensorflow as tf
 
 from tfp_setflow.checks import checked
 from tfp_setflow.columns import numerals, spelling
+from tfp_setflow.columns.digests import digests_in_graph
 from tfp_setflow.columns.schema import Column, Schema
 
 _FEW_LEVELS, _CALENDAR_LEVELS = 10, (12 * 31, 12 * 5 * 7)
@@ -28,10 +29,12 @@ def encode_features(schema: Schema, numbers: tf.Tensor | np.ndarray, texts: tf.T
     of `code_levels`, each a level's number, or one past the last for an unknown level.
     """
     numbers, strings = tf.convert_to_tensor(numbers, tf.float64), tf.convert_to_tensor(texts, tf.string)
+    numbers = without_codes(schema.numeric_features, numbers)
     gappy = np.flatnonzero([column.has_gaps for column in schema.numeric_features])
     parts = [numbers, tf.cast(tf.math.is_nan(tf.gather(numbers, gappy, axis=1)), tf.float64)]
     codes = []
     for column, own in zip(schema.text_features, tf.unstack(strings, len(schema.text_features), 1), strict=True):
+        own = known_spelling(column, own) if column.hidden else own
         if column.kind != "category":
             parts.append(_date(column, own))
             codes += _calendar_days(parts[-1][:, 0]) if column.is_coded else []
@@ -40,6 +43,14 @@ def encode_features(schema: Schema, numbers: tf.Tensor | np.ndarray, texts: tf.T
         else:
             parts.append(_one_hot(column, own))
     return tf.concat(parts + [tf.cast(each, tf.float64)[:, None] for each in codes], 1)
+
+
+def without_codes(columns: Sequence[Column], values: tf.Tensor) -> tf.Tensor:
+    """Float64 [rows, columns], with NaN in the place of each far code such as -999."""
+    for code in sorted({code for column in columns for code in column.codes}):
+        has_it = [code in column.codes for column in columns]
+        values = tf.where((values == np.float64(code)) & has_it, np.float64(np.nan), values)
+    return values
 
 
 def code_levels(schema: Schema) -> list[int]:
@@ -67,10 +78,10 @@ def on_grids(schema: Schema, values: tf.Tensor, closed: Container[int] = ()) -> 
 
 
 def known_spelling(column: Column, texts: tf.Tensor) -> tf.Tensor:
-    """`spelling.respelled`, for a vector of a served request's texts."""
+    """Each of a vector's texts as `column.categories` has it, if it does. This matches as `Column.places` does."""
     spellings = {"": "", **spelling.spellings_of(column.categories)}
     alphabet = set("".join(spellings) + "0., ")
-    table = {code: plain for code, plain in _folded_characters().items() if set(plain) <= alphabet}
+    table = {code: plain for code, plain in _folded_characters().items() if column.hidden or set(plain) <= alphabet}
     codes = tf.strings.unicode_decode(texts, "UTF-8")
     at = tf.minimum(tf.searchsorted(tf.constant(list(table)), codes.values), len(table) - 1)
     unchanged = tf.strings.unicode_encode(codes.values[:, None], "UTF-8")
@@ -80,9 +91,17 @@ def known_spelling(column: Column, texts: tf.Tensor) -> tf.Tensor:
     )
     is_blank = (words == "") & ~tf.strings.regex_full_match(texts, "(?s).*[_\uff3f].*")
     keys = tf.where((words == "") & ~is_blank, texts, tf.strings.regex_replace(words, spelling.WHOLE_CODE, r"\1"))
-    at = position(tf.strings.strip(keys), list(spellings))
-    is_known = position(texts, (*column.categories, "")) <= len(column.categories)
-    return tf.where((at < len(spellings)) & ~is_known, tf.gather([*spellings.values(), ""], at), texts)
+    keys = tf.strings.strip(keys)
+    at = position(keys, list(spellings))
+    found = tf.where(at < len(spellings), tf.gather([*spellings.values(), ""], at), texts)
+
+    def where_known(candidates: tf.Tensor, others: tf.Tensor) -> tf.Tensor:
+        return tf.where(position(candidates, (*column.categories, "")) <= len(column.categories), candidates, others)
+
+    if column.hidden:
+        found = where_known(found, where_known(digests_in_graph(keys, column.salt, is_exact=False), texts))
+        found = where_known(digests_in_graph(texts, column.salt, is_exact=True), found)
+    return where_known(texts, found)
 
 
 @functools.cache
@@ -122,7 +141,7 @@ def write_texts(column: Column, values: tf.Tensor) -> tf.Tensor:
     is_gap = tf.math.is_nan(values)
     whole = tf.cast(tf.round(tf.where(is_gap, np.float64(0), values)), tf.int64)
     if column.is_listed:
-        return tf.where(is_gap, "", tf.gather([*column.categories, ""], tf.minimum(whole, len(column.categories))))
+        return tf.where(is_gap, "", tf.gather([*column.names, ""], tf.minimum(whole, len(column.categories))))
     days, rest = whole // 86_400, whole % 86_400
     months = _months(days)
     parts = (

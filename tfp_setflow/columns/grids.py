@@ -1,9 +1,11 @@
 """Finds the grid that a column lies on, and gives tied values a width, so that no density can spike on them."""
 
 import dataclasses
+import math
 
 import numpy as np
 
+LEAST_OWNERS = 3  # the sets, or rows in regression, that must have a value before a model may hold it
 _WIDEST_TIE = 0.25  # of the column's spread
 _LEAST_VALUES, _MOST_DECIMALS, _LARGEST_WHOLE, _MOST_STEPS = 8, 4, 2**50, 10_000
 
@@ -61,6 +63,18 @@ def tie_widths(values: np.ndarray, weights: np.ndarray, limits: np.ndarray, spre
     share = np.minimum(np.bincount(index, weights) / weights.sum(), _WIDEST_TIE)
     widths = np.maximum(grid_step(values) or nearest, share * (spread or robust_spread(distinct)))
     return np.where((counts > 1) | np.isin(distinct, limits), widths, 0)[index]
+
+
+def count_owners(values: np.ndarray, owners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The sorted different values, and how many different owners have each."""
+    distinct, index = np.unique(values, return_inverse=True)
+    base = int(owners.max(initial=0)) + 1
+    return distinct, np.bincount(np.unique(index * base + owners) // base)
+
+
+def round_step(most: float) -> float:
+    """The greatest power of ten that is at most this."""
+    return 10.0 ** math.floor(math.log10(most))
 
 
 def robust_spread(values: np.ndarray) -> float:

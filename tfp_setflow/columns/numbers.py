@@ -1,21 +1,22 @@
 """Describes a column of numbers in a table of sets: its grid, its bounds, its atoms and its scale."""
 
+import dataclasses
 import math
 import re
 
 import numpy as np
 import pandas as pd
 
-from tfp_setflow.columns.grids import Grid, robust_spread
+from tfp_setflow.columns.grids import LEAST_OWNERS, Grid, count_owners, robust_spread, round_step
 from tfp_setflow.columns.schema import Bound, Column, Scale
 
 _FEW_VALUES, _MOST_LISTED, _MOST_ATOMS, _SCALE_ROWS, _SCALE_GROUP = 16, 2000, 60, 5000, 32
-_LEAST_TIES, _LEAST_SETS, _LEAST_SHARE = 5, 3, 0.004  # that a value needs to be an atom, or to make a bound
+_LEAST_TIES, _LEAST_SHARE = 5, 0.004  # that a value needs to be an atom, or to make a bound
+_MOST_RARE = 0.1  # the share of the rows whose values few sets have, in a column that lists its values
 _LINEAR, _LEAST_GAIN = 1e6, 0.04  # a width, in spreads; and the nats a value that another scale must gain over it
-_CODE = re.compile(r"9+[0-9]|9{3,}[0-9]*|([1-8])\1+")  # digits such as 99, 998, 999.25 and 7777
-_LEAST_CODE, _HUGE = 9.9, 1e20
-_LEAST_CODE_ROWS, _LEAST_MEASUREMENTS = 3, 3
-_CODE_DISTANCE = 1.0  # ranges of the measurements
+_CODE = re.compile(r"-9|-?(9+[6-9]|9{3,}[.]?[0-9]{0,2}|99[.]9+|([1-8])\2{2,})")  # such as 99, 998, -999.25 and 7777
+_LEAST_CODE_ROWS, _FEW_MEASUREMENTS, _MANY_MEASUREMENTS = 3, 3, 10
+_FAR, _VERY_FAR = 1.0, 10.0  # times the range of the measurements
 
 
 def describe_numbers(
@@ -28,20 +29,22 @@ def describe_numbers(
     """`owners` has each value's set. `limits` are declared ones, and `grid` is one or says whether to look for one."""
     is_there = ~np.isnan(values)
     values, owners, has_gaps = values[is_there], owners[is_there], not is_there.all()
+    values = values + 0.0  # -0 is 0, whichever of them a processor sorts first.
     distinct, index, counts = np.unique(values, return_inverse=True, return_counts=True)
     found = Grid.as_written(values) if grid is True else grid or None
-    sets = np.bincount(np.unique(index * (owners.max() + 1) + owners) // (owners.max() + 1))
-    is_tied = (counts >= _LEAST_TIES) & (sets >= _LEAST_SETS)
-    is_few = len(distinct) <= _FEW_VALUES and len(values) >= 20 * len(distinct)
+    is_shared = count_owners(values, owners)[1] >= LEAST_OWNERS
+    is_tied = (counts >= _LEAST_TIES) & is_shared
+    are_shared = bool(counts[~is_shared].sum() <= _MOST_RARE * len(values))
+    is_few = are_shared and len(distinct) <= _FEW_VALUES and len(values) >= 20 * len(distinct)
     is_atom = is_few | (is_tied & (counts >= _LEAST_SHARE * len(values)) & _stand_out(distinct, counts, found))
-    is_closed = _are_all_there_is(counts, found) or (is_few and not (found and found.is_whole))
+    is_closed = (are_shared and _are_all_there_is(counts, found)) or (is_few and not (found and found.is_whole))
     if len(distinct) == 1 or (grid is True and limits is None and is_closed):
         atoms, listed = _commonest(distinct, counts, is_atom), tuple(distinct.tolist())
         return Column(
             name, has_gaps=has_gaps, scale=likeliest_scale(index * 1.0, owners, 1, is_few), atoms=atoms, values=listed
         )
 
-    low, high = limits or _limits(distinct, is_few | (is_tied if found else is_atom), counts, found)
+    low, high = limits or _limits(distinct, is_shared & (is_few | (is_tied if found else is_atom)), counts, found)
     if found:
         steps, softness = np.round((values - found.least) / found.step), 1.0
     else:  # A density cannot reach its bounds.
@@ -50,7 +53,7 @@ def describe_numbers(
         inner, owners = values[is_inner], owners[is_inner]
         away = np.minimum(inner - low, high - inner)
         is_near = len(inner) and np.isfinite(away).all()
-        softness = float(min(np.quantile(away, 0.02), robust_spread(inner) / 2)) if is_near else 1.0
+        softness = float(f"{min(np.quantile(away, 0.02), robust_spread(inner) / 2):.3g}") if is_near else 1.0
         steps = _unbounded(inner, low, high, softness)
     return Column(
         name,
@@ -60,30 +63,44 @@ def describe_numbers(
         high=Bound(float(high)) if math.isfinite(high) else None,
         softness=softness,
         seen=(float(distinct[0]), float(distinct[-1])),
-        scale=likeliest_scale(steps, owners, bool(found), is_few),
+        scale=likeliest_scale(steps, owners, bool(found), is_few, found.least / found.step if found else 0),
         atoms=_commonest(distinct, counts + len(values) * np.isin(distinct, [low, high]), is_atom),
     )
 
 
-def far_codes(values: np.ndarray) -> tuple[float, ...]:
-    """Repeated values such as -999 or 9999 that lie far from all others, and so stand for no measurement.
+def describe_measurements(
+    name: str, values: np.ndarray, owners: np.ndarray, limits: tuple[float, float] | None, grid: Grid | bool
+) -> Column:
+    """As `describe_numbers`, but that far codes become atoms which have no say in the grid, the bounds or the scale."""
+    codes = () if limits else far_codes(values, owners)
+    is_kept = ~np.isin(values, codes)
+    column = describe_numbers(name, values[is_kept], owners[is_kept], limits, grid)
+    return dataclasses.replace(column, atoms=column.atoms + codes, codes=codes)
 
-    A code is spelled as one, with nines or a repeated digit, or is huge. A ceiling such as 100 or a zero is no code.
+
+def far_codes(values: np.ndarray, owners: np.ndarray | None = None) -> tuple[float, ...]:
+    """Repeated values, such as -999, that lie so far from all others that they say that nothing was measured.
+
+    One that is spelled as codes are needs less distance, and none if it is the only negative number. Any other must
+    be the least or the greatest value, and have several owners. Zero is never a code.
     """
-    distinct, counts = np.unique(values[np.isfinite(values)], return_counts=True)
-    is_suspect = (counts >= _LEAST_CODE_ROWS) & (np.abs(distinct) >= _LEAST_CODE)
-    is_suspect[is_suspect] = list(map(_is_spelled_as_code, distinct[is_suspect]))
-    rest = distinct[~is_suspect]
-    if len(rest) < _LEAST_MEASUREMENTS:
+    is_there = np.isfinite(values)
+    distinct, counts = np.unique(values[is_there], return_counts=True)
+    holders = counts if owners is None else count_owners(values[is_there], owners[is_there])[1]
+    is_spelled = counts >= _LEAST_CODE_ROWS
+    is_spelled[is_spelled] = [_CODE.fullmatch(f"{value:.12g}") is not None for value in distinct[is_spelled]]
+    is_end = np.isin(np.arange(len(distinct)), [0, len(distinct) - 1]) & (holders >= LEAST_OWNERS) & (distinct != 0)
+    rest = distinct[~is_spelled & ~is_end]
+    if len(rest) < _FEW_MEASUREMENTS:
         return ()
-    beyond = np.maximum(rest[0] - distinct, distinct - rest[-1])
-    has_other_sign = (distinct < 0) & (rest[0] >= 0)
-    is_far = beyond > np.where(has_other_sign, 0, _CODE_DISTANCE * np.ptp(rest))
-    return tuple(distinct[is_suspect & is_far].tolist())
 
-
-def _is_spelled_as_code(value: float) -> bool:
-    return abs(value) >= _HUGE or _CODE.fullmatch(f"{abs(value):.15g}".replace(".", "")) is not None
+    ranges_away = np.maximum(rest[0] - distinct, distinct - rest[-1]) / np.ptp(rest)
+    is_code = is_spelled & (ranges_away > _VERY_FAR)
+    if len(rest) >= _MANY_MEASUREMENTS:
+        has_other_sign = (distinct < 0) & (distinct[~is_spelled][0] >= 0)
+        is_code |= is_spelled & ((ranges_away > _FAR) | has_other_sign)
+        is_code |= is_end & (ranges_away > _VERY_FAR)
+    return tuple(distinct[is_code].tolist())
 
 
 def _are_all_there_is(counts: np.ndarray, grid: Grid | None) -> bool:
@@ -127,8 +144,12 @@ def _unbounded(values: np.ndarray, low: float, high: float, softness: float) -> 
     return (away + np.log(-np.expm1(-away))) * (1 if math.isfinite(low) else -1)
 
 
-def likeliest_scale(steps: np.ndarray, owners: np.ndarray, cell: float, is_linear: bool) -> Scale:
-    """The one on which normal sets with normal rows are likeliest. Each value stands for a `cell` of that width."""
+def likeliest_scale(steps: np.ndarray, owners: np.ndarray, cell: float, is_linear: bool, origin: float = 0) -> Scale:
+    """The one on which normal sets with normal rows are likeliest. Each value stands for a `cell` of that width.
+
+    `origin` is what turns a step into a value over the cell's width. The centre is a round number of those, unless
+    several owners lie there, since it would otherwise give one owner's value away.
+    """
     if len(steps) < 2:
         return Scale()
     rng = np.random.default_rng(0)
@@ -150,5 +171,10 @@ def likeliest_scale(steps: np.ndarray, owners: np.ndarray, cell: float, is_linea
     log_spreads = np.log(np.array([moved.std(1), within]) + 1e-300)
     scores = -np.array([share, 1 - share]) @ log_spreads - np.log(np.hypot(centered, widths)).mean(1)
     scores[0] += np.inf if is_linear else _LEAST_GAIN + 3 / len(shown)
-    best = scores.argmax()
-    return Scale(*map(float, (*candidates[best], moved[best].mean(), moved[best].std() or 1 / _LINEAR)))
+    center, width = candidates[scores.argmax()]
+    if len(np.unique(owners[np.abs(steps - center) <= 0.501 * cell])) < LEAST_OWNERS:
+        unit = max(round_step(min(width, spread) / 4), 2 * cell * (width < spread))
+        outward = math.floor if center <= middle else math.ceil
+        center = unit * outward((center + origin) / unit) - origin
+    places = np.arcsinh((shown - center) / width)
+    return Scale(float(center), float(width), float(places.mean()), float(places.std() or 1 / _LINEAR))

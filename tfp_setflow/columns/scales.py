@@ -5,7 +5,7 @@ here are [columns, rows]. A cell has a level, which is one of the three below or
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -67,6 +67,11 @@ class Scales:
         self._center, self._width, self._mean, self._deviation = np.array(scales, float).T[..., None]
         self._values, self._atoms = (_padded([getattr(each, name) for each in columns]) for name in ("values", "atoms"))
         self._slack = each(lambda column: 1e-3 * min(np.diff(column.values), default=1e-3 * abs(sum(column.values))))
+        self._is_code = self._levels_where(lambda column: np.flatnonzero(np.isin(column.atoms, column.codes)))
+        # A column whose categories are all hidden has no others to draw.
+        self.is_hidden = self._levels_where(
+            lambda column: column.hidden * (len(column.hidden) < len(column.categories))
+        )
         self._periods = 86_400 * _padded([column.periods for column in columns])[:, None, :-1]
 
     def cells(self, values: tf.Tensor, is_known: tf.Tensor) -> Cells:
@@ -81,7 +86,7 @@ class Scales:
         is_category = (values >= 0) & (values < self.levels - FIRST_LISTED)
         category = tf.where(is_category, FIRST_LISTED + tf.cast(tf.where(is_category, values, 0), tf.int32), OTHER)
         level = tf.where(is_gap, GAP, tf.where(self.is_listed, category, level))
-        is_number = ~is_gap & ~self.is_listed & (self.has_cells | is_inside)
+        is_number = ~is_gap & ~self.is_listed & (self.has_cells | is_inside) & ~self._are_codes(level)
         return Cells(level, tf.ones_like(is_gap), is_number, self._place(steps), values).showing(is_known)
 
     def interval(self, cells: Cells) -> Interval:
@@ -96,7 +101,7 @@ class Scales:
         )
         slope /= tf.sqrt(tf.square(steps - self._center) + self._width**2) * self._deviation
         is_listed = cells.level >= FIRST_LISTED
-        in_body = (cells.level == BODY) | (is_listed & self.has_cells)
+        in_body = (cells.level == BODY) | (is_listed & self.has_cells & ~self._are_codes(cells.level))
         is_end = is_listed & ((steps <= self._first) | (steps >= self._last))
         log_width = tf.math.log(tf.where(in_body, tf.where(self.has_cells, upper - lower, slope), 1) + 1e-300)
         lower, upper = (tf.where(self.has_cells & in_body, end, cells.place) for end in (lower, upper))
@@ -130,10 +135,15 @@ class Scales:
         return tf.where(level == GAP, np.float64(np.nan), tf.where(values == 0, np.float64(0), values))  # and not -0
 
     def drawable(self, with_gaps: tf.Tensor) -> tf.Tensor:
-        """[columns, levels]. A column that had no gaps gets none, and one that had nothing else gets only those."""
+        """[columns, levels]. A column that had no gaps gets none, and one that had nothing else gets only those.
+
+        A code such as -999 is drawn only where gaps are.
+        """
         level, has_gaps = np.arange(self.levels.max()), np.array([[column.has_gaps] for column in self.columns])
         is_empty = self.is_listed & (self.levels == FIRST_LISTED)
-        return tf.where(level == GAP, (with_gaps & has_gaps) | is_empty, level != OTHER)
+        return tf.where(
+            level == GAP, (with_gaps & has_gaps) | is_empty, (level != OTHER) & (with_gaps | ~self._is_code)
+        )
 
     def seen_ends(self, apply: tf.Tensor) -> tf.Tensor:
         """[2, columns, 1]: the places between which the fitted numbers lay, or ones that limit nothing."""
@@ -181,6 +191,16 @@ class Scales:
             ]
         table = np.array(pairs, np.int32).reshape(-1, 2)
         return table[:, 0], table[:, 1]
+
+    def _levels_where(self, places_of: Callable[[Column], Sequence[int]]) -> np.ndarray:
+        """[columns, levels]: true at the given places among each column's categories or atoms."""
+        marks = np.zeros((len(self.columns), self.levels.max()), bool)
+        for row, column in zip(marks, self.columns, strict=True):
+            row[FIRST_LISTED + np.array(places_of(column), int)] = True
+        return marks
+
+    def _are_codes(self, level: tf.Tensor) -> tf.Tensor:
+        return tf.gather(self._is_code, level, batch_dims=1) if self._is_code.any() else tf.constant(False)
 
     def _steps(self, values: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Each value's number on its grid, in its list or else on the whole line; and whether it has one."""

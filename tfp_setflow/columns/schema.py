@@ -72,7 +72,7 @@ class Column:
     scale: Scale | None = None
     atoms: tuple[float, ...] = ()  # values that have a mass of their own
     values: tuple[float, ...] = ()  # the only ones that occur, where they do not fill a grid
-    seen: tuple[float, ...] = ()  # the least and the greatest that were fitted, between which new sets stay
+    seen: tuple[float, ...] = ()  # ends just inside the fitted range, between which new sets stay
     dtype: str = "float64"  # of pandas, for the tables that a model writes
 
     @classmethod
@@ -103,7 +103,7 @@ class Column:
     def places(self, texts: Sequence[str] | np.ndarray) -> np.ndarray:
         """Each text's place among the categories, in any of its spellings, or -1.
 
-        `encoding.category_places` does the same in a graph.
+        `encoding.known_spelling` does the same in a graph.
         """
         index, distinct = pd.factorize(np.asarray(texts, object))
         known = pd.Index(self.spellings, object)
@@ -133,6 +133,7 @@ class Column:
         is_whole = self.scale and self.grid and self.grid.is_whole and self.kind == "number"
         is_few = self.grid and self.grid.greatest - self.grid.least < 2 * len(self.atoms) * self.grid.step
         levels = tuple(dict.fromkeys(self.names)) * (self.kind == "category") or tuple(map(self.shown, self.values))
+        often = tuple(self.shown(atom) for atom in self.atoms if atom not in self.codes)
         facts = [
             "whole " * bool(is_whole) + self.kind + f" ({_some(levels, self.has_others)})" * bool(levels),
             self.kind == "number"
@@ -142,7 +143,8 @@ class Column:
             self.low and f"at least {self.shown(self.low.at)}",
             self.high and f"at most {self.shown(self.high.at)}",
             self.scale and not self.values and str(self.scale),
-            self.atoms and not (self.values or is_few) and f"often {_some(tuple(map(self.shown, self.atoms)))}",
+            often and not (self.values or is_few) and f"often {_some(often)}",
+            self.codes and f"{_some(tuple(map(self.shown, self.codes)))} for no measurement",
             self.is_coded and self.is_listed and f"{len(self.categories):,} levels",
             self.is_censored and "censored",
             self.has_gaps and "with gaps",
@@ -151,7 +153,7 @@ class Column:
 
     def shown(self, value: float) -> str:
         if self.kind == "number":
-            return f"{value:g}"
+            return f"{value + 0.0:g}"  # and not -0
         text = str(np.datetime64(round(value), "s"))
         return text.removesuffix("T00:00:00") if self.kind == "date" else text[-8:]
 

@@ -1,4 +1,4 @@
-"""Means, quantiles and likeliest values of one column's cells, given that they are not gaps."""
+"""Means, quantiles and likeliest values of one column's cells, given that they are neither gaps nor codes."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -21,22 +21,27 @@ class CellLaws:
 
     def __init__(self, scales: Scales, log_levels: Any, log_weights: Any, means: Any, deviations: Any) -> None:
         self._scales, self._column = scales, scales.columns[0]
-        possible = [BODY, *range(FIRST_LISTED, count_levels(self._column))]
+        atoms = np.array(self._column.atoms, float)
+        codes = FIRST_LISTED + np.flatnonzero(np.isin(atoms, self._column.codes))  # They come after the other atoms.
+        possible = [BODY, *range(FIRST_LISTED, min([count_levels(self._column), *codes.tolist()]))]
         shares = tf.nn.softmax(floats(tf.gather(log_levels, possible, axis=1)))
         self._listed, self._weights = shares[:, 1:], shares[:, :1] * tf.exp(floats(log_weights))
-        self._means, self._deviations, self._atoms = (
-            floats(means),
-            floats(deviations),
-            np.array(self._column.atoms, float),
-        )
+        self._means, self._deviations = floats(means), floats(deviations)
+        self._atoms = atoms[: len(atoms) - len(codes)]
 
     @classmethod
     def in_parts(cls, scales: Scales, *parameters: np.ndarray) -> Iterator[tuple[slice, "CellLaws"]]:
         for part in (slice(at, at + PART_ROWS) for at in range(0, len(parameters[0]), PART_ROWS)):
             yield part, cls(scales, *(each[part] for each in parameters))
 
-    def typical(self, statistic: str) -> tf.Tensor:
-        """What fills a gap: a category's likeliest value, or a number's "mean" or "likeliest" one."""
+    def typical(self, statistic: str, is_named: Any = False) -> tf.Tensor:
+        """What fills a gap: a category's likeliest value, or a number's "mean" or "likeliest" one.
+
+        A hidden category is chosen only where it `is_named`, which broadcasts to [rows, categories].
+        """
+        if self._column.hidden:
+            is_hidden = self._scales.is_hidden[0, FIRST_LISTED:]
+            return floats(tf.argmax(tf.where(is_hidden & ~tf.convert_to_tensor(is_named), -INF, self._listed), 1))
         if self._column.is_listed or statistic == "likeliest":
             return self.likeliest()
         return (

@@ -19,8 +19,9 @@ def summarized(
         values = records.values.copy()
         for at in np.flatnonzero(~records.is_known.all(0)).tolist():
             column, spread = part.columns[at], np.repeat(values[:, [at]], len(levels), 1)
+            is_named = np.isin(np.arange(len(column.categories)), values[records.is_known[:, at], at])
             for rows, laws in laws_of_cells(part, records, conditions, at):
-                values[rows, at] = laws.typical(statistic)
+                values[rows, at] = laws.typical(statistic, is_named)
                 if len(levels) and not column.is_listed:
                     spread[rows] = laws.quantiles(levels)
                     quantiles[column.name] = spread

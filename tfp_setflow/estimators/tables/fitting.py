@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from tfp_setflow.columns.privacy import concealed_schema, concealed_sizes
 from tfp_setflow.columns.records import Records
 from tfp_setflow.estimators.report import compared
 from tfp_setflow.estimators.set_classes import with_classifier
@@ -40,11 +41,14 @@ def fit_table(examples: TableExamples, record: TableRecord, minutes: float, fold
     (sets, schema, *_), plans, seed = examples, job.checkpoint.plan, job.checkpoint.plan["seed"]
     splits, sets = Splits(fingerprints(sets), seed, folds), sets._replace(rows=_shuffled(sets.rows, seed))
     rows, own = sets
+    schema = concealed_schema(schema, sets)
     keys = plans.setdefault("keys", likely_keys(schema.columns, rows.take(splits.training)))
     planned = PartPlan.of(rows, bool(keys)), PartPlan.of(own)
     row_plan, own_plan = map(PartPlan.from_dict, plans.setdefault("parts", list(map(dataclasses.asdict, planned))))
     with cluster.strategy().scope(), seeded(seed):
-        model = TableModel(schema, describe_sizes(rows.sizes), row_plan.sizes, own_plan.sizes)
+        model = TableModel(
+            schema, concealed_sizes(describe_sizes(rows.sizes), rows.sizes), row_plan.sizes, own_plan.sizes
+        )
     most_rows = _REPORTED_CELLS // rows.values.shape[1] // max(splits.folds, 1)
     reported = [
         _leading(unseen, rows.sizes, MOST_SETS // max(splits.folds, 1), most_rows) for _, unseen in splits.rounds()

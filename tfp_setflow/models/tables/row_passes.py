@@ -163,11 +163,20 @@ class RowPasses:
         model, order = self._model, tf.boolean_mask(chain.order, tf.gather(tf.reduce_any(is_due, 0), chain.order))
         allowed, ends = model.scales.drawable(how.with_gaps), model.scales.seen_ends(how.in_range)
 
+        def allowed_in(span: slice) -> list[tf.Tensor]:
+            """A category whose text is hidden comes only in a set that has it, which can say what it is called."""
+            runs = model.runs.cut(allowed, span)
+            if not model.scales.is_hidden.any():
+                return runs
+            hidden = model.runs.cut(tf.constant(model.scales.is_hidden), span)
+            counts = model.runs.within(outlook.counts, span)
+            return [may & (~hides | (count > 0)) for may, hides, count in zip(runs, hidden, counts, strict=True)]
+
         def draw(index: tf.Tensor, values: tf.Tensor, is_known: tf.Tensor) -> tuple[tf.Tensor, ...]:
             span = slice(at := order[index], at + 1)
             laws = chain.laws(outlook, self._cells(Rows(values, is_known, rows.owner)), span)
             uniform = tf.stack([noise(at, stream) for stream in range(3)], -1)[None]
-            drawn = model.scales.values(*laws.sample(uniform, model.runs.cut(allowed, span), ends[:, span]), span)
+            drawn = model.scales.values(*laws.sample(uniform, allowed_in(span), ends[:, span]), span)
             is_new = is_due & (tf.range(len(model.columns)) == at)
             return index + 1, *_shaped(
                 (tf.where(is_new, drawn[0, :, None], values), is_known | is_new), len(model.columns)

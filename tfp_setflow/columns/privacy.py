@@ -1,0 +1,156 @@
+"""Takes out of a column's description what only one or two of its owners have.
+
+An owner is a set, or in regression a row. The result describes the same column with as many levels, so that a model
+has the same weights either way: a rare text becomes a digest, and a rare or extreme number a round one nearby.
+"""
+
+import collections
+import dataclasses
+import hashlib
+import math
+
+import numpy as np
+import pandas as pd
+
+from tfp_setflow.columns.digests import digests
+from tfp_setflow.columns.grids import LEAST_OWNERS, Grid, count_owners, round_step
+from tfp_setflow.columns.records import Records, TableSets
+from tfp_setflow.columns.schema import Bound, Column, Schema
+from tfp_setflow.columns.spelling import folded
+
+_OWNERS_A_RANK = 10  # Among fewer owners, the second or third most extreme one would be an ordinary one.
+_STEPS_IN_RANGE = 20
+
+
+def concealed_schema(schema: Schema, sets: TableSets) -> Schema:
+    """Of a table of sets. Its label keeps the names of all its classes."""
+
+    def each(columns: tuple[Column, ...], records: Records, first: int = 0) -> tuple[Column, ...]:
+        return tuple(
+            concealed(column, records.values[:, at], records.owner) for at, column in enumerate(columns, first)
+        )
+
+    own_columns = each(schema.own_columns, sets.own, len(schema.features))
+    return dataclasses.replace(schema, columns=each(schema.columns, sets.rows), own_columns=own_columns)
+
+
+def concealed_sizes(column: Column, sizes: np.ndarray) -> Column:
+    """The upper bound of sets' sizes is twice the greatest, so it keeps only its first digit."""
+    most = column.limits[1]
+    step = round_step(most)
+    column = dataclasses.replace(column, high=Bound(most // step * step))
+    return concealed(column, sizes * 1.0, np.arange(len(sizes)))
+
+
+def concealed(column: Column, values: np.ndarray, owners: np.ndarray) -> Column:
+    """`values` are the fitted ones, with NaN in gaps; for a category they are places in its list."""
+    is_there = np.isfinite(values) & ~np.isin(values, column.codes)
+    values, owners = values[is_there], owners[is_there]
+    if column.kind == "boolean" or not len(values):
+        return column
+    if column.is_listed:
+        return _with_digests(column, values, owners)
+    return _with_inner_range(_with_round_values(column, values, owners), values, owners)
+
+
+def inner_range(values: np.ndarray, owners: np.ndarray) -> tuple[float, float]:
+    """Ends within the range of the values, each of which is either a round number or a value that several owners have.
+
+    An end is also no farther from the third most extreme owner than that is from the other end's, so it does not
+    follow an outlier.
+    """
+    is_there = np.isfinite(values)
+    values, owners = values[is_there], owners[is_there]
+    distinct, holders = count_owners(values, owners)
+    by_owner = pd.Series(values).groupby(owners)
+    rank = min(by_owner.ngroups // _OWNERS_A_RANK, LEAST_OWNERS - 1)
+    usual_low = np.sort(by_owner.min())[rank]
+    usual_high = np.sort(by_owner.max())[-1 - rank]
+    usual_width = usual_high - usual_low
+    low = max(distinct[0], usual_low - usual_width)
+    high = min(distinct[-1], usual_high + usual_width)
+
+    shared = distinct[holders >= LEAST_OWNERS]
+    step = round_step((high - low or abs(high) or 1) / _STEPS_IN_RANGE)
+    if low not in shared:
+        low = _multiple(math.floor(low / step + 1e-6) + 1, step)
+    if high not in shared:
+        high = _multiple(math.ceil(high / step - 1e-6) - 1, step)
+    return float(min(low, high)), float(max(low, high))
+
+
+def _with_digests(column: Column, places: np.ndarray, owners: np.ndarray) -> Column:
+    distinct, holders = count_owners(places, owners)
+    shared = set(distinct[holders >= LEAST_OWNERS].astype(int).tolist())
+    hidden = tuple(place for place in range(len(column.categories)) if place not in shared)
+    if column.is_declared or column.hidden or not hidden:
+        return column
+
+    # The salt follows from the texts, so that one seed gives one file. It keeps two models' digests apart.
+    salt = int(hashlib.sha256(repr((column.name, column.categories)).encode()).hexdigest()[:12], 16)
+    keys = list(map(folded, column.categories))
+    spellings_of_key = collections.Counter(keys)
+    of_key = digests(keys, salt, is_exact=False)
+    of_text = digests(column.categories, salt, is_exact=True)
+    categories = list(column.categories)
+    for place in hidden:
+        categories[place] = of_key[place] if spellings_of_key[keys[place]] == 1 else of_text[place]
+    return dataclasses.replace(column, categories=tuple(categories), hidden=hidden, salt=salt)
+
+
+def _with_round_values(column: Column, values: np.ndarray, owners: np.ndarray) -> Column:
+    """A rare value that the column lists gives way to a round number, and then counts as one that was not seen."""
+    distinct, holders = count_owners(values, owners)
+    listed = np.setdiff1d([*column.values, *column.atoms], [*column.codes, *column.limits])
+    rare = np.intersect1d(listed, distinct[holders < LEAST_OWNERS])
+    if not len(rare):
+        return column
+
+    grid = column.grid or Grid.as_written(values)
+    moved = {value: _round_neighbor(value, distinct, grid) for value in rare.tolist()}
+    return dataclasses.replace(
+        column,
+        values=tuple(moved.get(value, value) for value in column.values),
+        atoms=tuple(moved.get(value, value) for value in column.atoms),
+    )
+
+
+def _round_neighbor(value: float, distinct: np.ndarray, grid: Grid | None) -> float:
+    """Another number on the `grid`, toward the middle, that keeps the value's place among the `distinct` ones.
+
+    Where the grid has no room for one, the value's neighbours tell it anyway, and it stays.
+    """
+    if len(distinct) == 1:
+        return float(f"{value:.2g}")
+    place = int(np.searchsorted(distinct, value))
+    neighbor = distinct[place + 1] if place < len(distinct) / 2 else distinct[place - 1]
+    step = round_step(abs(neighbor - value) / 5)
+    direction = np.sign(neighbor - value)
+    moved = _multiple(round(value / step) + direction, step)
+    return _on_grid(moved, grid) if grid else moved
+
+
+def _with_inner_range(column: Column, values: np.ndarray, owners: np.ndarray) -> Column:
+    if not (column.grid or column.seen):
+        return column
+    low, high = inner_range(values, owners)
+    grid, scale = column.grid, column.scale
+    if grid:
+        low = _on_grid(low + 0.499 * grid.step, grid)
+        high = _on_grid(high - 0.499 * grid.step, grid)
+        low, high = min(low, high), max(low, high)
+        if scale:  # It counts steps from the grid's least value.
+            scale = dataclasses.replace(scale, center=scale.center - round((low - grid.least) / grid.step))
+        grid = Grid(grid.step, low, high)
+    return dataclasses.replace(column, grid=grid, scale=scale, seen=(low, high) if column.seen else ())
+
+
+def _on_grid(value: float, grid: Grid) -> float:
+    nearest = grid.least + grid.step * round((value - grid.least) / grid.step)
+    # Without the last digits, whose rounding errors would tell of the grid's former least value.
+    return float(round(nearest, 9 - math.floor(math.log10(grid.step)))) + 0.0
+
+
+def _multiple(count: float, step: float) -> float:
+    """0.3, not 0.30000000000000004."""
+    return float(f"{count * step:.15g}")
