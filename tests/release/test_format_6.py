@@ -1,22 +1,80 @@
-"""A flow of format 6, whose queries take stratified draws, opens and gives the numbers that it gave when written."""
+"""Models of format 6, pickles and checkpoints of format 4 open, and give the numbers that they gave in that release."""
 
+import gzip
 import json
+import pickle
+import shutil
 from pathlib import Path
 
-import inputs
+import cases
 import numpy as np
+import pytest
 
 import tfp_setflow as sf
 
 STORED = Path(__file__).parent / "stored"
-SETS = [rows[["temp", "parts"]].to_numpy() for _, rows in inputs.readings().groupby("batch")]
+QUICK = ("label", "arrays", "regressor")
+# A fit that ends now makes its own anomaly reference and its own classifier, and keeps rare values out of its samples.
+OF_THE_WEIGHTS = ("score_samples", "report", "flow", "fill", "log_prob", "predict", "n_neighbor_rows")
 
 
-def answers(model):
-    found = model.anomalies(SETS[:5]).sets
-    return [*found.score, *found.log_prob, *np.ravel(model.transform(SETS[:2]))]
+def expected(name):
+    return json.loads((STORED / f"v6_{name}_expected.json").read_text())
 
 
-def test_a_stored_model():
-    expected = json.loads((STORED / "v6_expected.json").read_text())["sets"]
-    np.testing.assert_allclose(answers(sf.SetDensity.load(STORED / "v6_sets.keras")), expected, rtol=2e-3, atol=2e-3)
+def assert_gives(found, stored, tolerance):
+    for question, answer in stored.items():
+        np.testing.assert_allclose(found[question], answer, rtol=tolerance, atol=tolerance, err_msg=question)
+
+
+def load(name, path):
+    return sf.load(path) if name == "regressor" else sf.SetDensity.load(path)
+
+
+@pytest.mark.parametrize(
+    "name", [name if name in QUICK else pytest.param(name, marks=pytest.mark.slow) for name in cases.CASES]
+)
+def test_a_stored_model_gives_its_numbers(name):
+    model = load(name, STORED / f"v6_{name}.keras")
+    assert_gives(cases.answers(name, model), expected(name), 0.02 if name == "scans" else 2e-3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", cases.PICKLED)
+def test_a_pickled_estimator_gives_its_numbers_and_saves_them_again(name, tmp_path):
+    model = pickle.loads(gzip.decompress((STORED / f"v6_{name}.pickle.gz").read_bytes()))
+    assert_gives(cases.answers(name, model), expected(name), 2e-3)
+    model.save(tmp_path / "again.keras")
+    assert_gives(cases.answers(name, load(name, tmp_path / "again.keras")), expected(name), 2e-3)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("error:.*given up")
+@pytest.mark.parametrize("name", cases.CASES)
+def test_a_stored_checkpoint_ends_at_the_stored_model(name, tmp_path):
+    checkpoint = shutil.copyfile(STORED / f"v6_{name}_checkpoint.npz", tmp_path / "checkpoint.npz")
+    stored = {question: answer for question, answer in expected(name).items() if question in OF_THE_WEIGHTS}
+    assert_gives(cases.answers(name, cases.CASES[name].fit(checkpoint)), stored, 0.02)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("error:.*given up")
+def test_a_checkpoint_of_censored_counts_ends_where_it_did(tmp_path):
+    checkpoint = shutil.copyfile(STORED / "v5_censored_checkpoint.npz", tmp_path / "checkpoint.npz")
+    row = cases.ROW
+    features = cases.SITES.assign(site=[f"s{at % 40}" for at in row])
+    waits = (row * 7919 % 101 * (1 + features.u)).round() * (row % 4 > 0)
+    model = sf.FlowRegressor(width=4, n_members=2, max_steps=200, random_state=0, neighbors=True)
+    model.fit(features, waits.clip(upper=120), y_upper=waits.mask(waits > 120, np.inf), checkpoint=checkpoint)
+
+    new = features[:5].assign(u=features.u[:5] + 0.01)
+    found = np.column_stack([model.predict_survival(new, [0, 0.5, 50]), model.log_prob(new, np.zeros(5))])
+    np.testing.assert_allclose(found, json.loads((STORED / "v5_expected.json").read_text())["censored"], atol=0.02)
+
+
+def test_a_flow_that_answers_from_stratified_draws_gives_its_numbers():
+    model = sf.SetDensity.load(STORED / "v6_sets.keras")
+    found = model.anomalies(cases.ARRAYS[:5]).sets
+    answers = [*found.score, *found.log_prob, *np.ravel(model.transform(cases.ARRAYS[:2]))]
+    stored = json.loads((STORED / "v6_expected.json").read_text())["sets"]
+    np.testing.assert_allclose(answers, stored, rtol=2e-3, atol=2e-3)
