@@ -54,7 +54,7 @@ def test_it_says_what_it_read(model):
 def test_classes_keep_their_type_and_order(model):
     new = readings(8, 1).drop(columns="grade")
     assert (model.classes_.tolist(), model.predict(new).tolist()) == ([2, 10], [2, 10] * 4)
-    assert model.predict_proba(new).argmax(1).tolist() == [0, 1] * 4
+    assert model.predict_proba(new).to_numpy().argmax(1).tolist() == [0, 1] * 4
 
 
 def test_tables_arrays_and_files_give_one_answer(model, tmp_path):

@@ -27,6 +27,7 @@ from tfp_setflow.arguments import (
 from tfp_setflow.columns.declarations import read_declarations
 from tfp_setflow.columns.schema import Schema
 from tfp_setflow.columns.spelling import folded
+from tfp_setflow.estimators import indexing
 from tfp_setflow.estimators.report import Report
 from tfp_setflow.estimators.sets import screening
 from tfp_setflow.estimators.sets.answers import FlowAnswers
@@ -54,6 +55,8 @@ class SetDensity(DensityMixin, TransformerMixin, BaseEstimator):
 
     Wherever a method takes `X`, that is a DataFrame, a list of arrays [n, D] or of DataFrames, an array [sets, n, D],
     or one or several paths of files and folders. Results have one row for each set, in the order of first appearance.
+    For a DataFrame they are a Series or a DataFrame, whose index has the sets' names; otherwise they are arrays. A
+    Series as `y` goes by its index.
 
     A table is modelled whole: its numbers, counts, categories, dates and gaps, each set's own columns and its size.
     Arrays, point clouds and fits with another `preset` or with `normalize` get a flow of their numbers alone.
@@ -151,6 +154,7 @@ class SetDensity(DensityMixin, TransformerMixin, BaseEstimator):
             read_declarations(self.schema, self.categorical, self.bounds),
             self._read_to_fit(X, y is None, y is None),
         )
+        y = indexing.in_order_of_sets(y, X, data, self.set_column)
         targets = screening.targets_of(data, y, self.set_target) if self.set_target else None
         examples = (
             table_screening.examples_of(data, y, parameters, declared)
@@ -176,13 +180,14 @@ class SetDensity(DensityMixin, TransformerMixin, BaseEstimator):
         """
         return self._answers().read(X, labels) if hasattr(self, "flow_") else self._read_to_fit(X, labels, stream)
 
-    def score_samples(self, X: Any, y: Any = None) -> np.ndarray:
+    def score_samples(self, X: Any, y: Any = None) -> Any:
         """Each set's log-likelihood in nats, or a lower bound on it: see `report_.likelihood`.
 
         A set that was fitted is scored by the fold that left it out. Here and below, a model with a `label` takes each
         set's class from that column or from `y`, which may also be one class for all. A table may lack columns.
         """
-        return self._answers().score_samples(X, y)
+        data, y = self._read_with(X, y)
+        return indexing.by_set(self._answers().score_samples(data, y), X, data, self.set_column)
 
     def score(self, X: Any, y: Any = None) -> float:
         """The mean of `score_samples`, which scikit-learn's searches maximise."""
@@ -191,16 +196,18 @@ class SetDensity(DensityMixin, TransformerMixin, BaseEstimator):
     def anomalies(self, X: Any, y: Any = None, *, reference: Any = None) -> "Anomalies":
         """Two DataFrames: `.sets` has each set's score, p-values and verdict, and `.entities` each row's.
 
-        A `row` is a position in the table or array, from 0. `reference` is ordinary sets that the model did not train
-        on, to score against instead of its own; a model with a `label` needs their class too.
+        A `row` is a position in the table or array, from 0. For a DataFrame, `.entities` has its order and its index.
+        `reference` is ordinary sets that the model did not train on, to score against instead of its own; a model with
+        a `label` needs their class too.
         """
-        found = self._answers().anomalies(data := self._answers().read(X, y is None), y, reference)
+        data, y = self._read_with(X, y)
+        found = self._answers().anomalies(data, y, reference)
         if count := found.sets["in_sample"].sum():
             self._say(f"{count:,} of these sets were fitted without folds, so their p-values may be too high.")
         if count := found.sets["outside_sizes"].sum():
             self._say(f"{count:,} of these sets are of sizes that the reference lacks, so their p-values are rough.")
         found.sets.insert(0, "set", data.names)
-        return found._replace(entities=found.entities.assign(**data.places))
+        return found._replace(entities=indexing.by_row(found.entities.assign(**data.places), X, data))
 
     def sample(
         self, n_sets: int = 10, size: int | None = None, y: Any = None, random_state: Any = None, *, given: Any = None
@@ -231,10 +238,8 @@ class SetDensity(DensityMixin, TransformerMixin, BaseEstimator):
         With `partial`, each set is one side of a surface. The result has its own points and then `count` new ones on
         the rest, or as many as match its density. `draws` asks for several answers, each a set of its own.
         """
-        data, copies = (
-            self._answers().read(X, y is None),
-            1 if draws is None else whole_number(draws, "`draws`", 1, _MOST_DRAWS),
-        )
+        data, y = self._read_with(X, y)
+        copies = 1 if draws is None else whole_number(draws, "`draws`", 1, _MOST_DRAWS)
         if partial:
             if self._table or not self._model.is_surface:
                 raise ValueError("`partial` needs a model of surfaces in space, with the preset default")
@@ -276,19 +281,30 @@ class SetDensity(DensityMixin, TransformerMixin, BaseEstimator):
         return self._answers().fill(X, y, statistic, levels.tolist(), draws, self._seed(random_state))
 
     def rank(self, query: Any, candidates: Any, y: Any = None) -> pd.DataFrame:
-        """The rows of `candidates`, each with a `score` that is above 0 if it fits the set `query` better than most."""
-        return self._answers().rank(
-            *([each] if isinstance(each, np.ndarray) else each for each in (query, candidates)), y
-        )
+        """The rows of `candidates`, each with a `score` that is above 0 if it fits the set `query` better than most.
 
-    def transform(self, X: Any, y: Any = None) -> np.ndarray:
+        A DataFrame of candidates keeps its index.
+        """
+        query, candidates = ([each] if isinstance(each, np.ndarray) else each for each in (query, candidates))
+        return self._answers().rank(query, candidates, y)
+
+    def transform(self, X: Any, y: Any = None) -> Any:
         """A vector for each set. Over sets, each entry has a mean of about 0 and a deviation of about 1."""
-        return self._answers().transform(X, y)
+        data, y = self._read_with(X, y)
+        return indexing.by_set(self._answers().transform(data, y), X, data, self.set_column)
 
-    def fit_transform(self, X: Any, y: Any = None, **options: Any) -> np.ndarray:
-        return self.fit(X, y, **options).transform(X, y if self.label else None)
+    def fit_transform(self, X: Any, y: Any = None, **options: Any) -> Any:
+        """`fit` and `transform`. The vectors come in the order of `y`, as the next step of a pipeline expects."""
+        self.fit(X, y, **options)
+        data = self._answers().read(X, not (self.label and y is not None))
+        vectors = self.transform(data, indexing.in_order_of_sets(y, X, data, self.set_column) if self.label else None)
+        vectors = indexing.by_set(vectors, X, data, self.set_column)
+        if not isinstance(y, pd.Series) or len(y) != len(vectors):
+            return vectors
+        places = indexing.in_order_of_sets(pd.Series(np.arange(len(y)), y.index), X, data, self.set_column)
+        return vectors.take(np.argsort(np.asarray(places)), axis=0)
 
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: Any) -> Any:
         """[sets, classes], in the order of `classes_`. They are calibrated out of fold, at the fit's mix."""
         from tfp_setflow.estimators.set_classes import class_shares
 
@@ -296,32 +312,34 @@ class SetDensity(DensityMixin, TransformerMixin, BaseEstimator):
         if not self.schema_.classes:
             raise ValueError("this model has nothing to predict: fit it with `label`, or a regressor with `target`")
         data = answers.read(X, False)
-        return class_shares(
-            self._record, lambda: answers.rows(data), lambda: answers.class_log_likelihoods(data)
-        ).numpy()
+        shares = class_shares(self._record, lambda: answers.rows(data), lambda: answers.class_log_likelihoods(data))
+        return indexing.by_set(shares.numpy(), X, data, self.set_column, self.classes_)
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """Each set's likeliest class; or the mean of its `set_target`, and with `return_std` its deviation too."""
-        check_is_fitted(self)
-        if return_std or self._record.parameters.get("set_target"):
-            regressor, features = self._regression(X)
-            return regressor.predict(features, return_std)
-        likeliest = self.predict_proba(X).argmax(1)
-        return self.classes_[likeliest]
+        data = self._answers().read(X, False)
+        if not (return_std or self._record.parameters.get("set_target")):
+            likeliest = self.predict_proba(data).argmax(1)
+            return indexing.by_set(self.classes_[likeliest], X, data, self.set_column)
+        regressor, features = self._regression(data)
+        mean, std = (indexing.by_set(each, X, data, self.set_column) for each in regressor.predict(features, True))
+        return (mean, std) if return_std else mean
 
     def predict_distribution(self, X: Any) -> "Predictive":
         """The `set_target` of each set given its rows, as a `tfd.Distribution` with one batch member a set."""
         regressor, features = self._regression(X)
         return regressor.predict_distribution(features)
 
-    def predict_quantiles(self, X: Any, quantiles: Sequence[float] = (0.05, 0.5, 0.95)) -> np.ndarray:
+    def predict_quantiles(self, X: Any, quantiles: Sequence[float] = (0.05, 0.5, 0.95)) -> Any:
         """[sets, quantiles] of the `set_target`."""
-        regressor, features = self._regression(X)
-        return regressor.predict_quantiles(features, quantiles)
+        data = self._answers().read(X, False)
+        regressor, features = self._regression(data)
+        found = regressor.predict_quantiles(features, quantiles)
+        return indexing.by_set(found, X, data, self.set_column, np.atleast_1d(quantiles))
 
     def plot_report(self, X: Any, y: Any = None) -> dict[str, "Figure"]:
         """Figures of samples beside the sets in `X`: "report", and a table's "pairs" or clouds' "samples"."""
-        return self._answers().plot_report(X, y)
+        return self._answers().plot_report(*self._read_with(X, y))
 
     def plot_anomalies(self, X: Any, anomalies: "Anomalies | None" = None) -> "Figure":
         """The oddest sets of `X` beside usual ones. Pass their `anomalies` if you have them already."""
@@ -369,6 +387,11 @@ class SetDensity(DensityMixin, TransformerMixin, BaseEstimator):
         from tfp_setflow.estimators.tables.answers import TableAnswers
 
         return TableAnswers(self)
+
+    def _read_with(self, X: Any, y: Any) -> tuple[Any, Any]:
+        """The sets in `X`, and `y` in their order."""
+        data = self._answers().read(X, y is None)
+        return data, indexing.in_order_of_sets(y, X, data, self.set_column) if self.schema_.classes else y
 
     def _parameters(self) -> dict[str, Any]:
         """Checked, and as a file holds them. That has what a schema says, but no path and no table."""

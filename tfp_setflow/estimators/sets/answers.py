@@ -11,6 +11,7 @@ import tfp_setflow as sf
 from tfp_setflow.columns.features import as_text
 from tfp_setflow.columns.records import Records
 from tfp_setflow.columns.spelling import respelled
+from tfp_setflow.estimators import indexing
 from tfp_setflow.estimators.sets import screening
 from tfp_setflow.io.sets import SET_COLUMN, SetCollection, read_sets
 from tfp_setflow.io.tables import naming
@@ -108,7 +109,8 @@ class FlowAnswers:
         given, offered = self._read(query, options), self._read(candidates, options)
         labels, rows = self._labels(["query"], y, is_given=y is not None), np.concatenate(offered.arrays)
         table = pd.DataFrame({"score": sf.queries.rank(self._flow, np.concatenate(given.arrays), rows, labels)})
-        return pd.concat([table.assign(**offered.places), pd.DataFrame(rows, columns=offered.columns)], axis=1)
+        table = pd.concat([table.assign(**offered.places), pd.DataFrame(rows, columns=offered.columns)], axis=1)
+        return indexing.by_row(table, candidates, offered)
 
     def transform(self, X: Any, y: Any) -> np.ndarray:
         data, labels = self._labelled(X, y)

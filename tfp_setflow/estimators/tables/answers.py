@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 
 from tfp_setflow.columns.records import Records, TableSets
 from tfp_setflow.columns.spelling import folded
+from tfp_setflow.estimators import indexing
 from tfp_setflow.estimators.sets.answers import class_places, sample_names
 from tfp_setflow.estimators.tables import given_columns
 from tfp_setflow.estimators.tables.pictures import draw_report
@@ -97,6 +98,7 @@ class TableAnswers:
         self, X: Any, y: Any, statistic: str, levels: Sequence[float], draws: int | None, seed: int
     ) -> pd.DataFrame:
         data = self.read(X, y is None, drop_gaps=False)
+        y = indexing.in_order_of_sets(y, X, data, self._estimator.set_column) if self._schema.classes else y
         require_few_values((draws or 1) * len(data.owner) * len(self._schema.order))
         sets, names = self._sets(data, y).without_gaps(), self._names()
         frame_of = functools.partial(filled_frame, data, self._schema, names)
@@ -117,7 +119,8 @@ class TableAnswers:
         scores = filling.next_log_prob(self._model, sets, rows) - filling.next_log_prob(self._model, anyone, rows)
         shown = [name for own, name in self._names().items() if own in self._schema.names and offered.has(name).any()]
         cells = {name: offered.numbers(name) if offered.is_numeric(name) else offered.objects(name) for name in shown}
-        return pd.concat([pd.DataFrame({"score": scores, **offered.places}), pd.DataFrame(cells)], axis=1)
+        table = pd.concat([pd.DataFrame({"score": scores, **offered.places}), pd.DataFrame(cells)], axis=1)
+        return indexing.by_row(table, candidates, offered)
 
     def transform(self, X: Any, y: Any) -> np.ndarray:
         """What a file lacks is filled in first."""
