@@ -180,3 +180,28 @@ def test_a_dataframe_reads_as_its_file_does_and_keeps_its_own_names(tmp_path):
     assert read_sets(table.assign(batch=[7, 7, 2]).set_index("batch"), LAYOUT).names == [7, 2]
     with pytest.raises(ValueError, match="the table: column 'temp' has a gap in row 1"):
         read_sets(table.assign(temp=[1, None, 2]), LAYOUT)
+
+
+@pytest.mark.parametrize("layout", [LAYOUT, ReadOptions(set_column="batch")], ids=["named", "found"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        '"batch" "temp" "flow"\n"1" "a b" 1.5 2\n"7" "a b" 3 4\n',
+        '"batch","temp","flow"\n"Fiat 128","a b",1.5,2\n"Valiant","a b",3,4\n',
+        "batch\ttemp\tflow\ngene1\ta b\t1.5\t2\ngene2\ta b\t3\t4\n",
+        "batch,genres,temp,flow\na b,Drama|War,1.5,2\na b,Crime|Drama,3,4\n",
+    ],
+    ids=["R", "R with commas", "R without quotes", "bars inside cells"],
+)
+def test_each_name_stands_above_its_own_column(tmp_path, text, layout):
+    assert contents(read(tmp_path, text, layout)) == [("a b", [[1.5, 2], [3, 4]])]
+
+
+def test_a_cell_too_many_in_every_row_is_not_always_a_name(tmp_path):
+    with pytest.raises(ValueError, match="line 2 has 3 cells, but the header has 2"):
+        read(tmp_path, "temp,flow\n1,2,5\n2,3,5\n", ReadOptions(("temp", "flow")))
+
+
+def test_a_footnote_is_no_row(tmp_path):
+    with pytest.warns(UserWarning, match="from line 6 on is taken for a note"):
+        assert contents(read(tmp_path, CLEAN + ",,\nSource: the lab,,\n")) == contents(read(tmp_path, CLEAN))

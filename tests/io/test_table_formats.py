@@ -2,6 +2,7 @@
 
 import datetime
 import gzip
+import zipfile
 
 import numpy as np
 import openpyxl
@@ -108,3 +109,23 @@ def test_notes_and_copies_beside_other_data_are_skipped(tmp_path):
     workbook(tmp_path / "notes.xlsx", One=[["text"]])
     with pytest.warns(UserWarning, match="read only if they are named, or are alone there: 1 .gz, 1 .xlsx"):
         assert read_sets(tmp_path, ReadOptions(("temp",))).names == ["a.csv"]
+
+
+@pytest.mark.parametrize("first", [1234567890123910917, -(2**63) - 9, 10**30])
+@pytest.mark.parametrize("other", ["null", "2.5", '"none"'])
+def test_json_lines_keep_every_digit(tmp_path, first, other):
+    ids = [str(first + step) for step in range(6)]
+    (path := tmp_path / "a.jsonl").write_text("".join(f'{{"s": {{"id": {each}}}}}\n' for each in [*ids, other]))
+    assert list(read(path).text("s.id"))[:6] == ids
+
+
+def test_a_zip_has_the_format_of_its_one_file(tmp_path):
+    with zipfile.ZipFile(tmp_path / "data.zip", "w") as archive:
+        archive.writestr("export/Readings.CSV", TABLE.to_csv(index=False))
+        archive.writestr("export/.DS_Store", "")
+    for source in (tmp_path, tmp_path / "data.zip"):
+        assert read_sets(source, ReadOptions(("temp",), "batch")).names == ["007", "NA"]
+    with zipfile.ZipFile(tmp_path / "data.zip", "a") as archive:
+        archive.writestr("more.csv", "")
+    with pytest.raises(ValueError, match="it holds 2 files, but must hold one"):
+        read(tmp_path / "data.zip")

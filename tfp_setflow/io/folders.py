@@ -23,7 +23,7 @@ def list_files(paths: Sequence[Path]) -> dict[Path, str]:
         if not path.is_dir():
             files[path] = str(path) if len(paths) > 1 else path.name
             continue
-        known = _data_files(_visible(path))
+        known = _data_files(path, _visible(path))
         if not known:
             raise ValueError(f"{path} holds no file that ends in {', '.join(SUFFIXES)}")
         files |= {path / file: (path / file if len(paths) > 1 else file).as_posix() for file in known}
@@ -51,12 +51,12 @@ def each_read(files: Collection[Path], read: Callable[[Path], Read], skips: bool
 
 def warn_of_skipped(paths: Sequence[Path]) -> None:
     for folder in filter(Path.is_dir, paths):
-        others = set(files := _visible(folder)) - set(_data_files(files))
+        others = set(files := _visible(folder)) - set(_data_files(folder, files))
         for is_known in (False, True):
             endings = (
                 file.suffix.lower() or "without an ending"
                 for file in others
-                if (suffix_of(file) in SUFFIXES) == is_known
+                if (suffix_of(folder / file) in SUFFIXES) == is_known
             )
             if skipped := ", ".join(
                 f"{count:,} {ending}" for ending, count in sorted(collections.Counter(endings).items())
@@ -69,9 +69,10 @@ def warn_of_skipped(paths: Sequence[Path]) -> None:
                 warnings.warn(f"skipped the files in {folder} {reason}: {skipped}", stacklevel=2)
 
 
-def _data_files(files: list[Path]) -> list[Path]:
+def _data_files(folder: Path, files: list[Path]) -> list[Path]:
     """Beside other data, a workbook, a log or a compressed file is more likely a note on it or a copy of it."""
-    known = [file for file in files if suffix_of(file) in SUFFIXES and not file.name.startswith("~$")]  # Excel's lock
+    unlocked = [file for file in files if not file.name.startswith("~$")]  # Excel's lock
+    known = [file for file in unlocked if suffix_of(folder / file) in SUFFIXES]
     return [
         file for file in known if not is_compressed(file) and suffix_of(file) not in WORKBOOKS + JSON_LINES
     ] or known

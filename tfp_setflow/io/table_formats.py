@@ -1,7 +1,7 @@
 """Opens the files of tables that are compressed or are not delimited text, each by its own library."""
 
 import bz2
-import datetime
+import contextlib
 import gzip
 import io
 import json
@@ -9,6 +9,7 @@ import lzma
 import re
 import zipfile
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -16,14 +17,22 @@ import pandas as pd
 import pyarrow
 import pyarrow.parquet
 
+from tfp_setflow.io import fcs, workbooks
+from tfp_setflow.io.summary_rows import refuse_summary_rows
+
 MAX_FILE_BYTES, MAX_VALUES = 2 * 1024**3, 500_000_000
 DELIMITED, JSON_LINES = (".csv", ".tsv", ".txt", ".xyz"), (".jsonl", ".ndjson")
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 
 
+def _members(archive: zipfile.ZipFile) -> list[str]:
+    """Its files, without the hidden ones that macOS adds."""
+    return [name for name in archive.namelist() if not re.search(r"/$|^__MACOSX/|(^|/)\.[^./]", name)]
+
+
 def _open_only_member(path: Path) -> Any:
     with zipfile.ZipFile(path) as archive:
-        names = [name for name in archive.namelist() if not name.startswith("__MACOSX/") and not name.endswith("/")]
+        names = _members(archive)
         if len(names) != 1:
             raise ValueError(f"it holds {len(names)} files, but must hold one: unpack it, and give the folder")
         return archive.open(names[0])
@@ -33,9 +42,14 @@ _OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open
 
 
 def suffix_of(path: Path) -> str:
-    """In lower case. That of a compressed table is the one before the last, as in a.csv.gz."""
-    inner = Path(path.stem).suffix.lower()
-    return inner if is_compressed(path) and inner in DELIMITED + JSON_LINES else path.suffix.lower()
+    """In lower case. That of a compressed table is the one before the last, as in a.csv.gz, or that inside a zip."""
+    suffix = path.suffix.lower()
+    inner = [path.stem] if is_compressed(path) else []
+    if suffix == ".zip":
+        with contextlib.suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+            inner += _members(archive)
+    suffixes = (Path(name).suffix.lower() for name in inner)
+    return next((each for each in suffixes if each in DELIMITED + JSON_LINES), suffix)
 
 
 def is_compressed(path: Path) -> bool:
@@ -51,7 +65,7 @@ def read_text(path: Path, encoding: str) -> str:
     try:
         with _OPENERS[path.suffix.lower()](path) if is_compressed(path) else path.open("rb") as file:
             _require_small(len(content := file.read(MAX_FILE_BYTES + 1) if is_compressed(path) else file.read()))
-        text = io.TextIOWrapper(io.BytesIO(content), encoding).read().removeprefix("\ufeff")
+        text = content.decode(encoding).removeprefix("\ufeff")
         if "\0" in text:
             raise UnicodeError("it holds null characters")
     except UnicodeError as error:
@@ -66,44 +80,47 @@ def read_text(path: Path, encoding: str) -> str:
 
 def sheet_as_text(path: Path, name: str | None) -> str:
     """Separated by tabs, with a line for each of its rows, so that its title and its header are found as in text."""
-    try:
-        import python_calamine
-    except ImportError:
-        raise ValueError("reading a workbook needs this package's extra [excel]") from None
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
             _require_small(sum(each.file_size for each in archive.infolist()))
-    try:
-        sheets = pd.read_excel(path, None, header=None, dtype=object, keep_default_na=False, engine="calamine")
-    except python_calamine.CalamineError as error:
-        raise ValueError(f"it is not a readable workbook: {error}") from error
-    filled = [own for own, cells in sheets.items() if not cells.empty]
-    chosen = [own for own in filled if name is None or own.casefold() == name.casefold()]
-    if filled and len(chosen) != 1:
-        raise ValueError(f"its sheets are {', '.join(map(repr, filled))}: name one of them with `key`")
-    return "".join(
-        sheets[own].map(_cell_text).to_csv(sep="\t", header=False, index=False, lineterminator="\n") for own in chosen
-    )
-
-
-def _cell_text(cell: Any) -> str:
-    if isinstance(cell, datetime.datetime):
-        return cell.isoformat(" ").removesuffix(" 00:00:00")
-    if isinstance(cell, float):  # With a last 0, 1.234 cannot be taken for a thousand beside text with decimal commas.
-        return "" if pd.isna(cell) else re.sub(r"(\.\d{3})$", r"\g<1>0", repr(cell))
-    return " ".join(str(cell).splitlines())
+    return workbooks.sheet_as_text(path, name)
 
 
 def read_json_lines(text: str) -> pd.DataFrame:
     """Indexed by line. A nested object's fields get names such as sensor.id, and a field that is absent is a gap."""
-    records: dict[int, Any] = {}
-    for number, line in enumerate(text.split("\n"), 1):
+    records: dict[int, dict[str, Any]] = {}
+    for number, line in enumerate(io.StringIO(text, newline=None), 1):
+        if not line.strip():
+            continue
         try:
-            if line.strip() and not isinstance(records.setdefault(number, json.loads(line)), dict):
+            record = json.loads(line)
+            if not isinstance(record, dict):
                 raise ValueError("it is something else")
+            records[number] = dict(_fields(record))
         except (ValueError, RecursionError) as error:
             raise ValueError(f"line {number} must be one JSON object: {getattr(error, 'msg', error)}") from error
-    return pd.json_normalize(list(records.values())).set_axis(pd.Index(list(records), name="line"))
+    names = dict.fromkeys(name for record in records.values() for name in record)
+    columns = {name: _json_column([record.get(name) for record in records.values()]) for name in names}
+    table = pd.DataFrame(columns, pd.RangeIndex(len(records))).set_axis(pd.Index(list(records), name="line"))
+    refuse_summary_rows(table)
+    return table
+
+
+def _fields(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in record.items():
+        if isinstance(value, dict):
+            yield from _fields(value, f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{name}", value
+
+
+def _json_column(values: list[Any]) -> pd.Series:
+    """With a type that keeps every digit of its whole numbers, which floats do not."""
+    whole = [value for value in values if type(value) is int]
+    largest = max(map(abs, whole), default=0)
+    if whole and len(whole) == len(values) - values.count(None) and largest < 2**63:
+        return pd.Series(values, dtype="Int64" if len(whole) < len(values) else "int64")
+    return pd.Series(values, dtype=object if largest > 2**53 else None)
 
 
 def _require_small(size: int) -> None:
@@ -118,17 +135,10 @@ def read_parquet(path: Path) -> pd.DataFrame:
         table = file.read().to_pandas(ignore_metadata=True, types_mapper=pd.ArrowDtype)
     except pyarrow.ArrowException as error:
         raise ValueError(f"it is not readable Parquet: {error}") from error
+    refuse_summary_rows(table.set_axis(pd.RangeIndex(1, len(table) + 1, name="row")))
     return table.loc[:, ~table.columns.str.startswith("__index_level_")]
 
 
 def read_fcs(path: Path) -> pd.DataFrame:
     """A cytometer's events, with the gain and the logarithmic amplification that the file states undone."""
-    try:
-        import flowio
-    except ImportError:
-        raise ValueError("reading FCS needs an extra: pip install 'tfp_setflow[fcs]'") from None
-    try:
-        data = flowio.FlowData(path)
-        return pd.DataFrame(data.as_array(), columns=data.pnn_labels)
-    except (flowio.exceptions.FlowIOException, LookupError, EOFError, ValueError) as error:
-        raise ValueError(f"it is not readable FCS: {error}") from error
+    return fcs.read_events(path)

@@ -1,24 +1,27 @@
 """Writes tables and sets, atomically and at full precision."""
 
+import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import h5py
 import numpy as np
 import pandas as pd
-from pandas.api import types
+import pyarrow
 
+from tfp_setflow.columns.numerals import TEXT, is_numeral
 from tfp_setflow.columns.positions import COLOURS, standard_name
 from tfp_setflow.io.atomic import atomic_write
+from tfp_setflow.io.delimited import COMMENT
+from tfp_setflow.io.formulas import guarded
 from tfp_setflow.io.ply import ply_content
 from tfp_setflow.io.sets import SetCollection
 
 RESULT_SUFFIXES = (".csv", ".tsv", ".parquet")
 _MANY_SETS, _ONE_SET = (*RESULT_SUFFIXES, ".npz", ".h5", ".hdf5"), (".ply", ".obj", ".xyz", ".npy")
 _GREY, _RED, _FIRST_AND_LAST_TINT = np.array([170, 170, 170]), np.array([230, 0, 0]), (0.05, 0.002)  # p-values
-_PLAIN_NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
 
 
 def require_suffix(path: Path, known: Sequence[str]) -> None:
@@ -30,24 +33,55 @@ def write_table(path: Path, table: pd.DataFrame) -> None:
     require_suffix(path, RESULT_SUFFIXES)
     with atomic_write(path) as temporary:
         if path.suffix.lower() == ".parquet":
-            table.to_parquet(temporary, index=False)
+            table.apply(_of_one_type).to_parquet(temporary, index=False)
         else:
             temporary.write_text(as_text(table, "\t" if path.suffix.lower() == ".tsv" else ","), "utf-8", newline="")
 
 
+def _of_one_type(cells: pd.Series) -> pd.Series:
+    """As text if Parquet has no type for all the cells, as for whole numbers past 64 bits."""
+    if cells.dtype != object:
+        return cells
+    try:
+        pyarrow.array(cells, from_pandas=True)
+    except (pyarrow.ArrowException, OverflowError):
+        return cells.astype(TEXT)
+    return cells
+
+
 def as_text(table: pd.DataFrame, separator: str = ",") -> str:
-    safe = table.reset_index(drop=True).apply(
-        lambda cells: cells if types.is_numeric_dtype(cells) or cells.dtype.kind == "M" else cells.map(_inert, "ignore")
-    )
-    return safe.rename(columns=_inert).to_csv(sep=separator, index=False, lineterminator="\r\n")
+    """CSV or TSV that `delimited.read_cells` reads back cell for cell, and in which no text runs as a formula."""
+    # The reader finds the separator by itself, so whatever it would try sooner stands in quotes.
+    marks = "\t;|, " if table.shape[1] == 1 else "\t" if separator == "\t" else "\t;|,"
+    needs_quotes = re.compile(rf'["\r\n{marks}]|^\s|\s$')
+
+    def written(text: str) -> str:
+        safe = guarded(text)
+        return _quoted(safe) if needs_quotes.search(safe) else safe
+
+    names = [str(name) for name in table.columns]
+    if any(is_numeral(name) or COMMENT.match(name) for name in names):  # They would pass for a row or a comment.
+        header = [_quoted(guarded(name)) for name in names]
+    else:
+        header = list(map(written, names))
+    columns = [_texts(cells, written) for _, cells in table.items()]
+    lines = map(separator.join, itertools.chain([header], zip(*columns, strict=True)))
+    # An empty line would be passed over.
+    return "".join(f"{line}\r\n" if line.strip(separator) else f'""{line}\r\n' for line in lines)
 
 
-def _inert(text: Any) -> Any:
-    """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
-    is_live = (
-        isinstance(text, str) and text.lstrip().startswith(("=", "+", "-", "@")) and not _PLAIN_NUMBER.fullmatch(text)
-    )
-    return f"'{text}" if is_live else text
+def _texts(cells: pd.Series, written: Callable[[str], str]) -> list[str]:
+    """With "" in gaps."""
+    if isinstance(cells.dtype, np.dtype) and cells.dtype.kind in "biuf":
+        return np.where(cells.isna(), "", cells.to_numpy().astype(str)).tolist()
+    if isinstance(cells.dtype, pd.CategoricalDtype):
+        cells = cells.astype(object)  # Whole numbers beside a gap would become floats.
+    codes, distinct = pd.factorize(cells.astype(TEXT).mask(cells.isna()))
+    return np.array([*map(written, distinct), ""], object)[codes].tolist()
+
+
+def _quoted(text: str) -> str:
+    return '"' + text.replace('"', '""') + '"'
 
 
 def set_paths(path: Path, count: int, columns: Sequence[str]) -> list[Path]:
