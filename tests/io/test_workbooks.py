@@ -80,8 +80,9 @@ def test_merged_cells_of_open_document(tmp_path):
     parts = {
         "mimetype": "application/vnd.oasis.opendocument.spreadsheet",
         "META-INF/manifest.xml": "<manifest/>",
-        "content.xml": f'<office:document-content {spaces}><office:body><office:spreadsheet><table:table table:name="S">'
-        f"{body}</table:table></office:spreadsheet></office:body></office:document-content>",
+        "content.xml": f"<office:document-content {spaces}><office:body><office:spreadsheet>"
+        f'<table:table table:name="S">{body}</table:table>'
+        "</office:spreadsheet></office:body></office:document-content>",
     }
     assert contents(zipped(tmp_path / "a.ods", parts)) == {"site": ["a", "a"], "kind": ["u", "v"]}
 
