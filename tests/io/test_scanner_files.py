@@ -80,7 +80,9 @@ def test_a_compressed_pcd_gives_its_normals(tmp_path):
     np.testing.assert_array_equal(read(tmp_path / "a.pcd", COLUMNS), POINTS)
 
 
-@pytest.mark.parametrize(("kind", "colour"), [("F", "2.3418052e-38"), ("F", "16711680"), ("U", "16711680")])
+@pytest.mark.parametrize(
+    ("kind", "colour"), [("F", "2.3418052e-38"), ("F", "8.355840e+06"), ("F", "16711680"), ("U", "16711680")]
+)
 def test_a_text_pcd_in_each_spelling_of_red_and_with_an_empty_pixel(tmp_path, kind, colour):
     header = (
         f"# .PCD\nVERSION .7\nFIELDS x y z rgb\nSIZE 4 4 4 4\nTYPE F F F {kind}\nCOUNT 1 1 1 1\nWIDTH 1\nHEIGHT 2\n"
@@ -131,3 +133,26 @@ def test_a_viewer_reads_the_normals_and_colours_that_we_write(tmp_path):
     np.testing.assert_array_equal(trimesh.load(path).colors[:, :3], POINTS[:, 6:])
     with pytest.raises(ValueError, match=r"holds 3 columns, not 9; write a \.ply"):
         writing.write_sets(tmp_path / "a.obj", table)
+
+
+PCD_HEADERS = {
+    ".7": "VERSION .7\nFIELDS x y z\nSIZE 4 4 4\nTYPE F F F\nCOUNT 1 1 1\nWIDTH 2\nHEIGHT 1\nPOINTS 2\n",
+    "small letters": "VERSION 0.7\nFIELDS x y z\nSIZE 4 4 4\nTYPE f f f\nCOUNT 1 1 1\nWIDTH 1\nHEIGHT 2\n",
+    ".6": "# .PCD v.6\nVERSION .6\nFIELDS x y z\nSIZE 4 4 4\nTYPE F F F\nWIDTH 2\nHEIGHT 1\nPOINTS 2\n",
+    "oldest": "COLUMNS x y z\nPOINTS 2\n",
+}
+
+
+@pytest.mark.parametrize("line_end", ["\n", " \r\n"])
+@pytest.mark.parametrize("version", PCD_HEADERS)
+def test_a_text_pcd_of_any_version_keeps_its_digits(tmp_path, version, line_end):
+    text = f"{PCD_HEADERS[version]}DATA ascii\n500000.13 5000000.27 1.1\n500001.01\t5000000.74  -2\n"
+    (tmp_path / "a.pcd").write_bytes(text.replace("\n", line_end).encode())
+    assert read(tmp_path / "a.pcd").tolist() == [[500000.13, 5000000.27, 1.1], [500001.01, 5000000.74, -2]]
+
+
+@pytest.mark.parametrize("version", PCD_HEADERS)
+def test_a_binary_pcd_of_any_version(tmp_path, version):
+    points = np.arange(6, dtype="<f4").reshape(2, 3)
+    (tmp_path / "a.pcd").write_bytes(f"{PCD_HEADERS[version]}DATA binary\n".encode() + points.tobytes())
+    assert read(tmp_path / "a.pcd").tolist() == points.tolist()

@@ -11,7 +11,7 @@ import numpy as np
 import trimesh
 
 from tfp_setflow.columns.positions import COLOURS, NORMALS, is_attribute, standard_name
-from tfp_setflow.io import meshes, scanner_files
+from tfp_setflow.io import meshes, polygons, scanner_files
 from tfp_setflow.io.ply import parse_ply
 
 Geometry = tuple[Any, Any]  # vertices [count, 3] or their properties by name, and faces; a cloud has none
@@ -40,12 +40,9 @@ def read_points(path: Path, points_per_mesh: int, columns: Sequence[str], notes:
     if notes is not None and (more := [name for own in (NORMALS, COLOURS) if has >= set(own) for name in own]):
         notes.append(f"Only positions are read. To model the rest too, choose the columns x,y,z,{','.join(more)}.")
     values, positions = _chosen(vertices, columns), _chosen(vertices, "xyz")
-    if not len(faces := _triangles(faces)):
+    faces = polygons.fans(polygons.with_concave_faces_cut(positions, faces))
+    if not len(faces):
         return values
-    if faces.min() < 0 or faces.max() >= len(positions):
-        raise ValueError(f"a face has an index that is not among its {len(positions)} vertices")
-    if not np.isfinite(positions).all():
-        raise ValueError("a vertex holds NaN or infinity")
     points, sources = meshes.surface_points(positions[faces], points_per_mesh, np.random.default_rng(0))
     if np.array_equal(values, positions):
         return points
@@ -88,19 +85,14 @@ def _stl(content: bytes) -> Geometry:
         text = _text(content).lower()
         if not re.search(r"endsolid[^\n]*\s*$", text):
             raise ValueError("it is cut short, or is not STL")
+        if any(loop.count("vertex") != 3 for loop in re.findall(r"(?s)outer\s+loop(.*?)endloop", text)):
+            raise ValueError("a facet does not have three corners, as each must in STL")
         # As one solid without a name: trimesh would look for keywords in names too.
         content = ("solid\n" + re.sub(r"(?m)^\s*(end)?solid.*", "", text) + "endsolid\n").encode()
     loaded = trimesh.exchange.stl.load_stl(io.BytesIO(content))
     if "vertices" not in loaded:
         raise ValueError("it has no triangles")
     return loaded["vertices"], loaded["faces"]
-
-
-def _triangles(polygons: np.ndarray | Sequence[Sequence[int]]) -> np.ndarray:
-    """Each polygon as a fan."""
-    if isinstance(polygons, np.ndarray) and polygons.shape[1:] == (3,):
-        return polygons.astype(int)
-    return np.array([(each[0], *each[at : at + 2]) for each in polygons for at in range(1, len(each) - 1)], int)
 
 
 def _text(content: bytes) -> str:

@@ -1,11 +1,12 @@
 """Turns triangle meshes into point clouds."""
 
-import io
 import re
 from pathlib import Path
 
 import numpy as np
 import trimesh
+
+from tfp_setflow.io.polygons import with_concave_faces_cut
 
 # Some ModelNet files have no line break after the keyword: `OFF490 518 0`. Its prefixes announce further
 # numbers after each vertex's position.
@@ -40,7 +41,7 @@ def sample_off(path: Path, count: int, rng: np.random.Generator) -> np.ndarray:
 
 
 def parse_off(text: str) -> tuple[np.ndarray, np.ndarray]:
-    """The vertices and the triangles' indices, after the checks that trimesh leaves out."""
+    """The vertices and the triangles' indices. trimesh checks too little, and cuts every face as a fan."""
     text = re.sub(r"#.*", "", text)
     header = _HEADER.match(text)
     if header is None:
@@ -51,16 +52,18 @@ def parse_off(text: str) -> tuple[np.ndarray, np.ndarray]:
     lines = [line for line in text[header.end() :].splitlines() if line.strip()]
     if len(lines) != vertices + faces:
         raise ValueError(f"its header promises {vertices} vertices and {faces} faces, but {len(lines)} lines follow")
+    positions = np.loadtxt(lines[:vertices], usecols=range(3), ndmin=2)
     if faces == 0:
-        return np.loadtxt(lines, usecols=range(3), ndmin=2), np.empty((0, 3), int)
-    mesh = trimesh.exchange.off.load_off(io.StringIO(text))
-    if not np.isfinite(mesh["vertices"]).all():
-        raise ValueError("a vertex holds NaN or infinity")
-    triangles = sum(max(int(line.split(maxsplit=1)[0]) - 2, 0) for line in lines[vertices:])
-    if len(mesh["faces"]) != triangles:
-        raise ValueError("a face is cut short, with fewer corners than it declares")
-    if triangles == 0:
+        return positions, np.empty((0, 3), int)
+    polygons = [corners for corners in map(_corners, lines[vertices:]) if len(corners) >= 3]
+    if not polygons:
         raise ValueError("none of its faces has three corners, so it has no surface")
-    if not 0 <= np.min(mesh["faces"]) <= np.max(mesh["faces"]) < vertices:
-        raise ValueError(f"a face has an index that is not among its {vertices} vertices")
-    return mesh["vertices"], np.asarray(mesh["faces"])
+    return positions, trimesh.geometry.triangulate_quads(with_concave_faces_cut(positions, polygons))
+
+
+def _corners(line: str) -> list[int]:
+    """A face's line has their number first, and may end in a colour."""
+    count, *cells = line.split()
+    if len(cells) < int(count):
+        raise ValueError("a face is cut short, with fewer corners than it declares")
+    return list(map(int, cells[: int(count)]))

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfp_setflow.columns.positions import COLOURS, standard_name
+from tfp_setflow.io.polygons import strip_triangles
 
 _ORDERS = {"ascii": "", "binary_little_endian": "<", "binary_big_endian": ">"}
 _NAMES = "char int8 uchar uint8 short int16 ushort uint16 int int32 uint uint32 float float32 double float64"
@@ -43,9 +44,20 @@ def parse_ply(content: bytes) -> tuple[dict[str, np.ndarray], Any]:
     scalars = [each.name for each in properties if not each.length_code]
     if not set("xyz") <= set(scalars):
         raise ValueError("it has no vertices with x, y and z")
-    faces = found.get("face", {})
-    corners: Any = next((faces[name] for name in ("vertex_indices", "vertex_index") if name in faces), [])
-    return {name: np.asarray(found["vertex"][name], np.float64) for name in scalars}, corners
+    faces = _corners(found, "face")
+    if "tristrips" in found:
+        triangles = strip_triangles(_corners(found, "tristrips"))
+        faces = [*faces, *triangles] if len(faces) else triangles
+    return {name: np.asarray(found["vertex"][name], np.float64) for name in scalars}, faces
+
+
+def _corners(found: dict[str, dict[str, Any]], element: str) -> Any:
+    if element not in found:
+        return []
+    for name in ("vertex_indices", "vertex_index"):
+        if name in found[element]:
+            return found[element][name]
+    raise ValueError(f"its element {element} has no vertex_indices, but only {', '.join(found[element])}")
 
 
 def ply_content(points: np.ndarray, columns: Sequence[str]) -> bytes:

@@ -2,6 +2,7 @@
 
 import importlib
 import io
+import re
 import struct
 from typing import Any
 
@@ -11,6 +12,7 @@ import pandas as pd
 from tfp_setflow.columns.positions import COLOURS, NORMALS
 from tfp_setflow.io.table_formats import require_few_values
 
+_PACKED_COLOURS = ("rgb", "rgba")
 _PTS_COLUMNS = {3: (), 4: ("intensity",), 6: COLOURS, 7: ("intensity", *COLOURS), 10: ("intensity", *COLOURS, *NORMALS)}
 
 
@@ -35,18 +37,58 @@ def parse_pcd(content: bytes) -> dict[str, np.ndarray]:
     """A colour, which the format packs into one number, is unpacked."""
     library = _extra("pypcd4", "PCD")
     try:
-        cloud = library.PointCloud.from_fileobj(io.BytesIO(content))
+        header, body = _pcd_parts(content)
+        metadata = library.MetaData.parse_header(header)
+        if metadata.data == "ascii":
+            fields = _text_pcd_fields(body, metadata.build_dtype().names)
+        else:
+            cloud = library.PointCloud.from_fileobj(io.BytesIO(metadata.compose_header().encode() + body))
+            fields = {name: cloud.pc_data[name] for name in cloud.pc_data.dtype.names}
     except (RuntimeError, ValueError, struct.error) as error:
         raise ValueError(f"it is damaged, or is not PCD ({str(error).partition(chr(10))[0]})") from error
-    _require_count(cloud.metadata.points, len(points := np.atleast_1d(cloud.pc_data)))
-    found = {name: points[name] for name in cloud.pc_data.dtype.names if name[0] != "#"}  # Those are padding.
-    for name in {"rgb", "rgba"} & set(found):
+    _require_count(metadata.points, len(next(iter(fields.values()))))
+    found = {name: values for name, values in fields.items() if name[0] != "#"}  # Those are padding.
+    for name in set(_PACKED_COLOURS) & set(found):
         packed = found.pop(name)
-        # In text, some writers give a float's field the whole number itself. As bits, it would be below 1e-37.
-        is_whole = packed.dtype.kind != "f" or (cloud.metadata.data == "ascii" and (packed == np.round(packed)).all())
-        bits = packed.astype(np.int64) if is_whole else packed.astype(np.float32).view(np.uint32)
+        bits = packed.astype(np.float32).view(np.uint32) if packed.dtype.kind == "f" else packed.astype(np.int64)
         found |= {colour: bits >> shift & 255 for colour, shift in zip(COLOURS, (16, 8, 0), strict=True)}
     return {name: own.astype(np.float64) for name, own in found.items()}
+
+
+def _pcd_parts(content: bytes) -> tuple[list[str], bytes]:
+    """The header's lines as version 0.7 has them, with the defaults of what earlier ones leave out; and the rest."""
+    last_line = re.search(rb"(?im)^[ \t]*DATA[ \t]+\w+[ \t\r]*\n", content)
+    if not last_line:
+        raise ValueError("its header does not end in a line of DATA")
+    lines = content[: last_line.end()].decode("utf-8-sig", errors="replace").splitlines()
+    given = {words[0].upper(): words[1:] for words in map(str.split, lines) if words}
+    fields = given.get("FIELDS") or given["COLUMNS"]
+    points = given.get("POINTS") or [str(int(given["WIDTH"][0]) * int(given["HEIGHT"][0]))]
+    header = {
+        "FIELDS": fields,
+        "SIZE": given.get("SIZE", ["4"] * len(fields)),
+        "TYPE": [kind.upper() for kind in given.get("TYPE", ["F"] * len(fields))],
+        "COUNT": given.get("COUNT", ["1"] * len(fields)),
+        "WIDTH": points,
+        "POINTS": points,
+        "DATA": [given["DATA"][0].lower()],
+    }
+    return [" ".join([keyword, *words]) for keyword, words in header.items()], content[last_line.end() :]
+
+
+def _text_pcd_fields(body: bytes, names: tuple[str, ...]) -> dict[str, np.ndarray]:
+    """With every digit, whatever size the header states: a float of 4 bytes steps by 0.5 at 5,000,000."""
+    if not body.strip():
+        return {name: np.empty(0) for name in names}
+    record = np.dtype([(name, "S32" if name in _PACKED_COLOURS else np.float64) for name in names])
+    records = np.loadtxt(io.BytesIO(body), record, ndmin=1)
+    fields = {name: records[name] for name in names}
+    for name in set(_PACKED_COLOURS) & set(names):
+        # A colour is written either as the whole number, or as the float that has its bits.
+        is_whole = np.char.isdigit(np.char.lstrip(fields[name], b"-"))
+        values = fields[name].astype(np.float64)
+        fields[name] = np.where(is_whole, values, values.astype(np.float32).view(np.uint32)).astype(np.int64)
+    return fields
 
 
 def parse_pts(content: bytes) -> dict[str, np.ndarray]:
