@@ -83,3 +83,7 @@ def test_a_category_with_such_a_name_is_data(word, rows):
 
 def test_a_last_row_that_is_called_total_and_is_none_is_data():
     refuse_summary_rows(pd.DataFrame({"firm": ["BP", "Eni", "Shell", "Total"], "sales": [210, 94, 316, 218]}))
+
+
+def test_a_table_without_numbers_has_no_summary():
+    refuse_summary_rows(pd.DataFrame({"kind": ["Poor", "Good", "Average", "Total"]}))

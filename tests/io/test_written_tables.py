@@ -84,6 +84,11 @@ def test_a_table_of_each_type_reads_back(tmp_path, name):
     np.testing.assert_array_equal(found.numbers("2020"), table["2020"])
 
 
+def test_a_long_cell_reads_back():
+    table = pd.DataFrame({"sequence": ["ACGT" * 50_000, "A"], "n": ["1", "2"]})
+    assert read_cells(writing.as_text(table), ()).to_numpy().tolist() == table.to_numpy().tolist()
+
+
 def test_a_long_table_whose_cells_hold_line_breaks_reads_back():
     table = pd.DataFrame({"note": ["one\ntwo; three\nfour | five"] * 150, "n": list(map(str, range(150)))})
     assert read_cells(writing.as_text(table), ()).to_numpy().tolist() == table.to_numpy().tolist()

@@ -17,7 +17,7 @@ from tfp_setflow.io.formulas import unguarded
 from tfp_setflow.io.summary_rows import refuse_summary_rows
 
 _SEPARATORS = ("\t", ";", "|", ",", " ")  # the least likely to occur inside a cell first
-_LEADING_LINES, _BLOCK_CELLS = 200, 500_000
+_LEADING_LINES, _BLOCK_CELLS, _LONGEST_CELL = 200, 500_000, 2**24
 COMMENT = re.compile(r"\s*(#|%|//)+\s*")
 _QUOTED = re.compile(r'(?<![^\t;|, \r\n])"((?:[^"]|"")*+)"(?![^\t;|, \r\n])')  # a whole cell, whatever the separator
 
@@ -39,6 +39,7 @@ def read_cells(
     Cells lose the spaces around them, unless it `keeps_spaces`: they are then as `writing.as_text` was given them.
     """
     is_sheet = separator is not None
+    csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
 
     def text_lines() -> Iterator[str]:
         return iter(text.split("\r\n")) if is_sheet else io.StringIO(text, newline="")

@@ -15,8 +15,8 @@ def with_concave_faces_cut(vertices: np.ndarray, faces: Faces) -> Faces:
     sizes = np.array([len(face) for face in faces], int)
     cut: dict[int, list[list[int]]] = {}
     for size in np.unique(sizes[sizes >= 3]):
-        members = np.flatnonzero(sizes == size)
-        corners = np.array([faces[member] for member in members], int)
+        members = np.flatnonzero(sizes == size).tolist()
+        corners = np.array([faces[member] for member in members], np.int64)
         _require_vertices(corners, vertices)
         spokes = vertices[corners[:, 1:]] - vertices[corners[:, :1]]  # [faces, size - 1, 3]
         fan_normals = np.cross(spokes[:, :-1], spokes[:, 1:])

@@ -22,7 +22,8 @@ _MEAN_WORDS = "averages?|avg|means?|mittelwert|durchschnitt|moyenne|promedio|med
 _OTHER_WORDS = "median|min|minimum|max|maximum|sd|std|stdev|count"  # They are no terms of a sum, but prove nothing.
 _LABEL = rf"(?:^|[ (])(?:{_SUM_WORDS}|{_MEAN_WORDS}|{_OTHER_WORDS})(?:$|[ .:)])"
 _ORNAMENTS = "[$€£¥% '\u00a0\u202f]"  # of a number
-_MOST_COLUMNS, _SHOWN_ROWS, _MOST_TESTED, _LEAST_UNLABELLED_TERMS = 60, 30, 200, 5
+_MOST_COLUMNS, _MOST_CELLS = 60, 2_000_000  # that are compared
+_SHOWN_ROWS, _MOST_TESTED, _LEAST_UNLABELLED_TERMS = 30, 200, 5
 # The greatest probability that ordinary rows would agree as well.
 _CHANCE_OF_USUAL_TOTALS, _CHANCE_WITH_LABEL, _CHANCE_WITHOUT_LABEL = 0.1, 0.005, 1e-3
 
@@ -55,13 +56,16 @@ def refuse_summary_rows(table: pd.DataFrame) -> None:
     The columns may be text or have types of their own. The message has the row's index if that is named "line" or
     "row", and otherwise its position. An index of text is searched for labels too, as `pivot_table` puts them there.
     """
-    if len(table) < 3:
+    if len(table) < 3 or table.empty:
         return
     table = table.iloc[:, :_MOST_COLUMNS]
     labels = _labels(table)
-    if not labels and not _has_large_end(table):
+    sizes = _shown_sizes(table)
+    has_large_end = (np.maximum(sizes[0], sizes[-1]) > 2 * sizes[1:-1].max(axis=0)).any()
+    if not labels and not has_large_end:  # This spares reading most tables' numbers.
         return
-    numbers = _numbers(table)
+    with_numbers = np.flatnonzero(sizes.any(axis=(0, 2)))
+    numbers = _numbers(table.iloc[:, with_numbers[: max(3, _MOST_CELLS // len(table))]])
     labelled = {row: text for label in labels for row, text in label.texts.items()}
     found = [row for label in labels for row in _summaries(label, numbers, list(labelled))]
     found += [row for row in (0, len(table) - 1) if _is_bare_total(row, numbers, list(labelled))]
@@ -89,11 +93,10 @@ def _labels(table: pd.DataFrame) -> list[_Label]:
     return list(labels.values())
 
 
-def _has_large_end(table: pd.DataFrame) -> bool:
-    """Whether the first or the last row is large enough to be a total. This spares reading most tables' numbers."""
+def _shown_sizes(table: pd.DataFrame) -> np.ndarray:
+    """[rows, columns, 2]: the `_rough_sizes` of the first row, the last, and some between them."""
     shown = table.iloc[np.linspace(0, len(table) - 1, min(len(table), _SHOWN_ROWS)).round().astype(int)]
-    sizes = np.array([[_rough_sizes(cell) for cell in row] for row in shown.to_numpy(object)])
-    return bool((np.maximum(sizes[0], sizes[-1]) > 2 * sizes[1:-1].max(axis=0)).any())
+    return np.array([[_rough_sizes(cell) for cell in row] for row in shown.to_numpy(object)])
 
 
 def _rough_sizes(cell: object) -> tuple[float, float]:
@@ -210,10 +213,11 @@ class _Terms:
         agrees = is_compared & ((is_sum & has_terms) | (is_mean & varies & (counts > 1)))
         differs = is_compared & ~(is_sum | is_mean)
         chances = []
-        for column in np.flatnonzero(agrees):
+        for column in np.flatnonzero(agrees).tolist():
             terms = self._values[start:end, column]
             # In a sorted column, a row lies near the mean of its neighbours.
-            nearness = 0 if is_sum[column] else 4 * mean_tolerance[column] / (np.nanmax(terms) - np.nanmin(terms))
+            spread = max(np.nanmax(terms) - np.nanmin(terms), mean_tolerance[column])
+            nearness = 0 if is_sum[column] else 4 * mean_tolerance[column] / spread
             chances.append(min(1.0, max(nearness, self._chance(column, claimed[column]))))
         return _Agreement(int(agrees.sum()), int(differs.sum()), float(np.prod(chances)) * (1 + differs.sum()))
 
