@@ -14,6 +14,7 @@ from tfp_setflow.distributions import quadrature
 from tfp_setflow.distributions.column_laws import IMPOSSIBLE
 from tfp_setflow.distributions.predictive import Predictive
 from tfp_setflow.distributions.target_cells import TargetCells, anchored, log_likelihood
+from tfp_setflow.distributions.target_tails import Tails
 
 _SUMMED_CELLS, _COARSE_CELLS, _DRAWS = 24, 2000, 512
 
@@ -22,6 +23,7 @@ class CellPredictive(Predictive):
     """An even mixture of the laws of `target_cells`, whose `TargetCells` are its support.
 
     Each member's condition ends with the logarithms of its levels' probabilities, and the origin of its places.
+    The `Tails` past inferred bounds count in every probability and quantile. Draws and moments leave them out.
     """
 
     _support: TargetCells
@@ -35,6 +37,39 @@ class CellPredictive(Predictive):
 
     def normal_score(self, value: Any) -> tf.Tensor:
         value = self._targets(value)[..., 0]
+        score = self._score_within(value)
+        if not self._support.column.outside:
+            return score
+        tails = Tails(self._support.column)
+        below, above = tails.below(value), tails.above(value)
+        log_below = self._with_outside(log_survival(-score), below + (tails.high_share - above))
+        log_above = self._with_outside(log_survival(score), above + (tails.low_share - below))
+        return _score_of(log_below, log_above)
+
+    def at_normal_score(self, score: Any) -> tf.Tensor:
+        score = tf.convert_to_tensor(score, tf.float64)
+        if not self._support.column.outside:
+            return self._event(self._quantile_within(score)[..., None])
+        tails = Tails(self._support.column)
+        log_below, log_above = log_survival(-score), log_survival(score)
+        within = _score_of(
+            self._without_outside(log_below, tails.low_share), self._without_outside(log_above, tails.high_share)
+        )
+        values = tails.quantile(tf.exp(log_below), tf.exp(log_above), self._quantile_within(within))
+        return self._event(values[..., None])
+
+    def _with_outside(self, log_within: tf.Tensor, outside: tf.Tensor) -> tf.Tensor:
+        """The log-probability of an event, from that given the bounds and from its probability past them."""
+        return tfp.math.log_add_exp(log_within + math.log1p(-self._support.column.outside), tf.math.log(outside))
+
+    def _without_outside(self, log_prob: tf.Tensor, outside: float) -> tf.Tensor:
+        """The inverse of `_with_outside`."""
+        if outside:
+            log_prob = tf.math.log(tf.maximum(tf.exp(log_prob) - outside, 0))
+        return log_prob - math.log1p(-self._support.column.outside)
+
+    def _score_within(self, value: tf.Tensor) -> tf.Tensor:
+        """The normal score, given that the target is within its bounds."""
         place = self._support.place_after(value)
         is_inside = tf.math.is_finite(place)
         score = tf.where(is_inside, self._free_score(tf.where(is_inside, place, 0))[0], place)
@@ -49,13 +84,14 @@ class CellPredictive(Predictive):
 
         return _score_of(log_tail(-1), log_tail(1))
 
-    def at_normal_score(self, score: Any) -> tf.Tensor:
-        score, atoms = tf.convert_to_tensor(score, tf.float64), self._support.atoms
+    def _quantile_within(self, score: tf.Tensor) -> tf.Tensor:
+        """The inverse of `_score_within`."""
+        atoms = self._support.atoms
         if not len(atoms):
-            return self._event(self._support.values(self._free_quantile(score))[..., None])
+            return self._support.values(self._free_quantile(score))
         # Each atom spans the scores from that before it to its own. Between atoms, the body takes what is left.
         values = tf.constant(atoms)[:, *[None] * self.batch_shape.rank]
-        edges = self.normal_score(self._event(tf.concat([self._support.before(values), values], 0)[..., None]))
+        edges = self._score_within(tf.concat([self._support.before(values), values], 0))
         starts, stops = tf.split(tf.experimental.numpy.moveaxis(edges, 0, -1), 2, -1)
         is_past, shares = score[..., None] > stops, tf.exp(self._log_shares())
         is_on = ~is_past & ((score[..., None] > starts) | (starts == -np.inf))
@@ -66,19 +102,31 @@ class CellPredictive(Predictive):
         body = _score_of(*(tf.math.log(tf.clip_by_value(tail / shares[..., 0], 0, 1)) for tail in tails))
         is_atom = tf.reduce_any(is_on, -1)
         found = self._support.values(self._free_quantile(tf.where(is_atom, np.float64(0), body)))
-        return self._event(tf.where(is_atom, tf.reduce_min(tf.where(is_on, atoms, np.inf), -1), found)[..., None])
+        return tf.where(is_atom, tf.reduce_min(tf.where(is_on, atoms, np.inf), -1), found)
 
     def draws(self) -> tf.Tensor:
         nodes = tf.math.ndtri((np.arange(_DRAWS) + 0.5) / _DRAWS)[:, *[None] * self.batch_shape.rank]
-        return self._targets(self.at_normal_score(nodes))
+        return self._quantile_within(nodes)[..., None]
 
     def log_prob_between(self, low: Any, high: Any) -> tf.Tensor:
-        return self._log_likelihood(self._support.observe(*(self._targets(end)[..., 0] for end in (low, high))), True)
+        low, high = (self._targets(end)[..., 0] for end in (low, high))
+        within = self._log_likelihood(self._support.observe(low, high), True)
+        if not self._support.column.outside:
+            return within
+        tails = Tails(self._support.column)
+        between = (tails.below(high) - tails.below(low)) + (tails.above(low) - tails.above(high))
+        return tf.where(high > low, self._with_outside(within, between), self._of_exact(low, within))
 
     def _log_prob(self, value: tf.Tensor) -> tf.Tensor:
         value = self._targets(value)[..., 0]
-        found = self._log_likelihood(self._support.observe(value), bool(self._support.step))
-        return tf.where(tf.math.is_nan(value), value, found)
+        within = self._log_likelihood(self._support.observe(value), bool(self._support.step))
+        return tf.where(tf.math.is_nan(value), value, self._of_exact(value, within))
+
+    def _of_exact(self, value: tf.Tensor, log_within: tf.Tensor) -> tf.Tensor:
+        column = self._support.column
+        if not column.outside:
+            return log_within
+        return tf.where(log_within > -np.inf, log_within + math.log1p(-column.outside), Tails(column).log_prob(value))
 
     def _log_likelihood(self, observed: tf.Tensor, has_intervals: bool) -> tf.Tensor:
         def of(member: int) -> tf.Tensor:

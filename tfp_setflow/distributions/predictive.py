@@ -28,6 +28,8 @@ class Predictive(tfp.distributions.Distribution):
     mass over the width that it stands for; for several targets, the density in the middle of that width.
     """
 
+    row_index: Any = None  # pandas's, of the rows that it was predicted for. The metrics pair a Series with it.
+
     def __init__(
         self,
         flows: Sequence[TargetMap],

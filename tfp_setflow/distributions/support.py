@@ -1,6 +1,7 @@
 """The map between targets that have bounds and the whole real line."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,9 +11,11 @@ import tensorflow_probability as tfp
 
 from tfp_setflow.columns.encoding import on_grids
 from tfp_setflow.columns.schema import Bound, Column, Schema
+from tfp_setflow.distributions.target_tails import share_of_a_bound
 
 tfb = tfp.bijectors
 _INWARD = np.array([1, -1])
+_FARTHEST = 1e9  # times the range between two bounds. Past that, a mirror image would round to the other bound.
 
 
 class Support:
@@ -20,10 +23,13 @@ class Support:
 
     The flow spreads a value that lies on a bound over a small interval. Those `spread` values extend to `extent`, and
     the ones outside `edges` stand for the bound.
+
+    Past an inferred bound lies a faint mirror image of the target's whole range. So the density is normalised there
+    too, and a value past a bound leaves the other targets as they would be beside that bound.
     """
 
     def __init__(self, columns: Sequence[Column]) -> None:
-        self._columns, self.limits = tuple(columns), np.array([column.limits for column in columns])
+        self.columns, self.limits = tuple(columns), np.array([column.limits for column in columns])
         margin, reach, is_atom = (
             np.array([[getattr(bound, name, 0) for bound in (column.low, column.high)] for column in columns], float)
             for name in ("margin", "reach", "is_atom")
@@ -43,8 +49,8 @@ class Support:
 
         return Support(
             [
-                dataclasses.replace(column, low=widened(column.low, low), high=widened(column.high, high))
-                for column, (low, high) in zip(self._columns, self.extent, strict=True)
+                dataclasses.replace(column, low=widened(column.low, low), high=widened(column.high, high), outside=0.0)
+                for column, (low, high) in zip(self.columns, self.extent, strict=True)
             ]
         )
 
@@ -52,9 +58,9 @@ class Support:
         """Puts the spread values that stand for a bound back on it, and several targets on their grids."""
         (low, high), (above_low, below_high) = self.limits.T, (self.atom_edges if atoms_only else self.edges).T
         values = tf.where(values <= above_low, low, tf.where(values >= below_high, high, values))
-        if len(self._columns) == 1:
+        if len(self.columns) == 1:
             return values
-        return tf.clip_by_value(on_grids(Schema(self._columns), values), low, high)
+        return tf.clip_by_value(on_grids(Schema(self.columns), values), low, high)
 
     def before(self, values: tf.Tensor) -> tf.Tensor:
         """Values so little lower that only these lie between."""
@@ -64,24 +70,42 @@ class Support:
         """The ends [2, ...] of the interval that a lone target stands for. Off its grid and bounds they are equal."""
         (low, high), (first, last), (after_low, before_high) = self.limits[0], self.extent[0], self.atom_edges[0]
         half = tf.zeros_like(target)
-        if grid := self._columns[0].grid:
+        if grid := self.columns[0].grid:
             steps = (target - grid.least) / grid.step
             half = tf.where(tf.abs(steps - tf.round(steps)) < 1e-3, np.float64(grid.step / 2), half)
         start = tf.where(target == low, first, tf.where(target == high, before_high, target - half))
         return tf.stack([start, tf.where(target == low, after_low, tf.where(target == high, last, target + half))])
 
     def free(self, targets: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """The targets on the real line, and the log-determinant of that move: -inf for one outside its range."""
-        (low, high), (near_low, near_high) = self.limits.T, self._middles.T
-        inside = tf.unstack(
-            tf.where(targets <= low, near_low, tf.where(targets >= high, near_high, targets)), len(low), -1
-        )
-        maps = list(zip(self._bijectors(), inside, strict=True))
-        log_det = sum(tf.cast(each.inverse_log_det_jacobian(value), tf.float64) for each, value in maps)
-        outside = tf.reduce_any((targets < low) | (targets > high) | tf.math.is_inf(targets), -1)
-        return tf.stack([each.inverse(value) for each, value in maps], -1), tf.where(
-            outside, np.float64(-np.inf), log_det
-        )
+        """The targets on the real line, and the logarithm of the factor on their density there.
+
+        That is the log-determinant of the move, and the log-probability of each target's side of its bounds.
+        """
+        free, log_factor = [], np.float64(0)
+        for at, bijector in enumerate(self._bijectors()):
+            inside, log_share = self._inside(at, targets[..., at])
+            free.append(bijector.inverse(inside))
+            log_factor += log_share + tf.cast(bijector.inverse_log_det_jacobian(inside), tf.float64)
+        is_infinite = tf.reduce_any(tf.math.is_inf(targets), -1)
+        return tf.stack(free, -1), tf.where(is_infinite, np.float64(-np.inf), log_factor)
+
+    def _inside(self, at: int, values: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """One target's values as ones within its extent, and the logarithm of the factor on their density."""
+        column = self.columns[at]
+        low, high = self.limits[at]
+        near_low, near_high = self._middles[at]
+        inside = tf.where(values <= low, near_low, tf.where(values >= high, near_high, values))
+        distance = tf.maximum(low - values, values - high)
+        is_past = distance > 0
+        if not column.outside:
+            return inside, tf.where(is_past, np.float64(-np.inf), 0)
+
+        first, last = self.extent[at]
+        distance = tf.clip_by_value(distance, 0, _FARTHEST * (last - first))
+        shrinking = 1 / (1 + distance / (last - first))  # so that the image of all distances fits between two bounds
+        image = tf.where(values < low, first + shrinking * distance, last - shrinking * distance)
+        log_share = math.log(share_of_a_bound(column)) + 2 * tf.math.log(shrinking)
+        return tf.where(is_past, image, inside), tf.where(is_past, log_share, math.log1p(-column.outside))
 
     def bound(self, values: tf.Tensor) -> tf.Tensor:
         """From the real line to spread values."""
@@ -90,7 +114,7 @@ class Support:
     def _bijectors(self) -> list[tfp.bijectors.Bijector]:
         return [
             _bijector(np.float64(column.softness), *ends)
-            for column, ends in zip(self._columns, self.extent, strict=True)
+            for column, ends in zip(self.columns, self.extent, strict=True)
         ]
 
 

@@ -33,7 +33,7 @@ class TargetCells:
     def __init__(self, column: Column) -> None:
         self.column, self._scales, self.limits = column, Scales([column]), np.array([column.limits])
         self.atoms, self.step = np.array(column.atoms, float), column.grid.step if column.grid else 0.0
-        self.steps = np.array([self.step])
+        self.columns, self.steps = (column,), np.array([self.step])
 
     def observe(self, values: tf.Tensor, uppers: tf.Tensor | None = None) -> tf.Tensor:
         """Of exact values; and where `uppers` are greater, of a target above the value and at most that."""

@@ -8,10 +8,13 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+import scipy.special
+import tensorflow as tf
 
 from tfp_setflow.distributions import target_quantiles
 from tfp_setflow.distributions.predictive import Predictive
 from tfp_setflow.distributions.target_cells import TargetCells
+from tfp_setflow.distributions.target_tails import Tails
 
 _PAST = 1e-9
 
@@ -25,17 +28,32 @@ def central(distribution: Predictive, reach: np.ndarray) -> np.ndarray:
     return np.clip(np.where(is_rounded, snapped, widest), *support.limits.T)
 
 
+def conformal(distribution: Predictive, reach: np.ndarray) -> np.ndarray:
+    """As `central`, but an end goes past an inferred bound if the calibration rows call for that."""
+    ends = central(distribution, reach)
+    below, above = scipy.special.ndtr(-np.broadcast_to(reach, (2, distribution.size)))
+    for at, column in enumerate(distribution.support.columns):
+        sides = tf.constant([[below[at]], [1.0]], tf.float64), tf.constant([[1.0], [above[at]]], tf.float64)
+        ends[..., at] = Tails(column).quantile(*sides, ends[..., at])
+    return ends
+
+
 def least_reaches(distribution: Predictive, ends: np.ndarray) -> np.ndarray:
-    """The reaches [rows, 2, D], down and up, at which `central` first covers all within each target's `ends`."""
+    """The reaches [rows, 2, D], down and up, at which `conformal` first covers all within each target's `ends`."""
     (lower, upper), support = np.moveaxis(ends, -1, 0), distribution.support
     if isinstance(support, TargetCells):  # A quantile must be past the start of a value's mass to be that value.
         lower, upper = (each.reshape(-1, *distribution.event_shape) for each in (lower, upper))
         scores = -distribution.normal_score(lower), distribution.normal_score_below(upper)
         return np.maximum(np.stack(scores, 1)[..., None] + _PAST, 0)
     (low, high), (least, greatest) = support.edges.T, support.limits.T
-    below = -target_quantiles.normal_scores(distribution, np.maximum(lower, low))
-    above = target_quantiles.normal_scores(distribution, np.minimum(upper, high))
-    return np.maximum(np.stack([np.where(lower == greatest, 0, below), np.where(upper == least, 0, above)], 1), 0)
+    below = -target_quantiles.normal_scores(distribution, np.clip(lower, low, greatest))
+    above = target_quantiles.normal_scores(distribution, np.clip(upper, least, high))
+    for at, column in enumerate(support.columns):
+        tails, values = Tails(column), lower[:, at]  # Several targets are never censored.
+        is_under, is_over = values < least[at], values > greatest[at]
+        below[is_under, at] = _PAST - scipy.special.ndtri(tails.below(tf.constant(values[is_under])))
+        above[is_over, at] = _PAST - scipy.special.ndtri(tails.above(tf.constant(values[is_over])))
+    return np.maximum(np.stack([np.where(lower >= greatest, 0, below), np.where(upper <= least, 0, above)], 1), 0)
 
 
 def calibration(reaches: np.ndarray, is_censored: bool) -> list[list[float]]:

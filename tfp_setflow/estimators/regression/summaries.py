@@ -36,6 +36,8 @@ def highest_density_regions(distribution: Predictive, level: float) -> list[np.n
     draws, event = np.sort(distribution.draws().numpy()[..., 0], 0), (..., *[None] * distribution.event_shape.rank)
     reach = max(5.0, scipy.stats.norm.isf((1 - level) / 4))
     low, high = distribution.at_normal_score([[-reach], [reach]]).numpy().reshape(2, -1)
+    if isinstance(support, TargetCells):
+        low, high = np.clip([low, high], *support.limits[0])
     # Draws are close together in narrow modes, and an even grid covers the tails and the gaps between modes.
     half = _REGION_CELLS // 2
     edges = np.concatenate([draws[:: max(len(draws) // half, 1)], np.linspace(low, high, half)])
