@@ -1,4 +1,7 @@
-"""Scores of a predictive distribution, ours or any of TFP's with one batch member a row, against what was observed."""
+"""Scores of a predictive distribution, ours or any of TFP's with one batch member a row, against what was observed.
+
+A Series goes by its index where it has the labels of the predicted rows in another order.
+"""
 
 from typing import Any
 
@@ -6,6 +9,8 @@ import numpy as np
 import numpy.typing as npt
 import pandas as pd
 from sklearn.utils import check_random_state
+
+from tfp_setflow.columns.row_labels import in_order_of, index_of, paired
 
 _CRPS_LEVELS = 64
 
@@ -31,7 +36,7 @@ def crps(distribution: Any, y: npt.ArrayLike) -> float:
 
     It is twice the pinball loss integrated over all levels, here by Gauss-Legendre quadrature.
     """
-    observed = _observed(distribution, y)
+    observed, _ = _ends(distribution, y, None)
     nodes, weights = np.polynomial.legendre.leggauss(_CRPS_LEVELS)
     levels = (nodes[:, None] + 1) / 2
     quantiles = np.reshape(distribution.quantile(levels.astype(observed.dtype)), (_CRPS_LEVELS, -1))
@@ -54,6 +59,7 @@ def pit(
 
 def interval_coverage(intervals: npt.ArrayLike, y: npt.ArrayLike) -> float:
     """The share of values inside their interval, ends included. `intervals` is [rows, 2] or [rows, 2, targets]."""
+    y = in_order_of(index_of(intervals), y, "y")
     intervals, y = np.asarray(intervals, np.float64), np.asarray(y, np.float64)
     if y.ndim == 0 or intervals.shape != (len(y), 2, *y.shape[1:]):
         raise ValueError(f"intervals have shape {intervals.shape} and y {y.shape}, but each value needs two ends")
@@ -63,6 +69,7 @@ def interval_coverage(intervals: npt.ArrayLike, y: npt.ArrayLike) -> float:
 
 def likelihood_scorer(estimator: Any, X: Any, y: npt.ArrayLike) -> float:
     """scikit-learn's `scoring=` for the mean log-likelihood of a `FlowRegressor`, or of a Pipeline that ends in one."""
+    y = in_order_of(index_of(X), y, "y")  # before a transformer drops the index
     while hasattr(estimator, "steps"):
         X, estimator = estimator[:-1].transform(X) if len(estimator) > 1 else X, estimator[-1]
     if estimator.schema_.columns[0].is_censored and not isinstance(getattr(y, "dtype", None), pd.IntervalDtype):
@@ -73,6 +80,7 @@ def likelihood_scorer(estimator: Any, X: Any, y: npt.ArrayLike) -> float:
 
 
 def _ends(distribution: Any, y: npt.ArrayLike, y_upper: npt.ArrayLike | None) -> tuple[np.ndarray, np.ndarray]:
+    y, y_upper = paired(getattr(distribution, "row_index", None), "y", y, y_upper=y_upper)
     lower = _observed(distribution, y)
     upper = lower if y_upper is None else np.asarray(y_upper, lower.dtype)
     if upper.shape != lower.shape or (upper < lower).any():
