@@ -133,16 +133,17 @@ def terrain(seed):
 
 @pytest.fixture(scope="module")
 def near(quick_regressor):
-    return quick_regressor(max_steps=2000).fit(*terrain(1), report=True)
+    return quick_regressor(max_steps=2000, neighbors=True).fit(*terrain(1), report=True)
 
 
 def test_neighbors_are_kept_where_they_help_and_stay_calibrated(near, quick_regressor):
-    (X, y), alone = terrain(2), quick_regressor(max_steps=2000, neighbors=False).fit(*terrain(1))
+    (X, y), alone = terrain(2), quick_regressor(max_steps=2000).fit(*terrain(1))
     assert (near.n_neighbor_rows_, alone.n_neighbor_rows_) == (1200, 0)
     assert near.log_prob(X, y).mean() > alone.log_prob(X, y).mean() + 1
     assert sf.metrics.interval_coverage(near.predict_interval(X), y) == pytest.approx(0.9, abs=0.06)
     np.testing.assert_allclose(near.predict(X[:3]), near.predict(X[:300])[:3])
-    assert quick_regressor(max_steps=25).fit(X, np.random.default_rng(0).normal(X[:, 0])).n_neighbor_rows_ == 0
+    noisy = np.random.default_rng(0).normal(X[:, 0])
+    assert quick_regressor(max_steps=25, neighbors=True).fit(X, noisy).n_neighbor_rows_ == 0
 
 
 def test_importances_tell_the_features_that_count(near):
@@ -155,7 +156,7 @@ def test_importances_tell_the_features_that_count(near):
 def test_ids_and_neighbors_are_saved_and_served(quick_regressor, tmp_path):
     X, y = terrain(1)
     table = pd.DataFrame(X[:, :2], columns=["u", "v"]).assign(site=[f"s{row % 50}" for row in range(len(X))])
-    model = quick_regressor().fit(table, y + np.arange(len(X)) % 50 / 50)
+    model = quick_regressor(neighbors=True).fit(table, y + np.arange(len(X)) % 50 / 50)
     assert model.n_neighbor_rows_
     model.save(tmp_path / "m.keras")
     sf.export(sf.load(tmp_path / "m.keras"), tmp_path / "1")

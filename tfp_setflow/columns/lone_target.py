@@ -1,6 +1,7 @@
 """Describes a regressor's only target as a table's column of numbers is described, but with more caution.
 
-A bound makes later values impossible, and an atom takes its rows away from the flow, so both must be plain to see.
+A bound makes later values past it very unlikely, and an atom takes its rows away from the flow, so both must be plain
+to see.
 """
 
 import dataclasses
@@ -9,7 +10,7 @@ import math
 import numpy as np
 import scipy.stats
 
-from tfp_setflow.columns.grids import Grid
+from tfp_setflow.columns.grids import LEAST_OWNERS, Grid, round_step
 from tfp_setflow.columns.numbers import describe_numbers
 from tfp_setflow.columns.schema import Column, Scale
 
@@ -17,9 +18,17 @@ _ATOM_SHARE, _FEW_VALUES, _LEAST_TIES, _LEAST_MISSING = 0.02, 16, 5, 3
 
 
 def describe_lone_target(
-    name: str, ends: np.ndarray, weights: np.ndarray, limits: tuple[float, float] | None, kind: str | None
+    name: str,
+    ends: np.ndarray,
+    weights: np.ndarray,
+    limits: tuple[float, float] | None,
+    kind: str | None,
+    unweighted: np.ndarray,
 ) -> Column:
-    """`ends` [rows, 2] are equal for an exact value. `limits` and `kind` are declared ones."""
+    """`ends` [rows, 2] are equal for an exact value. `limits` and `kind` are declared ones.
+
+    `unweighted` has the value of each row as it was given.
+    """
     ends = np.repeat(ends, np.maximum(np.round(weights / weights.mean()), 1).astype(int), 0)
     is_exact = ends[:, 0] == ends[:, 1]
     exact, censored = ends[is_exact, 0], ends[~is_exact]
@@ -35,7 +44,8 @@ def describe_lone_target(
         grid, limits = Grid(1.0, float(values.min()), float(values.max())), limits or (0, math.inf)
     if len(censored):  # Where a study stopped is no bound.
         limits = limits or (0 if values.min() >= 0 and censored[:, 1].min() > 0 else -math.inf, math.inf)
-    column = describe_numbers(name, values, np.arange(len(values)), limits or plain_limits(values, grid), grid or False)
+    limits = limits or _shared(plain_limits(values, grid), unweighted, grid)
+    column = describe_numbers(name, values, np.arange(len(values)), limits, grid or False)
 
     is_few = len(np.unique(values)) <= min(len(column.atoms), _FEW_VALUES) and not len(censored)
     least = [
@@ -59,13 +69,19 @@ def plain_limits(values: np.ndarray, grid: Grid | None) -> tuple[float, float]:
     return low if is_plain(low) else -math.inf, high if is_plain(high) else math.inf
 
 
+def _shared(limits: tuple[float, float], unweighted: np.ndarray, grid: Grid | None) -> tuple[float, float]:
+    """A heavy weight does not make one row's value a bound."""
+    is_rare = [end not in (0, 1) and 0 < (unweighted == end).sum() < LEAST_OWNERS for end in limits]
+    return plain_limits(unweighted, grid) if any(is_rare) else limits
+
+
 def _logarithmic(column: Column, values: np.ndarray) -> Column:
     """The data cannot choose the scale of a tail that it never saw. On this one, a normal is a log-normal duration."""
     if grid := column.grid:
         center, width, softness = -grid.least / grid.step, 0.5, 1.0
         moved = np.arcsinh(values / grid.step / width)
     else:
-        center, width, softness = 0.0, 1e6, 1e6 * float(values.max())
+        center, width, softness = 0.0, 1e6, 1e7 * round_step(values.max())
         moved = np.arcsinh(np.log(values / softness) / width)
     scale = Scale(center, width, float(moved.mean()), float(moved.std()) or 1 / width)
     return dataclasses.replace(column, softness=softness, scale=scale)

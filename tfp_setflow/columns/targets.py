@@ -8,7 +8,7 @@ from sklearn.utils import check_array
 
 from tfp_setflow.arguments import MAX_TARGETS
 from tfp_setflow.columns.features import as_numbers
-from tfp_setflow.columns.grids import Grid, robust_spread, tie_widths
+from tfp_setflow.columns.grids import Grid, robust_spread, round_step, tie_widths
 from tfp_setflow.columns.schema import Bound, Column
 
 _COARSE = 0.002  # of a column's spread: a grid with a step this wide, such as that of counts, is modelled step by step
@@ -120,6 +120,7 @@ def describe_target(
     middles = cells.mean(1)
     distances = np.abs(middles[:, None] - limits + inward * [bound.reach if bound else 0 for bound in bounds])
     for side in np.flatnonzero(np.isfinite(limits) & ~is_atom):  # A later value on it is scored very near it.
-        bounds[side] = Bound(float(limits[side]), float(min(distances[:, side].min(), 1e-3 * robust_spread(middles))))
+        margin = min(round_step(distances[:, side].min()), 1e-3 * robust_spread(middles))
+        bounds[side] = Bound(float(limits[side]), float(margin))
     softness = float(distances.min(1).mean()) if any(bounds) else 1.0
     return Column(name, grid=grid if is_counted else None, low=bounds[0], high=bounds[1], softness=softness), cells

@@ -17,6 +17,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from tfp_setflow.arguments import as_stored, seed_of, whole_number
 from tfp_setflow.columns.declarations import as_dict, regressor_declarations
 from tfp_setflow.columns.features import as_table, read_features, warn_of_unseen
+from tfp_setflow.columns.row_labels import in_order_of, index_of, paired
 from tfp_setflow.columns.schema import Schema
 from tfp_setflow.columns.targets import read_bounds, read_targets, require_within
 from tfp_setflow.distributions import target_quantiles
@@ -27,6 +28,7 @@ from tfp_setflow.estimators.regression.ensemble_plan import EnsemblePlan
 from tfp_setflow.estimators.regression.fitting import Data, checkpoint_of, fit_ensemble
 from tfp_setflow.estimators.regression.training_rows import (
     Examples,
+    concealed_schema,
     encoded_rows,
     read_examples,
     read_observed,
@@ -50,6 +52,8 @@ class FlowRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     may hold categories, dates and gaps. Results have an axis for the rows first and, unless `y` was a vector, one for
     the targets last. The settings that are None follow the number of rows.
 
+    A Series that has the labels of `X` in another order goes by its index, and anything else by position.
+
     Args:
         flow: The family of the flows: "affine", "planar", "coupling", "autoregressive", "spline", "monotone", "ode",
             "sde", "flow_matching" or "ot".
@@ -65,7 +69,8 @@ class FlowRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         verbose: Whether to print the columns and the progress to the standard error.
         schema: By a column's name, its kind, such as "count", "real", "category", "date" or "ignore".
         categorical: Columns whose numbers are codes.
-        neighbors: Whether the model may keep its training rows, to predict from the nearest ones.
+        neighbors: Whether the model may keep its training rows, to predict from the nearest ones. Anyone who has the
+            model can then read those rows. Otherwise it tries boosted trees, which keep none.
 
     Attributes:
         likelihood: Always "exact"; for the continuous families, up to their solver's tolerance.
@@ -78,7 +83,7 @@ class FlowRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     """
 
     likelihood: ClassVar[str] = "exact"
-    verbose, schema, categorical, neighbors = False, None, None, True  # for a pickle from before these settings
+    verbose, schema, categorical, neighbors = False, None, None, False  # for a pickle from before these settings
 
     def __init__(
         self,
@@ -95,7 +100,7 @@ class FlowRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         verbose: bool = False,
         schema: Any = None,
         categorical: Sequence[str] | None = None,
-        neighbors: bool = True,
+        neighbors: bool = False,
     ) -> None:
         self.flow = flow
         self.bounds = bounds
@@ -146,6 +151,10 @@ class FlowRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         # Another instance learns the columns, so that a fit that fails leaves this one as it was.
         fresh, table, drop = FlowRegressor(), as_table(X), self.missing_targets == "drop"
         validate_data(fresh, table, skip_check_array=True)
+        y, y_upper, sample_weight, groups = paired(
+            index_of(X), "y", y, y_upper=y_upper, sample_weight=sample_weight, groups=groups
+        )
+        y_val = in_order_of(index_of(X_val), y_val, "y_val")
         given = read_targets(y, len(table), "y", y_upper)
         examples = read_examples(table, given, sample_weight, groups, self.bounds, drop)
         said = regressor_declarations(self.schema, self.categorical, [*map(str, table.columns), *given.names])
@@ -160,9 +169,9 @@ class FlowRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         unseen = later.ends[later.is_present] if later else given.ends[:0]
         data = read(examples, unseen)
         parameters = as_stored({**self.get_params(), "schema": as_dict(said)})
-        stored = checkpoint_of(checkpoint, parameters, data)
         plan = EnsemblePlan.of(len(data[0]), self.get_params())
         plan = dataclasses.replace(plan, max_minutes=plan.max_minutes / (1 + report))
+        stored, plan = checkpoint_of(checkpoint, parameters, data, plan)
         job = Job(stored, Progress.if_asked(self.verbose))
         seed = stored.plan.setdefault("seed", seed_of(self.random_state))
         job.progress.say(f"Columns:\n{data[2].listed()}")
@@ -178,7 +187,9 @@ class FlowRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
             return fitted(read(seen, unseen), "report's member")
 
         found, *held_out = assess(trial, examples, seed) if report else ({},)
-        self._adopt(fitted(data, "member"))
+        ensemble = fitted(data, "member")
+        ensemble.schema = concealed_schema(ensemble.schema, examples, unseen)
+        self._adopt(ensemble)
         self._ensemble.record.report, self._held_out = found, held_out
         return self
 
@@ -194,7 +205,7 @@ class FlowRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     @property
     def n_neighbor_rows_(self) -> int:
-        """The training rows that the model keeps, and predicts from. It is 0 unless `neighbors` helped."""
+        """The training rows that the model keeps, and predicts from. It is 0 unless `neighbors=True` helped."""
         return 0 if (hints := self._fitted().hints) is None else hints.sizes.near_rows
 
     @property
@@ -205,7 +216,7 @@ class FlowRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         return report.importances["nats"].to_numpy()
 
     def plot_report(self) -> dict[str, "Figure"]:
-        """The figure "report", of the held-out rows and their intervals. A saved model does not keep those rows."""
+        """The figure "report", of the held-out rows and their intervals. No file or pickle keeps those rows."""
         from tfp_setflow.plots.fits import plot_regression_fit
 
         if not getattr(self, "_held_out", None):
@@ -222,7 +233,9 @@ class FlowRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
         For one target it also has `cdf`, `quantile` and `log_prob_between(low, high)`.
         """
-        return self._fitted().distribution(*self._read(X))
+        distribution = self._fitted().distribution(*self._read(X))
+        distribution.row_index = index_of(X)
+        return distribution
 
     def predict_quantiles(self, X: Any, quantiles: npt.ArrayLike = (0.05, 0.5, 0.95)) -> np.ndarray:
         """Gives an array [rows, quantiles]. They never cross. Of several targets, they are each one's own."""
@@ -236,9 +249,10 @@ class FlowRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         With `conformal`, which needs `calibrate`, the ends are moved so that the coverage is guaranteed.
         """
         level = _level(level)
-        reach = scipy.special.ndtri([(1 + level) / 2])
         if conformal:
             reach = intervals.conformal_reach(self._fitted().record.calibration, level, len(self.schema_.columns))
+            return self._join([intervals.conformal(block, reach) for block, _ in self._blocks(X)])
+        reach = scipy.special.ndtri([(1 + level) / 2])
         return self._join([intervals.central(block, reach) for block, _ in self._blocks(X)])
 
     def predict_survival(self, X: Any, times: npt.ArrayLike) -> np.ndarray:
@@ -273,14 +287,14 @@ class FlowRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         return [region for block, _ in blocks for region in summaries.highest_density_regions(block, level)]
 
     def log_prob(self, X: Any, y: Any, *, y_upper: Any = None) -> np.ndarray:
-        """Each row's exact log-likelihood in nats, and -inf outside the bounds.
+        """Each row's exact log-likelihood in nats, and -inf outside bounds that were declared.
 
         It is that of a mass for a count, an atom or a censored value, and else of a density in the targets' units.
         """
         return np.concatenate([log_likelihoods(*block) for block in self._blocks(X, y, y_upper, with_targets=True)])
 
     def anomalies(self, X: Any, y: Any, *, y_upper: Any = None) -> pd.DataFrame:
-        """Each row's `log_prob` and, for one target, its `cdf` and a two-sided `p_value`."""
+        """Each row's `log_prob` and, for one target, its `cdf` and a two-sided `p_value`, under the index of `X`."""
         parts = []
         for block, ends in self._blocks(X, y, y_upper, with_targets=True):
             scores = {"log_prob": log_likelihoods(block, ends)}
@@ -290,7 +304,12 @@ class FlowRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
                 scores["cdf"] = block.cdf(upper).numpy()
                 scores["p_value"] = np.minimum(2 * np.minimum(scores["cdf"], scipy.special.ndtr(-start)), 1)
             parts.append(pd.DataFrame(scores))
-        return pd.concat(parts, ignore_index=True)
+        table, index = pd.concat(parts, ignore_index=True), index_of(X, y)
+        return table if index is None else table.set_axis(index)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The R² of `predict`. `metrics.likelihood_scorer` scores the whole distribution."""
+        return super().score(X, *paired(index_of(X), "y", y, sample_weight=sample_weight))
 
     def sample(self, X: Any, n_samples: int = 1, random_state: Any = None, *, reverse_sde: bool = False) -> np.ndarray:
         """Draws an array [rows, n_samples]. With `reverse_sde`, the family "sde" draws along random paths."""
@@ -306,6 +325,10 @@ class FlowRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     def save(self, filepath: str | os.PathLike[str], overwrite: bool = True) -> None:
         """Writes a .keras file, atomically, that `tfp_setflow.load` reads: preprocessing and calibration too."""
         self._fitted().save(filepath, overwrite)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle does not hold the targets of a report's held-out rows."""
+        return {name: value for name, value in super().__getstate__().items() if name != "_held_out"}
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -346,6 +369,7 @@ class FlowRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         `values` is how many values of a row's targets are to be mapped at once.
         """
         numbers, texts = self._read(X)
+        y, y_upper = paired(index_of(X), "y", y, y_upper=y_upper)
         observed = read_observed(y, y_upper, len(texts), self.schema_.names).ends if with_targets else numbers[:, :0]
         rows = max(min(_BLOCK_ROWS, _BLOCK_VALUES // values) // len(self.schema_.columns), 1)
         for block in (slice(start, start + rows) for start in range(0, len(texts), rows)):

@@ -4,10 +4,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfp_setflow.networks.dense import Linear, Network, Parameter, center_and_deviation
+from tfp_setflow.networks.dense import Linear, Network, Parameter
+from tfp_setflow.networks.standardizing import exposed_rows, scales_of, whitening_of
 
 _CLIP = 5.0  # deviations
-_LEAST_VARIANCE = 1e-4  # of a direction that is whitened
 _QUIET = 0.3  # Adam moves every weight equally fast, so an input scaled by this is learned more slowly.
 _BRISK = 3.0  # And a weight scaled by this, faster.
 
@@ -31,18 +31,19 @@ class FeatureEncoder(Network):
         self.offset = Parameter(0.5 * _normal(width), dtype)
         self.hidden = [Linear([width], width, dtype, 1.4) for _ in range(depth - 1)]
 
-    def adapt(self, features: np.ndarray, gates: np.ndarray | float = 1.0) -> None:
-        """Takes the statistics of features [rows, size], with NaN in gaps. A gate below 1 turns a feature down."""
+    def adapt(self, features: np.ndarray, gates: np.ndarray | float = 1.0, conceals: bool = True) -> None:
+        """Takes the statistics of features [rows, size], with NaN in gaps. A gate below 1 turns a feature down.
+
+        With `conceals`, no row can be worked out from them.
+        """
         # Nothing can be learned of a constant feature, so no other value of it may move a prediction.
-        center, deviation = center_and_deviation(features, constant=np.inf)
+        center, deviation = scales_of(features, conceals)
         self.center.assign(center)
         self.deviation.assign(np.divide(deviation, gates, out=np.full(self.size, np.inf), where=np.asarray(gates) > 0))
         if self.whitening is not None:
             standard = self._standardize(tf.constant(features)).numpy() * (np.asarray(gates) == 1)
-            variances, axes = np.linalg.eigh(standard.T @ standard / len(standard))
-            # A direction in which no row differs is left out, for the same reason.
-            gains = (variances > 1e-10) / np.sqrt(np.maximum(variances, _LEAST_VARIANCE))
-            self.whitening.assign(axes * gains @ axes.T)
+            is_left_out = exposed_rows(features) if conceals else np.zeros(len(features), bool)
+            self.whitening.assign(whitening_of(standard, is_left_out))
 
     def prepare(self, features: tf.Tensor) -> tf.Tensor:
         """The part that is not trained: float64 [..., size] to [..., prepared_size]. A gap counts as the mean."""

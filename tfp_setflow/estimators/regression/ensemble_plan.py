@@ -23,7 +23,13 @@ class EnsemblePlan:
     batch_size: int = 64
     steps_per_call: int = 25  # Each call ends with a validation.
     max_minutes: float = math.inf
-    neighbors: bool = True
+    neighbors: bool = False
+    trees: bool = True  # whether they may stand in for neighbours
+
+    @property
+    def conceals(self) -> bool:
+        """Whether what tells of single rows is kept out of the model. One that may keep its rows has no such need."""
+        return not self.neighbors
 
     @property
     def patience(self) -> float:

@@ -50,7 +50,9 @@ def fit_members(
     with seeded(seed):
         flows = [RegressionFlow(*sizes, RowArchitecture.from_dict(layers), name="member") for _ in range(count)]
     seen = np.unique(np.concatenate([fold.training for fold in folds]))
-    readers = [_adapt(flow, rows.features, seen, recipe) for flow, recipe in zip(flows, recipes, strict=False)]
+    readers = [
+        _adapt(flow, rows.features, seen, recipe, plan.conceals) for flow, recipe in zip(flows, recipes, strict=False)
+    ]
 
     # XLA releases the interpreter's lock, and one small step cannot keep several cores busy.
     threads, validations = min(count, joblib.cpu_count()), -(-plan.max_steps // plan.steps_per_call)
@@ -101,10 +103,12 @@ def fit_members(
 
 
 def _adapt(
-    flow: RegressionFlow, features: np.ndarray, seen: np.ndarray, recipe: Recipe
+    flow: RegressionFlow, features: np.ndarray, seen: np.ndarray, recipe: Recipe, conceals: bool
 ) -> Callable[[np.ndarray, np.random.Generator], tuple[np.ndarray, np.ndarray]]:
     """Gives the flow the scale of the `seen` rows. Returns what reads rows as its training steps take them."""
     flow.bijector.adapt(features[seen], recipe.lessons.usual(seen), recipe.gates)
+    if not conceals:
+        flow.bijector.encoder.adapt(features[seen], recipe.gates, conceals=False)
     flow.adapted.assign(1)
     blocks = np.split(features, range(_BLOCK_ROWS, len(features), _BLOCK_ROWS))
     prepared = np.concatenate([flow.bijector.encoder.prepare(tf.constant(each)) for each in blocks], dtype=np.float32)

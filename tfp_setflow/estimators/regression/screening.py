@@ -1,11 +1,10 @@
-"""Finds each feature's range, and how much it matters, before any flow is trained."""
+"""Finds how much each feature matters, before any flow is trained."""
 
 from typing import NamedTuple
 
 import numpy as np
 from sklearn.ensemble import ExtraTreesRegressor
 
-_LONG_TAIL, _LINEAR = 4.5, 1e6  # in deviations
 _MOST_ROWS, _MOST_VALUES, _TREES, _MOST_TRIED = 4000, 20_000_000, 40, 64
 _USELESS, _USEFUL, _LEAST_GATE, _MANY_USELESS = 1.2, 2.0, 0.05, 6
 
@@ -14,20 +13,6 @@ class Screening(NamedTuple):
     gates: np.ndarray  # from 0 to 1: how loudly the networks hear each feature at first
     importances: np.ndarray
     error: float  # the forest's mean absolute error in the first output, on rows that its trees did not see
-
-
-def ranges_of(features: np.ndarray) -> np.ndarray:
-    """[4, F], for `within_range`."""
-    ranges = np.zeros((4, features.shape[1]))
-    for at, column in enumerate(features.T):
-        values = column[~np.isnan(column)] if not np.isnan(column).all() else np.zeros(1)
-        least, lower, center, upper, greatest = np.quantile(values, np.linspace(0, 1, 5))
-        deviation = values.std() or 1.0
-        is_long = max(greatest - center, center - least) > _LONG_TAIL * deviation
-        away = np.abs(values - center)
-        width = ((upper - lower) or np.median(away[away > 0])) if is_long else _LINEAR * deviation
-        ranges[:, at] = center, width, *np.arcsinh((np.array([least, greatest]) - center) / width)
-    return ranges
 
 
 def standardized(features: np.ndarray) -> np.ndarray:

@@ -15,11 +15,13 @@ from tfp_setflow.columns.encoding import encode_features
 from tfp_setflow.columns.features import describe_features, read_features
 from tfp_setflow.columns.grids import Grid
 from tfp_setflow.columns.lone_target import describe_lone_target, plain_limits
+from tfp_setflow.columns.privacy import concealed
 from tfp_setflow.columns.schema import Column, Schema
 from tfp_setflow.columns.targets import Targets
 from tfp_setflow.estimators.regression.folds import Rows, canonical
 
 _LEAST_ROWS = 5
+_MOST_OUTSIDE = 1e-4  # the probability past inferred bounds. It falls once the rows are enough to rule that out.
 
 
 class Examples(NamedTuple):
@@ -73,16 +75,42 @@ def training_rows(
         limits = declared or own.bounds
         if len(names) == 1:
             weights = np.append(rows.weights, np.full(len(later), rows.weights.mean()))
-            columns.append(describe_lone_target(name, both, weights, limits, own.kind))
-            continue
-        if not limits:
-            grid = None if own.kind == "real" else Grid.as_written(both[:, 0])
-            limits = plain_limits(both[:, 0], grid)
-        column, rows.targets[:, at] = targets.describe_target(
-            name, rows.targets[:, at, 0], rows.weights, np.array(limits)
-        )
-        columns.append(dataclasses.replace(column, grid=None) if own.kind == "real" else column)
+            unweighted = np.append(ends[:, at, 0], later[:, at, 0])
+            column = describe_lone_target(name, both, weights, limits, own.kind, unweighted)
+        else:
+            column, rows.targets[:, at] = _one_of_several(name, rows, at, both[:, 0], limits, own.kind)
+        is_declared = limits is not None or (own.kind == "count" and column.limits == (0, np.inf))
+        is_open = not is_declared and np.isfinite(column.limits).any()
+        outside = 1 / (len(rows) + 1 / _MOST_OUTSIDE) if is_open else 0.0
+        columns.append(dataclasses.replace(column, is_declared=is_declared, outside=outside))
     return rows, dataclasses.replace(schema, columns=tuple(columns))
+
+
+def _one_of_several(
+    name: str, rows: Rows, at: int, values: np.ndarray, limits: tuple[float, float] | None, kind: str | None
+) -> tuple[Column, np.ndarray]:
+    """The target `at`, whose bounds hold all the `values`, and the ends of each row's cell."""
+    if not limits:
+        limits = plain_limits(values, None if kind == "real" else Grid.as_written(values))
+    column, cells = targets.describe_target(name, rows.targets[:, at, 0], rows.weights, np.array(limits))
+    return dataclasses.replace(column, grid=None) if kind == "real" else column, cells
+
+
+def concealed_schema(schema: Schema, examples: Examples, later: np.ndarray) -> Schema:
+    """Without the texts and the extreme values of single rows. `later` is as for `training_rows`."""
+    owners = np.arange(len(examples.table))
+    texts = dict(zip(map(id, schema.text_features), read_features(schema, examples.table)[1].T, strict=True))
+    features = []
+    for column in schema.features:
+        if column.is_listed:
+            places = column.places(texts[id(column)])
+            column = concealed(column, np.where(places < 0, np.nan, places), owners)
+        features.append(column)
+
+    ends = np.concatenate([examples.targets.ends, later])
+    owners = np.repeat(np.arange(len(ends)), 2)
+    columns = [concealed(column, ends[:, at].ravel(), owners) for at, column in enumerate(schema.columns)]
+    return dataclasses.replace(schema, columns=tuple(columns), features=tuple(features))
 
 
 def encoded_rows(schema: Schema, table: pd.DataFrame, given: Targets) -> Rows:

@@ -33,8 +33,8 @@ class Ensemble(FlowModel):
     """An even mixture of flows, which read encoded features through `hints` and model the targets on the real line.
 
     A lone target whose column has a scale follows `target_cells`. Several targets have a `Support`, as has a lone one
-    in a file before format 5, which has no hints either. An `anchored` member models how far the target's place is
-    from the neighbours' estimate.
+    in a file of format 1, which has no hints either. An `anchored` member models how far the target's place is
+    from the local estimate, which is the last of the hints.
     """
 
     def __init__(
@@ -64,12 +64,13 @@ class Ensemble(FlowModel):
 
     def _settings(self) -> dict[str, Any]:
         described = {"schema": dataclasses.asdict(self.schema), "is_scalar": self.is_scalar}
-        described |= {"hints": None if self.hints is None else vars(self.hints.sizes), "anchored": self.anchored}
+        described |= {"hints": None if self.hints is None else dataclasses.asdict(self.hints.sizes)}
+        described |= {"anchored": self.anchored}
         return {"members": [member.get_config() for member in self.members], **described, "record": vars(self.record)}
 
     @classmethod
     def _from_settings(cls, settings: dict[str, Any]) -> "Ensemble":
         members = [RegressionFlow.from_config(member) for member in settings["members"]]
         schema, record = Schema.from_dict(settings["schema"]), RegressorRecord(**settings["record"])
-        hints = Hints(HintSizes(**settings["hints"])) if settings.get("hints") else None
+        hints = Hints(HintSizes.from_dict(settings["hints"])) if settings.get("hints") else None
         return cls(members, schema, settings["is_scalar"], record, hints, settings.get("anchored", ()))
