@@ -121,7 +121,8 @@ def test_a_graph_matches_categories_as_python_does(texts):
 
 
 def test_categories_that_an_earlier_format_left_unlisted_are_counted_too():
-    schema = Schema((), describe_features(pd.DataFrame([f"id{index % 300}" for index in range(500)]), is_early=True))
+    listed = tuple(f"id{index}" for index in range(200))
+    schema = Schema((), (Column("pupil", "category", categories=listed, has_others=True),))
     with pytest.warns(UserWarning, match="not among training's 200 commonest: 2 of 3 rows"):
         warn_of_unseen(schema, np.array([["id1"], ["id299"], ["banana"]], object))
 

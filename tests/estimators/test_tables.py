@@ -93,7 +93,7 @@ def test_folds_are_shuffled_and_keep_groups_whole():
         (lambda X, y: {"y": X.side}, "'side' must hold numbers"),
         (lambda X, y: {"y": y[1:]}, "must have X's 400 rows"),
         (lambda X, y: {"X": X.assign(area=X.area.fillna(-np.inf))}, "'area' holds infinity, first in row 0"),
-        (lambda X, y: {"X": X.assign(area=[f"{n},5" for n in range(400)])}, "'area' is text, but mostly looks like"),
+        (lambda X, y: {"X": X.assign(area=["big", *range(399)])}, "'area' must hold numbers, but row 0 has 'big'"),
         (lambda X, y: {"X": X.assign(sold=pd.Timedelta(0))}, "'sold' holds timedelta"),
         (lambda X, y: {"X": X[:4], "y": y[:4]}, "too few rows to fit target column 'price'"),
         (lambda X, y: {"X": np.zeros((5, 20_001)), "y": y[:5]}, "at most 20,000 columns"),

@@ -77,7 +77,7 @@ def test_any_number_and_name_come_back(tmp_path_factory, values, name, marks):
         (CLEAN.replace("flow", "rate"), "no columns named 'flow'; its columns are 'batch', 'temp', 'rate'"),
         (CLEAN.replace("-2.25", "warm"), "'temp' must hold numbers, but line 3 has 'warm'"),
         (CLEAN.replace("-2.25", "NA"), "'temp' has a gap in line 3; `drop_gaps`"),
-        (CLEAN.replace("-2.25", "1e999"), "'temp' is infinite in line 3"),
+        (CLEAN.replace("-2.25", "1e999"), "'temp' holds infinity, first in line 3"),
         (CLEAN.replace("-2.25", "-2,25"), "line 3 has 4 cells"),
         (CLEAN.replace("-2.25", '"-2,25"'), "mixes decimal points and commas"),
         (CLEAN.replace("\nb,", "\n,"), "'batch' is empty in line 4"),
@@ -107,10 +107,16 @@ def test_gaps_are_dropped_on_request_and_rows_keep_their_places(tmp_path):
 
 
 def test_columns_that_are_no_measurements_are_named(tmp_path):
-    text = "n,cost,length,kind,Flow Rate\n" + "".join(f"{row},${row},{row}.5 mm,a,{row % 3}\n" for row in range(12))
+    rows = (f"{row},{row}.5 {'mc'[row % 2]}m,a,{row % 4},{row % 3}\n" for row in range(12))
+    text = "n,length,kind,shop_id,Flow Rate\n" + "".join(rows)
     found = read(tmp_path, text, ReadOptions())
     assert found.columns == ("Flow Rate",)
-    assert [note.split(": ")[1][:12] for note in found.notes] == ["a row number", *2 * ["its numbers "], "not numbers."]
+    assert [note.split(": ")[1] for note in found.notes] == [
+        "a row number.",
+        "its numbers have different units, as '0.5 mm' and '1.5 cm' do.",
+        "not numbers.",
+        "codes, not numbers.",
+    ]
     assert contents(read(tmp_path, text, ReadOptions(("flow_rate",)))) == contents(found)
 
 

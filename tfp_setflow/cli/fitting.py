@@ -74,7 +74,7 @@ def _fit_table(call: Invocation, checkpoint: Path) -> tuple[Any, ...]:
         targets, uppers, is_whole = regression_table.table_targets(
             table, call["target"], call["drop_gaps"], censoring, bounds
         )
-        groups = table.filled(call["set_column"])[is_whole] if call["set_column"] else None
+        groups = table.keys(call["set_column"], is_whole.nonzero()[0]) if call["set_column"] else None
         spelled = {table.find(name): name for name in [*names, *call["target"]]}
         schema = as_dict({spelled[table.find(name)]: own for name, own in said.items() if table.find(name) in spelled})
     notes += [f"Left out {(~is_whole).sum():,} rows without a target."] * (not is_whole.all())

@@ -46,6 +46,12 @@ class Invocation:
     def text_options(self) -> ReadOptions:
         return ReadOptions(encoding=self["encoding"], decimal=self["decimal"], key=self["key"] or None)
 
+    @property
+    def writes_text(self) -> bool:
+        """Whether the result is CSV or TSV."""
+        output = self.path()
+        return output is None or output.suffix.lower() in (".csv", ".tsv")
+
     def reading(self) -> dict[str, Any]:
         """A `SetDensity`'s arguments. A given flag replaces what a model remembers; an empty one removes it."""
         always = ("encoding", "decimal", "drop_gaps", "skip_bad_files", "points_per_mesh")

@@ -28,7 +28,7 @@ def run(call: Invocation) -> None:
     elif not isinstance(model, sf.FlowRegressor):
         raise ValueError(f"{call.paths[0]} is a RegressionFlow, which knows no columns: use it from Python")
     elif call.name in ("score", "sample", "predict"):
-        flags = "rows_output plot reference class set_column set_table label key skip_bad_files size given"
+        flags = "rows_output plot reference class set_column set_table label skip_bad_files size given"
         call.refuse(flags, "is for models of sets, but this is a regressor")
         getattr(table_answers, call.name)(call, model)
     else:

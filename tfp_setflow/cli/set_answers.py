@@ -1,5 +1,6 @@
 """What the subcommands answer with a model of sets."""
 
+import dataclasses
 import re
 import sys
 from pathlib import Path
@@ -9,9 +10,11 @@ import pandas as pd
 
 from tfp_setflow import SetDensity
 from tfp_setflow.cli.invocation import Invocation, note
+from tfp_setflow.columns.schema import RARE
 from tfp_setflow.columns.spelling import folded
 from tfp_setflow.io import writing
 from tfp_setflow.io.atomic import atomic_write
+from tfp_setflow.io.grouped import GroupedTable
 
 
 def score(call: Invocation, model: SetDensity) -> None:
@@ -61,7 +64,8 @@ def sample(call: Invocation, model: SetDensity) -> None:
 
 
 def complete(call: Invocation, model: SetDensity) -> None:
-    _claim_sets(call, len((data := _read(call, model)).names) * (call["draws"] or 1), model)
+    data = _to_repeat(call, _read(call, model))
+    _claim_sets(call, len(data.names) * (call["draws"] or 1), model)
     options = {"partial": call["partial"], "draws": call["draws"]}
     _emit_sets(call, model, model.complete(data, call["count"], call["class"], call["seed"], **options))
 
@@ -69,7 +73,8 @@ def complete(call: Invocation, model: SetDensity) -> None:
 def fill(call: Invocation, model: SetDensity) -> None:
     call.claim_tables()
     options = {"statistic": call["statistic"], "quantiles": call.numbers("quantiles"), "draws": call["draws"]}
-    call.emit(model.fill(call.paths[1:], call["class"], **options, random_state=call["seed"]))
+    data = _to_repeat(call, _read(call, model.set_params(drop_gaps=False))) if model.schema_.order else call.paths[1:]
+    call.emit(model.fill(data, call["class"], **options, random_state=call["seed"]))
 
 
 def predict(call: Invocation, model: SetDensity) -> None:
@@ -88,7 +93,10 @@ def predict(call: Invocation, model: SetDensity) -> None:
 
 def rank(call: Invocation, model: SetDensity) -> None:
     call.claim_tables()
-    table = model.rank(call.paths[1], call.paths[2], call["class"])
+    candidates = call.paths[2]
+    if model.schema_.order:
+        candidates = _to_repeat(call, model.set_params(set_column=None).read(candidates, labels=False))
+    table = model.rank(call.paths[1], candidates, call["class"])
     table.isetitem(2, table.iloc[:, 2] + 1)  # By position, since a user's column may be called "row" too.
     table.columns = ["score", "file", *table.columns[2:]]
     call.emit(table.iloc[(-table.iloc[:, 0]).argsort(kind="stable")])
@@ -104,6 +112,11 @@ def _read(call: Invocation, model: SetDensity) -> Any:
     return model.read(call.paths[1:], labels=call["class"] is None)
 
 
+def _to_repeat(call: Invocation, data: Any) -> Any:
+    """For a result that repeats some of the data's cells."""
+    return dataclasses.replace(data, answers_in_text=call.writes_text) if isinstance(data, GroupedTable) else data
+
+
 def _claim_sets(call: Invocation, count: int, model: SetDensity) -> None:
     if output := call.path():
         call.claim(writing.set_paths(output, count, _array_columns(model)))
@@ -116,7 +129,8 @@ def _emit_sets(call: Invocation, model: SetDensity, table: pd.DataFrame) -> None
     if not model.schema_.order:
         table = pd.concat([table.iloc[:, 0].astype(str), table.iloc[:, -size:]], axis=1)  # without the label
     elif output and output.suffix.lower() not in writing.RESULT_SUFFIXES:
-        numbers = table.reindex(columns=call["columns"] or list(_array_columns(model))).astype(float)
+        numbers = table.reindex(columns=call["columns"] or list(_array_columns(model)))
+        numbers = numbers.mask(numbers.astype(object) == RARE).astype(float)
         table = pd.concat([table[model.set_column or table.columns[0]], numbers], axis=1)
     else:
         return call.emit(table)

@@ -7,6 +7,7 @@ import pandas as pd
 
 from tfp_setflow import FlowRegressor
 from tfp_setflow.cli.invocation import Invocation, note
+from tfp_setflow.io.echoing import typed_without_loss
 from tfp_setflow.io.regression_table import Censoring, later_features, table_targets
 from tfp_setflow.io.tables import Table, naming
 
@@ -49,6 +50,11 @@ def _targets(model: FlowRegressor) -> list[str]:
     return [name if model.report_ else f"y{index + 1}" for index, name in enumerate(model.schema_.names)]
 
 
+def _kept(call: Invocation, table: Table, name: str) -> pd.Series:
+    cells = table.typed(name)
+    return typed_without_loss(cells, table.habits) if table.is_text and not call.writes_text else cells
+
+
 def _read(
     call: Invocation, model: FlowRegressor, names: Sequence[str] = ()
 ) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame, np.ndarray | None]:
@@ -63,7 +69,7 @@ def _read(
         table = Table.read(path, call.text_options, [*wanted, *names, *keep, *filter(None, censoring)])
         features = later_features(table, dict(zip(wanted, columns, strict=True)))
         targets, uppers, is_whole = table_targets(table, names, call["drop_gaps"], censoring)
-        heads = pd.DataFrame({name: table.text(name) for name in keep}, features.index)
+        heads = pd.DataFrame({name: _kept(call, table, name) for name in keep}, features.index)
     heads.insert(0, "row", heads.index + 1, allow_duplicates=True)
     note(*[f"Left out {(~is_whole).sum():,} rows without a target."] * (not is_whole.all()))
     parts = heads, features.set_axis(own or range(len(columns)), axis=1), targets

@@ -59,7 +59,7 @@ _FLAGS = {
     ),
     "event_column": (_TEXT, None, "The column that is 1 where the target was observed, and 0 where it is greater."),
     "upper_column": (_TEXT, None, "The column of the most that a target can be, if it is above the one in --target."),
-    "neighbors": (_SWITCH, True, "Let a regressor keep its training rows to predict from; --noneighbors does not."),
+    "neighbors": (_SWITCH, False, "Let a regressor keep its training rows, in its file too, to predict from."),
     "times": (_LIST, None, "Values of the target, for each of which to give the probability of a greater one."),
     "flow": (_one_of(*FAMILY_NAMES), "spline", "The regressor's family."),
     "max_minutes": (flags.DEFINE_float, 10, "The most time for the whole command. Training is cut short to keep it."),

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tfp_setflow.arguments import one_of
-from tfp_setflow.columns.schema import Schema
+from tfp_setflow.columns.schema import Column, Schema
 from tfp_setflow.columns.targets import read_bounds
 
 KINDS = ("number", "real", "count", "category", "boolean", "date", "time", "ignore")
@@ -19,6 +19,12 @@ class Declaration:
     kind: str | None = None
     bounds: tuple[float, float] | None = None
     own: bool | None = None  # whether it has one value for a whole set
+    hide_rare: bool | None = None  # whether a category's rare texts are hidden all the same
+
+    @property
+    def shows_names(self) -> bool:
+        """Whether a model keeps the text of every category, however rare."""
+        return self.kind == "category" and not self.hide_rare
 
 
 def read_declarations(schema: Any, categorical: Any, bounds: Any) -> dict[str, Declaration]:
@@ -31,11 +37,12 @@ def read_declarations(schema: Any, categorical: Any, bounds: Any) -> dict[str, D
     for name, own in fields.items():
         if (
             not isinstance(own, Mapping)
-            or set(own) - {"kind", "bounds", "own"}
-            or own.get("own") not in (None, True, False)
+            or set(own) - {"kind", "bounds", "own", "hide_rare"}
+            or any(own.get(switch) not in (None, True, False) for switch in ("own", "hide_rare"))
         ):
             raise ValueError(
-                f"`schema` has {own!r} for {name!r}, but takes a kind, or some of 'kind', 'bounds' and 'own'"
+                f"`schema` has {own!r} for {name!r}, but takes a kind, "
+                "or some of 'kind', 'bounds', 'own' and 'hide_rare'"
             )
         one_of(own.get("kind") or KINDS[0], f"the kind of {name!r} in `schema`", KINDS)
     for name in () if categorical is None else map(str, categorical):
@@ -48,7 +55,7 @@ def read_declarations(schema: Any, categorical: Any, bounds: Any) -> dict[str, D
 def regressor_declarations(schema: Any, categorical: Any, names: Sequence[str]) -> dict[str, Declaration]:
     """From a `FlowRegressor`'s arguments, for features and targets with these `names`."""
     if isinstance(schema, Schema):
-        features = {column.name: column.kind for column in schema.features}
+        features = {column.name: _kind_fields(column) for column in schema.features}
         schema = features | {column.name: {"bounds": column.limits} for column in schema.columns}
     said = read_declarations(schema, categorical, None)
     for name in said.keys() - set(names):
@@ -63,10 +70,17 @@ def as_dict(said: dict[str, Declaration]) -> dict[str, Any] | None:
     } or None
 
 
+def _kind_fields(column: Column) -> dict[str, Any]:
+    """A category that another model only inferred is not one whose texts the user has let a model keep."""
+    is_inferred = column.kind == "category" and not column.is_declared
+    return {"kind": column.kind, "hide_rare": True} if is_inferred else {"kind": column.kind}
+
+
 def _as_mapping(schema: Any) -> Mapping[Any, Any]:
     if isinstance(schema, Schema):
         return {
-            column.name: {"kind": column.kind, "own": is_own}
+            column.name: _kind_fields(column)
+            | {"own": is_own}
             | ({"bounds": column.limits} if column.kind == "number" and (column.low or column.high) else {})
             for is_own, columns in ((False, schema.columns), (True, schema.own_columns))
             for column in columns

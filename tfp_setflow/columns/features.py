@@ -1,7 +1,6 @@
-"""Infers the kinds of a regressor's features, and checks a later table against them."""
+"""A regressor's features: how each kind of column is encoded, and a later table as the model takes it."""
 
-import decimal
-import numbers
+import dataclasses
 import warnings
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
@@ -13,16 +12,18 @@ from pandas.api import types
 from sklearn.utils import check_array
 
 from tfp_setflow.arguments import MAX_FEATURES
-from tfp_setflow.columns import dates, numerals
+from tfp_setflow.columns import dates, kinds
+from tfp_setflow.columns.cells import Cells, cells_of
+from tfp_setflow.columns.cells import as_text as as_text
+from tfp_setflow.columns.numbers import far_codes
 from tfp_setflow.columns.schema import Column, Schema
-from tfp_setflow.columns.spelling import CODE_NAME, respelled
+from tfp_setflow.columns.values import as_moments, read_categories, read_values
 
 if TYPE_CHECKING:
     from tfp_setflow.columns.declarations import Declaration
 
 _MAX_VALUES = 200_000_000  # rows times encoded columns
-_MOST_ONE_HOT, _MOST_EARLY_CATEGORIES = 30, 200
-_FEW_CODES = 20  # Text such as "1", "2" and "3" may be a category. More distinct numbers than this are a mistake.
+_MOST_ONE_HOT = 30
 
 
 def as_table(X: Any) -> pd.DataFrame:
@@ -35,48 +36,98 @@ def as_table(X: Any) -> pd.DataFrame:
         return pd.DataFrame(check_array(X, dtype=np.float64, ensure_all_finite=False, input_name="X"))
     if X.empty:
         raise ValueError(f"X has shape {X.shape}, but needs at least one row and one column")
-    return X.infer_objects()
+    return X
 
 
-def describe_features(
-    table: pd.DataFrame, said: "Mapping[str, Declaration] | None" = None, is_early: bool = False
-) -> tuple[Column, ...]:
-    """With `is_early`, as checkpoints before format 4 had them: no column is a code, and 200 categories are one-hot."""
+def describe_features(table: pd.DataFrame, said: "Mapping[str, Declaration] | None" = None) -> tuple[Column, ...]:
+    """`said` has what the user declared, by the columns' names."""
     _require_room(*table.shape)
-    own = {name: each.kind for name, each in (said or {}).items()}
-    columns = tuple(_describe(str(name), values, own.get(str(name)), is_early) for name, values in table.items())
+    columns = tuple(describe_feature(cells, (said or {}).get(cells.name)) for cells in cells_of(table))
+    if all(column.kind == "ignore" for column in columns):
+        raise ValueError("X has no column to predict from: each is ignored, or holds names or ids")
     sizes = (1 if each.is_coded else len(each.categories or [0]) + 2 * len(each.periods) for each in columns)
     _require_room(len(table), sum(sizes) + sum(each.has_gaps for each in columns))
     return columns
 
 
+def describe_feature(cells: Cells, said: "Declaration | None") -> Column:
+    declared = said.kind if said else None
+    kind: Any = declared or feature_kind(cells)
+    if kind == "ignore":
+        return Column(cells.name, "ignore")
+    if kind in ("number", "real", "count"):
+        return _number_feature(cells)
+    column = kinds.describe(cells, kind)
+    values = read_values(cells, column)
+    column = dataclasses.replace(column, has_gaps=bool(np.isnan(values).any()))
+    if kind == "time":
+        return dataclasses.replace(column, periods=(1.0,))
+    if kind == "date":
+        periods = dates.periods_of(as_moments(values))
+        return dataclasses.replace(column, periods=periods, is_coded=dates.YEAR_DAYS in periods and len(periods) > 1)
+    is_asked = declared or isinstance(cells.written.given.dtype, pd.CategoricalDtype)
+    reason = None if is_asked else kinds.why_no_categories(column, values, is_drawn=False)
+    if reason:
+        message = f"feature column {cells.name!r} is left out: {reason}. With .astype('category') it is used"
+        warnings.warn(message, stacklevel=2)
+        return Column(cells.name, "ignore")
+    return dataclasses.replace(
+        column,
+        kind="category",
+        categories=tuple(sorted(column.categories)),
+        is_coded=len(column.categories) > _MOST_ONE_HOT,
+        is_declared=bool(said and said.shows_names),
+    )
+
+
+def feature_kind(cells: Cells) -> str:
+    """A boolean is encoded as a number if it came as one, and else as two categories."""
+    written = cells.written
+    if written.given.dtype.kind in "bcm" or written.is_mark.all():
+        return "number"
+    kind = kinds.kind_of(cells)
+    return "number" if kind == "boolean" and written.holds_numbers and not kinds.are_codes(cells) else kind
+
+
+def _number_feature(cells: Cells) -> Column:
+    column = kinds.describe(cells, "number")
+    if cells.written.given.dtype.kind == "b":
+        column = dataclasses.replace(column, dtype="bool")
+    values = _numbers(cells, column)
+    codes = far_codes(values)
+    return dataclasses.replace(column, codes=codes, has_gaps=bool(np.isnan(values).any() or codes))
+
+
 def read_features(schema: Schema, table: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
     """The table as a served model takes it: numbers with NaN in gaps, and categories and ISO dates with "" in gaps."""
-    names, own = [str(name) for name in table.columns], [column.name for column in schema.features]
-    if names != own and sorted(names) == sorted(own):  # scikit-learn compares only names that are text.
-        raise ValueError(f"X has its columns in the order {names}, but fitting had {own}")
-    numeric, texts = [np.empty((len(table), 0))], [np.empty((len(table), 0), object)]
-    for column, (_, values) in zip(schema.features, table.items(), strict=True):
-        what = f"feature column {column.name!r}"
-        if column.kind == "ignore":
-            continue
+    names = [str(name) for name in table.columns]
+    fitted = [column.name for column in schema.features]
+    if names != fitted and sorted(names) == sorted(fitted):  # scikit-learn compares only names that are text.
+        raise ValueError(f"X has its columns in the order {names}, but fitting had {fitted}")
+    numeric = [np.empty((len(table), 0))]
+    texts = [np.empty((len(table), 0), object)]
+    for column, cells in zip(schema.features, cells_of(table), strict=True):
         if column.kind == "number":
-            numeric.append(as_numbers(values, what))
-        elif column.kind == "category":
-            texts.append(respelled(as_text(values), column.categories))
-        elif column.kind == "time":
-            seconds = dates.parse_times(numerals.blank_gaps(as_text(values)), what, "row {}".format)
-            texts.append(pd.to_datetime(seconds, unit="s").strftime("%H:%M:%S").fillna("").to_numpy(object))
-        else:
-            text = numerals.blank_gaps(as_text(values))
-            moments = dates.parse(text, what, dates.day_first(text, what, column.is_day_first))
-            texts.append(np.where(np.isnat(moments), "", np.datetime_as_string(moments)).astype(object))
+            numeric.append(_numbers(cells, column))
+        elif column.kind != "ignore":
+            texts.append(_texts(cells, column))
     return np.column_stack(numeric), np.column_stack(texts)
+
+
+def _texts(cells: Cells, column: Column) -> np.ndarray:
+    if column.is_listed:  # A graph matches a hidden category's text itself.
+        texts, places = read_categories(cells, column)
+        is_shown = (places >= 0) & ~np.isin(places, column.hidden)
+        return np.where(is_shown, np.array([*column.categories, ""], object)[places], texts)
+    moments = as_moments(read_values(cells, column))
+    texts = pd.Series(np.datetime_as_string(moments), dtype=object).mask(np.isnat(moments), "")
+    return (texts.str[-8:] if column.kind == "time" else texts).to_numpy(object)
 
 
 def warn_of_unseen(schema: Schema, texts: np.ndarray) -> None:
     for column, values in zip(schema.text_features, texts.T, strict=True):
-        if column.kind == "category" and len(unseen := values[~pd.Index(values).isin([*column.categories, ""])]):
+        unseen = values[(column.places(values) < 0) & (values != "")] if column.is_listed else ()
+        if len(unseen):
             cause = f"are not among training's {len(column.categories)} commonest"
             warnings.warn(
                 f"feature column {column.name!r} holds {sorted(set(unseen))[:3]}, which "
@@ -88,22 +139,18 @@ def warn_of_unseen(schema: Schema, texts: np.ndarray) -> None:
 
 def as_numbers(values: pd.Series, what: str, allow_infinite: bool = False) -> np.ndarray:
     """Float64, with NaN in gaps."""
-    if types.is_complex_dtype(values) or values.dtype.kind in "mM":
-        raise ValueError(f"{what} holds {values.dtype} values: turn them into real numbers")
-    if types.is_numeric_dtype(values):
-        result = values.to_numpy(np.float64, na_value=np.nan)
-    else:
-        cells = pd.Series(map(_numeral, values), dtype=numerals.TEXT, name=values.name).rename_axis("row")
-        result = numerals.parse(cells, numerals.decimal_mark([cells]))
-    for row in np.flatnonzero(np.isinf(result) & (not allow_infinite))[:1]:
-        raise ValueError(f"{what} holds infinity, first in row {row}")
-    return result
+    (cells,) = cells_of(values.to_frame())
+    return _numbers(cells, None, what, allow_infinite)
 
 
-def _numeral(value: Any) -> str:
-    if isinstance(value, numbers.Real | decimal.Decimal | np.bool_):
-        return repr(float(value))
-    return "" if pd.isna(value) is True else str(value).strip()
+def _numbers(cells: Cells, fitted: Column | None, what: str | None = None, allow_infinite: bool = False) -> np.ndarray:
+    given = cells.written.given
+    if types.is_complex_dtype(given) or given.dtype.kind in "mM":
+        what = what or f"feature column {cells.name!r}"
+        raise ValueError(f"{what} holds {given.dtype} values: turn them into real numbers")
+    if types.infer_dtype(given) == "boolean":
+        return given.astype("boolean").to_numpy(np.float64, na_value=np.nan)
+    return cells.numbers(fitted, allow_infinite)
 
 
 def _require_room(rows: int, size: int) -> None:
@@ -112,54 +159,3 @@ def _require_room(rows: int, size: int) -> None:
             f"X has {rows:,} rows of {size:,} columns once categories are one-hot, but at most "
             f"{MAX_FEATURES:,} columns and {_MAX_VALUES:,} values can be fitted"
         )
-
-
-def _describe(name: str, values: pd.Series, kind: str | None, is_early: bool) -> Column:
-    what = f"feature column {name!r}"
-    if kind == "ignore":
-        return Column(name, "ignore")
-    kind = kind or _kind(name, values, is_early)
-    if kind in ("number", "real", "count"):
-        return Column(name, has_gaps=bool(np.isnan(as_numbers(values, what)).any()))
-    if kind == "time":
-        return Column(name, "time", bool((numerals.blank_gaps(as_text(values)) == "").any()), periods=(1.0,))
-    if kind == "date":
-        text = numerals.blank_gaps(as_text(values))
-        periods = dates.periods_of(dates.parse(text, what, order := dates.day_first(text, what)))
-        is_coded = dates.YEAR_DAYS in periods and len(periods) > 1 and not is_early
-        return Column(name, "date", bool((text == "").any()), periods=periods, is_day_first=order, is_coded=is_coded)
-    counts = pd.Series(as_text(values)).value_counts().sort_index()
-    has_gaps, counts = "" in counts, counts.drop("", errors="ignore")
-    listed = tuple(sorted((counts.nlargest(_MOST_EARLY_CATEGORIES) if is_early else counts).index))
-    is_coded, has_others = len(listed) > _MOST_ONE_HOT and not is_early, len(listed) < len(counts)
-    return Column(name, "category", has_gaps, categories=listed, has_others=has_others, is_coded=is_coded)
-
-
-def _kind(name: str, values: pd.Series, is_early: bool) -> str:
-    if isinstance(values.dtype, pd.CategoricalDtype) and values.notna().any():
-        return "category"
-    if types.is_numeric_dtype(values) or values.dtype.kind == "m" or values.isna().all():
-        is_code = not is_early and CODE_NAME.fullmatch(name) and values.dtype.kind in "iuf" and values.notna().any()
-        return "category" if is_code and (values.dropna() % 1 == 0).all() else "number"
-    if dates.are_dates(text := numerals.blank_gaps(as_text(values))):
-        return "date"
-    if not is_early and dates.are_times(text):
-        return "time"
-    distinct = np.unique(text[text != ""])
-    numeric = np.array(list(map(numerals.is_numeral, distinct)), bool)
-    if numeric.sum() > max(_FEW_CODES, 0.9 * len(distinct)) and not CODE_NAME.fullmatch(name):
-        examples = [*distinct[numeric][:2], *distinct[~numeric][:1]]
-        raise ValueError(
-            f"feature column {name!r} is text, but mostly looks like numbers ({examples}): convert it to numbers, "
-            "or with .astype('category') if these are codes"
-        )
-    return "category"
-
-
-def as_text(values: pd.Series) -> np.ndarray:
-    """pandas stores whole numbers as floats beside a gap, so 2.0 is "2"."""
-    codes, distinct = pd.factorize(values)
-    texts = [
-        str(int(each) if isinstance(each, float | np.floating) and each.is_integer() else each) for each in distinct
-    ]
-    return np.array([*texts, ""], object)[codes]  # A gap's code is -1.

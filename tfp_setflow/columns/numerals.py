@@ -1,34 +1,49 @@
-"""Reads numbers as people write them: with a decimal point or comma, and perhaps in groups of three.
+"""Reads and writes numbers as people do: with a decimal point or comma, in groups of three, and with a unit.
 
 Cells are a Series of `TEXT`, whose index has the name "line" or "row", for messages.
 """
 
 import re
-from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pandas as pd
+import pyarrow
+import pyarrow.compute
 
 TEXT = pd.StringDtype("pyarrow")
-GAPS = ("", "na", "n/a", "#n/a", "nan", "-nan", "null", "<na>", "-", "?")
-_SIGN, _EXPONENT, _SPACES = "[-+\u2212]?", "(?:[eE][-+]?[0-9]+)?", " '\u00a0\u2009\u202f\u2019"
+# What stands for a gap among numbers or dates. `kinds.gap_marks` says which of these do so among other texts.
+GAPS = ("", "na", "n/a", "#n/a", "nan", "-nan", "null", "<na>", "-", "?", ".", "none", "\\n")
+
+_MINUS = "\u2212"
+_SIGN = f"[-+{_MINUS}]?"
+_EXPONENT = "(?:[eE][-+]?[0-9]+)?"
+_GROUP_SPACES = " '\u00a0\u2009\u202f\u2019"
+_OTHER = {".": ",", ",": "."}
 
 
 def _pattern(decimal: str) -> str:
-    whole = f"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:[{_other(decimal)}{_SPACES}][0-9]{{3}})+)"
+    whole = f"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:[{_OTHER[decimal]}{_GROUP_SPACES}][0-9]{{3}})+)"
     return f"{_SIGN}(?:{whole}(?:[{decimal}][0-9]*)?|[{decimal}][0-9]+){_EXPONENT}"
 
 
-def _other(decimal: str) -> str:
-    return "," if decimal == "." else "."
-
-
 _WITH = {decimal: _pattern(decimal) for decimal in ".,"}
-_ANY = f"(?:{_WITH['.']}|{_WITH[',']}|{_SIGN}(?:[nN]a[nN]|[iI]nf))"
+NUMERAL = f"(?:{_WITH['.']}|{_WITH[',']}|{_SIGN}(?:[nN]a[nN]|[iI]nf))"
+
+_CURRENCY = r"[A-Z]{0,2}\p{Sc}|USD|EUR|GBP|CHF|JPY|CNY|CAD|AUD|INR"
+_UNIT = r"\p{Sc}|[%‰]|°[CF]?|\pL{1,8}(?:/\pL{1,4})?[²³23]?"
+_AMOUNT = (
+    rf"^(?P<bracket>\(?)(?P<sign>{_SIGN})(?P<before>(?:(?:{_CURRENCY})\pZ?)?)"
+    rf"(?P<numeral>{_WITH['.']}|{_WITH[',']})(?P<after>(?:\pZ?(?:{_UNIT}))?)(?P<closing>\)?)$"
+)
 
 
 def is_numeral(cell: str) -> bool:
-    return re.fullmatch(_ANY, cell.strip()) is not None
+    return re.fullmatch(NUMERAL, cell.strip()) is not None
+
+
+def matches(cells: pd.Series, pattern: str) -> np.ndarray:
+    """Which cells are the pattern and nothing else."""
+    return np.asarray(pyarrow.compute.match_substring_regex(pyarrow.array(cells), f"^(?:{pattern})$"), bool)
 
 
 def is_gap(cells: pd.Series) -> pd.Series:
@@ -39,45 +54,82 @@ def blank_gaps(texts: np.ndarray) -> np.ndarray:
     return np.where(is_gap(pd.Series(texts, dtype=TEXT).str.strip()).to_numpy(bool), "", texts)
 
 
-def mostly_numerals(columns: Sequence[pd.Series]) -> np.ndarray:
-    """For each of some equally long columns. They are matched together, since each pattern is compiled anew."""
-    cells = pd.concat(columns, ignore_index=True)
-    is_filled = ~is_gap(cells).to_numpy(bool).reshape(len(columns), -1)
-    return 2 * (cells.str.fullmatch(_ANY).to_numpy(bool).reshape(is_filled.shape) & is_filled).sum(1) > is_filled.sum(1)
+def place(cells: pd.Series, row: int) -> str:
+    return f"{cells.index.name} {cells.index[row]}"
 
 
-def mostly_amounts(cells: pd.Series) -> bool:
-    """Such as $5, 12% and 3.5 mm."""
-    filled = cells[~is_gap(cells)]
-    return 2 * int(filled.str.fullmatch(f"-?[$€£¥] ?{_ANY}|{_ANY}(?:[%$€£°]| [^ 0-9]{{1,4}})").sum()) > len(filled)
+def split_amounts(cells: pd.Series) -> pd.DataFrame:
+    """Each cell's signed `numeral`, its `unit`, and what stands `before` and `after` the numeral.
+
+    They are all empty for a cell that is no amount. Accountants write a negative sum of money as ($5).
+    """
+    found = pyarrow.compute.extract_regex(pyarrow.array(cells), _AMOUNT)
+    fields = {field.name: pyarrow.compute.struct_field(found, field.name) for field in found.type}
+    parts = pd.DataFrame({name: pd.array(field, TEXT) for name, field in fields.items()}, cells.index).fillna("")
+    is_plain = (parts.bracket == "") & (parts.closing == "")
+    is_debt = (parts.bracket == "(") & (parts.closing == ")") & (parts.before != "")
+    amounts = {
+        "numeral": parts.sign.mask(is_debt, "-") + parts.numeral,
+        "unit": (parts.before + parts.after).str.strip().str.replace(r"^([a-z]{3,})s$", r"\1", regex=True),
+        "before": parts.before,
+        "after": parts.after,
+    }
+    return pd.DataFrame(amounts).where(is_plain | is_debt, "", axis=0)
 
 
-def decimal_mark(columns: Iterable[pd.Series]) -> str | None:
-    """The mark that some number can only be read with, if there is one."""
-    proofs: dict[str, str] = {}
-    for cells in columns:
-        fits = {decimal: cells.str.fullmatch(pattern) for decimal, pattern in _WITH.items()}
-        for decimal in _WITH:
-            for line, cell in cells[fits[decimal] & ~fits[_other(decimal)]].head(1).items():
-                proofs.setdefault(decimal, f"{cell!r} (column {cells.name!r}, {cells.index.name} {line})")
-    if len(proofs) > 1:
-        raise ValueError(f"it mixes decimal points and commas: {' and '.join(proofs.values())}")
-    return next(iter(proofs), None)
+def fits_either_mark(cells: pd.Series) -> np.ndarray:
+    """Which cells, as 1.033 and 1,033 do, mean another number with the other decimal mark."""
+    return matches(cells, f"{_SIGN}[1-9][0-9]{{0,2}}[.,][0-9]{{3}}")
 
 
-def parse(cells: pd.Series, decimal: str | None) -> np.ndarray:
-    """Float64, with NaN in gaps. Without a `decimal`, a point is one and a comma is ambiguous."""
-    if decimal is None:
-        for line, cell in cells[cells.str.fullmatch(_WITH[","]) & cells.str.contains(",")].head(1).items():
-            raise ValueError(
-                f"{cell!r} (column {cells.name!r}, {cells.index.name} {line}) may have a decimal comma or a thousands "
-                "separator: pass `decimal=comma` or `decimal=point`"
-            )
-        decimal = "."
-    gaps = is_gap(cells)
-    for line, cell in cells[~gaps & ~cells.str.fullmatch(_WITH[decimal])].head(1).items():
-        raise ValueError(f"column {cells.name!r} must hold numbers, but {cells.index.name} {line} has {cell!r}")
-    plain = cells.str.replace(f"[{_other(decimal)}{_SPACES}+]", "", regex=True).str.replace("\u2212", "-")
-    return (
-        plain.str.replace(",", ".").mask(gaps, "nan").astype("float64[pyarrow]").to_numpy(np.float64, na_value=np.nan)
-    )
+def decimal_proofs(cells: pd.Series) -> dict[str, str]:
+    """Each decimal mark that some cell can only be read with, and that cell for a message."""
+    fits = {decimal: matches(cells, pattern) for decimal, pattern in _WITH.items()}
+    are_proofs = {decimal: fits[decimal] & ~fits[other] for decimal, other in _OTHER.items()}
+    return {decimal: quoted(cells, int(own.argmax())) for decimal, own in are_proofs.items() if own.any()}
+
+
+def quoted(cells: pd.Series, row: int) -> str:
+    return f"{cells.iloc[row]!r} (column {cells.name!r}, {place(cells, row)})"
+
+
+def parse(cells: pd.Series, decimal: str) -> np.ndarray:
+    """Float64, with NaN in gaps."""
+    is_numeral = matches(cells, _WITH[decimal])
+    others = np.flatnonzero(~is_numeral)
+    wrong = others[~is_gap(cells.iloc[others]).to_numpy(bool)]
+    if len(wrong):
+        raise ValueError(
+            f"column {cells.name!r} must hold numbers, but {place(cells, wrong[0])} has {cells.iloc[wrong[0]]!r}"
+        )
+    texts = pyarrow.compute.if_else(is_numeral, pyarrow.array(cells), "nan")
+    texts = pyarrow.compute.replace_substring_regex(texts, f"[{_OTHER[decimal]}{_GROUP_SPACES}+]", "")
+    texts = pyarrow.compute.replace_substring(texts, _MINUS, "-")
+    texts = pyarrow.compute.replace_substring(texts, ",", ".")
+    return np.array(texts.cast(pyarrow.float64()))
+
+
+def written_like(values: np.ndarray, examples: pd.Series, decimal: str) -> np.ndarray:
+    """Texts with the unit and the groups of the `examples`, and at least their decimals. No digit is lost."""
+    amounts = split_amounts(examples)
+    amounts = amounts[amounts.numeral != ""]
+    before = max(amounts.before.unique(), key=len, default="")
+    after = max(amounts.after.unique(), key=len, default="")
+    spellings = amounts.numeral.unique()[:1000].tolist()
+    least_decimals = min((len(re.split("[eE]", text.partition(decimal)[2])[0]) for text in spellings), default=0)
+    separator = re.search(f"[{_OTHER[decimal]}{_GROUP_SPACES}]", "".join(spellings))
+
+    def text_of(value: float) -> str:
+        digits = repr(abs(value))
+        if "e" in digits:
+            numeral = digits.replace(".", decimal)
+        else:
+            whole, _, fraction = digits.partition(".")
+            fraction = fraction.rstrip("0").ljust(least_decimals, "0")
+            if len(fraction) == 3 and least_decimals != 3:  # It could be taken for a group of thousands.
+                fraction += "0"
+            numeral = f"{int(whole):_}".replace("_", separator[0] if separator else "")
+            numeral += decimal + fraction if fraction else ""
+        return f"{'-' if value < 0 else ''}{before}{numeral}{after}"
+
+    return np.array(["" if np.isnan(value) else text_of(value) for value in values.tolist()], object)

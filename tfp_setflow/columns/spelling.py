@@ -1,18 +1,18 @@
 """Which texts are two spellings of one name or of one category."""
 
+import collections
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
 # A code that has been through a column of floats. Three zeros are left alone, since they may be thousands.
 WHOLE_CODE = r"^(-?[0-9]+)[.,](00?|0000+)$"
 TRUTHS = ("false", "true", "no", "yes", "n", "y", "f", "t", "0", "1")  # in pairs
-# The names of whole numbers that are codes: shop_id and teamID, but not yearID.
-CODE_NAME = re.compile(
-    r"(?i:(?!.*(year|month|week|day|date|time)))((?i:(.*[ _.-])?(id|code|zip|postcode))|.*[a-z](ID|Id|Code))"
-)
+_RARE_SPELLING = 0.1  # of the rows that have the usual one
+_DOMINANT = 0.9  # of all rows
+_INVISIBLE = dict.fromkeys(map(ord, "\u200b\u2060\ufeff"))
 
 
 def folded_character(character: str) -> str:
@@ -42,6 +42,38 @@ def respelled(texts: Sequence[str] | np.ndarray, known: Iterable[str]) -> np.nda
     return np.array([chosen[text] for text in texts], object)
 
 
+def tidied(name: str) -> str:
+    """Without the differences that no one can see, such as a no-break space. It keeps its case."""
+    return " ".join(unicodedata.normalize("NFC", name).translate(_INVISIBLE).split())
+
+
+def usual_spellings(counts: Mapping[str, int]) -> dict[str, str]:
+    """The spelling that each text counts as. The `counts` come with the commonest first."""
+    alike: dict[str, list[str]] = {}
+    for text in counts:
+        alike.setdefault(folded(text), []).append(text)
+    total = sum(counts.values())
+    usual = {text: text for text in counts}
+    for texts in alike.values():
+        if len(texts) > 1 and _are_one(texts, [counts[text] for text in texts], total):
+            usual |= dict.fromkeys(texts, texts[0])
+    return usual
+
+
+def _are_one(texts: list[str], counts: list[int], total: int) -> bool:
+    """Whether texts that fold alike are one category, as North and NORTH are. The genotypes AA, Aa and aa are not."""
+    letters = {"".join(filter(str.isalpha, unicodedata.normalize("NFKC", text))) for text in texts}
+    if len(letters) == 1:
+        return True
+    is_word = len(set(min(letters).lower())) > 2
+    if is_word and all(text in (text.lower(), text.upper(), text.title(), text.capitalize()) for text in texts):
+        return True
+    is_all_there_is = sum(counts) > _DOMINANT * total  # Case is then what the column tells.
+    return not is_all_there_is and counts[1] <= _RARE_SPELLING * counts[0] + 1
+
+
 def unified(texts: Sequence[str] | np.ndarray) -> np.ndarray:
-    """Each text in the first of its spellings."""
-    return respelled(texts, {folded(text): text for text in reversed(dict.fromkeys(texts))}.values())
+    """Each text in its usual spelling. A blank one becomes ""."""
+    counts = collections.Counter(text for text in texts if text.strip())
+    usual = usual_spellings(dict(counts.most_common()))
+    return np.array([usual.get(text, "") for text in texts], object)

@@ -2,39 +2,18 @@
 
 import dataclasses
 import functools
-import itertools
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from tfp_setflow.columns.cells import Cells, Written
+from tfp_setflow.columns.schema import Column
+from tfp_setflow.io.grouping import Part
 from tfp_setflow.io.options import ReadOptions
-from tfp_setflow.io.sets import SET_COLUMN
+from tfp_setflow.io.stacking import stacked
 from tfp_setflow.io.tables import Table, naming
-
-
-class Part(NamedTuple):
-    """One file or DataFrame."""
-
-    title: str
-    table: Table
-    rows: np.ndarray  # those that are kept, set by set
-    sizes: np.ndarray
-    names: list[Any]
-    places: np.ndarray  # of those rows in what the user gave
-
-    def take(self, is_kept: np.ndarray) -> "Part":
-        """Some of its sets, without the cells of the others."""
-        rows, names = np.repeat(is_kept, self.sizes), list(itertools.compress(self.names, is_kept))
-        return Part(
-            self.title,
-            self.table.take(self.rows[rows]),
-            np.arange(rows.sum()),
-            self.sizes[is_kept],
-            names,
-            self.places[rows],
-        )
 
 
 @dataclasses.dataclass
@@ -49,6 +28,7 @@ class GroupedTable:
     notes: list[str] = dataclasses.field(default_factory=list)
     joined: list[tuple[str, Table, np.ndarray]] = dataclasses.field(default_factory=list)
     rest: Callable[[], Iterator["GroupedTable"]] | None = None  # if these sets are a sample of their files'
+    answers_in_text: bool = False  # whether results that repeat a text file's cells are to be written as text
 
     @functools.cached_property
     def names(self) -> list[Any]:
@@ -88,23 +68,55 @@ class GroupedTable:
         return not self._is_in_rows(name) and any(table.matches(name) for _, table, _ in self.joined)
 
     def is_numeric(self, name: str) -> bool:
-        """By the first table in which it is not empty."""
-        tables = [self.table_of(name), *(part.table for part in self.parts if part.table.matches(name))]
-        filled = (table for table in tables if table.is_numeric(name) or any(table.text(name)))
-        return next(filled, tables[0]).holds_numbers(name)
+        return self.cells(name).written.holds_numbers
+
+    def is_text(self, name: str) -> bool:
+        """Whether only text files have the column."""
+        return all(table.is_text for _, table in self._tables_of(name))
 
     def has(self, name: str) -> np.ndarray:
-        return self._gathered(name, lambda table, _: np.ones(len(table), bool), False)
+        return self._gathered(name, lambda table: np.ones(len(table), bool), False)
 
-    def numbers(self, name: str) -> np.ndarray:
-        return self._gathered(name, Table.numbers, np.nan)
+    def numbers(self, name: str, fitted: Column | None = None) -> np.ndarray:
+        """Each file is read with its own decimal mark, but all must have one unit."""
+        values = self._gathered(name, lambda table: table.numbers(name, fitted), np.nan)
+        units = {unit: title for title, table in self._tables_of(name) for unit in table.cells(name).written.units}
+        if len(units) > 1:
+            found = " and ".join(f"{title} has {unit!r}" for unit, title in units.items())
+            raise ValueError(f"column {name!r} must hold numbers in one unit, but {found}")
+        return values
+
+    def given(self, name: str) -> pd.Series:
+        """As the user's table had it, with gaps where that lacks the column."""
+        for _, table, at in self.joined if self.is_joined(name) else ():
+            if table.matches(name):
+                column = table.typed(name)
+                padded = stacked([column, 1]) if (at < 0).any() else column
+                return padded.iloc[at[self.owner]].reset_index(drop=True)
+        return stacked(
+            [
+                part.table.typed(name).iloc[part.rows] if part.table.matches(name) else len(part.rows)
+                for part in self.parts
+            ]
+        )
+
+    def cells(self, name: str) -> Cells:
+        """Of all its files together, with the habits of the first."""
+        tables = [table for _, table in self._tables_of(name)]
+        habits = tables[0].habits if tables else self.parts[0].table.habits
+        written = Written(self.given(name), name, pd.RangeIndex(len(self.owner), name="row"))
+        return Cells(written, habits, functools.partial(self.place, name))
+
+    def telling_cells(self, name: str) -> Cells:
+        """Of the first file that has any, to show how the column's numbers are written."""
+        columns = [table.cells(name) for _, table in self._tables_of(name)]
+        return next((cells for cells in columns if not cells.written.is_mark.all()), columns[0])
 
     def text(self, name: str) -> np.ndarray:
-        return self._gathered(name, Table.text, "")
+        return self.cells(name).texts()
 
     def objects(self, name: str) -> np.ndarray:
-        """As the user's table had them, with None where it lacks the column."""
-        return self._gathered(name, lambda table, _: table.typed(name).to_numpy(object), None)
+        return self.given(name).to_numpy(object)
 
     def place(self, name: str, row: int) -> str:
         """Where a cell is, for a message."""
@@ -120,20 +132,6 @@ class GroupedTable:
         table = Table.of(pd.DataFrame({name: values}), ReadOptions())
         return dataclasses.replace(self, joined=[("`y`", table, np.arange(len(table))), *self.joined])
 
-    def as_given(self) -> tuple[pd.DataFrame, np.ndarray]:
-        """The kept rows as the user had them, and the place of each here. Several files get a column of their sets."""
-        frames, orders, start = [], [], 0
-        for part in self.parts:
-            table, order = part.table, np.argsort(part.rows)
-            names = [self.table_of(name).find(name) if name else name for name in table.names]
-            frames.append(table.as_given().set_axis(names, axis=1).iloc[part.rows[order]])
-            orders.append(start + order)
-            start += len(order)
-        frame, order = pd.concat(frames, ignore_index=self.parts[0].table.is_file), np.concatenate(orders)
-        if len(self.parts) > 1 or (not self.set_column and len(self.names) > 1):
-            frame.insert(0, SET_COLUMN + "_name" * (SET_COLUMN in frame), self.places["set"][order])
-        return frame, order
-
     def as_one_set(self) -> "GroupedTable":
         whole = dataclasses.replace(self, joined=[])
         whole.sizes, whole.names = self.sizes.sum(keepdims=True), ["query"]
@@ -143,14 +141,20 @@ class GroupedTable:
         is_hidden = any(title == "`y`" and table.matches(name) for title, table, _ in self.joined)
         return not is_hidden and any(part.table.matches(name) for part in self.parts)
 
-    def _gathered(self, name: str, read: Callable[[Table, str], np.ndarray], blank: Any) -> np.ndarray:
+    def _tables_of(self, name: str) -> list[tuple[str, Table]]:
+        """Those that the column is read from, with their titles."""
+        if self.is_joined(name):
+            return [(title, table) for title, table, _ in self.joined if table.matches(name)][:1]
+        return [(part.title, part.table) for part in self.parts if part.table.matches(name)]
+
+    def _gathered(self, name: str, read: Callable[[Table], np.ndarray], blank: Any) -> np.ndarray:
         for title, table, at in self.joined if self.is_joined(name) else ():
             if table.matches(name):
                 with naming(title):
-                    return np.append(read(table, name), [blank])[at][self.owner]
+                    return np.append(read(table), [blank])[at][self.owner]
         pieces = []
-        for title, table, rows, *_ in self.parts:
-            with naming(title):
-                lacking = np.full(len(rows), blank, object if blank in ("", None) else None)
-                pieces.append(read(table, name)[rows] if table.matches(name) else lacking)
+        for part in self.parts:
+            with naming(part.title):
+                has_it = part.table.matches(name)
+                pieces.append(read(part.table)[part.rows] if has_it else np.full(len(part.rows), blank))
         return np.concatenate(pieces)

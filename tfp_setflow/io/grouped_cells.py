@@ -1,5 +1,6 @@
 """A table's cells as a schema's numbers, and those numbers as a table again."""
 
+import re
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,32 +10,21 @@ import pandas as pd
 import pyarrow
 from pandas.api import types
 
-from tfp_setflow.columns import dates, numerals
+from tfp_setflow.columns import numerals
 from tfp_setflow.columns.records import Records, TableSets
-from tfp_setflow.columns.schema import Column, Schema
-from tfp_setflow.columns.spelling import folded, respelled, unified
+from tfp_setflow.columns.schema import RARE, Column, Schema
+from tfp_setflow.columns.spelling import TRUTHS, folded, unified
+from tfp_setflow.columns.values import as_moments, read_values
 from tfp_setflow.io.grouped import GroupedTable
+from tfp_setflow.io.stacking import nullable
+
+_PLAIN_WHOLE = r"-?(?:0|[1-9][0-9]*)"
 
 
 def read_column(table: GroupedTable, column: Column, name: str | None = None) -> np.ndarray:
     """Float64, with NaN in gaps. A category that is not listed gets a place past the list's end."""
     name = name or column.name
-    if column.kind == "number":
-        return table.numbers(name)
-    (codes, distinct), what = pd.factorize(table.text(name)), f"column {name!r}"
-    plain = numerals.blank_gaps(distinct)
-    if column.is_listed:
-        at = pd.Index(column.spellings, object).get_indexer(respelled(distinct, column.spellings))
-        unlisted = np.where(plain == "", np.nan, len(column.categories))
-        return np.where(at >= 0, at % max(len(column.categories), 1), unlisted)[codes]
-
-    def place(at: int) -> str:
-        return table.place(name, int(np.argmax(codes == at)))
-
-    if column.kind == "time":
-        return dates.parse_times(plain, what, place)[codes]
-    moments = dates.parse(plain, what, dates.day_first(plain, what, column.is_day_first), place)
-    return np.where(np.isnat(moments), np.nan, moments.astype(np.int64))[codes]
+    return table.numbers(name, column) if column.kind == "number" else read_values(table.cells(name), column)
 
 
 def each_sets_value(values: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -93,43 +83,67 @@ def read_table_sets(
     )
 
 
-def dtype_of(table: GroupedTable, name: str) -> str:
-    """The name of the pandas type that the column has, or that pandas would give a text file's."""
-    own = table.table_of(name)
-    if own.original is None:
-        is_whole = table.is_numeric(name) and own.typed(name).str.fullmatch(r"-?\d{1,18}|\D*").all()
-        dtype = np.dtype(int if is_whole else float if table.is_numeric(name) else str)
-    elif isinstance(dtype := own.typed(name).dtype, pd.ArrowDtype):
+def dtype_of(table: GroupedTable, name: str, kind: str = "category") -> str:
+    """The name of the pandas type that the column has. For text it is the one that would hold its values."""
+    written = table.table_of(name).cells(name).written
+    if table.is_text(name) or (kind == "number" and not written.is_typed):
+        written = table.cells(name).written if len(table.parts) > 1 else written
+        is_code = kind != "number" and (not written.is_plain or written.is_padded or written.is_long)
+        if is_code or not written.holds_numbers:
+            return "str"
+        return "int64" if (numerals.matches(written.bare, "-?[0-9]{1,18}") | written.is_mark).all() else "float64"
+    dtype = written.given.dtype
+    if types.is_object_dtype(dtype) and not written.is_long:
+        dtype = written.given.infer_objects().dtype
+    if isinstance(dtype, pd.ArrowDtype):
         dtype = pyarrow.array([], dtype.pyarrow_dtype).to_pandas().dtype
-    return "str" if dtype.kind == "U" or isinstance(dtype, pd.StringDtype) else str(dtype)
+    return "str" if isinstance(dtype, pd.StringDtype) else str(dtype)
 
 
 def as_series(column: Column, values: np.ndarray) -> pd.Series:
     """With the column's own type, where that can hold the values."""
-    dtype, is_gap = types.pandas_dtype(column.dtype), np.isnan(values)
+    dtype = types.pandas_dtype(column.dtype)
     if column.is_listed:
-        listed = pd.Series([*column.categories, None], dtype=object)
-        if dtype.kind == "b" or (column.dtype == "object" and set(column.categories) <= {"True", "False"}):
-            listed = pd.Series([*(folded(text) == "true" for text in column.categories), None], dtype=object)
-        elif dtype.kind in "iuf" or (column.dtype == "category" and listed[:-1].str.fullmatch(r"-?(0|[1-9]\d*)").all()):
-            listed = pd.Series([*map(pd.to_numeric, column.categories), None], dtype=object)
-        cells = listed.iloc[np.where(is_gap, -1, values).astype(int)].reset_index(drop=True)
-    elif column.kind == "number":
-        cells = pd.Series(values)
-        if dtype.kind not in "iuf" or (dtype.kind != "f" and not _fits(values[~is_gap], dtype)):
-            return cells
+        return _as_categories(column, values, dtype)
+    if column.kind == "number":
+        is_held = dtype.kind == "f" or (dtype.kind in "iu" and fits(values, dtype))
+        return _cast(pd.Series(values), dtype) if is_held else pd.Series(values)
+    moments = pd.Series(as_moments(values))
+    if dtype.kind == "M":
+        return (moments.dt.tz_localize("UTC") if isinstance(dtype, pd.DatetimeTZDtype) else moments).astype(dtype)
+    day = "%Y-%m-%d" if column.is_daily else "%Y-%m-%d %H:%M:%S"
+    return _cast(moments.dt.strftime("%H:%M:%S" if column.kind == "time" else day), dtype)
+
+
+def _as_categories(column: Column, places: np.ndarray, dtype: Any) -> pd.Series:
+    """They are text if any of them is `RARE`, whatever their type is otherwise."""
+    places = np.where(np.isnan(places), -1, places).astype(int)
+    texts = pd.Series(np.array([*column.names, None], object)[places], dtype=object)
+    shown = [name for name in column.names if name != RARE]
+    if texts.eq(RARE).any():
+        return _cast(texts, dtype if column.dtype in ("category", "object") else types.pandas_dtype("str"))
+    if dtype.kind == "b" or (column.dtype == "object" and set(shown) <= {"True", "False"}):
+        typed = {name: folded(name) in TRUTHS[1::2] for name in shown}
+    elif dtype.kind in "iuf" and column.kind == "boolean":
+        typed = {name: place for place, name in enumerate(shown)}
+    elif dtype.kind in "iuf" or (
+        column.dtype == "category" and all(re.fullmatch(_PLAIN_WHOLE, name) for name in shown)
+    ):
+        typed = {name: pd.to_numeric(name, errors="coerce") for name in shown}
+        if pd.isna(list(typed.values())).any():
+            return _cast(texts, types.pandas_dtype("str"))
     else:
-        cells = pd.Series(
-            np.where(is_gap, np.iinfo(np.int64).min, values.round()).astype(np.int64).astype("datetime64[s]")
-        )
-        if dtype.kind == "M":
-            return (cells.dt.tz_localize("UTC") if isinstance(dtype, pd.DatetimeTZDtype) else cells).astype(dtype)
-        cells = cells.dt.strftime(
-            "%H:%M:%S" if column.kind == "time" else "%Y-%m-%d" + " %H:%M:%S" * (not column.is_daily)
-        )
-    if is_gap.any() and isinstance(dtype, np.dtype) and dtype.kind in "iub":
-        return cells.astype(pd.Series([], dtype=dtype).convert_dtypes().dtype)
-    return cells.astype(dtype).mask(is_gap) if column.dtype == "str" else cells.astype(dtype)
+        return _cast(texts, dtype)
+    values = np.array([*map(typed.get, column.names), None], object)[places]
+    return _cast(pd.Series(values, dtype=object), dtype)
+
+
+def _cast(cells: pd.Series, dtype: Any) -> pd.Series:
+    """Its gaps stay gaps."""
+    is_gap = cells.isna()
+    if not is_gap.any():
+        return cells.astype(dtype)
+    return nullable(cells[~is_gap].astype(dtype)).reindex(cells.index)
 
 
 def as_frame(schema: Schema, sets: TableSets, set_column: str, names: Sequence[object]) -> pd.DataFrame:
@@ -146,6 +160,8 @@ def as_frame(schema: Schema, sets: TableSets, set_column: str, names: Sequence[o
     return pd.DataFrame({name: columns[name] for name in [set_column] * (set_column not in order) + order})
 
 
-def _fits(values: np.ndarray, dtype: Any) -> bool:
+def fits(values: np.ndarray, dtype: Any) -> bool:
+    """Whether a type of whole numbers holds them, gaps aside."""
+    values = values[~np.isnan(values)]
     limits = np.iinfo(getattr(dtype, "numpy_dtype", dtype))
     return bool(((values % 1 == 0) & (values >= limits.min) & (values <= limits.max)).all())

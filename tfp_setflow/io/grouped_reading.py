@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tfp_setflow.columns.spelling import folded
+from tfp_setflow.columns.spelling import folded, tidied
+from tfp_setflow.io import grouping
 from tfp_setflow.io.folders import each_read, list_files, warn_of_skipped
-from tfp_setflow.io.grouped import GroupedTable, Part
+from tfp_setflow.io.grouped import GroupedTable
+from tfp_setflow.io.grouping import Part, Source
 from tfp_setflow.io.options import FOLDER, ReadOptions
-from tfp_setflow.io.sets import SET_COLUMN, SetCollection
+from tfp_setflow.io.sets import SetCollection
 from tfp_setflow.io.table_formats import require_few_values, suffix_of
 from tfp_setflow.io.tables import TABLE_SUFFIXES, Table, naming, require_few_columns
 
@@ -25,11 +27,11 @@ def read_grouped(
 
     For a fit, each table needs the first one's numbers. Later, it needs any one of the `options.columns`.
     """
-    named = _listed(source)
-    if named and all(isinstance(each, str | os.PathLike) for each in named.values()):
-        found, set_table = _from_files(
-            [Path(each).expanduser() for each in named.values()], options, set_table, is_wanted
-        )
+    is_listable = isinstance(source, pd.DataFrame | os.PathLike | Mapping | Sequence)
+    named = grouping.listed(source) if is_listable else {}
+    paths = grouping.as_paths(named)
+    if paths:
+        found, set_table = _from_files(paths, options, set_table, is_wanted)
     elif named and all(isinstance(each, pd.DataFrame) for each in named.values()):
         found = _from_frames(named, options, isinstance(source, pd.DataFrame), is_wanted)
     else:
@@ -53,10 +55,10 @@ def joined_with(found: GroupedTable, set_table: Any, options: ReadOptions) -> Gr
         raise ValueError(f"`set_table` must be a DataFrame or a path, not {type(set_table).__name__}")
     with naming(title := "`set_table`" if is_frame else str(set_table)):
         table = Table.of(set_table, options) if is_frame else Table.read(Path(set_table).expanduser(), options, wanted)
-        keys = pd.Index(table.filled(key := table.find(found.set_column or table.names[0])))
+        keys = pd.Index(table.keys(key := table.find(found.set_column or table.names[0])))
         for row in np.flatnonzero(keys.duplicated())[:1]:
             raise ValueError(f"it must have one row for each set, but {keys[row]!r} comes again in {table.place(row)}")
-        names = np.concatenate([_set_text(part, found.set_column) for part in found.parts])
+        names = np.concatenate([_set_keys(part, found.set_column) for part in found.parts])
         at = keys.get_indexer(names)
         for short in () if found.set_column else (lambda name: Path(name).name, lambda name: Path(name).stem):
             at = np.where(at < 0, keys.get_indexer(list(map(short, names))), at)
@@ -71,15 +73,10 @@ def joined_with(found: GroupedTable, set_table: Any, options: ReadOptions) -> Gr
     return found
 
 
-def _set_text(part: Part, set_column: str | None) -> np.ndarray:
-    firsts = part.rows[np.cumsum(part.sizes) - part.sizes]
-    return part.table.text(set_column)[firsts] if set_column else np.array(list(map(str, part.names)), object)
-
-
-def _listed(source: Any) -> dict[Any, Any]:
-    if isinstance(source, pd.DataFrame | str | os.PathLike):
-        return {0: source}
-    return dict(source if isinstance(source, Mapping) else enumerate(source) if isinstance(source, Sequence) else ())
+def _set_keys(part: Part, set_column: str | None) -> np.ndarray:
+    if set_column:
+        return part.table.keys(set_column, part.firsts)
+    return np.array([tidied(str(name)) for name in part.names], object)
 
 
 def _from_frames(
@@ -92,10 +89,8 @@ def _from_frames(
             table = Table.of(frame, options)
             if not found.parts and not (table.has_header and is_wanted(table)):
                 return None
-            is_unnamed = is_alone and not (options.set_column or options.is_for_fit)
-            if is_unnamed and SET_COLUMN in set(table.names) - set(options.columns):
-                found.set_column = SET_COLUMN  # It is a model's own sample.
-            found.parts.append(_part(found, title, table, name, options, True))
+            found.set_column = grouping.set_column_of(table, options) if is_alone else None
+            found.parts.append(_part(found, table, Source(title, name), options))
     return found
 
 
@@ -113,14 +108,14 @@ def _from_files(
     folders, values = [], 0
 
     def read(path: Path) -> Part | None:
-        table = Table.read(path, options, [*filter(None, [options.set_column])] or options.columns[:1])
+        table = grouping.read_table(path, options)
         if not found.parts and not (table.has_header and is_wanted(table)):
             return None
-        part = _part(found, str(path), table, files[path], options, len(files) == 1)
+        part = _part(found, table, Source(str(path), files[path], is_alone=len(files) == 1), options)
         if options.portion:
             labels = np.full(len(part.names), path.resolve().parent.name if options.label == FOLDER else "", object)
             if options.label not in (None, FOLDER) and table.matches(options.label or ""):
-                labels = _set_text(part, options.label)
+                labels = table.text(options.label or "")[part.firsts]
             part = part.take(options.portion.keeps(path, labels.tolist()))
         folders.extend([path.resolve().parent.name] * len(part.names))
         return part
@@ -134,30 +129,23 @@ def _from_files(
     return found.with_own(FOLDER, folders) if options.label == FOLDER else found, set_table
 
 
-def _part(found: GroupedTable, title: str, table: Table, source: Any, options: ReadOptions, is_alone: bool) -> Part:
-    """A set without a name takes that of its `source`, which also prefixes the others unless it `is_alone`."""
-    keys = {folded(name) for name in (found.set_column, options.label) if name}
+def _part(found: GroupedTable, table: Table, source: Source, options: ReadOptions) -> Part:
+    """Its numbers are checked here if that tells a bad file from the others."""
     if options.columns and not any(map(table.matches, options.columns)):
         table.find(options.columns[0])
     first = found.parts[0].table if found.parts else table
+    keys = {folded(name) for name in (found.set_column, options.label) if name}
     used = [name for name in options.columns or first.names if name and folded(name) not in keys]
     require_few_columns(len(used), options.most_columns)
-    source_of_kinds = first if options.is_for_fit else table
-    checked = used if options.drop_gaps or options.skip_bad_files or table is not first else ()
-    numeric = [name for name in checked if source_of_kinds.matches(name) and source_of_kinds.holds_numbers(name)]
-    is_kept = (is_row := ~table.are_blank()).copy()
-    for name in numeric:
-        is_kept &= ~(np.isnan(table.numbers(name)) & options.drop_gaps)
-    if not is_kept.any():
-        raise ValueError("it has no row without a gap")
-    codes = pd.factorize(table.filled(found.set_column))[0] if found.set_column else np.zeros(len(table), int)
-    rows = np.flatnonzero(is_kept)[np.argsort(codes[is_kept], kind="stable")]
-    sizes = np.bincount(codes[is_kept], minlength=codes.max() + 1)
-    if dropped := (is_row & ~is_kept).sum():
-        lost = len(np.unique(codes[is_row])) - (sizes > 0).sum()
-        whole = f", and with them {lost:,} whole sets" * bool(lost)
-        found.notes.append(f"Left out {dropped:,} rows of {title} that have gaps{whole}.")
-    sizes = sizes[sizes > 0]
-    names = table.values(found.set_column)[rows[np.cumsum(sizes) - sizes]].tolist() if found.set_column else [source]
-    names = names if is_alone or not found.set_column else [f"{source}:{name}" for name in names]
-    return Part(title, table, rows, sizes, names, rows)
+
+    model = first if options.is_for_fit else table
+    is_checked = options.drop_gaps or options.skip_bad_files or table is not first
+    columns = [model.cells(name).written for name in used if is_checked and model.matches(name)]
+    numeric = [column for column in columns if column.holds_numbers and not column.is_padded]
+    for column in numeric:
+        cells = table.cells(column.name)
+        may_be_codes = column.is_whole or len(column.units) > 1  # Only all files together tell.
+        if options.skip_bad_files or not may_be_codes:
+            cells.numbers()
+    needed = [column.name for column in numeric] if options.drop_gaps else []
+    return grouping.grouped(table, source, found.set_column, needed, found.notes)

@@ -9,7 +9,8 @@ from tfp_setflow.arguments import whole_number
 from tfp_setflow.io.portions import Rest, Sample
 
 FOLDER = "folder"  # as a label: the name of the folder that a file is in
-_MOST_MESH_POINTS = 4_000_000
+SET_COLUMN = "set"  # of the tables that we make, for a model that knows no other
+MOST_SET_ROWS = 4_000_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,4 +40,4 @@ class ReadOptions:
             raise ValueError(f"`encoding` is {self.encoding!r}, but must be one such as utf-8 or cp1252") from None
         if self.decimal not in (None, "point", "comma"):
             raise ValueError(f"`decimal` is {self.decimal!r}, but must be 'point' or 'comma'")
-        whole_number(self.points_per_mesh, "`points_per_mesh`", 2, _MOST_MESH_POINTS)
+        whole_number(self.points_per_mesh, "`points_per_mesh`", 2, MOST_SET_ROWS)

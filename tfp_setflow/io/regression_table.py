@@ -1,17 +1,18 @@
 """A user's table as the features and targets of a regressor."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from tfp_setflow.columns import dates, numerals
+from tfp_setflow.columns import kinds
+from tfp_setflow.columns.cells import Cells
+from tfp_setflow.columns.features import feature_kind
 from tfp_setflow.columns.schema import Column
-from tfp_setflow.columns.spelling import CODE_NAME, TRUTHS, folded, unified
-from tfp_setflow.io.tables import NOT_NUMBERS, Table
-
-_FEW_TEXTS, _MOST_DISTINCT = 20, 0.8  # of the rows
+from tfp_setflow.columns.spelling import TRUTHS, folded
+from tfp_setflow.columns.values import read_values
+from tfp_setflow.io.tables import Table
 
 
 class Censoring(NamedTuple):
@@ -21,68 +22,69 @@ class Censoring(NamedTuple):
     upper: str | None = None  # the most that it can be
 
 
-def choose_features(table: Table, besides: Sequence[str], kinds: Mapping[str, str]) -> tuple[list[str], list[str]]:
-    """Numbers, dates, categories and columns of declared `kinds`; and a note on each other, such as a row's name."""
-    usable, reasons = table.measurements(besides)
-    for name in table.names:
-        if reasons.get(name) == NOT_NUMBERS or (name in usable and _is_code(table, name)):
-            texts = numerals.blank_gaps(table.text(name))
-            distinct = len(set(map(folded, pd.unique(table.text(name)))) - {""})
-            is_category = 0 < distinct <= max(_FEW_TEXTS, _MOST_DISTINCT * len(table)) and distinct < len(table)
-            reasons[name] = "empty" if not distinct else "names, not categories"
-            if is_category or dates.are_dates(texts) or dates.are_times(texts):
-                del reasons[name]
-    reasons = {name: reason for name, reason in reasons.items() if name not in kinds}
-    reasons |= {name: "the schema says to ignore it" for name, kind in kinds.items() if kind == "ignore"}
-    left = {*reasons, *map(table.find, besides)}
-    notes = [f"Left out the column {name!r}: {reason}." for name, reason in reasons.items()]
-    return [name for name in table.names if name and name not in left], notes
+def choose_features(table: Table, besides: Sequence[str], declared: Mapping[str, str]) -> tuple[list[str], list[str]]:
+    """Numbers, dates, categories and columns of `declared` kinds; and a note on each other, such as a row's name."""
+    names = table.others(besides)
+    reasons = {name: _why_no_feature(table.cells(name), declared.get(name)) for name in names}
+    notes = [f"Left out the column {name!r}: {reason}." for name, reason in reasons.items() if reason]
+    return [name for name in names if not reasons[name]], notes
 
 
-def training_features(table: Table, names: Sequence[str], kinds: Mapping[str, str]) -> pd.DataFrame:
-    """With one spelling of each category."""
+def _why_no_feature(cells: Cells, declared: str | None) -> str | None:
+    if declared:
+        return "the schema says to ignore it" if declared == "ignore" else None
+    if cells.written.is_mark.all():
+        return "empty"
+    if kinds.kind_of(cells) != "category":
+        return kinds.why_no_numbers(cells)
+    column = kinds.describe(cells, "category")
+    return kinds.why_no_categories(column, read_values(cells, column), is_drawn=False)
 
-    def read(name: str) -> np.ndarray | pd.Categorical:
-        kind, is_numeric = kinds.get(table.find(name)), table.is_numeric(name)
-        if kind in ("number", "real", "count") or (not kind and is_numeric and not _is_code(table, name)):
-            return table.numbers(name)
-        texts = numerals.blank_gaps(table.text(name))
-        if kind == "date" or (not kind and dates.are_dates(texts)):
-            return _dates(table, name, None)
-        if kind == "time" or (not kind and dates.are_times(texts)):
-            return _times(table, name)
-        return pd.Categorical(unified(table.text(name)))
 
-    return pd.DataFrame({name: read(name) for name in names})
+def training_features(table: Table, names: Sequence[str], declared: Mapping[str, str]) -> pd.DataFrame:
+    """A DataFrame that a regressor reads as it would the whole table, whichever of its rows it is given.
+
+    The cells are checked here, where a row's line is known.
+    """
+    columns = {name: table.cells(name) for name in names}
+    features = pd.DataFrame({name: _settled(cells, declared.get(cells.name)) for name, cells in columns.items()})
+    marks = [
+        cells.decimal() for name, cells in columns.items() if cells.written.holds_numbers and _is_text(features[name])
+    ]
+    features.attrs["decimal_mark"] = next(filter(None, marks), None)
+    return features
+
+
+def _is_text(column: pd.Series) -> bool:
+    return column.dtype.kind == "O" and not isinstance(column.dtype, pd.CategoricalDtype)
+
+
+def _settled(cells: Cells, declared: str | None) -> np.ndarray | pd.Series:
+    """Amounts and dates stay text, from which the regressor learns their spelling."""
+    if declared == "ignore":
+        return cells.texts()
+    kind: Any = declared or feature_kind(cells)
+    column = kinds.describe(cells, "number" if kind in ("real", "count") else kind)
+    if cells.written.given.dtype.kind == "b" and kind == "number":
+        return cells.written.given.astype("boolean").reset_index(drop=True)
+    values = read_values(cells, column)
+    if column.is_listed:
+        places = np.where(np.isnan(values), -1, values).astype(int)
+        return pd.Series(pd.Categorical.from_codes(places, pd.Index(column.categories, object)))
+    return values if column.kind == "number" and not (column.unit or column.decimal) else cells.texts()
 
 
 def later_features(table: Table, columns: Mapping[str, Column]) -> pd.DataFrame:
     """`columns` has the model's own description for each of the table's names."""
 
-    def read(name: str, column: Column) -> np.ndarray:
-        if column.kind in ("category", "ignore"):
-            return table.text(name)
-        if column.kind == "time":
-            return _times(table, name)
-        return _dates(table, name, column.is_day_first) if column.kind == "date" else table.numbers(name)
+    def read(cells: Cells, column: Column) -> np.ndarray:
+        if column.kind == "number":
+            return read_values(cells, column)
+        if column.kind in ("date", "time"):  # They are checked here, where a row's line is known.
+            read_values(cells, column)
+        return cells.texts()
 
-    return pd.DataFrame({name: read(name, column) for name, column in columns.items()})
-
-
-def _is_code(table: Table, name: str) -> bool:
-    return bool(CODE_NAME.fullmatch(name)) and not (table.numbers(name) % 1 > 0).any()
-
-
-def _times(table: Table, name: str) -> np.ndarray:
-    dates.parse_times(texts := numerals.blank_gaps(table.text(name)), f"column {name!r}", table.place)
-    return texts
-
-
-def _dates(table: Table, name: str, is_day_first: bool | None) -> np.ndarray:
-    """As text, from which a model learns their spelling. They are checked here, where a row's line is known."""
-    texts, what = numerals.blank_gaps(table.text(name)), f"column {name!r}"
-    dates.parse(texts, what, dates.day_first(texts, what, is_day_first), table.place)
-    return texts
+    return pd.DataFrame({name: read(table.cells(name), column) for name, column in columns.items()})
 
 
 def table_targets(
@@ -107,7 +109,7 @@ def table_targets(
         targets[names[0]] = np.where(np.isnan(lower) & ~np.isnan(uppers), -np.inf, lower)
         uppers = np.where(np.isnan(uppers), np.inf, uppers)
     if not drop_gaps:
-        table.refuse_gaps(names, targets.to_numpy(float))
+        table.refuse_gaps(names, targets.isna().to_numpy())
     if not (is_whole := targets.notna().all(axis=1).to_numpy()).any():
         raise ValueError(f"no row has a value for {' and '.join(names)}")
     if censoring.event:

@@ -2,19 +2,24 @@
 
 import dataclasses
 import itertools
-import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from tfp_setflow.columns import kinds
+from tfp_setflow.columns.cells import Cells
 from tfp_setflow.columns.positions import default_names
-from tfp_setflow.columns.spelling import folded, unified
-from tfp_setflow.io import arrays, geometry
+from tfp_setflow.columns.spelling import folded
+from tfp_setflow.io import arrays, geometry, grouping
 from tfp_setflow.io.folders import SUFFIXES, each_read, list_files, warn_of_skipped
+from tfp_setflow.io.grouped import GroupedTable
+from tfp_setflow.io.grouped_cells import each_sets_text
+from tfp_setflow.io.grouping import Part, Source
 from tfp_setflow.io.options import FOLDER, ReadOptions
+from tfp_setflow.io.options import SET_COLUMN as SET_COLUMN
 from tfp_setflow.io.table_formats import require_few_values, suffix_of
 from tfp_setflow.io.tables import (
     TABLE_SUFFIXES,
@@ -23,8 +28,6 @@ from tfp_setflow.io.tables import (
     require_few_columns,
     require_readable_size,
 )
-
-SET_COLUMN = "set"  # of the tables that we make, for a model that knows no other
 
 
 @dataclasses.dataclass(frozen=True)
@@ -77,33 +80,34 @@ def read_sets(source: Any, options: ReadOptions) -> SetCollection:
     """`source` is a path or a DataFrame; or a list or dict of paths, of DataFrames or of arrays [n, D]."""
     if isinstance(source, pd.DataFrame):
         with naming("the table"):
-            return _without_gaps(_frame_sets(source, options), "the table", 0, is_alone=True)
-    items = [source] if isinstance(source, str | os.PathLike) else source
+            table = Table.of(source, options)
+            options = dataclasses.replace(options, set_column=grouping.set_column_of(table, options))
+            return _table_sets(table, Source("the table", 0), options)
     try:
-        named = dict(items if isinstance(items, Mapping) else enumerate(items))
+        named = grouping.listed(source)
     except TypeError:
         raise ValueError(f"sets must be a DataFrame, a list of arrays or paths, not {type(source).__name__}") from None
     if not named:
         raise ValueError("there are no sets; give at least one")
-    if all(isinstance(each, str | os.PathLike) for each in named.values()):
-        return _read_files([Path(each).expanduser() for each in named.values()], options)
-    return _read_listed(named, options)
+    paths = grouping.as_paths(named)
+    return _read_files(paths, options) if paths else _read_listed(named, options)
 
 
 def _read_listed(named: dict[Any, Any], options: ReadOptions) -> SetCollection:
     found = SetCollection(options.columns)
     for name, item in named.items():
         options = dataclasses.replace(options, columns=found.columns, set_column=None)
-        with naming(title := f"set {name!r}"):
+        source = Source(f"set {name!r}", name)
+        with naming(source.title):
             if isinstance(item, pd.DataFrame):
-                own = _table_sets(Table.of(item, options), options)
+                own = _table_sets(Table.of(item, options), source, options)
             else:
                 width = (rows := arrays.one_set(item)).shape[1]
                 found.array_width = found.array_width or width
                 if width != found.array_width:
                     raise ValueError(f"it has {width} columns, but an earlier set has {found.array_width}")
-                own = _array_sets({"": rows}, options, in_order=width == len(options.columns))
-            _add(found, _without_gaps(own, title, name, is_alone=True))
+                own = _array_sets({"": rows}, source, options, in_order=width == len(options.columns))
+            _add(found, own)
     require_few_values(sum(rows.size for rows in found.arrays))
     return found
 
@@ -113,7 +117,8 @@ def _read_files(paths: Sequence[Path], options: ReadOptions) -> SetCollection:
     warn_of_skipped(paths)
 
     def read(path: Path) -> SetCollection:
-        own = _read_file(path, files[path], dataclasses.replace(options, columns=found.columns), len(files) == 1)
+        source = Source(files[path], files[path], is_alone=len(files) == 1)
+        own = _read_file(path, source, dataclasses.replace(options, columns=found.columns))
         if options.portion:
             own.sets = list(
                 itertools.compress(own.sets, options.portion.keeps(path, [each.label for each in own.sets]))
@@ -132,7 +137,7 @@ def _add(found: SetCollection, more: SetCollection) -> None:
     found.notes += more.notes
 
 
-def _read_file(path: Path, name: str, options: ReadOptions, is_alone: bool) -> SetCollection:
+def _read_file(path: Path, source: Source, options: ReadOptions) -> SetCollection:
     if (suffix := suffix_of(path)) not in SUFFIXES:
         raise ValueError(f"its format is unknown: the name must end in one of {', '.join(SUFFIXES)}")
     require_readable_size(path)
@@ -140,45 +145,32 @@ def _read_file(path: Path, name: str, options: ReadOptions, is_alone: bool) -> S
     options = dataclasses.replace(options, label=None) if is_by_folder else options
     if suffix in TABLE_SUFFIXES:
         options = dataclasses.replace(options, set_column=None) if suffix == ".xyz" else options
-        table = Table.read(path, options, [*filter(None, [options.set_column, options.label]), *options.columns])
+        table = grouping.read_table(path, options)
         columns = options.columns or tuple("xyz" * (suffix == ".xyz"))
-        found = _table_sets(table, dataclasses.replace(options, columns=columns))
+        found = _table_sets(table, source, dataclasses.replace(options, columns=columns))
         found.is_geometry = suffix == ".xyz"
     elif options.label:
         raise ValueError(f"only a table has a column {options.label!r}; `label={FOLDER}` uses folders' names")
     elif suffix in arrays.ARRAY_SUFFIXES:
-        found = _array_sets(arrays.read_arrays(path, options.key), options)
+        found = _array_sets(arrays.read_arrays(path, options.key), source, options)
     else:
         notes: list[str] | None = [] if options.is_for_fit and not options.columns else None
         options = dataclasses.replace(options, columns=options.columns or tuple("xyz"))
         points = geometry.read_points(path, options.points_per_mesh, options.columns, notes)
-        found = dataclasses.replace(_array_sets({"": points}, options, True), notes=notes or [], is_geometry=True)
+        found = _array_sets({"": points}, source, options, in_order=True)
+        found.notes[:0] = notes or []
+        found.is_geometry = True
     if is_by_folder:
         found.sets = [dataclasses.replace(each, label=path.resolve().parent.name) for each in found.sets]
-    return _without_gaps(found, name, name, is_alone)
+    return found
 
 
-def _without_gaps(found: SetCollection, title: str, source: Any, is_alone: bool) -> SetCollection:
-    """A set without a name takes that of its `source`, which also prefixes the others unless it `is_alone`."""
-    kept, dropped = dataclasses.replace(found, sets=[]), 0
-    for each in found.sets:
-        whole = ~np.isnan(each.rows).any(1)
-        dropped += int((~whole).sum())
-        name = source if each.name == "" else each.name if is_alone else f"{source}:{each.name}"
-        if whole.any():
-            kept.sets.append(NamedSet(name, each.rows[whole], each.places[whole], each.label))
-        elif each.name != "":
-            kept.notes.append(f"Left out the set {name!r}: each of its rows has a gap.")
-    if not kept.sets:
-        raise ValueError("it has no row without a gap" if dropped else "it holds no set")
-    if dropped:
-        kept.notes.append(f"Left out {dropped:,} rows of {title} that have gaps.")
-    return kept
-
-
-def _array_sets(named: dict[str, np.ndarray], options: ReadOptions, in_order: bool = False) -> SetCollection:
+def _array_sets(
+    named: dict[str, np.ndarray], source: Source, options: ReadOptions, in_order: bool = False
+) -> SetCollection:
     """Their columns have no names, so unless they are taken `in_order`, x, y and z choose among them."""
     found = SetCollection(options.columns)
+    dropped = 0
     for name, rows in named.items():
         where = f"its set {name}" if name else "it"
         if not rows.size:
@@ -186,9 +178,22 @@ def _array_sets(named: dict[str, np.ndarray], options: ReadOptions, in_order: bo
         found.columns = found.columns or tuple(default_names(rows.shape[1]))
         require_few_columns(len(found.columns), options.most_columns)
         rows = rows if in_order else rows[:, _positions(found.columns, rows.shape[1], where)]
-        for row, _ in np.argwhere(np.isinf(rows) if options.drop_gaps else ~np.isfinite(rows))[:1]:
-            raise ValueError(f"{where} has NaN or infinity in point {row + 1}; `drop_gaps` leaves out points with NaN")
-        found.sets.append(NamedSet(name, rows, np.arange(len(rows))))
+        is_wrong = (np.isinf(rows) if options.drop_gaps else ~np.isfinite(rows)).any(1)
+        if is_wrong.any():
+            raise ValueError(
+                f"{where} has NaN or infinity in point {is_wrong.argmax() + 1}; `drop_gaps` leaves out points with NaN"
+            )
+        places = np.flatnonzero(~np.isnan(rows).any(1))
+        grouping.require_small_set(name or None, len(places))
+        dropped += len(rows) - len(places)
+        if len(places):
+            found.sets.append(NamedSet(source.name_of(name), rows[places], places))
+        elif name:
+            found.notes.append(f"Left out the set {source.name_of(name)!r}: each of its rows has a gap.")
+    if not found.sets:
+        raise ValueError("it has no row without a gap" if dropped else "it holds no set")
+    if dropped:
+        found.notes.append(f"Left out {dropped:,} rows of {source.title} that have gaps.")
     return found
 
 
@@ -203,41 +208,46 @@ def _positions(columns: Sequence[str], count: int, where: str) -> list[int]:
     return list(range(count))
 
 
-def _frame_sets(frame: pd.DataFrame, options: ReadOptions) -> SetCollection:
-    table = Table.of(frame, options)
-    if not options.set_column and options.columns and SET_COLUMN in set(table.names) - set(options.columns):
-        options = dataclasses.replace(options, set_column=SET_COLUMN)  # It is a model's own sample.
-    return _table_sets(table, options)
-
-
-def _table_sets(table: Table, options: ReadOptions) -> SetCollection:
+def _table_sets(table: Table, source: Source, options: ReadOptions) -> SetCollection:
+    """The numbers of a table's sets."""
     found = SetCollection(options.columns)
     if not found.columns:
-        numeric, reasons = table.measurements(
-            list(filter(None, [options.set_column, options.label])), options.most_columns
-        )
-        if not numeric:
-            raise ValueError("it has no column of numbers")
-        found.columns = tuple(numeric)
-        found.notes += [f"Left out the column {name!r}: {reason}." for name, reason in reasons.items()]
-    require_few_columns(len(columns := list(found.columns)), options.most_columns)
+        found.columns, found.notes = _measurements(table, options)
+    names = list(found.columns)
+    require_few_columns(len(names), options.most_columns)
     if not table.has_header:
-        columns = [table.names[index] for index in _positions(columns, len(table.names), "it")]
-    rows = np.column_stack([table.numbers(name) for name in columns])
+        names = [table.names[index] for index in _positions(names, len(table.names), "it")]
+    values = np.column_stack([table.numbers(name) for name in names])
     if not options.drop_gaps:
-        table.refuse_gaps(columns, rows)
-    found.sets += _grouped(table, rows, options)
+        table.refuse_gaps(names, np.isnan(values) & ~table.are_rules(bool(options.set_column))[:, None])
+    part = grouping.grouped(table, source, options.set_column, names, found.notes)
+    each = zip(part.names, np.split(part.rows, np.cumsum(part.sizes)[:-1]), _labels(part, options), strict=True)
+    found.sets = [NamedSet(name, values[rows], rows, label) for name, rows, label in each]
     return found
 
 
-def _grouped(table: Table, rows: np.ndarray, options: ReadOptions) -> Iterator[NamedSet]:
-    texts = names = np.full(len(table), "", object)
-    if options.set_column:
-        texts, names = table.filled(options.set_column), table.values(options.set_column)
-    classes = labels = np.full(len(table), None)
-    if options.label:
-        classes, labels = unified(table.filled(options.label)), table.values(options.label)
-    for text, members in pd.Series(texts).groupby(texts, sort=False).indices.items():
-        if len(own := list(dict.fromkeys(classes[members]))) > 1:
-            raise ValueError(f"a set has one label, but {text or 'it'!r} has {options.label} {own[0]!r} and {own[1]!r}")
-        yield NamedSet(names[members[0]], rows[members], members, labels[members[0]])
+def _measurements(table: Table, options: ReadOptions) -> tuple[tuple[str, ...], list[str]]:
+    """The columns that a flow can take, and a note on each of the others."""
+    columns = [table.cells(name) for name in table.others([options.set_column, options.label])]
+    require_few_columns(sum(cells.written.holds_numbers for cells in columns), options.most_columns)
+    reasons = {cells.name: _why_no_measurement(cells) if table.has_header else None for cells in columns}
+    names = tuple(cells.name for cells in columns if cells.written.holds_numbers and not reasons[cells.name])
+    notes = [f"Left out the column {name!r}: {reason}." for name, reason in reasons.items() if reason]
+    if not names:
+        raise ValueError("\n".join(["it has no column of numbers", *notes]))
+    return names, notes
+
+
+def _why_no_measurement(cells: Cells) -> str | None:
+    if not cells.written.holds_numbers:
+        return "not numbers"
+    return kinds.why_no_numbers(cells) or ("codes, not numbers" if kinds.kind_of(cells) == "category" else None)
+
+
+def _labels(part: Part, options: ReadOptions) -> list[Any]:
+    """Each set's class: a file's text, or a DataFrame's own value."""
+    if not options.label:
+        return [None] * len(part.names)
+    part.table.keys(options.label, part.rows)  # Every row needs one.
+    texts = each_sets_text(GroupedTable([part], options.set_column), options.label)
+    return (texts if part.table.is_file else part.table.typed(options.label).iloc[part.firsts]).tolist()

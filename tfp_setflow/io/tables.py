@@ -2,26 +2,26 @@
 
 import contextlib
 import copy
-import functools
+import io
+import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from pandas.api import types
 
 from tfp_setflow.columns import numerals
-from tfp_setflow.columns.numerals import TEXT
+from tfp_setflow.columns.cells import Cells, Habits, Written
 from tfp_setflow.columns.positions import default_names
-from tfp_setflow.columns.spelling import folded
+from tfp_setflow.columns.schema import Column
+from tfp_setflow.columns.spelling import folded, tidied
 from tfp_setflow.io import table_formats as formats
 from tfp_setflow.io.delimited import read_cells
 from tfp_setflow.io.options import ReadOptions
 from tfp_setflow.io.table_formats import MAX_FILE_BYTES, require_few_values, suffix_of
 
 TABLE_SUFFIXES = (*formats.DELIMITED, ".parquet", ".fcs", *formats.JSON_LINES, *formats.WORKBOOKS)
-NOT_NUMBERS = "not numbers"
-_MARKS, _BLOCK_CELLS, _FEW_CODES = {"point": ".", "comma": ","}, 1_000_000, 20
+_MARKS = {"point": ".", "comma": ","}
 
 
 @contextlib.contextmanager
@@ -44,58 +44,90 @@ def require_few_columns(count: int, most: int | None) -> None:
 
 
 class Table:
-    """Names match whatever their case and spacing. Errors say the column and line; callers add the file."""
+    """Names match whatever their case and spacing. Errors say the column and line; callers add the file.
+
+    Attributes:
+        given: The cells as the file or the DataFrame has them. No reading changes them.
+        is_text: Whether they are a text file's, and so have no types of their own.
+        names: Of its columns. They start with any levels of a DataFrame's index that name the sets or their classes.
+    """
 
     def __init__(
-        self, cells: pd.DataFrame, decimal: str | None, original: pd.DataFrame | None = None, is_file: bool = True
+        self,
+        given: pd.DataFrame,
+        rows: pd.Index,
+        options: ReadOptions,
+        *,
+        is_file: bool = True,
+        is_text: bool = False,
+        separator: str | None = None,
+        levels: Sequence[str] = (),
     ) -> None:
-        """`cells` are numbers or `TEXT`, and their index is named "line" or "row"."""
-        self.has_header = any(isinstance(name, str) for name in cells.columns)
-        self.names: list[str] = list(map(str, cells.columns)) if self.has_header else default_names(cells.shape[1])
-        self._cells, self._given_decimal = cells.set_axis(self.names, axis=1), decimal and _MARKS[decimal]
-        self.original, self.is_file = original, is_file  # A table that is not text has types of its own.
-        self._numbers: dict[str, np.ndarray] = {}
+        """The `rows` are numbered for messages, and are named "line" or "row"."""
+        if given.empty:
+            raise ValueError("it has no rows")
+        self.given = given
+        self.is_file = is_file
+        self.is_text = is_text
+        self.has_header = any(isinstance(name, str) for name in [*levels, *given.columns])
+        self.names = [*levels, *map(str, given.columns)] if self.has_header else default_names(given.shape[1])
+        self._levels = levels
+        self._rows = rows
+        self._columns = self._written_columns()
+        self.habits = Habits(self._columns, options.decimal and _MARKS[options.decimal], separator)
 
     @classmethod
     def read(cls, path: Path, options: ReadOptions, wanted: Sequence[str] = ()) -> "Table":
         """`wanted` are names that the header is expected to hold, which tell it from a title."""
         require_readable_size(path)
-        if (suffix := suffix_of(path)) not in TABLE_SUFFIXES:
+        suffix = suffix_of(path)
+        if suffix not in TABLE_SUFFIXES:
             raise ValueError(f"a table's name must end in one of {', '.join(TABLE_SUFFIXES)}")
-        if read := {".parquet": formats.read_parquet, ".fcs": formats.read_fcs}.get(suffix):
-            return cls(_plain(frame := read(path), 1), options.decimal, frame)
+        if suffix in (".parquet", ".fcs"):
+            frame = formats.read_parquet(path) if suffix == ".parquet" else formats.read_fcs(path)
+            return cls(frame, pd.RangeIndex(1, len(frame) + 1, name="row"), options)
         if suffix in formats.WORKBOOKS:
-            return cls(read_cells(formats.sheet_as_text(path, options.key), wanted, separator="\t"), options.decimal)
+            cells = read_cells(formats.sheet_as_text(path, options.key), wanted, separator="\t", keeps_spaces=True)
+            return cls(cells, cells.index, options, is_text=True)
         text = formats.read_text(path, options.encoding)
         if suffix in formats.JSON_LINES:
             frame = formats.read_json_lines(text)
-            return cls(_plain(frame, 1).set_axis(frame.index), options.decimal, frame)
-        return cls(read_cells(text, wanted, is_xyz=suffix == ".xyz"), options.decimal)
+            return cls(frame, frame.index, options)
+        cells = read_cells(text, wanted, is_xyz=suffix == ".xyz", keeps_spaces=True)
+        return cls(cells, cells.index, options, is_text=True, separator=_separator_of(text, cells))
 
     @classmethod
     def of(cls, frame: pd.DataFrame, options: ReadOptions) -> "Table":
         """A DataFrame, whose rows count from 0. Its index may hold the set column or the label."""
-        keys = {options.set_column, options.label} - {None, *frame.columns}
-        frame = frame.reset_index([name for name in frame.index.names if name in keys]).infer_objects()
         require_few_values(frame.size)
-        return cls(_plain(frame, 0), options.decimal, frame, is_file=False)
+        keys = {options.set_column, options.label} - {None, *frame.columns}
+        levels = [name for name in frame.index.names if name in keys]
+        return cls(frame, pd.RangeIndex(len(frame), name="row"), options, is_file=False, levels=levels)
 
     def take(self, rows: np.ndarray) -> "Table":
-        """Some of its rows. What all of them say of its columns and its decimal mark still holds."""
+        """Some of its rows. What all of them say of the way in which it is written still holds."""
         part = copy.copy(self)
-        part._are_numeric, part._decimal, part._numbers = self._are_numeric, self._decimal, {}
-        part._cells, part.original = self._cells.iloc[rows], None if self.original is None else self.original.iloc[rows]
+        part.given = self.given.iloc[rows]
+        part.habits = self.habits.detached()
+        part._rows = self._rows[rows]
+        part._columns = part._written_columns()
         return part
 
     def __len__(self) -> int:
-        return len(self._cells)
+        return len(self._rows)
+
+    @property
+    def given_names(self) -> list[str]:
+        """Of the `given` columns."""
+        return self.names[len(self._levels) :]
 
     def place(self, row: int) -> str:
-        return f"{self._cells.index.name} {self._cells.index[row]}"
+        return f"{self._rows.name} {self._rows[row]}"
 
     def find(self, name: str) -> str:
         """The table's own spelling of a name."""
-        if len(matches := self.matches(name)) != 1:
+        matches = self.matches(name)
+        if len(matches) != 1:
             listed = ", ".join(map(repr, self.names[:30])) + ", ..." * (len(self.names) > 30)
             raise ValueError(f"it has {len(matches) or 'no'} columns named {name!r}; its columns are {listed}")
         return matches[0]
@@ -103,109 +135,65 @@ class Table:
     def matches(self, name: str) -> list[str]:
         return [name] * self.names.count(name) or [own for own in self.names if folded(own) == folded(name)]
 
-    def as_given(self) -> pd.DataFrame:
-        return self._cells if self.original is None else self.original
+    def others(self, besides: Sequence[str | None]) -> list[str]:
+        """The names of its columns, but for those."""
+        taken = {self.find(name) for name in besides if name}
+        return [name for name in self.names if name and name not in taken]
+
+    def cells(self, name: str) -> Cells:
+        return Cells(self._columns[self.names.index(self.find(name))], self.habits)
 
     def typed(self, name: str) -> pd.Series:
-        """A column with the type that it came with; text, in a text file."""
-        at = self.names.index(self.find(name))
-        return self.as_given().iloc[:, at].reset_index(drop=True)
+        """A column as it was given, with the type that it came with."""
+        return self.cells(name).written.given.reset_index(drop=True)
 
-    def is_numeric(self, name: str) -> bool:
-        return self._are_numeric[self.names.index(self.find(name))]
-
-    def holds_numbers(self, name: str) -> bool:
-        """Whether it `is_numeric`, and its text is not that of codes: 00501, or a few such as 1, 2 and 3+."""
-        if not self.is_numeric(name) or (cells := self._cells[self.find(name)]).dtype != TEXT:
-            return self.is_numeric(name)
-        texts = (counts := cells[~numerals.is_gap(cells)].value_counts()).index.to_series()
-        is_padded = texts.str.fullmatch(r"\d{3,}").all() and texts.str.startswith("0").any()
-        words = counts[[not numerals.is_numeral(text) for text in texts]] if len(texts) <= _FEW_CODES else counts[:0]
-        return not (is_padded or words.sum() > 2)  # One or two are more likely mistakes.
-
-    def numbers(self, name: str) -> np.ndarray:
+    def numbers(self, name: str, fitted: Column | None = None) -> np.ndarray:
         """Float64, with NaN in gaps."""
-        if (own := self.find(name)) in self._numbers:
-            return self._numbers[own]
-        cells = self._cells[own]
-        values = numerals.parse(cells, self._decimal) if cells.dtype == TEXT else cells.to_numpy(float, na_value=np.nan)
-        for row in np.flatnonzero(np.isinf(values))[:1]:
-            raise ValueError(f"column {name!r} is infinite in {self.place(row)}")
-        return self._numbers.setdefault(own, values)
+        return self.cells(name).numbers(fitted)
 
     def text(self, name: str) -> np.ndarray:
-        """Each cell as it is written; "" in gaps."""
-        cells = self._cells[self.find(name)]
-        return cells.convert_dtypes().astype(TEXT).fillna("").to_numpy(object)
+        """Each cell as text, without the spaces around it."""
+        return self.cells(name).texts()
 
-    def values(self, name: str) -> np.ndarray:
-        """Each cell as a DataFrame had it, or else its `text`."""
-        return self.text(name) if self.is_file else self.typed(name).to_numpy(object)
+    def keys(self, name: str, rows: np.ndarray | None = None) -> np.ndarray:
+        """The text of a column that names sets, in all or some `rows`. None of them may be empty."""
+        rows = np.arange(len(self)) if rows is None else rows
+        codes, distinct = pd.factorize(self.cells(name).written.text.iloc[rows])
+        keys = np.array(list(map(tidied, distinct)), object)[codes]
+        empty = rows[keys == ""]
+        if len(empty):
+            raise ValueError(f"column {name!r} is empty in {self.place(empty[0])}, but every row needs a value")
+        return keys
 
-    def filled(self, name: str) -> np.ndarray:
-        """The text of a column that may have no gaps."""
-        cells = self.text(name)
-        for row in np.flatnonzero(cells == "")[:1]:
-            raise ValueError(f"column {name!r} is empty in {self.place(row)}, but every row needs a value")
-        return cells
+    def are_rules(self, has_sets: bool) -> np.ndarray:
+        """The lines of a text file that are no rows: those of dashes, and those of gaps that name no set."""
+        is_blank = np.full(len(self), self.is_text and len(self.names) > 1)
+        for column in self._columns:
+            if not is_blank.any():
+                return is_blank
+            is_blank &= column.is_mark
+        rows = np.flatnonzero(is_blank)
+        if not has_sets and len(rows):
+            lines = pd.Series(self.given.iloc[rows].map(str.strip).sum(axis=1), dtype=numerals.TEXT)
+            is_blank[rows] = numerals.matches(lines, "-+")
+        return is_blank
 
-    def are_blank(self) -> np.ndarray:
-        """The lines of a text file that hold nothing but marks for gaps, as a line of dashes does."""
-        rows = np.arange(len(self) if self.original is None and len(self.names) > 1 else 0)
-        for _, cells in self._cells.items():
-            rows = rows[numerals.is_gap(cells.iloc[rows]).to_numpy(bool)] if len(rows) else rows
-        return np.isin(np.arange(len(self)), rows)
-
-    def refuse_gaps(self, names: Sequence[str], values: np.ndarray) -> None:
-        """`values` are the `numbers` of those columns, side by side."""
-        for row, column in np.argwhere(np.isnan(values))[:1]:
+    def refuse_gaps(self, names: Sequence[str], is_gap: np.ndarray) -> None:
+        """`is_gap` is [rows, names]."""
+        if is_gap.any():
+            row, column = np.argwhere(is_gap)[0]
             raise ValueError(
                 f"column {names[column]!r} has a gap in {self.place(row)}; `drop_gaps` leaves such rows out"
             )
 
-    def measurements(self, besides: Sequence[str], most: int | None = None) -> tuple[list[str], dict[str, str]]:
-        """The columns of numbers, other than `besides`; and why each of the rest is not one."""
-        taken, reasons = {self.find(name) for name in besides}, {}
-        numeric = [name for name, is_numeric in zip(self.names, self._are_numeric, strict=True) if name and is_numeric]
-        require_few_columns(len(set(numeric) - taken), most)
-        for name in (name for name in self.names if name and name not in taken):
-            if not self.is_numeric(name):
-                cells = self._cells[name]
-                has_units = cells.dtype == TEXT and numerals.mostly_amounts(cells)
-                reasons[name] = "its numbers have units; remove those to use it" if has_units else NOT_NUMBERS
-            elif self.has_header and len(self) > 9 and self._counts_rows(name):
-                reasons[name] = "a row number"
-        return [name for name in self.names if name and name not in {*taken, *reasons}], reasons
-
-    def _counts_rows(self, name: str) -> bool:
-        if str(self._cells[name].iloc[1])[:1] not in ("1", "2", "0"):  # This spares reading most columns.
-            return False
-        values = self.numbers(name)
-        return bool(values[0] in (0, 1) and (np.diff(values) == 1).all())
-
-    @functools.cached_property
-    def _decimal(self) -> str | None:
-        columns = zip(self._cells.items(), self._are_numeric, strict=True)
-        written = (cells for (_, cells), is_numeric in columns if cells.dtype == TEXT and is_numeric)
-        return self._given_decimal or numerals.decimal_mark(written)
-
-    @functools.cached_property
-    def _are_numeric(self) -> list[bool]:
-        columns = [cells for _, cells in self._cells.items()]
-        texts, size = [cells for cells in columns if cells.dtype == TEXT], _BLOCK_CELLS // len(self) + 1
-        answers = (
-            each for at in range(0, len(texts), size) for each in numerals.mostly_numerals(texts[at : at + size])
-        )
-        return [bool(next(answers) if cells.dtype == TEXT else cells.notna().any()) for cells in columns]
+    def _written_columns(self) -> list[Written]:
+        levels = [pd.Series(self.given.index.get_level_values(name)) for name in self._levels]
+        columns = [*levels, *(cells for _, cells in self.given.items())]
+        return [Written(cells, name, self._rows) for cells, name in zip(columns, self.names, strict=True)]
 
 
-def _plain(table: pd.DataFrame, first_row: int) -> pd.DataFrame:
-    """With every column that is not of numbers as the text that a CSV file would hold."""
-    if table.empty:
-        raise ValueError("it has no rows")
-
-    def plain(cells: pd.Series) -> pd.Series:
-        is_number = types.is_integer_dtype(cells) or types.is_float_dtype(cells)
-        return cells if is_number else cells.astype(object).astype(TEXT).fillna("").str.strip()
-
-    return table.set_axis(pd.RangeIndex(first_row, first_row + len(table), name="row")).apply(plain)
+def _separator_of(text: str, cells: pd.DataFrame) -> str | None:
+    """A semicolon or a tab, if that is what stands between the cells of the first row."""
+    line = next(itertools.islice(io.StringIO(text[:1_000_000], newline=""), cells.index[0] - 1, None), "")
+    within = "".join(cells.iloc[0])
+    return next((mark for mark in ";\t" if line.count(mark) > within.count(mark)), None)

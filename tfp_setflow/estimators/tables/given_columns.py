@@ -6,13 +6,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from tfp_setflow.columns.cells import cells_of
 from tfp_setflow.columns.records import Records
 from tfp_setflow.columns.schema import Column
 from tfp_setflow.columns.spelling import folded
-from tfp_setflow.io.grouped import GroupedTable, Part
-from tfp_setflow.io.grouped_cells import read_column
-from tfp_setflow.io.options import ReadOptions
-from tfp_setflow.io.tables import Table
+from tfp_setflow.columns.values import read_values
+from tfp_setflow.io.tables import naming
 from tfp_setflow.models.tables.table_model import TableModel
 
 
@@ -37,11 +36,9 @@ def read_given(model: TableModel, given: Any, count: int) -> Records:
 
 
 def _checked(column: Column, cells: pd.Series) -> np.ndarray:
-    rows = np.arange(len(cells))
-    part = Part(
-        "`given`", Table.of(cells.to_frame(column.name), ReadOptions()), rows, np.ones_like(rows), list(rows), rows
-    )
-    values, (low, high) = read_column(GroupedTable([part], None), column), column.limits
+    with naming("`given`"):
+        values = read_values(cells_of(cells.to_frame(column.name))[0], column)
+    low, high = column.limits
     is_wrong, needed = (values < low) | (values > high), f"the model has {column}"
     if column.is_listed:
         is_wrong = values >= len(column.categories)

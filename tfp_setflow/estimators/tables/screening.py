@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tfp_setflow.columns.cells import Written
 from tfp_setflow.columns.declarations import Declaration
 from tfp_setflow.columns.positions import is_attribute
 from tfp_setflow.columns.records import TableSets
@@ -53,7 +54,7 @@ def examples_of(
         typed = grouped_cells.as_series(schema.features[0], classes).tolist()
         is_typed = y is not None or not data.table_of(label).is_file
         facts = {"classes": typed if is_typed else list(schema.classes), "class_sizes": np.bincount(places).tolist()}
-    numbers = _numbers(data, parameters, label and np.array(facts["classes"], object)[places])
+    numbers = _numbers(data, schema, parameters, label and np.array(facts["classes"], object)[places])
     own = [column.name for column in schema.columns if column.kind == "number"]
     facts["numbers"] = list(numbers.schema.names) if numbers else own
     if data.set_column:
@@ -65,12 +66,17 @@ def examples_of(
     )
 
 
-def _numbers(data: GroupedTable, parameters: dict[str, Any], classes: Any) -> screening.Examples | None:
-    """The columns of numbers that vary within the sets, unless any column of numbers has a gap."""
-    first, keys = data.parts[0].table, [data.set_column, parameters["label"]]
-    names = parameters["columns"] or first.measurements([name for name in keys if name and first.matches(name)])[0]
+def _holds_measurements(column: Written) -> bool:
+    return column.holds_numbers and not (column.is_padded or column.is_long)
+
+
+def _numbers(data: GroupedTable, schema: Schema, parameters: dict[str, Any], classes: Any) -> screening.Examples | None:
+    """Those of the schema's columns that hold numbers and vary within the sets, unless any of them has a gap."""
+    first = data.parts[0].table
+    modelled = {column.name: column for column in (*schema.columns, *schema.own_columns)}
+    names = [name for name in parameters["columns"] or schema.order if name in modelled and first.matches(name)]
     with contextlib.suppress(ValueError):  # The table's model has no need of them.
-        names = [name for name in names if first.matches(name) and first.is_numeric(name)]
+        names = [name for name in names if _holds_measurements(first.cells(name).written)]
         if not np.isnan(values := np.column_stack(list(map(data.numbers, names)))).any():
             each = zip(data.names, np.split(values, np.cumsum(data.sizes)[:-1]), strict=True)
             sets = SetCollection(tuple(names), [NamedSet(name, rows, np.zeros(0)) for name, rows in each])

@@ -1,0 +1,66 @@
+"""Puts columns of different types one below the other, without changing any cell."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+import pyarrow
+from pandas.api import types
+
+from tfp_setflow.columns.cells import GREATEST_EXACT
+from tfp_setflow.columns.numerals import TEXT
+
+
+def stacked(pieces: Sequence[pd.Series | int]) -> pd.Series:
+    """With the pieces' type, or else the nearest one that holds them all. A number stands for that many gaps."""
+    columns = [piece for piece in pieces if isinstance(piece, pd.Series)]
+    lengths = [len(piece) if isinstance(piece, pd.Series) else piece for piece in pieces]
+    if not columns:
+        return pd.Series([None] * sum(lengths), dtype=object)
+    column = pd.concat(_of_one_type(columns), ignore_index=True)
+    if len(columns) == len(pieces):
+        return column
+    is_given = np.repeat([isinstance(piece, pd.Series) for piece in pieces], lengths)
+    return nullable(column).set_axis(np.flatnonzero(is_given)).reindex(range(len(is_given)))
+
+
+def nullable(column: pd.Series) -> pd.Series:
+    """With a type that can hold a gap. Beside one, NumPy's whole numbers would become floats."""
+    return column.convert_dtypes() if isinstance(column.dtype, np.dtype) and column.dtype.kind in "iub" else column
+
+
+def _of_one_type(columns: list[pd.Series]) -> list[pd.Series]:
+    if all(column.dtype == columns[0].dtype for column in columns):
+        return columns
+    if all(isinstance(column.dtype, pd.CategoricalDtype) for column in columns):
+        levels = pd.unique(np.concatenate([column.cat.categories.to_numpy(object) for column in columns]))
+        return [column.cat.set_categories(pd.Index(levels.tolist())) for column in columns]
+    filled = [column for column in columns if column.notna().any()]
+    if filled and len(filled) < len(columns):  # A column of nothing but gaps has a type only by chance.
+        model = nullable(pd.concat(_of_one_type(filled), ignore_index=True))
+        gaps = model.iloc[:0]
+        return [
+            column.astype(model.dtype) if column.notna().any() else gaps.reindex(range(len(column)))
+            for column in columns
+        ]
+    if all(column.dtype.kind in "iuf" for column in columns) and all(map(_fits_floats, columns)):
+        return _as_numbers(columns)
+    if all(types.is_string_dtype(column.dtype) and column.dtype != object for column in columns):
+        return [column.astype(TEXT) for column in columns]
+    return [column.astype(object) for column in columns]
+
+
+def _fits_floats(column: pd.Series) -> bool:
+    return column.dtype.kind == "f" or not (column.astype(object).dropna().abs() > GREATEST_EXACT).any()
+
+
+def _as_numbers(columns: list[pd.Series]) -> list[pd.Series]:
+    """Of the first one's family of types: NumPy's, the nullable ones or Arrow's."""
+    is_whole = all(column.dtype.kind in "iu" for column in columns)
+    if isinstance(columns[0].dtype, pd.ArrowDtype):
+        dtype = pd.ArrowDtype(pyarrow.int64() if is_whole else pyarrow.float64())
+    elif all(isinstance(column.dtype, np.dtype) for column in columns):
+        dtype = np.dtype(np.int64 if is_whole else np.float64)
+    else:
+        dtype = pd.Int64Dtype() if is_whole else pd.Float64Dtype()
+    return [column.astype(dtype) for column in columns]
