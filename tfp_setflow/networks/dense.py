@@ -52,7 +52,7 @@ class Parameter(Network):
 
 def matmul_last_axis(values: tf.Tensor, matrix: tf.Tensor) -> tf.Tensor:
     """[..., a] @ [a, b] as one plain matrix product, which is faster than a broadcast batch of them."""
-    return _shaped_like(values, _flat(values) @ matrix)
+    return _shaped_like(values, _unfused(_flat(values) @ matrix))
 
 
 def exact_matmul(left: tf.Tensor, right: tf.Tensor, transpose_b: bool = False) -> tf.Tensor:
@@ -61,10 +61,20 @@ def exact_matmul(left: tf.Tensor, right: tf.Tensor, transpose_b: bool = False) -
     A network's layers bear that. A product whose terms cancel, or that the data itself passes through, does not.
     """
     wide, other = tf.cast(left, tf.float64), tf.cast(right, tf.float64)
-    is_plain = other.shape.rank == 2 and not transpose_b
-    return tf.cast(
-        matmul_last_axis(wide, other) if is_plain else tf.matmul(wide, other, transpose_b=transpose_b), left.dtype
-    )
+    if other.shape.rank == 2 and not transpose_b:
+        product = matmul_last_axis(wide, other)
+    else:
+        product = _unfused(tf.matmul(wide, other, transpose_b=transpose_b))
+    return tf.cast(product, left.dtype)
+
+
+def _unfused(product: tf.Tensor) -> tf.Tensor:
+    """The same product, behind an operation that keeps TensorFlow from fusing it with a sum that follows.
+
+    With oneDNN on, TensorFlow takes any term [1, ..., 1, b] for a bias, and the fused sum loses that term's leading
+    axes. It may first reorder a longer sum into that form. In float64 it fuses nothing, but warns of each attempt.
+    """
+    return product if tf.executing_eagerly() else tf.ensure_shape(product, product.shape)
 
 
 def _flat(values: tf.Tensor) -> tf.Tensor:
@@ -113,9 +123,10 @@ class Linear(Network):
             kernel = _read(kernel, dtype)
             if index == 0 and self.connections is not None:
                 kernel = tf.where(self.connections, kernel, 0)
+            is_plain = total is not None and len(self._used) == 1 and inputs[index].shape.rank == 2
+            if is_plain and dtype == tf.float32:
+                return tf.nn.bias_add(inputs[index] @ kernel, total)  # TensorFlow fuses these, and a ReLU with them.
             product = matmul_last_axis(inputs[index], kernel)
-            if total is not None and len(self._used) == 1 and product.shape.rank == 2:
-                return tf.nn.bias_add(product, total)  # TensorFlow fuses this with the product, and with a ReLU.
             total = product if total is None else total + product
         return total
 
