@@ -8,6 +8,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 from keras.src.saving import saving_lib
+from keras.src.trainers.trainer import model_supports_jit
 from keras.src.utils import tracking
 
 if (_backend := keras.backend.backend()) != "tensorflow":
@@ -65,6 +66,11 @@ def _make_function(model: keras.Model, step_function: Any) -> Any:
         return graph_for(batches.element_spec)(batch)
 
     return next_step
+
+
+def supports_xla(model: keras.Model) -> bool:
+    """By Keras's own rule: not on Apple's GPUs, and not under operation determinism."""
+    return model_supports_jit(model)
 
 
 def require_compiled(model: keras.Model) -> None:

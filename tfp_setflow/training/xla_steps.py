@@ -2,10 +2,13 @@
 
 A step on a small batch takes a fraction of a millisecond. Keras's loop adds more than that, and TensorFlow never
 frees what it compiles for a model. So the weights are an argument here, as one flat vector.
+
+Where Keras would not use XLA, the same steps run as a plain graph.
 """
 
 import functools
 import json
+import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -13,6 +16,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tfp_setflow.keras_hooks import supports_xla
 from tfp_setflow.models.regression.families import RowArchitecture
 from tfp_setflow.models.regression.regression_flow import RegressionFlow
 
@@ -40,28 +44,57 @@ def pair_up(model: RegressionFlow, weights: tf.Tensor) -> list[tuple[keras.Varia
     return [(variable, tf.reshape(part, variable.shape)) for variable, part in zip(variables, parts, strict=True)]
 
 
+class _Graphs(NamedTuple):
+    advance: tf.types.experimental.ConcreteFunction
+    log_prob: tf.types.experimental.ConcreteFunction
+
+
 class CompiledSteps:
     """Rows come as `RegressionFlow._lesson_log_prob` takes them. Several threads may call it at once."""
 
     def __init__(self, template: RegressionFlow, has_intervals: bool = False) -> None:
-        self._template, self._has_intervals, levels = template, has_intervals, template._architecture.levels
-        number, weights = tf.TensorSpec([]), tf.TensorSpec(AdamState.of(template).weights.shape)
-        sizes = template.bijector.encoder.prepared_size, 2 + levels if levels else template.target_size
+        self._template = template
+        self._has_intervals = has_intervals
+        self._traced: dict[bool, _Graphs] = {}  # by whether they use XLA, which may change between fits
+        self._tracing = threading.Lock()
+        self._graphs()
 
-        def compiled(function: object, *signature: object) -> tf.types.experimental.ConcreteFunction:
-            return tf.function(function, jit_compile=True, autograph=False).get_concrete_function(*signature)
-
-        state, batches = AdamState(number, *[weights] * 4), [tf.TensorSpec([None, None, size]) for size in sizes]
-        self.advance = compiled(self._advance, state, *batches, tf.TensorSpec([None]), number)
-        # With the seed among its arguments, TensorFlow would print every tensor into an error that it then drops.
-        rows = (tf.TensorSpec([_SCORED_ROWS, size]) for size in sizes)
-        self._scored = compiled(lambda weights, x, y: self._log_prob(weights, x, y, None), weights, *rows)
+    def advance(
+        self, state: AdamState, features: tf.Tensor, targets: tf.Tensor, rates: tf.Tensor, decay: tf.Tensor
+    ) -> tuple[AdamState, tf.Tensor]:
+        """One step for each batch of [steps, rows, ...], at that step's learning rate; and their losses."""
+        return self._graphs().advance(state, features, targets, rates, decay)
 
     def log_prob(self, weights: tf.Tensor, features: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        score = self._graphs().log_prob
         # XLA would compile again for each number of rows.
         blocks = np.resize(np.arange(len(targets)), (-(-len(targets) // _SCORED_ROWS), _SCORED_ROWS))
-        scores = [self._scored(weights, tf.constant(features[rows]), tf.constant(targets[rows])) for rows in blocks]
+        scores = [score(weights, tf.constant(features[rows]), tf.constant(targets[rows])) for rows in blocks]
         return np.concatenate(scores)[: len(targets)]
+
+    def _graphs(self) -> _Graphs:
+        uses_xla = supports_xla(self._template)
+        with self._tracing:
+            if uses_xla not in self._traced:
+                self._traced[uses_xla] = self._trace(uses_xla)
+        return self._traced[uses_xla]
+
+    def _trace(self, uses_xla: bool) -> _Graphs:
+        def graph(function: object, *signature: object) -> tf.types.experimental.ConcreteFunction:
+            return tf.function(function, jit_compile=uses_xla, autograph=False).get_concrete_function(*signature)
+
+        template = self._template
+        levels = template._architecture.levels
+        sizes = template.bijector.encoder.prepared_size, 2 + levels if levels else template.target_size
+        number = tf.TensorSpec([])
+        weights = tf.TensorSpec(AdamState.of(template).weights.shape)
+        batches = [tf.TensorSpec([None, None, size]) for size in sizes]
+        rows = [tf.TensorSpec([_SCORED_ROWS, size]) for size in sizes]
+        return _Graphs(
+            advance=graph(self._advance, AdamState(number, *[weights] * 4), *batches, tf.TensorSpec([None]), number),
+            # With the seed among its arguments, TensorFlow would print every tensor into an error that it then drops.
+            log_prob=graph(lambda weights, x, y: self._log_prob(weights, x, y, None), weights, *rows),
+        )
 
     def _log_prob(self, weights: tf.Tensor, features: tf.Tensor, targets: tf.Tensor, seed: Any) -> tf.Tensor:
         with keras.StatelessScope(pair_up(self._template, weights)):
@@ -70,8 +103,6 @@ class CompiledSteps:
     def _advance(
         self, state: AdamState, features: tf.Tensor, targets: tf.Tensor, rates: tf.Tensor, decay: tf.Tensor
     ) -> tuple[AdamState, tf.Tensor]:
-        """One step for each batch of [steps, rows, ...], at that step's learning rate; and their losses."""
-
         def step(index: tf.Tensor, state: AdamState, losses: tf.Tensor) -> tuple[tf.Tensor, AdamState, tf.Tensor]:
             seed = tf.stack([tf.cast(state.step, tf.int32), 0])  # Fits differ in their batches, which is enough.
             with tf.GradientTape() as tape:
