@@ -1,6 +1,8 @@
 """How a command's process starts and ends."""
 
 import contextlib
+import errno
+import io
 import logging
 import os
 import sys
@@ -22,6 +24,7 @@ def running(interrupted: str, distributed: bool, worded: Callable[[str], str] = 
         _discard(2)
     for library in ("tensorflow", "absl", "matplotlib.font_manager"):
         logging.getLogger(library).addFilter(lambda record: record.levelno >= logging.ERROR)
+    _write_as_files_are(sys.stdout)
     streams: list[Any] = [_Outlet(sys.stdout), _Outlet(sys.stderr)]
     said: set[str] = set()
 
@@ -50,6 +53,13 @@ def pool_memory() -> None:
     os.environ.setdefault("TF_CPU_BFC_MEM_LIMIT_IN_MB", str(2**23))  # The pool's own limit is 64 GB.
 
 
+def _write_as_files_are(stream: TextIO) -> None:
+    """In UTF-8, with line ends as they are given. Windows would use its code page, and double a CSV's returns."""
+    if isinstance(stream, io.TextIOWrapper):
+        encoding = stream.encoding if stream.isatty() else "utf-8"
+        stream.reconfigure(encoding=encoding, errors=stream.errors, newline="\n")
+
+
 class _Outlet:
     """A stream whose reader may leave, as `head` does. The command then goes on, since it has files to write."""
 
@@ -65,9 +75,13 @@ class _Outlet:
             self._stream.flush()
         except OSError as error:
             _discard(self._stream.fileno())
-            if not isinstance(error, BrokenPipeError):
+            if not _is_closed_pipe(error):
                 raise OSError(error.errno, error.strerror, self._stream.name) from error
         return len(text)
+
+
+def _is_closed_pipe(error: OSError) -> bool:
+    return isinstance(error, BrokenPipeError) or (sys.platform == "win32" and error.errno == errno.EINVAL)
 
 
 def _discard(descriptor: int) -> None:
