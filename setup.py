@@ -58,6 +58,7 @@ setup(
         "pyarrow>=16",
         "scikit-learn>=1.7",
         "scipy>=1.15",
+        "setuptools>=68; python_version >= '3.12'",  # for `distutils`, which TensorFlow Probability imports
         "tensorboard==2.22.*",
         "tensorflow==2.22.*",
         "tensorflow-probability==0.25.*",
