@@ -63,3 +63,9 @@ def test_an_inverse_that_fails_says_so(monkeypatch):
     monkeypatch.setattr("tfp_setflow.bijectors.transport._MOST_ITERATIONS", 1)
     with pytest.raises(FloatingPointError, match="Newton's method did not converge"):
         randomize(OptimalTransport(2, dtype="float64"), scale=2).forward(np.ones(2))
+
+
+def test_under_xla_an_inverse_that_fails_is_nan(monkeypatch):
+    monkeypatch.setattr("tfp_setflow.bijectors.transport._MOST_ITERATIONS", 1)
+    flow = randomize(OptimalTransport(2, dtype="float64"), scale=2)
+    assert np.isnan(tf.function(flow.forward, jit_compile=True, autograph=False)(np.ones(2))).all()

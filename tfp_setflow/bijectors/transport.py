@@ -135,7 +135,9 @@ def _invert(potential: _Potential, target: tf.Tensor) -> tf.Tensor:
         f"Newton's method did not converge in {_MOST_ITERATIONS} iterations, so the potential is nearly flat or its "
         "weights are not finite: use float64, or fit again with a lower learning rate"
     )
-    return converged(carried[0], is_done(*carried), message)
+    has_arrived = is_done(*carried)
+    point = tf.where(has_arrived, carried[0], tf.constant(np.nan, target.dtype))  # for XLA, which cannot raise
+    return converged(point, has_arrived, message)
 
 
 def _solve(hessian: tf.Tensor, vector: tf.Tensor) -> tf.Tensor:
