@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tensorflow as tf
+from served import batch_size, filled_batch, warm_up_requests
 from tensorflow.core.framework.attr_value_pb2 import AttrValue, NameAttrList
-from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 
 
 @pytest.fixture(scope="session")
@@ -27,25 +27,30 @@ def loader(tmp_path_factory):
 
 @pytest.fixture
 def serve(loader, tmp_path):
-    """Replays the warm-up file, and gives the outputs or the error for each pair of a signature and inputs."""
+    """Gives the outputs or the error for each pair of a signature and inputs. `env` is added to the loader's own.
 
-    def serve(folder, *requests):
-        records = tf.data.TFRecordDataset(f"{folder}/assets.extra/tf_serving_warmup_requests").as_numpy_iterator()
-        warm_up = [PredictionLog.FromString(each).predict_log.request for each in records]
-        protos = [(each.model_spec.signature_name, each.inputs) for each in warm_up]
-        protos += [(name, {key: tf.make_tensor_proto(own) for key, own in given.items()}) for name, given in requests]
-        paths = [tmp_path / f"request_{at}" for at in range(len(protos))]
-        for path, (name, inputs) in zip(paths, protos, strict=True):
-            attr = {key: AttrValue(tensor=inputs[key]) for key in inputs}
+    First it replays the warm-up file as a server that batches does, which would refuse the model if a request failed.
+    """
+
+    def serve(folder, *requests, env=None):
+        warm_up = [(name, filled_batch(inputs, size)) for name, inputs in warm_up_requests(folder) for size in (1, 4)]
+        paths = [tmp_path / f"request_{at}" for at in range(len(warm_up) + len(requests))]
+        for path, (name, inputs) in zip(paths, [*warm_up, *requests], strict=True):
+            attr = {key: AttrValue(tensor=tf.make_tensor_proto(each)) for key, each in inputs.items()}
             path.write_bytes(NameAttrList(name=name, attr=attr).SerializeToString())
-        subprocess.run([loader, folder, *paths], check=True)
-        replies = [NameAttrList.FromString(path.read_bytes()) for path in paths]
-        assert [each.name for each in replies[: len(warm_up)]] == [""] * len(warm_up)
-        return [
-            each.name or {key: _array(each.attr[key].tensor) for key in each.attr} for each in replies[len(warm_up) :]
-        ]
+        subprocess.run([loader, folder, *paths], env=os.environ | (env or {}), check=True)
+        replies = [_reply(path) for path in paths]
+        for (name, inputs), reply in zip(warm_up, replies, strict=False):
+            assert isinstance(reply, dict), f"{name}: {reply}"
+            assert batch_size(reply) == batch_size(inputs)
+        return replies[len(warm_up) :]
 
     return serve
+
+
+def _reply(path):
+    reply = NameAttrList.FromString(path.read_bytes())
+    return reply.name or {key: _array(reply.attr[key].tensor) for key in reply.attr}
 
 
 def _array(proto):

@@ -6,6 +6,7 @@ import benches
 import numpy as np
 import pandas as pd
 import pytest
+from served import flow_request, request_for
 
 import tfp_setflow as sf
 from tfp_setflow.models.sets.shuffling import MOST_SERVED_ROWS, numpy_permutation
@@ -16,27 +17,6 @@ STORED = Path(__file__).parents[1] / "release" / "stored"
 @pytest.mark.parametrize("size", [1, 2, 3, 8, 9, 100, 2049, MOST_SERVED_ROWS])
 def test_a_graph_shuffles_as_numpy_does(size):
     np.testing.assert_array_equal(numpy_permutation(size), np.random.default_rng(0).permutation(size))
-
-
-def padded(parts, blank, spare=2):
-    """With more padding than the largest set needs, as in a batch that the server has joined."""
-    length = max(map(len, parts)) + spare
-    return np.array([np.concatenate([each, np.full((length - len(each), each.shape[1]), blank)]) for each in parts])
-
-
-def request_for(model, table):
-    sets, schema = [own for _, own in table.groupby(model.set_column, sort=False)], model.schema_
-    request = {"sizes": np.int32(list(map(len, sets)))}
-    for prefix, columns in (("", schema.columns), ("set_", schema.set_columns)):
-        numbers, texts = ([each.name for each in columns if (each.kind == "number") == own] for own in (True, False))
-        cells = {
-            "numbers": padded([own.reindex(columns=numbers).to_numpy(float) for own in sets], np.inf),
-            "categories": padded(
-                [own.reindex(columns=texts).astype(object).fillna("").to_numpy(str) for own in sets], "?"
-            ),
-        }
-        request |= {prefix + name: own[:, 0] if prefix else own for name, own in cells.items() if own.size}
-    return request
 
 
 def assert_same_anomalies(served, found, tolerance=1e-4):
@@ -106,10 +86,6 @@ def test_a_sets_own_number_is_served(serve, tmp_path):
     new = model.sample(4).drop(columns="set_target")
     (served,) = serve(tmp_path / "1", ("predict", request_for(model, new)))
     np.testing.assert_allclose([served["mean"], served["std"]], model.predict(new, return_std=True), rtol=1e-5)
-
-
-def flow_request(sets, **more):
-    return {"values": padded(sets, 0.0), "sizes": np.int32(list(map(len, sets))), **more}
 
 
 @pytest.mark.slow

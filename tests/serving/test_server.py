@@ -10,9 +10,9 @@ import grpc
 import numpy as np
 import pytest
 import tensorflow as tf
+from served import batch_size, warm_up_requests
 from tensorflow.core.protobuf import saved_model_pb2
 from tensorflow_serving.apis import predict_pb2, prediction_service_pb2_grpc
-from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 
 import tfp_setflow as sf
 from tfp_setflow.cli.setflow import main
@@ -20,7 +20,7 @@ from tfp_setflow.cli.setflow import main
 INPUTS = {
     "values": 5e6 + np.random.default_rng(0).normal(size=(2, 4, 2)),
     "sizes": np.int32([4, 2]),
-    "seed": np.int64(7),
+    "seed": np.int64([7, 7]),
     "condition": np.int32([1, 0]),
 }
 REQUEST = predict_pb2.PredictRequest(
@@ -65,12 +65,12 @@ def test_each_row_of_a_batch_has_its_own_levels_and_times(exported, serve):
 
 
 @pytest.mark.parametrize("version", ["rows/1", "sets/10"])
-def test_every_signature_is_warmed_up(exported, version):
+def test_every_signature_is_warmed_up_by_a_request_that_a_server_can_batch(exported, version):
     folder = exported[0] / version
-    records = tf.data.TFRecordDataset(f"{folder}/assets.extra/tf_serving_warmup_requests").as_numpy_iterator()
-    warmed = {PredictionLog.FromString(each).predict_log.request.model_spec.signature_name for each in records}
+    warmed = {name: batch_size(inputs) for name, inputs in warm_up_requests(folder)}
+    assert set(warmed.values()) == {1}
     stored = saved_model_pb2.SavedModel.FromString((folder / "saved_model.pb").read_bytes())
-    assert warmed == set(stored.meta_graphs[0].signature_def) - {"__saved_model_init_op"}
+    assert set(warmed) == set(stored.meta_graphs[0].signature_def) - {"__saved_model_init_op"}
 
 
 @pytest.mark.parametrize("version", ["rows/1", "sets/10"])
@@ -87,12 +87,13 @@ def test_a_version_is_never_replaced(exported):
 
 
 @pytest.mark.skipif(not shutil.which("tensorflow_model_server"), reason="tensorflow_model_server is not on the PATH")
-def test_the_real_server_answers_grpc_and_rest(exported):
+@pytest.mark.parametrize("batches", ["false", "true"])
+def test_the_real_server_answers_grpc_and_rest(exported, batches):
     folder, expected = exported
     with socket.create_server(("127.0.0.1", 0)) as first, socket.create_server(("127.0.0.1", 0)) as second:
         port, rest_port = first.getsockname()[1], second.getsockname()[1]
     flags = f"--port={port}", f"--rest_api_port={rest_port}", "--model_name=sets", f"--model_base_path={folder}/sets"
-    with subprocess.Popen(["tensorflow_model_server", *flags]) as server:
+    with subprocess.Popen(["tensorflow_model_server", *flags, f"--enable_batching={batches}"]) as server:
         try:
             with grpc.insecure_channel(f"127.0.0.1:{port}", [("grpc.enable_http_proxy", 0)]) as channel:
                 stub = prediction_service_pb2_grpc.PredictionServiceStub(channel)

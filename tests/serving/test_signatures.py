@@ -93,10 +93,3 @@ def test_an_enormous_sample_is_refused(served):
     del inputs["values"]
     with pytest.raises(tf.errors.InvalidArgumentError, match="past the limit"):
         served[1].signatures["sample"](**inputs)
-
-
-def test_export_never_replaces_other_files(tiny_model, tmp_path):
-    (tmp_path / "notes.txt").write_text("mine")
-    with pytest.raises(FileExistsError, match="holds other files"):
-        sf.export(tiny_model(), tmp_path)
-    assert (tmp_path / "notes.txt").read_text() == "mine"

@@ -13,6 +13,8 @@ from tfp_setflow.models.tables.arrangement import MOST_SEEN
 from tfp_setflow.models.tables.table_model import TableModel
 from tfp_setflow.serving.requests import Input
 
+Cells = dict[str, tf.Tensor]
+
 _MOST_CELLS, _MOST_REMEMBERED = 10_000_000, 500_000_000
 
 

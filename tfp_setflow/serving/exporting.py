@@ -13,6 +13,7 @@ from tfp_setflow.models.regression.regression_flow import RegressionFlow
 from tfp_setflow.models.sets.set_flow import SetFlow
 from tfp_setflow.models.tables.fitted_table import FittedTable
 from tfp_setflow.serving.regression import regression_signatures
+from tfp_setflow.serving.replacing import require_replaceable
 from tfp_setflow.serving.sets import set_questions, set_signatures
 from tfp_setflow.serving.table_questions import table_questions
 from tfp_setflow.serving.tables import table_signatures
@@ -26,12 +27,12 @@ if TYPE_CHECKING:
 def export(model: "SetFlow | RegressionFlow | SetDensity | FlowRegressor", directory: str | os.PathLike[str]) -> None:
     """Writes a model's signatures, for any number of rows or sets of any size. The first is also the default.
 
-    The folder, with its warm-up file, appears only when complete, and replaces an earlier export. They are plain
-    graphs: XLA would compile again for each size.
+    They are plain graphs, since XLA would compile again for each size. The folder, with its warm-up file, appears only
+    when complete. It replaces an earlier export. If it holds anything else, at any depth, a `FileExistsError` names
+    that, and nothing changes.
     """
     folder = Path(directory)
-    if folder.is_dir() and any(folder.iterdir()) and not (folder / "saved_model.pb").exists():
-        raise FileExistsError(f"{folder} holds other files than an export, which would be lost: choose a new folder")
+    require_replaceable(folder)
     served = model if isinstance(model, SetFlow | RegressionFlow) else model._fitted()
     table, root = served if isinstance(served, FittedTable) else getattr(served, "table", None), tf.Module()
     signatures, root.weights = {}, []
@@ -56,3 +57,4 @@ def export(model: "SetFlow | RegressionFlow | SetDensity | FlowRegressor", direc
             write_warm_up(temporary, {**signatures, "serving_default": signatures[default]})
         except tf.errors.OpError as error:  # TensorFlow's own writers raise no OSError.
             raise OSError(f"could not write {folder}: {error.message}") from error
+        require_replaceable(folder)  # A file may have arrived while the model was traced.

@@ -13,6 +13,7 @@ from tfp_setflow.distributions.predictive import Predictive
 from tfp_setflow.models.regression.ensemble import Ensemble
 from tfp_setflow.models.regression.regression_flow import RegressionFlow
 from tfp_setflow.serving.requests import Input, Signature
+from tfp_setflow.serving.settings import setting, under_settings, widened
 
 _MAX_SAMPLED_NUMBERS = 10_000_000
 
@@ -45,11 +46,20 @@ def regression_signatures(model: Ensemble | RegressionFlow) -> dict[str, Signatu
         require(tf.reduce_all(tf.math.is_finite(targets)), "targets hold NaN or infinity")
         return {"log_prob": distribution.log_prob(targets)}
 
-    def sample(distribution: Predictive, count: tf.Tensor, seed: tf.Tensor) -> dict[str, tf.Tensor]:
-        most = _MAX_SAMPLED_NUMBERS // tf.maximum(distribution.batch_shape_tensor()[0] * distribution.size, 1)
+    def sample(count: tf.Tensor, seed: tf.Tensor, **features: tf.Tensor) -> dict[str, tf.Tensor]:
+        rows = tf.shape(next(iter(features.values())))[0]
+        most = _MAX_SAMPLED_NUMBERS // tf.maximum(rows * event.num_elements(), 1)
+        smallest = tf.reduce_min(count)
+        largest = tf.reduce_max(count)
+        worst = tf.where(smallest > 0, largest, smallest)
         message = "count is {}, but must be from 1 to {} for these rows"
-        count = checked(count, (count > 0) & (count <= most), message, count, most)
-        return {"values": rows_first(distribution.sample(count, seed=tf.bitcast(seed, tf.int32)))}
+        count = checked(count, (smallest > 0) & (largest <= most), message, worst, most)
+
+        def draw(count: tf.Tensor, seed: tf.Tensor, **features: tf.Tensor) -> dict[str, tf.Tensor]:
+            values = distribution_of(**features).sample(count, seed=tf.bitcast(seed, tf.int32))
+            return {"values": widened(rows_first(values), largest, np.nan)}
+
+        return under_settings(draw, features, count=count, seed=seed)
 
     def signature(answer: Callable[..., dict[str, tf.Tensor]], **own: Input) -> Signature:
         def serve(**given: tf.Tensor) -> dict[str, tf.Tensor]:
@@ -62,7 +72,9 @@ def regression_signatures(model: Ensemble | RegressionFlow) -> dict[str, Signatu
         "quantiles": signature(quantiles, levels=Input(tf.float64, ("levels",), 0.5)),
         "row_quantiles": signature(quantiles, levels=Input(tf.float64, ("rows", "levels"), 0.5)),
         "log_prob": signature(log_prob, targets=Input(tf.float64, ("rows", *event))),
-        "sample": signature(sample, count=Input(tf.int32, (), 1), seed=Input(tf.int64, ())),
+        "sample": Signature(
+            sample, inputs | {"count": setting(tf.int32, "rows", 1), "seed": setting(tf.int64, "rows")}
+        ),
     }
     if event.num_elements() == 1:
         signatures["survival"] = signature(survival, times=Input(tf.float64, ("times",)))

@@ -18,6 +18,7 @@ from tfp_setflow.queries.calibration import Reference
 from tfp_setflow.queries.oddity import measure
 from tfp_setflow.serving import questions
 from tfp_setflow.serving.requests import WARM_UP_ROWS, Input, Signature
+from tfp_setflow.serving.settings import setting, under_settings, widened
 
 
 def set_signatures(model: SetFlow) -> dict[str, Signature]:
@@ -28,13 +29,22 @@ def set_signatures(model: SetFlow) -> dict[str, Signature]:
         batch = pad(sets, passes.condition.for_sets(condition, tf.size(sizes)))
         return {"log_prob": tf.cast(inference.log_prob(batch, 1, seed), tf.float64)}
 
-    def sample(sizes: tf.Tensor, seed: tf.Tensor, condition: Any = None) -> dict[str, tf.Tensor]:
-        sizes = sample_sizes(tf.size(sizes), as_sizes(sizes, "sizes"), model.entity_size)
-        return {"values": inference.sample(sizes, passes.condition.for_sets(condition, tf.size(sizes)), seed)}
+    def seeded_log_prob(seed: tf.Tensor, **given: tf.Tensor) -> dict[str, tf.Tensor]:
+        return under_settings(log_prob, given, seed=seed)
 
-    sets, condition, seed = _set_inputs(model), _condition_input(model), {"seed": Input(tf.int64, ())}
+    def sample(sizes: tf.Tensor, seed: tf.Tensor, **given: tf.Tensor) -> dict[str, tf.Tensor]:
+        sizes = sample_sizes(tf.size(sizes), as_sizes(sizes, "sizes"), model.entity_size)
+        longest = tf.reduce_max(sizes)
+
+        def draw(sizes: tf.Tensor, seed: tf.Tensor, condition: Any = None) -> dict[str, tf.Tensor]:
+            values = inference.sample(sizes, passes.condition.for_sets(condition, tf.size(sizes)), seed)
+            return {"values": widened(values, longest, 0)}
+
+        return under_settings(draw, given | {"sizes": sizes}, seed=seed)
+
+    sets, condition, seed = _set_inputs(model), _condition_input(model), {"seed": setting(tf.int64, "sets")}
     return {
-        "log_prob": Signature(log_prob, sets | seed | condition),
+        "log_prob": Signature(seeded_log_prob, sets | seed | condition),
         "sample": Signature(sample, {"sizes": sets["sizes"]} | seed | condition),
         "score": Signature(log_prob, sets | condition),
     }

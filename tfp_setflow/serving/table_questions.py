@@ -16,11 +16,9 @@ from tfp_setflow.models.tables.row_model import RowModel
 from tfp_setflow.queries.calibration import Reference
 from tfp_setflow.queries.table_oddity import measure_known
 from tfp_setflow.serving import questions
-from tfp_setflow.serving.cells import by_input, cell_inputs, limited, read_cells, written_cells
+from tfp_setflow.serving.cells import Cells, by_input, cell_inputs, limited, read_cells, written_cells
 from tfp_setflow.serving.requests import WARM_UP_ROWS, Input, Signature
 from tfp_setflow.serving.tables import known_rows, log_likelihood
-
-Cells = dict[str, tf.Tensor]
 
 
 def table_questions(model: FittedTable, target: SetTarget | None) -> dict[str, Signature]:

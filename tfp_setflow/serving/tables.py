@@ -7,20 +7,28 @@ from tfp_setflow.checks import checked
 from tfp_setflow.columns.segments import Rows
 from tfp_setflow.models.tables.row_passes import Drawing
 from tfp_setflow.models.tables.table_model import TableModel
-from tfp_setflow.serving.cells import cell_inputs, limited, read_cells, written_cells
+from tfp_setflow.serving.cells import Cells, by_input, cell_inputs, limited, read_cells, written_cells
 from tfp_setflow.serving.requests import Input, Signature
+from tfp_setflow.serving.settings import setting, under_settings
 
 
 def table_signatures(model: TableModel) -> dict[str, Signature]:
     row_columns, own_columns, labels = model.schema.columns, model.schema.set_columns, len(model.schema.features)
 
-    def log_prob(sizes: tf.Tensor, seed: tf.Tensor, **cells: tf.Tensor) -> dict[str, tf.Tensor]:
-        count = tf.shape(values := read_cells(row_columns, cells, ""), tf.int64)[0]
+    def log_prob(sizes: tf.Tensor, seed: tf.Tensor, **cells: tf.Tensor) -> Cells:
+        values = read_cells(row_columns, cells, "")
+        count = tf.shape(values, tf.int64)[0]
         holds = tf.reduce_all(sizes > 0) & (tf.size(sizes) > 0) & (tf.reduce_sum(tf.cast(sizes, tf.int64)) == count)
         sizes = limited(model, checked(sizes, holds, "sizes must be positive, and add up to the {} rows", count))
-        return {"log_prob": log_likelihood(model, *known_rows(model, values, sizes, cells), seed)}
+        sets = tf.RaggedTensor.from_row_lengths(values, sizes, validate=False)
+        own_cells = {name: cells[name] for name in by_input(own_columns, "set_")}
+        return under_settings(score_sets, {"sets": sets, **own_cells}, seed=seed)
 
-    def sample(sizes: tf.Tensor, seed: tf.Tensor, **cells: tf.Tensor) -> dict[str, tf.Tensor]:
+    def score_sets(sets: tf.RaggedTensor, seed: tf.Tensor, **own_cells: tf.Tensor) -> Cells:
+        rows, own = known_rows(model, sets.values, sets.row_lengths(), own_cells)
+        return {"log_prob": log_likelihood(model, rows, own, seed)}
+
+    def sample(sizes: tf.Tensor, seed: tf.Tensor, **cells: tf.Tensor) -> Cells:
         holds = tf.reduce_all(sizes >= 0) & (tf.size(sizes) > 0)
         sizes = checked(sizes, holds, "sizes must have an entry for each set: its size, or 0 to draw one")
         given = read_cells(own_columns, cells, "set_", limited(model, tf.maximum(sizes, 1)) * tf.sign(sizes))
@@ -28,18 +36,30 @@ def table_signatures(model: TableModel) -> dict[str, Signature]:
         given = checked(
             given, ~tf.reduce_any(given[:, :-1] >= counts), "set_categories has a category that the fit did not"
         )
-        own, names = Rows(given, ~tf.math.is_nan(given), tf.range(tf.size(sizes))), tf.range(tf.size(sizes, tf.int64))
+        own = under_settings(draw_own_columns, {"given": given}, seed=seed)["own"]
+        sizes = limited(model, tf.cast(own[:, -1], tf.int32))
+        rows = under_settings(draw_rows, {"own": own, "sizes": sizes}, seed=seed)["rows"]
+        return {"sizes": sizes, **written_cells(row_columns, rows, ""), **written_cells(own_columns, own, "set_")}
+
+    def draw_own_columns(given: tf.Tensor, seed: tf.Tensor) -> Cells:
+        sets = tf.range(tf.shape(given)[0])
+        own = Rows(given, ~tf.math.is_nan(given), sets)
         how = Drawing(~tf.reduce_any(own.is_known[:, labels:]), True, True)
+        names = tf.cast(sets, tf.int64)
         drawn = model.own_model.passes.draw(own, _nothing(model, own), ~own.is_known, how, names, 2 * seed + 1)
-        sizes = limited(model, tf.cast(drawn[:, -1], tf.int32))
-        owner = tf.repeat(tf.range(tf.size(sizes)), sizes)
+        return {"own": tf.ensure_shape(drawn, given.shape)}
+
+    def draw_rows(own: tf.Tensor, sizes: tf.Tensor, seed: tf.Tensor) -> Cells:
+        sets = tf.range(tf.size(sizes))
+        owner = tf.repeat(sets, sizes)
         is_wanted = tf.ones([tf.size(owner), len(row_columns)], tf.bool)
         rows = Rows(tf.zeros_like(is_wanted, tf.float64), ~is_wanted, owner)
-        condition = model.conditions(Rows(drawn, own.is_known | True, own.owner), True)
-        values = model.row_model.passes.draw(rows, condition, is_wanted, Drawing(True, True, True), names, 2 * seed)
-        return {"sizes": sizes, **written_cells(row_columns, values, ""), **written_cells(own_columns, drawn, "set_")}
+        condition = model.conditions(Rows(own, tf.ones_like(own, tf.bool), sets), True)
+        how = Drawing(True, True, True)
+        names = tf.cast(sets, tf.int64)
+        return {"rows": model.row_model.passes.draw(rows, condition, is_wanted, how, names, 2 * seed)}
 
-    shared = {"sizes": Input(tf.int32, ("sets",), 1), "seed": Input(tf.int64, ())}
+    shared = {"sizes": Input(tf.int32, ("sets",), 1), "seed": setting(tf.int64, "sets")}
     shared |= cell_inputs(own_columns, ("sets",), "set_")
     return {
         "table_log_prob": Signature(log_prob, cell_inputs(row_columns, ("rows",), "") | shared),

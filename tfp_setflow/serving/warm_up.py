@@ -4,23 +4,35 @@ from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
-from tensorflow_serving.apis import prediction_log_pb2
+from tensorflow_serving.apis import predict_pb2, prediction_log_pb2
 
-from tfp_setflow.serving.requests import WARM_UP_ROWS, Signature
+from tfp_setflow.serving.requests import WARM_UP_ROWS, Input, Signature
 
 WARM_UP_FILE = "assets.extra/tf_serving_warmup_requests"
 
 
 def write_warm_up(folder: Path, signatures: dict[str, Signature]) -> None:
-    """One request for each signature, of one row or of one small set."""
+    """One request for each signature, of one row or of one small set.
+
+    A server does not load a model whose warm-up fails. One that batches needs a first axis of the same length on every
+    input and output, and may repeat the request to fill a batch. So that length is 1 here, also for a `seed`.
+    """
     (folder / WARM_UP_FILE).parent.mkdir()
     with tf.io.TFRecordWriter(str(folder / WARM_UP_FILE)) as writer:
         for name, signature in signatures.items():
             log = prediction_log_pb2.PredictionLog()
             request = log.predict_log.request
             request.model_spec.signature_name = name
-            for key, (dtype, shape, example) in signature.inputs.items():
-                sizes = [WARM_UP_ROWS if axis == "n" else 1 if isinstance(axis, str) else axis for axis in shape]
-                value = np.full(sizes, example, dtype.as_numpy_dtype)
-                request.inputs[key].CopyFrom(tf.make_tensor_proto(value, dtype))
+            for key, declared in signature.inputs.items():
+                request.inputs[key].CopyFrom(tf.make_tensor_proto(_example(declared), declared.dtype))
             writer.write(log.SerializeToString())
+
+
+def _example(declared: Input) -> np.ndarray:
+    sizes = [WARM_UP_ROWS if axis == "n" else 1 if isinstance(axis, str) else axis for axis in declared.shape]
+    return np.full(sizes, declared.example, declared.dtype.as_numpy_dtype)
+
+
+def read_warm_up(folder: Path) -> list[predict_pb2.PredictRequest]:
+    records = tf.data.TFRecordDataset(str(folder / WARM_UP_FILE)).as_numpy_iterator()
+    return [prediction_log_pb2.PredictionLog.FromString(record).predict_log.request for record in records]
