@@ -16,7 +16,7 @@ from tfp_setflow.networks.trees import Nodes, Trees, TreeSizes, hints_of, points
 
 LEAF_ROWS = 10  # the fewest
 _TRIED_COORDINATES = 12  # at each cut
-_WORK, _FEWEST_TREES, _MOST_TREES = 1_200_000, 50, 200  # The work is rows times trees.
+_WORK, _FEWEST_TREES, _MOST_TREES = 600_000, 40, 200  # The work is rows times trees.
 _LEAST_RATE, _TOTAL_RATE = 0.1, 10.0
 _MANY_ROWS, _FOLDS_OF_MANY_ROWS, _FOLDS_OF_FEW_ROWS = 3000, 5, 10
 _LEAD = 0.97  # the share of a rival's error that the trees must get below
