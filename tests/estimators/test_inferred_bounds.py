@@ -37,6 +37,7 @@ def test_its_masses_cdf_and_quantiles_agree_and_add_up_to_one(rooms):
     masses, cdf = distribution.prob(values).numpy(), distribution.cdf(values).numpy()
     assert masses.sum() == pytest.approx(1, abs=1e-7)
     np.testing.assert_allclose(np.diff(cdf, axis=0), masses[1:], atol=1e-9)
+    np.testing.assert_array_equal(distribution.cdf([[-np.inf], [np.inf]]), [[0], [1]])
     near = slice(1995, 2012)
     np.testing.assert_array_equal(distribution.quantile(cdf[near] - masses[near] / 2), values[near])
     between = np.exp(distribution.log_prob_between([[4.0], [5.0]], [[np.inf], [7.0]]))

@@ -24,6 +24,7 @@ def model(table, quick_regressor):
     return quick_regressor().fit(table[["x"]], table.y)
 
 
+@pytest.mark.slow
 def test_what_a_fit_is_given_goes_by_its_index(table, quick_regressor):
     X = table[["x"]]
 

@@ -1,9 +1,11 @@
 """A default regressor can be handed to others: it holds no row, no exact extreme and no rare text."""
 
 import io
+import json
 import pickle
 import shutil
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -148,6 +150,20 @@ def test_trees_have_large_leaves_and_hint_at_a_row_without_its_target():
     assert fit_trees(rows, rng.normal(size=500), parts, 0.8, rng) is None
 
 
+@pytest.mark.slow
+@pytest.mark.filterwarnings("error:.*given up")
+def test_a_released_run_that_found_no_neighbors_goes_on_without_them(tmp_path):
+    stored, row = Path(__file__).parents[1] / "release" / "stored", np.arange(400)
+    X = pd.DataFrame({"u": row * 0.618034 % 1, "v": row * 0.414214 % 1, "site": [f"s{at % 40}" for at in row]})
+    waits = (row * 7919 % 101 * (1 + X.u)).round() * (row % 4 > 0)
+    path = shutil.copyfile(stored / "v5_censored_checkpoint.npz", tmp_path / "run.npz")
+    model = sf.FlowRegressor(width=4, n_members=2, max_steps=200, random_state=0)
+    model.fit(X, waits.clip(upper=120), y_upper=waits.mask(waits > 120, np.inf), checkpoint=path)
+    expected = np.array(json.loads((stored / "v5_expected.json").read_text())["censored"])
+    np.testing.assert_allclose(model.log_prob(X[:5].assign(u=X.u[:5] + 0.01), np.zeros(5)), expected[:, 3], atol=0.02)
+
+
+@pytest.mark.slow
 def test_a_run_with_neighbors_is_not_resumed_without_them(quick_regressor, tmp_path):
     X = np.random.default_rng(0).uniform(size=(400, 2))
     y, path = np.sin(14 * X[:, 0]) * np.cos(11 * X[:, 1]), tmp_path / "run.npz"

@@ -62,7 +62,9 @@ def test_the_cdf_is_the_true_one_and_the_pit_is_uniform(case):
 def test_samples_quantiles_and_moments_follow_the_cdf(case):
     (law, model), levels = case, np.array([1e-6, 0.05, 0.2, 0.4, 0.5, 0.7, 0.95, 1 - 1e-6])
     distribution, samples = model.predict_distribution(NEW), model.sample(NEW, 40_000, 0)
-    quantiles = model.predict_quantiles(NEW, levels).T
+    quantiles = distribution.quantile(levels[:, None]).numpy()
+    within_bounds = np.clip(quantiles, *model.schema_.columns[0].limits)
+    np.testing.assert_allclose(model.predict_quantiles(NEW, levels).T, within_bounds, rtol=1e-9)
     below = scipy.stats.norm.cdf(distribution.normal_score_below(quantiles))
     assert (below < levels[:, None] + 1e-8).all() and (
         levels[:, None] < distribution.cdf(quantiles) + 1e-8
@@ -84,11 +86,11 @@ def test_masses_are_the_jumps_of_the_cdf(case):
     np.testing.assert_allclose(
         masses, distribution.cdf(values) - distribution.cdf(values - 0.01 ** (1 + 4 * (len(values) == 1))), atol=1e-3
     )
-    truth = {spending: 0.3 - 0.2 * NEW[:, 0], balances: 0.25}.get(law, 1)
+    truth = {spending: 0.3 - 0.2 * NEW[:, 0], balances: 0.25}.get(law, 1 - model.schema_.columns[0].outside)
     np.testing.assert_allclose(masses.sum(0), truth, atol=1e-6 if len(values) > 1 else 0.05)
     np.testing.assert_array_equal(model.predict_mode(NEW[:2]), values[masses.argmax(0), 0][:2])
     if len(values) > 1:
-        np.testing.assert_allclose(model.predict(NEW), (values * masses).sum(0), rtol=1e-4)
+        np.testing.assert_allclose(model.predict(NEW), (values * masses).sum(0) / truth, rtol=1e-4)
 
 
 def test_regions_and_conformal_intervals_cover(case):

@@ -60,7 +60,8 @@ class CellPredictive(Predictive):
 
     def _with_outside(self, log_within: tf.Tensor, outside: tf.Tensor) -> tf.Tensor:
         """The log-probability of an event, from that given the bounds and from its probability past them."""
-        return tfp.math.log_add_exp(log_within + math.log1p(-self._support.column.outside), tf.math.log(outside))
+        log_inside = log_within + math.log1p(-self._support.column.outside)
+        return tf.where(outside > 0, tfp.math.log_add_exp(log_inside, tf.math.log(outside)), log_inside)
 
     def _without_outside(self, log_prob: tf.Tensor, outside: float) -> tf.Tensor:
         """The inverse of `_with_outside`."""
