@@ -199,6 +199,7 @@ def test_a_later_table_is_read_by_what_the_model_stored(table_of):
         (["$1,022.41", "-$5", "($7.50)", "$-2", "0"], [1022.41, -5, -7.5, -2, 0]),
         (["$1,022", "$980"], [1022, 980]),
         (["1.022,41 €", "5\u00a0€"], [1022.41, 5]),
+        (["1,022.41", "(5.50)", "7.25-", "(3)"], [1022.41, -5.5, -7.25, -3]),
         (["12%", "0.5 %"], [12, 0.5]),
         (["1.5 year", "2 years"], [1.5, 2]),
         (["-3.5°C", "12°C", "NA"], [-3.5, 12, np.nan]),
@@ -207,6 +208,11 @@ def test_a_later_table_is_read_by_what_the_model_stored(table_of):
 def test_amounts_in_one_unit_are_numbers(texts, values):
     frame = pd.DataFrame({"amount": texts})
     np.testing.assert_array_equal(read_features(Schema((), describe_features(frame)), frame)[0][:, 0], values)
+
+
+@pytest.mark.parametrize("texts", [["(1)", "(2)"], ["1", "2+", "3-"], ["12A", "12B", "14A"], ["007x", "008x"]])
+def test_labels_are_no_amounts(texts):
+    assert describe_features(pd.DataFrame({"label": texts * 4}))[0].categories == tuple(texts)
 
 
 def test_other_units_get_a_message():

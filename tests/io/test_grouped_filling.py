@@ -163,7 +163,12 @@ def test_a_type_is_widened_only_for_a_value_that_it_cannot_hold():
         {"site": [*"aabb"], "n": [1, 2, 3, 5], "shop": [*"xyxx"], "lost": [*"pqpq"], "u": [0.5, 2] * 2}
     )
     later = pd.DataFrame(
-        {"site": "a", "n": pd.array([1, 2, None], "Int8"), "shop": pd.Categorical(["y", None, "y"]), "lost": np.nan}
+        {
+            "site": "a",
+            "n": pd.array([1, 2, None], "Int8"),
+            "shop": pd.Categorical(["y", None, "y"], ordered=True),
+            "lost": np.nan,
+        }
     )
     result, _ = filled(read(later), schema_of(read(fitted)))
     assert result.to_dict("list") == {
@@ -173,7 +178,7 @@ def test_a_type_is_widened_only_for_a_value_that_it_cannot_hold():
         "lost": [*"ppp"],
         "u": [0, 0, 0],
     }
-    assert result.dtypes.astype(str).tolist()[1:3] == ["Float64", "category"]
+    assert (result.n.dtype, result.shop.dtype) == ("Float64", pd.CategoricalDtype(["y", "x"], ordered=True))
 
 
 def test_a_hidden_category_fills_as_the_users_own_table_spells_it():

@@ -50,5 +50,5 @@ def _of_regressor(model: "sf.FlowRegressor") -> dict[str, Any]:
             column.name + f" ({column.kind}s)" * (not column.is_listed) for column in schema.text_features
         ),
         "Fitted on": model.report_ and f"{model.report_.rows:,} rows",
-        "Neighbours": model.n_neighbor_rows_ and f"the model keeps {model.n_neighbor_rows_:,} rows to predict from",
+        "Neighbours": model.n_neighbor_rows_ and f"its file holds {model.n_neighbor_rows_:,} training rows",
     }

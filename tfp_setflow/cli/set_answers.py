@@ -130,7 +130,7 @@ def _emit_sets(call: Invocation, model: SetDensity, table: pd.DataFrame) -> None
         table = pd.concat([table.iloc[:, 0].astype(str), table.iloc[:, -size:]], axis=1)  # without the label
     elif output and output.suffix.lower() not in writing.RESULT_SUFFIXES:
         numbers = table.reindex(columns=call["columns"] or list(_array_columns(model)))
-        numbers = numbers.mask(numbers.astype(object) == RARE).astype(float)
+        numbers = numbers.mask(numbers.isin([RARE])).astype(float)
         table = pd.concat([table[model.set_column or table.columns[0]], numbers], axis=1)
     else:
         return call.emit(table)

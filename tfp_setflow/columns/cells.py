@@ -153,8 +153,8 @@ class Written:
     def bare(self) -> pd.Series:
         """The text without any unit."""
         if not any(self.units):
-            return self.text
-        return self.text.mask((self._amounts.numeral != "").to_numpy(bool), self._amounts.numeral.array)
+            return self._signed
+        return self._signed.mask((self._amounts.numeral != "").to_numpy(bool), self._amounts.numeral.array)
 
     @functools.cached_property
     def decimal_proofs(self) -> dict[str, str]:
@@ -171,12 +171,22 @@ class Written:
         return self._parsed[mark]
 
     @functools.cached_property
+    def _signed(self) -> pd.Series:
+        """With -5.00 for (5.00) and 5.00-. The labels (1) and (2), and the grades 2 and 3-, stay as they are."""
+        is_debit = numerals.matches(self.text, numerals.DEBIT)
+        if not is_debit.any():
+            return self.text
+        is_whole = numerals.matches(self.text[is_debit], r"\(?[0-9]+[-)]").all()
+        are_labels = is_whole and ((is_debit | self.is_mark).all() or _are_few(self.text[~self.is_mark]))
+        return self.text if are_labels else numerals.with_leading_minus(self.text)
+
+    @functools.cached_property
     def _is_word(self) -> np.ndarray:
-        return ~numerals.matches(self.text, numerals.NUMERAL) & ~self.is_mark
+        return ~numerals.matches(self._signed, numerals.NUMERAL) & ~self.is_mark
 
     @functools.cached_property
     def _amounts(self) -> pd.DataFrame:
-        return numerals.split_amounts(self.text)
+        return numerals.split_amounts(self._signed)
 
 
 def _are_few(filled: pd.Series) -> bool:

@@ -171,8 +171,9 @@ def why_no_categories(column: Column, places: np.ndarray, is_drawn: bool) -> str
     distinct = len(np.unique(filled))
     if is_drawn and distinct > _FEW_TEXTS and np.mean([0, *map(len, column.categories)]) > _LONG_TEXT:
         return "free text"
-    most = max(_FEW_TEXTS, (0.5 if is_drawn else 0.8) * len(filled))
-    return "names or ids, not categories" if distinct > most or distinct == len(filled) > _FEW_ROWS else None
+    count = len(filled) if is_drawn else len(places)  # Where the gaps are may tell something to one that reads them.
+    most = max(_FEW_TEXTS, (0.5 if is_drawn else 0.8) * count)
+    return "names or ids, not categories" if distinct > most or distinct == count > _FEW_ROWS else None
 
 
 def is_serial(values: np.ndarray) -> bool:

@@ -32,9 +32,11 @@ NUMERAL = f"(?:{_WITH['.']}|{_WITH[',']}|{_SIGN}(?:[nN]a[nN]|[iI]nf))"
 _CURRENCY = r"[A-Z]{0,2}\p{Sc}|USD|EUR|GBP|CHF|JPY|CNY|CAD|AUD|INR"
 _UNIT = r"\p{Sc}|[%‰]|°[CF]?|\pL{1,8}(?:/\pL{1,4})?[²³23]?"
 _AMOUNT = (
-    rf"^(?P<bracket>\(?)(?P<sign>{_SIGN})(?P<before>(?:(?:{_CURRENCY})\pZ?)?)"
-    rf"(?P<numeral>{_WITH['.']}|{_WITH[',']})(?P<after>(?:\pZ?(?:{_UNIT}))?)(?P<closing>\)?)$"
+    rf"^(?P<sign>{_SIGN})(?P<before>(?:(?:{_CURRENCY})\pZ?)?)"
+    rf"(?P<numeral>{_WITH['.']}|{_WITH[',']})(?P<after>(?:\pZ?(?:{_UNIT}))?)$"
 )
+_UNSIGNED = rf"(?:(?:{_CURRENCY})\pZ?)?[0-9][0-9.,{_GROUP_SPACES}]*(?:%|\p{{Sc}})?"
+DEBIT = rf"\(({_UNSIGNED})\)|({_UNSIGNED})-"  # (5.00) and 5.00-, as accountants write a negative sum
 
 
 def is_numeral(cell: str) -> bool:
@@ -61,20 +63,24 @@ def place(cells: pd.Series, row: int) -> str:
 def split_amounts(cells: pd.Series) -> pd.DataFrame:
     """Each cell's signed `numeral`, its `unit`, and what stands `before` and `after` the numeral.
 
-    They are all empty for a cell that is no amount. Accountants write a negative sum of money as ($5).
+    They are all empty for a cell that is no amount.
     """
     found = pyarrow.compute.extract_regex(pyarrow.array(cells), _AMOUNT)
     fields = {field.name: pyarrow.compute.struct_field(found, field.name) for field in found.type}
     parts = pd.DataFrame({name: pd.array(field, TEXT) for name, field in fields.items()}, cells.index).fillna("")
-    is_plain = (parts.bracket == "") & (parts.closing == "")
-    is_debt = (parts.bracket == "(") & (parts.closing == ")") & (parts.before != "")
     amounts = {
-        "numeral": parts.sign.mask(is_debt, "-") + parts.numeral,
+        "numeral": parts.sign + parts.numeral,
         "unit": (parts.before + parts.after).str.strip().str.replace(r"^([a-z]{3,})s$", r"\1", regex=True),
         "before": parts.before,
         "after": parts.after,
     }
-    return pd.DataFrame(amounts).where(is_plain | is_debt, "", axis=0)
+    return pd.DataFrame(amounts)
+
+
+def with_leading_minus(cells: pd.Series) -> pd.Series:
+    """In place of the signs of a `DEBIT`."""
+    signed = pyarrow.compute.replace_substring_regex(pyarrow.array(cells), f"^(?:{DEBIT})$", r"-\1\2")
+    return pd.Series(pd.array(signed, TEXT), cells.index, name=cells.name)
 
 
 def fits_either_mark(cells: pd.Series) -> np.ndarray:

@@ -34,7 +34,8 @@ def _of_one_type(columns: list[pd.Series]) -> list[pd.Series]:
         return columns
     if all(isinstance(column.dtype, pd.CategoricalDtype) for column in columns):
         levels = pd.unique(np.concatenate([column.cat.categories.to_numpy(object) for column in columns]))
-        return [column.cat.set_categories(pd.Index(levels.tolist())) for column in columns]
+        is_ordered = columns[0].cat.ordered
+        return [column.cat.set_categories(pd.Index(levels.tolist()), is_ordered) for column in columns]
     filled = [column for column in columns if column.notna().any()]
     if filled and len(filled) < len(columns):  # A column of nothing but gaps has a type only by chance.
         model = nullable(pd.concat(_of_one_type(filled), ignore_index=True))
