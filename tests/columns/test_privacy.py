@@ -11,9 +11,10 @@ from hypothesis import strategies as st
 
 from tfp_setflow.columns.encoding import encode_features, read_texts, write_texts
 from tfp_setflow.columns.numbers import describe_measurements, describe_numbers, far_codes
-from tfp_setflow.columns.privacy import concealed, inner_range
+from tfp_setflow.columns.privacy import concealed, concealed_sizes, inner_range
 from tfp_setflow.columns.scales import FIRST_LISTED, Scales
 from tfp_setflow.columns.schema import RARE, Column, Schema
+from tfp_setflow.io.grouped_schema import describe_sizes
 
 TEXTS = ("Elm", "Ash", "call 555-0199", "São Paulo", "AA", "Aa", "17")
 PLACES = np.array([0, 0, 0, 1, 1, 1, 1, 2, 3, 3, 4, 5, 6, np.nan])
@@ -85,6 +86,12 @@ def test_values_that_each_set_repeats_are_not_listed():
     owners = np.arange(400) // 10
     column = describe_numbers("price", np.random.default_rng(0).uniform(1, 900, 40).round(2)[owners], owners)
     assert (column.values, column.atoms) == ((), ())
+
+
+def test_the_bound_on_sizes_does_not_tell_the_greatest():
+    sizes = np.append(np.arange(5, 45), 1234)
+    assert concealed_sizes(describe_sizes(sizes), sizes).limits == (1, 2000)
+    assert concealed_sizes(describe_sizes(np.full(40, 4)), np.full(40, 4)).values == (4,)
 
 
 @settings(max_examples=60, deadline=None, derandomize=True)

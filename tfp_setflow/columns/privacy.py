@@ -36,9 +36,9 @@ def concealed_schema(schema: Schema, sets: TableSets) -> Schema:
 
 def concealed_sizes(column: Column, sizes: np.ndarray) -> Column:
     """The upper bound of sets' sizes is twice the greatest, so it keeps only its first digit."""
-    most = column.limits[1]
-    step = round_step(most)
-    column = dataclasses.replace(column, high=Bound(most // step * step))
+    if column.high:
+        step = round_step(column.high.at)
+        column = dataclasses.replace(column, high=Bound(column.high.at // step * step))
     return concealed(column, sizes * 1.0, np.arange(len(sizes)))
 
 
@@ -51,6 +51,16 @@ def concealed(column: Column, values: np.ndarray, owners: np.ndarray) -> Column:
     if column.is_listed:
         return _with_digests(column, values, owners)
     return _with_inner_range(_with_round_values(column, values, owners), values, owners)
+
+
+def revealed(column: Column, texts: np.ndarray) -> Column:
+    """With the names of those hidden categories that the user's `texts` supply."""
+    named = dict(zip(column.places(texts).tolist(), texts, strict=True))
+    categories = list(column.categories)
+    for place in named.keys() & set(column.hidden):
+        categories[place] = named[place]
+    hidden = tuple(place for place in column.hidden if place not in named)
+    return dataclasses.replace(column, categories=tuple(categories), hidden=hidden)
 
 
 def inner_range(values: np.ndarray, owners: np.ndarray) -> tuple[float, float]:

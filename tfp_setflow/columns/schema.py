@@ -68,6 +68,7 @@ class Column:
     # Dates
     periods: tuple[float, ...] = ()  # in days; a model reads the phase within each
     is_day_first: bool | None = None  # in 05/01/2023, if training showed
+    first_year: int = 1969  # of the hundred in which its years of two digits lie
     # Columns with a law: a lone target, and those of a table of sets, where a date or a time is a number of seconds
     scale: Scale | None = None
     atoms: tuple[float, ...] = ()  # values that have a mass of their own

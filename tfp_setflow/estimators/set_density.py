@@ -81,7 +81,7 @@ class SetDensity(DensityMixin, TransformerMixin, BaseEstimator):
         max_minutes: The most time for training, of all fits together. Tracing and scoring come on top of that.
         max_megabytes: Files that together are larger are streamed from the disk, unless `y` or `folds` is given.
         max_steps: The most steps of each fit. By default it follows the size of the data.
-        random_state: One seed gives one result, unless `max_minutes` cuts a fit short.
+        random_state: On a CPU one seed gives one result, unless `max_minutes` cuts a fit short.
         verbose: Whether to print notes and progress to the standard error.
         key: The array to read from NPZ and HDF5 files, or the sheet of a workbook.
         points_per_mesh: How many points to draw from a mesh, by area.

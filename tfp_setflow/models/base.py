@@ -12,7 +12,7 @@ import keras
 import tensorflow as tf
 
 from tfp_setflow.io.atomic import atomic_write
-from tfp_setflow.keras_hooks import fuse, record_loss, with_own_steps
+from tfp_setflow.keras_hooks import fuse, record_loss, supports_xla, with_own_steps
 from tfp_setflow.models.divergence import RestoreOnDivergence
 from tfp_setflow.models.migration import FORMAT_VERSION, upgraded
 from tfp_setflow.models.soap import Soap
@@ -72,6 +72,7 @@ class FlowModel(keras.Model):
         fuse(self.optimizer)
         # XLA cannot hold the exchange of a batch's statistics between replicas.
         may_compile = self.distribute_strategy.num_replicas_in_sync == 1 or not self._shares_statistics()
+        may_compile = may_compile and supports_xla(self)
         self._xla, self._chooses_xla = jit_compile is True and may_compile, jit_compile == "auto" and may_compile
 
     def _shares_statistics(self) -> bool:

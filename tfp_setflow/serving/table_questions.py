@@ -7,7 +7,9 @@ import numpy as np
 import tensorflow as tf
 
 from tfp_setflow.checks import checked
+from tfp_setflow.columns.encoding import write_texts
 from tfp_setflow.columns.scales import Scales
+from tfp_setflow.columns.schema import RARE
 from tfp_setflow.columns.segments import Rows
 from tfp_setflow.distributions.cell_laws import CellLaws
 from tfp_setflow.estimators.set_target import SetTarget
@@ -16,7 +18,7 @@ from tfp_setflow.models.tables.row_model import RowModel
 from tfp_setflow.queries.calibration import Reference
 from tfp_setflow.queries.table_oddity import measure_known
 from tfp_setflow.serving import questions
-from tfp_setflow.serving.cells import Cells, by_input, cell_inputs, limited, read_cells, written_cells
+from tfp_setflow.serving.cells import Cells, by_input, cell_inputs, limited, read_cells
 from tfp_setflow.serving.requests import WARM_UP_ROWS, Input, Signature
 from tfp_setflow.serving.tables import known_rows, log_likelihood
 
@@ -90,12 +92,38 @@ def _filled(part: RowModel, rows: Rows, condition: tf.Tensor, prefix: str, given
 
     def typical(at: int) -> tf.Tensor:
         asked, *law = part.passes.law(rows, condition, at)
-        found = CellLaws(Scales([columns[at]]), *law).typical("mean")
+        is_named = _rows_that_name(rows, at, len(columns[at].categories), asked) >= 0 if columns[at].hidden else False
+        found = CellLaws(Scales([columns[at]]), *law).typical("mean", is_named)
         return tf.tensor_scatter_nd_update(rows.values[:, at], asked[:, None], found)
 
     def column(at: int) -> tf.Tensor:
         return tf.cond(tf.reduce_all(rows.is_known[:, at]), lambda: rows.values[:, at], lambda: typical(at))
 
-    written = written_cells(columns, tf.stack(list(map(column, range(len(columns)))), 1), prefix) if columns else {}
-    known = {name: tf.gather(rows.is_known, places, axis=1) for name, places in by_input(columns, prefix).items()}
-    return {name: tf.where(known[name], given[name], each) for name, each in written.items()}
+    def cells(at: int, asked_with: tf.Tensor) -> tf.Tensor:
+        values = column(at)
+        written = values if columns[at].kind == "number" else write_texts(columns[at], values)
+        if columns[at].hidden:  # The model does not hold that text, but another row of the set does.
+            gaps = tf.where(~rows.is_known[:, at])
+            places = tf.cast(tf.gather(values, gaps[:, 0]), tf.int32)
+            sources = tf.gather(
+                _rows_that_name(rows, at, len(columns[at].categories), gaps[:, 0]), places, batch_dims=1
+            )
+            is_hidden = (tf.gather(written, gaps[:, 0]) == RARE) & (sources >= 0)
+            written = tf.tensor_scatter_nd_update(written, gaps[is_hidden], tf.gather(asked_with, sources[is_hidden]))
+        return tf.where(rows.is_known[:, at], asked_with, written)
+
+    return {
+        name: tf.stack([cells(at, given[name][:, place]) for place, at in enumerate(places)], 1)
+        for name, places in by_input(columns, prefix).items()
+    }
+
+
+def _rows_that_name(rows: Rows, at: int, categories: int, asked: tf.Tensor) -> tf.Tensor:
+    """[asked, categories]: a row of the same set whose column `at` has that category, or a negative number."""
+    sets, set_of_asked = tf.unique(tf.gather(rows.owner, asked))
+    set_of_row = tf.unique(tf.concat([sets, rows.owner], 0)).idx[tf.size(sets) :]
+    names_one = rows.is_known[:, at] & (rows.values[:, at] < categories) & (set_of_row < tf.size(sets))
+    places = tf.cast(tf.where(names_one, rows.values[:, at], 0), tf.int32)
+    pairs = tf.where(names_one, set_of_row * categories + places, -1)
+    found = tf.math.unsorted_segment_max(tf.range(tf.size(pairs)), pairs, tf.size(sets) * categories)
+    return tf.gather(tf.reshape(found, [-1, categories]), set_of_asked)

@@ -4,6 +4,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfp_setflow.checks import checked
+from tfp_setflow.columns.schema import RARE
 from tfp_setflow.columns.segments import Rows
 from tfp_setflow.models.tables.row_passes import Drawing
 from tfp_setflow.models.tables.table_model import TableModel
@@ -39,7 +40,11 @@ def table_signatures(model: TableModel) -> dict[str, Signature]:
         own = under_settings(draw_own_columns, {"given": given}, seed=seed)["own"]
         sizes = limited(model, tf.cast(own[:, -1], tf.int32))
         rows = under_settings(draw_rows, {"own": own, "sizes": sizes}, seed=seed)["rows"]
-        return {"sizes": sizes, **written_cells(row_columns, rows, ""), **written_cells(own_columns, own, "set_")}
+        written = written_cells(own_columns, own, "set_")
+        if "set_categories" in written:  # A set's own hidden category comes only from the request.
+            drawn, asked_with = written["set_categories"], cells["set_categories"]
+            written["set_categories"] = tf.where((drawn == RARE) & (asked_with != ""), asked_with, drawn)
+        return {"sizes": sizes, **written_cells(row_columns, rows, ""), **written}
 
     def draw_own_columns(given: tf.Tensor, seed: tf.Tensor) -> Cells:
         sets = tf.range(tf.shape(given)[0])

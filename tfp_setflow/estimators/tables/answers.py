@@ -9,7 +9,10 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from tfp_setflow.columns.cells import as_text
+from tfp_setflow.columns.privacy import revealed
 from tfp_setflow.columns.records import Records, TableSets
+from tfp_setflow.columns.schema import Schema
 from tfp_setflow.columns.spelling import folded
 from tfp_setflow.estimators import indexing
 from tfp_setflow.estimators.sets.answers import class_places, sample_names
@@ -17,7 +20,7 @@ from tfp_setflow.estimators.tables import given_columns
 from tfp_setflow.estimators.tables.pictures import draw_report
 from tfp_setflow.io import grouped_cells
 from tfp_setflow.io.grouped import GroupedTable
-from tfp_setflow.io.grouped_filling import filled_frame
+from tfp_setflow.io.grouped_filling import completed_frame, echoed, filled_frame
 from tfp_setflow.io.grouped_reading import as_grouped, joined_with, read_grouped
 from tfp_setflow.io.options import FOLDER
 from tfp_setflow.io.sets import SET_COLUMN, SetCollection, read_sets
@@ -82,17 +85,13 @@ class TableAnswers:
         names = pd.Series(sample_names(count, classes, labels))
         if not classes and self._record.set_dtype in ("str", "object", "category"):
             names = names.astype(str).astype(self._record.set_dtype)
-        return grouped_cells.as_frame(self._schema, self._model.sample_rows(own, seed), self._set_column(), names)
+        sets = self._model.sample_rows(own, seed)
+        return grouped_cells.as_frame(_with_given_names(self._schema, given), sets, self._set_column(), names)
 
     def complete(self, data: GroupedTable, count: int, y: Any, seed: int) -> pd.DataFrame:
         sets = self._sets(data, y)
         new = filling.completed(self._model, sets, count, seed)
-        table = grouped_cells.as_frame(self._schema, new, self._set_column(), data.names)
-        firsts = sets.rows.starts[new.rows.owner]
-        for column, values in zip(self._schema.set_columns, new.own.values[new.rows.owner].T, strict=False):
-            if column.is_listed and (is_new := values >= len(column.categories)).any():
-                table[column.name] = table[column.name].astype(object).mask(is_new, data.objects(column.name)[firsts])
-        return table.rename(columns=self._names())
+        return completed_frame(data, self._schema, self._names(), new, self._set_column())
 
     def fill(
         self, X: Any, y: Any, statistic: str, levels: Sequence[float], draws: int | None, seed: int
@@ -118,7 +117,7 @@ class TableAnswers:
         anyone = TableSets(Records.unknown(np.ones(1, int), rows.values.shape[1]), sets.own.showing(is_label))
         scores = filling.next_log_prob(self._model, sets, rows) - filling.next_log_prob(self._model, anyone, rows)
         shown = [name for own, name in self._names().items() if own in self._schema.names and offered.has(name).any()]
-        cells = {name: offered.numbers(name) if offered.is_numeric(name) else offered.objects(name) for name in shown}
+        cells = {name: echoed(offered, name) for name in shown}
         table = pd.concat([pd.DataFrame({"score": scores, **offered.places}), pd.DataFrame(cells)], axis=1)
         return indexing.by_row(table, candidates, offered)
 
@@ -184,3 +183,15 @@ class TableAnswers:
 
     def _set_column(self) -> str:
         return self._estimator.set_column or SET_COLUMN + "_name" * (SET_COLUMN in self._schema.order)
+
+
+def _with_given_names(schema: Schema, given: Any) -> Schema:
+    """A model does not hold a rare category's text, so it is written as it was `given`."""
+    if given is None:
+        return schema
+    texts = {folded(str(name)): as_text(pd.Series(np.ravel(values))) for name, values in given.items()}
+    own_columns = tuple(
+        revealed(column, texts[folded(column.name)]) if column.hidden and folded(column.name) in texts else column
+        for column in schema.own_columns
+    )
+    return dataclasses.replace(schema, own_columns=own_columns)

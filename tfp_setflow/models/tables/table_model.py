@@ -17,7 +17,7 @@ from tfp_setflow.models.base import FlowModel
 from tfp_setflow.models.tables.classical import FARTHEST
 from tfp_setflow.models.tables.row_model import RowModel, RowSizes
 from tfp_setflow.models.tables.row_passes import Drawing
-from tfp_setflow.networks.dense import Parameter
+from tfp_setflow.networks.dense import Parameter, exact_matmul
 
 _BATCH_VALUES = 24_000_000
 MOST_EMBEDDED = 16
@@ -79,7 +79,7 @@ class TableModel(FlowModel):
         """The leading principal components of the `traits`, whitened over the sets that were fitted."""
         with tf.init_scope():
             matrix = self.embedding.weight.numpy()
-        return (self.traits(rows, own) @ matrix[1:] + matrix[0])[:, : max(matrix.any(0).sum(), 1)]
+        return (exact_matmul(self.traits(rows, own), matrix[1:]) + matrix[0])[:, : max(matrix.any(0).sum(), 1)]
 
     def log_prob(self, sets: TableSets, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
         """The terms of each set's log-likelihood, by the columns of its rows and by its own ones."""
