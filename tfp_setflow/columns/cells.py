@@ -133,8 +133,9 @@ class Written:
     def is_long(self) -> bool:
         """Whether it has whole numbers that floats would change."""
         if self.is_typed:
-            filled = self.given.dropna() if self.given.dtype.kind in "iu" else ()
-            return len(filled) > 0 and max(int(filled.max()), -int(filled.min())) > GREATEST_EXACT
+            if self.given.dtype.kind not in "iu" or self.is_mark.all():
+                return False
+            return max(int(self.given.max()), -int(self.given.min())) > GREATEST_EXACT
         long = self.text[numerals.matches(self.text, "[-+]?[0-9]{16,400}")]
         return any(abs(int(text)) > GREATEST_EXACT for text in long) and self.is_whole
 

@@ -122,6 +122,7 @@ def _as_categories(column: Column, places: np.ndarray, dtype: Any) -> pd.Series:
     shown = [name for name in column.names if name != RARE]
     if texts.eq(RARE).any():
         return _cast(texts, dtype if column.dtype in ("category", "object") else types.pandas_dtype("str"))
+    typed: dict[str, Any]
     if dtype.kind == "b" or (column.dtype == "object" and set(shown) <= {"True", "False"}):
         typed = {name: folded(name) in TRUTHS[1::2] for name in shown}
     elif dtype.kind in "iuf" and column.kind == "boolean":
