@@ -13,14 +13,14 @@ from tfp_setflow.columns import targets
 from tfp_setflow.columns.declarations import Declaration
 from tfp_setflow.columns.encoding import encode_features
 from tfp_setflow.columns.features import describe_features, read_features
-from tfp_setflow.columns.grids import Grid
+from tfp_setflow.columns.grids import LEAST_OWNERS, Grid
 from tfp_setflow.columns.lone_target import describe_lone_target, plain_limits
 from tfp_setflow.columns.privacy import concealed
 from tfp_setflow.columns.schema import Column, Schema
 from tfp_setflow.columns.targets import Targets
 from tfp_setflow.estimators.regression.folds import Rows, canonical
 
-_LEAST_ROWS = 5
+_LEAST_ROWS, _NEAR_STEPS = 5, 8
 _MOST_OUTSIDE = 1e-4  # the probability past inferred bounds. It falls once the rows are enough to rule that out.
 
 
@@ -108,9 +108,16 @@ def concealed_schema(schema: Schema, examples: Examples, later: np.ndarray) -> S
         features.append(column)
 
     ends = np.concatenate([examples.targets.ends, later])
-    owners = np.repeat(np.arange(len(ends)), 2)
-    columns = [concealed(column, ends[:, at].ravel(), owners) for at, column in enumerate(schema.columns)]
+    columns = [_concealed_target(column, ends[:, at]) for at, column in enumerate(schema.columns)]
     return dataclasses.replace(schema, columns=tuple(columns), features=tuple(features))
+
+
+def _concealed_target(column: Column, ends: np.ndarray) -> Column:
+    """Moments are summed exactly over a grid's first cells, so it starts at a bound near by, which is no secret."""
+    low = column.limits[0]
+    if column.grid and column.grid.least - low <= _NEAR_STEPS * column.grid.step:
+        ends = np.concatenate([ends, np.full((LEAST_OWNERS, 2), low)])
+    return concealed(column, ends.ravel(), np.repeat(np.arange(len(ends)), 2))
 
 
 def encoded_rows(schema: Schema, table: pd.DataFrame, given: Targets) -> Rows:
