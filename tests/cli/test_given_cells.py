@@ -58,6 +58,16 @@ def test_fill_changes_only_gaps_and_its_result_is_scored(setflow):
     pd.testing.assert_frame_equal(typed, filled.astype({"order": "int64", "humidity": float}), check_dtype=False)
 
 
+def test_rank_and_complete_repeat_cells_as_they_were_written(setflow):
+    setflow("rank m.keras given.csv given.csv --output=ranked.csv")
+    ranked = texts_of("ranked.csv").astype({"row": int}).sort_values("row", ignore_index=True)
+    pd.testing.assert_frame_equal(ranked.iloc[:, 3:], GIVEN.iloc[:, 3:])
+    setflow("complete m.keras given.csv --count=1 --output=more.csv")
+    pd.testing.assert_frame_equal(
+        texts_of("more.csv")[["site", "opened"]], GIVEN[["site", "opened"]].drop_duplicates(ignore_index=True)
+    )
+
+
 def test_a_regressor_from_python_reads_a_sheet_and_keeps_its_cells(setflow, quick_regressor, folder):
     X = pd.DataFrame({"sold": RNG.random(ROWS) < 0.5, "price": GIVEN.price})
     model = quick_regressor(max_steps=25, n_members=1).fit(X, 3 * X.sold + RNG.normal(size=ROWS))

@@ -67,9 +67,6 @@ class GroupedTable:
     def is_joined(self, name: str) -> bool:
         return not self._is_in_rows(name) and any(table.matches(name) for _, table, _ in self.joined)
 
-    def is_numeric(self, name: str) -> bool:
-        return self.cells(name).written.holds_numbers
-
     def is_text(self, name: str) -> bool:
         """Whether only text files have the column."""
         return all(table.is_text for _, table in self._tables_of(name))
@@ -114,9 +111,6 @@ class GroupedTable:
 
     def text(self, name: str) -> np.ndarray:
         return self.cells(name).texts()
-
-    def objects(self, name: str) -> np.ndarray:
-        return self.given(name).to_numpy(object)
 
     def place(self, name: str, row: int) -> str:
         """Where a cell is, for a message."""
