@@ -25,7 +25,7 @@ GIVEN = pd.DataFrame(
         "result": gappy(RNG.choice(["+ve", "-ve"], ROWS), 1),
         "born": gappy([f"{row % 12 + 1}/{row % 15 + 13}/{row % 30 + 55}" for row in range(ROWS)], 2),
         "price": gappy([f"${price:,.2f}" for price in RNG.normal(1000, 50, ROWS)], 3),
-        "humidity": gappy([f"{value:.1f}0" for value in RNG.normal(50, 4, ROWS)], 4),
+        "humidity": gappy(["-999" if row % 9 == 0 else f"{RNG.normal(50, 4):.1f}0" for row in range(ROWS)], 4),
     }
 )
 
@@ -50,7 +50,7 @@ def test_fill_changes_only_gaps_and_its_result_is_scored(setflow):
     pd.testing.assert_frame_equal(filled.mask(GIVEN == "", ""), GIVEN)
     assert filled.born.str.fullmatch(r"\d\d?/\d\d?/\d\d").all() and set(filled.result) == {"+ve", "-ve"}
     assert filled.price.str.fullmatch(r"\$(\d,)?\d{3}\.\d\d+").all()
-    assert filled.humidity.astype(float).between(35, 65).all()
+    assert filled.humidity[GIVEN.humidity == ""].astype(float).between(35, 65).all()
     assert np.isfinite(setflow("score m.keras filled.csv").log_prob).all()
 
     setflow("fill m.keras given.csv --output=filled.parquet")

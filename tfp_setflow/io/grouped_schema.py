@@ -11,7 +11,7 @@ from tfp_setflow.columns import dates, kinds
 from tfp_setflow.columns.cells import Cells
 from tfp_setflow.columns.declarations import Declaration
 from tfp_setflow.columns.grids import Grid
-from tfp_setflow.columns.numbers import describe_numbers
+from tfp_setflow.columns.numbers import describe_measurements, describe_numbers
 from tfp_setflow.columns.schema import Column, Schema
 from tfp_setflow.columns.values import as_moments, read_values
 from tfp_setflow.io.grouped import GroupedTable
@@ -145,7 +145,8 @@ def _described_numbers(
         for row in np.flatnonzero(is_wrong)[:1]:
             needed = "a count" if said.kind == "count" else "within its `bounds`"
             raise ValueError(f"column {name!r} is {cells[row]:g} in {table.place(name, row)}, which is not {needed}")
-    found = describe_numbers(name, values, owners, limits, grid)
+    describe = describe_measurements if column.kind == "number" else describe_numbers
+    found = describe(name, values, owners, limits, grid)
     if column.kind == "date":
         periods = dates.periods_of(as_moments(values))
         low, high = (end if end and end.at else None for end in (found.low, found.high))  # 1970 is no bound.
