@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.covariance import ledoit_wolf
 
 from tfp_setflow.columns.records import Records
-from tfp_setflow.profiles.norms import known_quantile
+from tfp_setflow.profiles.margins import known_quantile
 from tfp_setflow.profiles.profiler import Profiler
 from tfp_setflow.profiles.summaries import Summaries
 

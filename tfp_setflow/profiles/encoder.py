@@ -2,24 +2,23 @@
 
 import dataclasses
 import functools
-import warnings
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from sklearn.cluster import KMeans
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import RidgeCV
 from sklearn.metrics.pairwise import euclidean_distances
 
 from tfp_setflow.columns.records import Records
 from tfp_setflow.columns.schema import Column
 from tfp_setflow.columns.segments import Rows, Segments, floats, known_or
+from tfp_setflow.profiles.aggregates import LEAST_SETS, group_centers
 from tfp_setflow.profiles.profiler import Profiler
 from tfp_setflow.profiles.summaries import RATE, SHARE
 
 MOST_SETS = 10_000
 _LANDMARKS, _CLUSTERED, _BLOCK_SETS = 256, 4000, 4096
+_LEAST_ROWS = 10  # of a landmark
 _ROW_SHARPNESS, _PROFILE_SHARPNESS = 3.0, 0.6  # over the median squared distance between landmarks
 _PENALTIES = np.logspace(-3, 2.5, 12)
 
@@ -32,17 +31,13 @@ class Landmarks:
     sharpness: float
 
     @classmethod
-    def of(cls, vectors: tf.Tensor, sharpness: float) -> "Landmarks":
-        """The vectors come in a random order."""
-        points = np.unique(vectors[:_CLUSTERED], axis=0)
-        if len(points) > _LANDMARKS:
-            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-                points = (
-                    KMeans(_LANDMARKS, init="random", n_init=1, max_iter=10, random_state=0)
-                    .fit(points)
-                    .cluster_centers_
-                )
-        squares = euclidean_distances(points := points.astype(np.float32).astype(float), squared=True)
+    def of(cls, vectors: tf.Tensor, sharpness: float, least: int, owners: np.ndarray | None = None) -> "Landmarks":
+        """Each is the mean of `least` or more vectors, of several `owners`. Too few vectors leave only the origin."""
+        points = group_centers(vectors.numpy(), max(least, -(-len(vectors) // _LANDMARKS)), owners)
+        if not len(points):
+            points = np.zeros((1, vectors.shape[1]))
+        points = np.unique(points.astype(np.float32), axis=0).astype(float)
+        squares = euclidean_distances(points, squared=True)
         return cls(points, sharpness / float(np.median(squares[squares > 0])) if squares.any() else 1.0)
 
     def nearness(self, vectors: tf.Tensor) -> tf.Tensor:
@@ -77,12 +72,13 @@ class SetEncoder:
         The sets come in a random order.
         """
         profiler = Profiler.of(columns, rows)
-        traits = np.ma.masked_invalid(_traits(profiler, rows).numpy())
-        mean, deviation = traits.mean(0).filled(0), np.maximum(traits.std(0).filled(1), 0.01)
-        moments = np.array([mean, deviation], np.float32).astype(float)
+        traits = _traits(profiler, rows).numpy()
+        moments = _moments(traits)
         order = np.lexsort([*rows.values.T, rows.owner])[np.random.default_rng(0).permutation(len(rows.values))]
-        typical = Landmarks.of(_vectors(profiler, rows.values[order[:_CLUSTERED]]), _ROW_SHARPNESS)
-        blank = cls(profiler, moments, typical, Landmarks.of(_standard(traits.data, moments), _PROFILE_SHARPNESS), [])
+        chosen = order[:_CLUSTERED]
+        typical_rows = Landmarks.of(_vectors(profiler, rows.values[chosen]), _ROW_SHARPNESS, _LEAST_ROWS, rows.owner[chosen])
+        typical_sets = Landmarks.of(_standard(traits[:_CLUSTERED], moments), _PROFILE_SHARPNESS, LEAST_SETS)
+        blank = cls(profiler, moments, typical_rows, typical_sets, [])
         readouts, left_out = zip(*(_ridge(view.numpy(), targets) for view in blank._views(rows)), strict=True)
         return dataclasses.replace(blank, readouts=list(readouts)), np.stack(left_out, -1)
 
@@ -112,6 +108,13 @@ class SetEncoder:
 
 def _traits(profiler: Profiler, rows: Any) -> tf.Tensor:
     return tf.concat([profiler.profiles(rows).values, tf.math.log(floats(Segments(rows.owner).sizes))[:, None]], 1)
+
+
+def _moments(traits: np.ndarray) -> np.ndarray:
+    """[2, traits]. A trait that only a few sets show has none, so it counts as unknown in every set."""
+    known = np.ma.masked_invalid(traits)
+    moments = np.array([known.mean(0).filled(0), np.maximum(known.std(0).filled(1), 0.01)], np.float32)
+    return np.where(known.count(0) >= LEAST_SETS, moments, np.nan).astype(float)
 
 
 def _standard(traits: Any, moments: np.ndarray) -> tf.Tensor:

@@ -1,16 +1,26 @@
-"""Compares a set's profile with those of ordinary sets, and finds the traits in which it stands out."""
+"""Compares a set's profile with what is usual among ordinary sets, and finds the traits in which it stands out."""
 
 import dataclasses
-import functools
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from tfp_setflow.columns.segments import NAN, as_arrays, known_or, nearest_rows, take
+from tfp_setflow.columns.segments import NAN, as_arrays, known_or, take
 from tfp_setflow.networks.blocks import in_blocks
 from tfp_setflow.profiles import summaries as kinds
-from tfp_setflow.profiles.norms import Departures, Norms, known_quantile
+from tfp_setflow.profiles.aggregates import LEAST_SETS, LEAST_SHARING, central_mean, group_centers, without_peaks
+from tfp_setflow.profiles.margins import Margins, known_quantile
+from tfp_setflow.profiles.norms import (
+    LEAST_LOCAL_SPREAD,
+    Departures,
+    Norms,
+    Precision,
+    are_joint,
+    are_ordinary,
+    local_residuals,
+)
+from tfp_setflow.profiles.packing import packed, unpacked
 from tfp_setflow.profiles.profiler import Profiler, Profiles
 
 # Each test takes the largest departure among some kinds of trait, alone or given the rest.
@@ -27,8 +37,12 @@ TESTS = (
     ((kinds.MISFIT,), False),
 )
 IS_SIMPLE = np.array([not is_given and own[0] not in (kinds.SHAPE, kinds.MISFIT) for own, is_given in TESTS])
-_FOLDS, _MOST_PEERS, _MOST_VALUES, _LEAST_PEERS, _BLOCK_SETS = 5, 1000, 200_000, 200, 2048
-_SAME, _LEAST_REACH = 1e-4, 0.6
+FOLDS = 5
+_MOST_PEERS, _MOST_VALUES, _LEAST_PEERS, _BLOCK_SETS = 1000, 200_000, 200, 2048
+_LEAST_REACH = 0.6
+_NEIGHBORS = 2  # centres
+_LEAST_SCREENED = 40  # peers, among which odd ones are set aside
+_BUCKETS_A_PEER, _RESOLUTION, _PRIME = 32, 1e-4, 2**31 - 1
 
 
 class Findings(NamedTuple):
@@ -39,35 +53,66 @@ class Findings(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Peers:
-    """A set that is one of them is compared with the four fifths that it is not in."""
+    """The norms of some ordinary sets, without the sets.
+
+    One of those sets must be judged by norms that left it out. So the sets are dealt into folds by a short hash of
+    their profiles, their bucket, and each fold has norms of its own. A bucket tells next to nothing: one in 32 of all
+    other profiles falls into a used one too, and is then merely compared with fewer sets.
+
+    Every centre is of the sets of one fold, and all norms share the centres and the margins. Comparing two norms
+    therefore shows nothing finer than a fold, which has at least five sets.
+    """
 
     profiler: Profiler
-    profiles: Profiles
-    labels: np.ndarray
-    usual: np.ndarray  # [classes, traits]: medians of the plain values
+    norms: list[Norms]  # without each fold, and last with all
+    buckets: np.ndarray  # those that are used, which go to the folds in turn
+    bucket_count: int
+    reaches: np.ndarray  # [2, traits], alone and given the rest: a trait with a long tail must depart farther to count
+    usual: np.ndarray  # [classes, traits], of the plain values
 
     @classmethod
     def of(cls, profiler: Profiler, profiles: Profiles, plain: np.ndarray, labels: np.ndarray, classes: int) -> "Peers":
         """The sets come in a random order."""
-        kept = np.arange(len(labels))[: np.clip(_MOST_VALUES // plain.shape[1], _LEAST_PEERS, _MOST_PEERS)]
-        usual = [known_quantile(plain[(labels == at) | (at not in labels)], 0.5) for at in range(classes)]
-        stored = Profiles(*(each[kept].astype(np.float32).astype(float) for each in as_arrays(profiles)))
-        return cls(profiler, stored, labels[kept], np.array(usual))
+        usual = np.array([_usual(plain, labels == label) for label in range(classes)])
+        count = np.clip(_MOST_VALUES // plain.shape[1], _LEAST_PEERS, _MOST_PEERS)
+        profiles = Profiles(*(each[:count] for each in as_arrays(profiles)))
+        labels = labels[:count]
+
+        # A profile that many sets share is no one's own, and stays in all norms.
+        bucket_count = _BUCKETS_A_PEER * len(labels)
+        each_bucket = _buckets_of(marks_of(profiler, profiles), bucket_count).numpy()
+        buckets, counts = np.unique(each_bucket, return_counts=True)
+        buckets = buckets[counts < LEAST_SETS]
+        fold_count = min(len(buckets) // LEAST_SETS, FOLDS)
+        if fold_count < 2:
+            fold_count = 1
+        folds = _folds_of(each_bucket, buckets, fold_count).numpy()
+
+        norms = _norms_by_fold(profiler, Margins.of(profiles, labels, classes), profiles, labels, folds, fold_count)
+        peers = cls(profiler, norms, buckets, bucket_count, np.zeros(0), usual).with_reaches(profiles, labels)
+        return cls.from_dict(unpacked(packed(peers)))  # rounded as in a file, so that scores there are the same
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> "Peers":
-        profiler, profiles = Profiler.from_dict(fields["profiler"]), Profiles(*fields["profiles"])
-        return cls(profiler, profiles, fields["labels"].astype(int), fields["usual"])
+        parts = {
+            "profiler": Profiler.from_dict(fields["profiler"]),
+            "norms": [Norms.from_dict(each) for each in fields["norms"]],
+            "buckets": fields["buckets"].astype(np.int64),
+        }
+        return cls(**fields | parts)
+
+    def with_reaches(self, profiles: Profiles, labels: np.ndarray) -> "Peers":
+        found = self._departures(profiles, labels)
+        reaches = [known_quantile(np.abs(each), 0.95) / 1.96 for each in (found.alone, found.given_rest)]
+        return dataclasses.replace(self, reaches=np.maximum(reaches, _LEAST_REACH))
 
     def findings(self, profiles: Profiles, labels: Any, is_shown: tf.Tensor) -> Findings:
         """`is_shown` [sets, traits] is false for the traits of columns that the data lacks."""
-        with tf.init_scope():  # What is usual is worked out in Python, also while a graph is traced.
-            reaches = self._reaches
 
         def find(values: tf.Tensor, counts: tf.Tensor, labels: tf.Tensor, is_shown: tf.Tensor) -> list[tf.Tensor]:
             found, results = self._departures(Profiles(values, counts), labels), []
             for own, is_given in TESTS:
-                signed = tf.where(is_shown & self.profiler.are(*own), found[is_given] / reaches[is_given], NAN)
+                signed = tf.where(is_shown & self.profiler.are(*own), found[is_given] / self.reaches[int(is_given)], NAN)
                 sizes = tf.where(signed < 0, signed * (0 if kinds.MISFIT in own else -1), signed)
                 at = tf.argmax(known_or(sizes, -1), 1, tf.int32)[:, None]
                 results.append((take(sizes, at), at, take(signed, at) > 0))
@@ -77,30 +122,90 @@ class Peers:
         return Findings(*in_blocks(find, [*profiles, tf.convert_to_tensor(labels), is_shown], 0, _BLOCK_SETS))
 
     def _departures(self, profiles: Profiles, labels: Any) -> Departures:
-        marks, known = self._marks(profiles), self._marks(self.profiles)
-        peers = nearest_rows(marks, known, 1)[1][:, 0]
-        is_peer = tf.reduce_all(tf.abs(marks - tf.gather(known, peers)) < _SAME, 1)
-        places = tf.dynamic_partition(tf.range(tf.size(peers)), tf.where(is_peer, peers % _FOLDS, _FOLDS), _FOLDS + 1)
+        folds = self._folds(marks_of(self.profiler, profiles))
+        places = tf.dynamic_partition(tf.range(tf.size(folds)), folds, len(self.norms))
         parts = [
-            norms.departures(profiles.take(own), tf.gather(labels, own))
-            for norms, own in zip(self._norms, places, strict=True)
+            norms.departures(self.profiler, profiles.take(own), tf.gather(labels, own))
+            for norms, own in zip(self.norms, places, strict=True)
         ]
         return Departures(*(tf.dynamic_stitch(places, each) for each in zip(*parts, strict=True)))
 
-    @functools.cached_property
-    def _norms(self) -> list[Norms]:
-        """Without each fold, and last with all."""
-        kept = (np.flatnonzero(np.arange(len(self.labels)) % _FOLDS != fold) for fold in range(_FOLDS + 1))
-        return [
-            Norms(self.profiler, as_arrays(self.profiles.take(own)), self.labels[own], len(self.usual)) for own in kept
-        ]
+    def _folds(self, marks: tf.Tensor) -> tf.Tensor:
+        """The place of each set's norms."""
+        return _folds_of(_buckets_of(marks, self.bucket_count), self.buckets, len(self.norms) - 1)
 
-    @functools.cached_property
-    def _reaches(self) -> list[np.ndarray]:
-        """A trait with a long tail must depart farther to count."""
-        found = self._departures(self.profiles, self.labels)
-        return [np.maximum(known_quantile(np.abs(each), 0.95) / 1.96, _LEAST_REACH) for each in found[:2]]
 
-    def _marks(self, profiles: Profiles) -> tf.Tensor:
-        """What tells a set from others on any machine, which the network's figures would not."""
-        return known_or(tf.gather(profiles.values, np.flatnonzero(~self.profiler.are(kinds.MISFIT)), axis=1), -99)
+def marks_of(profiler: Profiler, profiles: Profiles) -> tf.Tensor:
+    """What tells a set from others on any machine, which the network's figures would not."""
+    return known_or(tf.gather(profiles.values, np.flatnonzero(~profiler.are(kinds.MISFIT)), axis=1), -99)
+
+
+def _buckets_of(marks: tf.Tensor, count: int) -> tf.Tensor:
+    """A blend of the marks, rounded and then scrambled by squaring."""
+    blend = tf.reduce_sum(marks * np.cos(np.arange(1, marks.shape[1] + 1) ** 2), 1)
+    whole = (tf.cast(tf.round(blend / _RESOLUTION), tf.int64) + _PRIME // 3) % _PRIME
+    return whole * whole % _PRIME % count
+
+
+def _folds_of(each_bucket: Any, used: np.ndarray, count: int) -> tf.Tensor:
+    """`count` stands for no fold. The `used` buckets are sorted."""
+    places = tf.searchsorted(np.append(used, _PRIME), each_bucket)
+    return tf.where(tf.gather(np.append(used, _PRIME), places) == each_bucket, places % count, count)
+
+
+def _usual(plain: np.ndarray, is_of_class: np.ndarray) -> np.ndarray:
+    """Among the sets of a class, or among all where those are few."""
+    is_enough = np.count_nonzero(~np.isnan(plain[is_of_class]), axis=0) >= LEAST_SETS
+    return np.where(is_enough, central_mean(plain[is_of_class]), central_mean(plain))
+
+
+def _norms_by_fold(
+    profiler: Profiler, margins: Margins, profiles: Profiles, labels: np.ndarray, folds: np.ndarray, count: int
+) -> list[Norms]:
+    """Without each of `count` folds, and last with all. Sets that make only one fold give nothing but the margins."""
+    standard = np.nan_to_num(margins.standardize(profiles, labels))
+    is_joint = are_joint(profiler)
+    is_kept = _are_kept(standard[:, is_joint]) & (count > 1)
+    standard = standard[is_kept]
+    folds = folds[is_kept]
+    groups = [group_centers(standard[folds == fold], LEAST_SETS) for fold in range(count + 1)]
+
+    def centers_without(*left_out: int) -> np.ndarray:
+        """The usual profile, which is zero, is a centre too."""
+        return np.vstack([np.zeros(len(is_joint)), *(own for at, own in enumerate(groups) if at not in left_out)])
+
+    def norms_without(left_out: int) -> Norms:
+        residuals = [np.zeros((0, is_joint.sum()))]
+        for fold in sorted(set(folds) - {left_out}):
+            others = centers_without(left_out, fold)[:, is_joint]
+            residuals.append(local_residuals(standard[folds == fold][:, is_joint], others, min(_NEIGHBORS, len(others))))
+        centers = centers_without(left_out)
+        return Norms(
+            margins,
+            centers,
+            neighbors=min(_NEIGHBORS, len(centers)),
+            plain_neighbors=min(_NEIGHBORS, len(centers)),
+            precision=_precision(np.vstack(residuals)),
+            is_left_out=left_out >= 0,
+        )
+
+    return [norms_without(fold) for fold in (*range(count), -1)]
+
+
+def _are_kept(joint: np.ndarray) -> np.ndarray:
+    """The ordinary sets. One or two are never set aside alone, since the margins less the centres would show them."""
+    if len(joint) < _LEAST_SCREENED:
+        return np.ones(len(joint), bool)
+    is_kept = are_ordinary(joint)
+    if not is_kept.all():
+        is_kept[np.argsort(-np.linalg.norm(joint, axis=1))[:LEAST_SHARING]] = False
+    return is_kept
+
+
+def _precision(residuals: np.ndarray) -> Precision:
+    """No set alone makes a trait's covariances, and the axes are too few to span the sets."""
+    count, size = residuals.shape
+    if count < LEAST_SETS:
+        return Precision(np.ones(size), np.zeros((1, size)), np.ones(1), 1.0)
+    spreads = np.maximum(residuals.std(0), LEAST_LOCAL_SPREAD)
+    return Precision.of(without_peaks(residuals / spreads, LEAST_SHARING), spreads)[0].leading(count // 2)

@@ -15,6 +15,7 @@ from tfp_setflow.columns.records import Records
 from tfp_setflow.columns.schema import Column, Scale
 from tfp_setflow.columns.segments import NAN, floats
 from tfp_setflow.profiles import summaries as kinds
+from tfp_setflow.profiles.aggregates import LEAST_SHARING
 from tfp_setflow.profiles.summaries import Summaries
 
 _FEW_SETS, _FEW_ROWS = 0.1, 0.02
@@ -165,8 +166,9 @@ def _evened(summaries: Summaries, kind: str, at: np.ndarray, detail: np.ndarray)
 
 
 def _described(owners: np.ndarray, column: Column, values: np.ndarray) -> Column:
+    """A number that only one or two sets have gets no scale, which would tell their values."""
     is_there, scale = ~np.isnan(values), None
-    if column.kind in ("number", "time") and is_there.any():
+    if column.kind in ("number", "time") and len(np.unique(owners[is_there])) >= LEAST_SHARING:
         cell = column.grid.step if column.grid else grid_step(values[is_there])
         scale = (
             likeliest_scale(values[is_there], owners[is_there], cell, False)

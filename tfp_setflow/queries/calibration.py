@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from tfp_setflow.columns.schema import Schema
 from tfp_setflow.columns.segments import INF, floats, known_or
+from tfp_setflow.profiles.aggregates import size_range
 from tfp_setflow.profiles.packing import packed, unpacked
 from tfp_setflow.profiles.peers import IS_SIMPLE, TESTS, Findings
 from tfp_setflow.queries.comparison import Comparison
@@ -46,6 +47,7 @@ class Trend:
             return cls(0, [0, 0], np.nan, 0, 1, 0)  # Nothing is usual, so nothing is scored.
         x, values = np.log(sizes[known]), values[known]
         middle = float(np.median(x))
+        reach = (np.log(size_range(sizes[known])) - middle).tolist()
         x, slope = x - middle, _slope(x, values)
         level = float(np.median(values - slope * x))
         residuals = values - level - slope * x
@@ -53,7 +55,7 @@ class Trend:
         # From the upper side, so that a skewed statistic raises no more false alarms than the others.
         even = residuals * np.exp(-scale_slope * x)
         scale = max(np.quantile(even, 0.9) / 1.28, np.median(np.abs(even)) / 0.675, least_scale)
-        return cls(middle, [float(x.min()), float(x.max())], level, slope, float(scale), scale_slope)
+        return cls(middle, reach, level, slope, float(scale), scale_slope)
 
 
 class Scores(NamedTuple):
@@ -90,7 +92,7 @@ class Reference:
     scores: list[float]  # sorted
     row_surprises: list[float]  # some of the sorted ones, more of them toward the top
     row_shares: list[float]  # the p-value just above each of those
-    comparison: Comparison | None = None  # Surfaces have none, nor do the models of earlier formats.
+    comparison: Comparison | None = None  # Surfaces have none, nor do the models of format 1.
     trait_trends: list[Trend] = dataclasses.field(default_factory=list)
     joined_trend: Trend | None = None
 
@@ -128,7 +130,7 @@ class Reference:
 
     @property
     def sizes(self) -> np.ndarray:
-        """Those of its smallest and its largest set. Only between them is a p-value calibrated."""
+        """The range of its sets' sizes, rounded outward."""
         every_set = self.trends[1]  # Each has an embedding.
         return np.round(np.exp(every_set.middle + np.array(every_set.reach)))
 

@@ -9,13 +9,16 @@ import tensorflow as tf
 from tfp_setflow.columns.records import Records
 from tfp_setflow.columns.schema import Column, Schema
 from tfp_setflow.columns.segments import INF, Rows, Segments, floats
+from tfp_setflow.profiles.aggregates import LEAST_SHARING, central_mean
 from tfp_setflow.profiles.cells import CellNorms
+from tfp_setflow.profiles.format_6 import ListedPeers
 from tfp_setflow.profiles.peers import Findings, Peers
 from tfp_setflow.profiles.profiler import Profiler, Profiles
 from tfp_setflow.profiles.summaries import MISFIT
 from tfp_setflow.queries.oddity import Oddities
 
 _MOST_EXCESS, _LEAST_SIZE_TAIL = 6.0, 0.1  # nats of a cell, and the logarithm of a ratio
+_SIZE_STEPS = 4  # in each doubling, to which a stored size is rounded
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -24,7 +27,7 @@ class Comparison:
     cells: CellNorms
     sizes: list[float]  # the 1%, 10%, 50%, 90% and 99% quantiles; none if the size is not to be judged
     own_columns: tuple[Column, ...]
-    own_usual: np.ndarray  # [2, own columns]: the median value and the median surprise
+    own_usual: np.ndarray  # [2, own columns]: the usual value and the usual surprise
 
     @classmethod
     def of(cls, schema: Schema, seen: Oddities) -> "Comparison":
@@ -34,17 +37,17 @@ class Comparison:
         profiler = Profiler.of(schema.columns, rows, has_misfits=is_table)
         cells, classes = CellNorms.of(profiler, rows, surprises), max(len(schema.classes), 1)
         peers = Peers.of(profiler, _profiles(seen, profiler, cells), profiler.plain(rows), seen.sets.label, classes)
-        sizes = np.quantile(rows.sizes, [0.01, 0.1, 0.5, 0.9, 0.99]).tolist() * bool(is_table or np.ptp(rows.sizes))
-        own = np.ma.median(np.ma.masked_invalid(seen.sets.own), 0).filled(0) if own_columns else np.zeros((2, 0))
+        sizes = _usual_sizes(rows.sizes) if is_table or np.ptp(rows.sizes) else []
+        own = np.array([central_mean(seen.sets.own[:, part, : len(own_columns)]) for part in range(2)])
         named = tuple(Column(each.name, each.kind, categories=each.categories) for each in own_columns)
         return cls(peers, cells, sizes, named, own)
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> "Comparison":
         own = tuple(map(Column.from_dict, fields["own_columns"]))
-        return cls(
-            Peers.from_dict(fields["peers"]), CellNorms(**fields["cells"]), fields["sizes"], own, fields["own_usual"]
-        )
+        kind = ListedPeers if "profiles" in fields["peers"] else Peers
+        peers = kind.from_dict(fields["peers"])
+        return cls(peers, CellNorms(**fields["cells"]), fields["sizes"], own, fields["own_usual"])
 
     def findings(self, seen: Oddities) -> Findings:
         profiler, has_column = self.peers.profiler, Segments.of_sizes(seen.sets.size).max(seen.rows.is_known) > 0
@@ -64,6 +67,15 @@ class Comparison:
         )
         beyond = tf.maximum(below, above)
         return tf.where(beyond > 1e-12, 3 * tf.sqrt(beyond), -INF)
+
+
+def _usual_sizes(sizes: np.ndarray) -> list[float]:
+    """Among a few hundred sets or fewer, the outer quantiles would give the smallest and the largest set away."""
+    quantiles = np.quantile(sizes, [0.01, 0.1, 0.5, 0.9, 0.99])
+    steps = np.log2(quantiles) * _SIZE_STEPS
+    coarse = 2 ** (np.concatenate([np.floor(steps[:2]), steps[2:3], np.ceil(steps[3:])]) / _SIZE_STEPS)
+    is_shared = np.count_nonzero(sizes[:, None] == quantiles, axis=0) >= LEAST_SHARING
+    return np.sort(np.where(is_shared, quantiles, coarse)).tolist()
 
 
 def _profiles(seen: Oddities, profiler: Profiler, norms: CellNorms) -> Profiles:

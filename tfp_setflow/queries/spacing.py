@@ -11,6 +11,7 @@ from tfp_setflow.columns.grids import grid_step
 from tfp_setflow.columns.segments import INF, NAN, Segments, floats, interpolated, known_or, nearest_rows
 from tfp_setflow.models.sets.framing import Framing
 from tfp_setflow.models.sets.shuffling import shuffled_sets
+from tfp_setflow.profiles.aggregates import size_range
 
 _NEIGHBOR, _CLOSEST, _MOST_SPACED_ROWS = 3, 1e-3, 1024
 _LEAST_DENSE_ROWS, _STRAYS, _BLOCK_PAIRS = 256, 3, 2**21
@@ -29,7 +30,8 @@ class SpacingScale:
     def of(cls, sets: Sequence[np.ndarray], framing: Framing) -> "SpacingScale":
         spreads = np.mean([framing.of(rows).inward(rows).std(0) for rows in sets], 0)
         steps = [grid_step(column) for column in np.concatenate(sets).T]
-        return cls(steps, np.where(spreads > 0, spreads, 1).tolist(), min(max(map(len, sets)), _MOST_SPACED_ROWS))
+        _, greatest = size_range(np.array([len(rows) for rows in sets]))
+        return cls(steps, np.where(spreads > 0, spreads, 1).tolist(), min(greatest, _MOST_SPACED_ROWS))
 
     def measure(self, values: Any, sets: Segments, scales: Any = None) -> tf.Tensor:
         """[sets, 2]: crowding and isolation.
