@@ -148,6 +148,12 @@ def test_p_values_hold_at_every_size(reference):
     assert alarms.between(0.025, 0.075).all()
 
 
+def test_p_values_hold_with_a_reference_of_a_few_dozen_sets():
+    new = [draw(np.random.default_rng(1000 + seed)) for seed in range(300)]
+    references = (reference_of([draw(rng) for _ in range(39)]) for rng in map(np.random.default_rng, range(2, 6)))
+    assert np.mean([found(each, new).sets.p_value <= 0.05 for each in references]) < 0.1
+
+
 def test_adjusted_p_values_find_odd_sets_among_more_than_the_reference_has_with_few_false_ones():
     rng, false, true = np.random.default_rng(5), [], []
     for _ in range(4):

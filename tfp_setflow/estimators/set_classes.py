@@ -14,7 +14,8 @@ from tfp_setflow.estimators.sets.splits import Splits
 from tfp_setflow.profiles import rivals
 from tfp_setflow.profiles.classifier import SetClassifier
 from tfp_setflow.profiles.encoder import MOST_SETS
-from tfp_setflow.profiles.packing import packed, unpacked
+from tfp_setflow.profiles.packing import packed
+from tfp_setflow.queries.classes import shares_by_label
 
 _REPORTED_SETS = 2000
 
@@ -53,10 +54,14 @@ def with_classifier(
     return dataclasses.replace(record, head=packed(classifier), report=record.report | {"predictions": report})
 
 
+def with_plain_classifier(record: Any, schema: Schema, rows: Records, labels: np.ndarray, splits: Splits) -> Any:
+    """Without Bayes' rule and without a report, for the flow of a table's numbers."""
+    order = splits.distinct[:MOST_SETS]
+    no_likelihoods = np.zeros(0, int), np.zeros((0, len(schema.classes)))
+    classifier, _ = SetClassifier.fit(schema.columns, rows.take(order), labels[order], *no_likelihoods)
+    return dataclasses.replace(record, head=packed(classifier))
+
+
 def class_shares(record: Any, rows: Callable[[], Any], likelihoods: Callable[[], Any]) -> tf.Tensor:
-    """In the order of the sorted classes. A model of an earlier format, or a hand-trained one, has only Bayes' rule."""
-    if record.head:
-        shares = SetClassifier.from_dict(unpacked(record.head)).shares(rows(), likelihoods)
-    else:
-        shares = tf.nn.softmax(tf.cast(likelihoods(), tf.float64) + np.log(record.class_sizes))
-    return tf.gather(shares, np.argsort(record.classes), axis=1)
+    """In the order of the sorted classes."""
+    return tf.gather(shares_by_label(record, rows, likelihoods), np.argsort(record.classes), axis=1)

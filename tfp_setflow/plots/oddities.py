@@ -84,7 +84,7 @@ def _bars(axes: Axes, column: Column, sets: list[np.ndarray]) -> None:
     shown = np.sort(np.argsort(-np.maximum(usual, own))[:_BARS])
     axes.bar(np.arange(len(shown)) - 0.2, usual[shown], 0.4, color=_GREY)
     axes.bar(np.arange(len(shown)) + 0.2, own[shown], 0.4, color=_RED)
-    axes.set_xticks(range(len(shown)), [column.categories[at][:12] for at in shown], rotation=45, parse_math=False)
+    axes.set_xticks(range(len(shown)), [column.names[at][:12] for at in shown], rotation=45, parse_math=False)
     axes.set_ylabel(f"share of {column.name}", parse_math=False)
 
 

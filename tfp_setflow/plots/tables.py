@@ -39,7 +39,7 @@ def plot_table_fit(schema: Schema, size: Column, data: TableSets, samples: Table
 
 
 def _bars(axes: Axes, column: Column, both: list[np.ndarray]) -> None:
-    names = [text[:12] for text in column.categories[:_BARS]] + ["(others)"] * (len(column.categories) > _BARS)
+    names = [text[:12] for text in column.names[:_BARS]] + ["(others)"] * (len(column.categories) > _BARS)
     for values, (label, color, alpha) in zip(both, _STYLES, strict=True):
         shares = np.bincount(np.minimum(values, len(names) - 1).astype(int), minlength=len(names)) / len(values)
         axes.bar(range(len(names)), shares, fill=alpha < 1, color=color, edgecolor=color, alpha=alpha, label=label)

@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from tfp_setflow.columns.grids import LEAST_OWNERS
+
 LEAST_SETS = 5  # behind a usual value, or a centre of sets
-LEAST_SHARING = 3  # sets that must have a value, or a class, before a model tells anything exact about it
 
 
 def central_mean(values: np.ndarray) -> np.ndarray:
@@ -26,12 +27,14 @@ def without_peaks(values: np.ndarray, count: int) -> np.ndarray:
 
 
 def size_range(sizes: np.ndarray) -> tuple[int, int]:
-    """The least and the greatest size. One that few sets have is moved outward to a power of two."""
-    least = int(sizes.min())
-    greatest = int(sizes.max())
-    if np.count_nonzero(sizes == least) < LEAST_SHARING:
+    return rounded_outward(int(sizes.min()), int(sizes.max()), sizes)
+
+
+def rounded_outward(least: int, greatest: int, sizes: np.ndarray) -> tuple[int, int]:
+    """A range of sizes. An end that only one or two of the `sizes` have is moved outward to a power of two."""
+    if np.count_nonzero(sizes == least) < LEAST_OWNERS:
         least = 2 ** (least.bit_length() - 1)
-    if np.count_nonzero(sizes == greatest) < LEAST_SHARING:
+    if np.count_nonzero(sizes == greatest) < LEAST_OWNERS:
         greatest = 2 ** (greatest - 1).bit_length()
     return least, greatest
 

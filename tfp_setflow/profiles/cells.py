@@ -48,8 +48,8 @@ class CellNorms:
         if self.precision.size:
             given = given @ self.precision / np.sqrt(np.diag(self.precision)) * ~np.isnan(alone)
         column = np.argmax(np.abs(given) + 0.1 * np.abs(np.nan_to_num(alone)), 1)
-        if surprises is not None:
-            models = np.where(rows.is_known, surprises - self.surprises, -np.inf).argmax(1)
+        if surprises is not None:  # They are 0 at dates that were not judged.
+            models = np.where(rows.is_known & (surprises != 0), surprises - self.surprises, -np.inf).argmax(1)
             column = np.where(np.isnan(alone[at, models]) | (np.abs(given[at, column]) < _CLEAR), models, column)
         is_alone = np.abs(alone[at, column]) >= _CLEAR
         return Blame(column, np.where(is_alone, alone[at, column], given[at, column]) > 0, is_alone)

@@ -9,6 +9,7 @@ import scipy.optimize
 import tensorflow as tf
 from scipy.special import log_softmax
 
+from tfp_setflow.columns.grids import LEAST_OWNERS
 from tfp_setflow.columns.records import Records
 from tfp_setflow.columns.schema import Column
 from tfp_setflow.columns.segments import floats, known_or
@@ -62,7 +63,7 @@ class SetClassifier:
     ) -> tuple["SetClassifier", HeldOut]:
         """`likelihoods` [held, classes] are logarithms, by fits that did not train on the sets at those places."""
         classes = likelihoods.shape[1]
-        encoder, scores = SetEncoder.fit(columns, rows, np.eye(classes)[labels])
+        encoder, scores = SetEncoder.fit(columns, rows, _targets(labels, classes))
         start = Pool(np.full(scores.shape[2], _VIEW_START), np.log(np.bincount(labels, minlength=classes) + 0.5))
         views, logs = _cross_fitted(scores, labels, start, _VIEW_PENALTY)
         if len(held) >= _LEAST_BAYES_SETS:
@@ -81,6 +82,14 @@ class SetClassifier:
     def shares(self, rows: Any, likelihoods: Callable[[], Any]) -> tf.Tensor:
         logs = self.views.log_shares(self.encoder.encode(rows))
         return tf.exp(self.with_bayes.log_shares(_beside(logs, likelihoods())) if self.with_bayes else logs)
+
+
+def _targets(labels: np.ndarray, classes: int) -> np.ndarray:
+    """One-hot. A set of a class of one or two gets the others' mean, or the class's readout would be its profile."""
+    targets = np.eye(classes)[labels]
+    is_rare = np.bincount(labels)[labels] < LEAST_OWNERS
+    targets[is_rare] = targets[~is_rare].sum(0) / max(np.count_nonzero(~is_rare), 1)
+    return targets
 
 
 def _beside(log_shares: Any, likelihoods: Any) -> tf.Tensor:

@@ -76,7 +76,9 @@ class SetEncoder:
         moments = _moments(traits)
         order = np.lexsort([*rows.values.T, rows.owner])[np.random.default_rng(0).permutation(len(rows.values))]
         chosen = order[:_CLUSTERED]
-        typical_rows = Landmarks.of(_vectors(profiler, rows.values[chosen]), _ROW_SHARPNESS, _LEAST_ROWS, rows.owner[chosen])
+        typical_rows = Landmarks.of(
+            _vectors(profiler, rows.values[chosen]), _ROW_SHARPNESS, _LEAST_ROWS, rows.owner[chosen]
+        )
         typical_sets = Landmarks.of(_standard(traits[:_CLUSTERED], moments), _PROFILE_SHARPNESS, LEAST_SETS)
         blank = cls(profiler, moments, typical_rows, typical_sets, [])
         readouts, left_out = zip(*(_ridge(view.numpy(), targets) for view in blank._views(rows)), strict=True)

@@ -34,25 +34,28 @@ class Precision:
     across: float
 
     @classmethod
-    def of(cls, vectors: np.ndarray, spreads: np.ndarray) -> tuple["Precision", np.ndarray]:
+    def of(
+        cls, vectors: np.ndarray, spreads: np.ndarray, shrinkage: float | None = None
+    ) -> tuple["Precision", np.ndarray]:
         """Of `vectors` in units of the `spreads`; and each vector's length by the precision of the others.
 
-        Long vectors count as shorter ones. The covariance is shrunk toward the identity by as much as best predicts the
-        direction of each vector that is left out.
+        Long vectors count as shorter ones. The covariance is shrunk toward the identity: by the `shrinkage`, or by as
+        much as best predicts the direction of each vector that is left out.
         """
+        shrinkages = _SHRINKAGES if shrinkage is None else np.array([shrinkage])
         count, size = vectors.shape
         weights = np.ones(count)
         for _ in range(3):
             left, singular, axes = np.linalg.svd(vectors * weights[:, None], full_matrices=False)
-            variances = np.outer(singular**2 / count, 1 - _SHRINKAGES) + _SHRINKAGES
+            variances = np.outer(singular**2 / count, 1 - shrinkages) + shrinkages
             inside = np.square(left * singular) @ (1 / variances)
-            remaining = np.maximum(1 - (1 - _SHRINKAGES) * inside / count, 1e-6)
-            log_dets = np.log(variances).sum(0) + (size - len(singular)) * np.log(_SHRINKAGES)
+            remaining = np.maximum(1 - (1 - shrinkages) * inside / count, 1e-6)
+            log_dets = np.log(variances).sum(0) + (size - len(singular)) * np.log(shrinkages)
             log_dets += np.log(remaining).mean(0)
             best = np.argmin(log_dets + size * np.log(inside / remaining + 1e-2).mean(0))
             lengths = np.sqrt(inside / remaining + 1e-2)[:, best] / weights
             weights = np.minimum(np.quantile(lengths, 0.75) / lengths, 1)
-        return cls(spreads, axes, 1 / variances[:, best], float(1 / _SHRINKAGES[best])), lengths
+        return cls(spreads, axes, 1 / variances[:, best], float(1 / shrinkages[best])), lengths
 
     def leading(self, count: int) -> "Precision":
         """With at most `count` axes. The other directions share their mean variance."""
@@ -64,7 +67,9 @@ class Precision:
 
     def times(self, vectors: tf.Tensor) -> tf.Tensor:
         standard = vectors / self.spreads
-        return ((standard @ self.axes.T * (self.along - self.across)) @ self.axes + standard * self.across) / self.spreads
+        return (
+            (standard @ self.axes.T * (self.along - self.across)) @ self.axes + standard * self.across
+        ) / self.spreads
 
     @property
     def diagonal(self) -> np.ndarray:

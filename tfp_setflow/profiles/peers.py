@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from tfp_setflow.columns.grids import LEAST_OWNERS
 from tfp_setflow.columns.segments import NAN, as_arrays, known_or, take
 from tfp_setflow.networks.blocks import in_blocks
 from tfp_setflow.profiles import summaries as kinds
-from tfp_setflow.profiles.aggregates import LEAST_SETS, LEAST_SHARING, central_mean, group_centers, without_peaks
+from tfp_setflow.profiles.aggregates import LEAST_SETS, central_mean, group_centers, without_peaks
 from tfp_setflow.profiles.margins import Margins, known_quantile
 from tfp_setflow.profiles.norms import (
     LEAST_LOCAL_SPREAD,
@@ -37,7 +38,7 @@ TESTS = (
     ((kinds.MISFIT,), False),
 )
 IS_SIMPLE = np.array([not is_given and own[0] not in (kinds.SHAPE, kinds.MISFIT) for own, is_given in TESTS])
-FOLDS = 5
+FOLDS, _NO_FOLD = 5, -1
 _MOST_PEERS, _MOST_VALUES, _LEAST_PEERS, _BLOCK_SETS = 1000, 200_000, 200, 2048
 _LEAST_REACH = 0.6
 _NEIGHBORS = 2  # centres
@@ -83,9 +84,7 @@ class Peers:
         each_bucket = _buckets_of(marks_of(profiler, profiles), bucket_count).numpy()
         buckets, counts = np.unique(each_bucket, return_counts=True)
         buckets = buckets[counts < LEAST_SETS]
-        fold_count = min(len(buckets) // LEAST_SETS, FOLDS)
-        if fold_count < 2:
-            fold_count = 1
+        fold_count = FOLDS if len(buckets) >= FOLDS * LEAST_SETS else 1
         folds = _folds_of(each_bucket, buckets, fold_count).numpy()
 
         norms = _norms_by_fold(profiler, Margins.of(profiles, labels, classes), profiles, labels, folds, fold_count)
@@ -112,7 +111,9 @@ class Peers:
         def find(values: tf.Tensor, counts: tf.Tensor, labels: tf.Tensor, is_shown: tf.Tensor) -> list[tf.Tensor]:
             found, results = self._departures(Profiles(values, counts), labels), []
             for own, is_given in TESTS:
-                signed = tf.where(is_shown & self.profiler.are(*own), found[is_given] / self.reaches[int(is_given)], NAN)
+                signed = tf.where(
+                    is_shown & self.profiler.are(*own), found[is_given] / self.reaches[int(is_given)], NAN
+                )
                 sizes = tf.where(signed < 0, signed * (0 if kinds.MISFIT in own else -1), signed)
                 at = tf.argmax(known_or(sizes, -1), 1, tf.int32)[:, None]
                 results.append((take(sizes, at), at, take(signed, at) > 0))
@@ -162,7 +163,7 @@ def _usual(plain: np.ndarray, is_of_class: np.ndarray) -> np.ndarray:
 def _norms_by_fold(
     profiler: Profiler, margins: Margins, profiles: Profiles, labels: np.ndarray, folds: np.ndarray, count: int
 ) -> list[Norms]:
-    """Without each of `count` folds, and last with all. Sets that make only one fold give nothing but the margins."""
+    """Without each of `count` folds, and last with all. Sets too few for folds give nothing but the margins."""
     standard = np.nan_to_num(margins.standardize(profiles, labels))
     is_joint = are_joint(profiler)
     is_kept = _are_kept(standard[:, is_joint]) & (count > 1)
@@ -174,22 +175,21 @@ def _norms_by_fold(
         """The usual profile, which is zero, is a centre too."""
         return np.vstack([np.zeros(len(is_joint)), *(own for at, own in enumerate(groups) if at not in left_out)])
 
-    def norms_without(left_out: int) -> Norms:
-        residuals = [np.zeros((0, is_joint.sum()))]
+    def residuals_without(left_out: int) -> np.ndarray:
+        """Each set is predicted by the centres of other folds."""
+        parts = [np.zeros((0, is_joint.sum()))]
         for fold in sorted(set(folds) - {left_out}):
             others = centers_without(left_out, fold)[:, is_joint]
-            residuals.append(local_residuals(standard[folds == fold][:, is_joint], others, min(_NEIGHBORS, len(others))))
-        centers = centers_without(left_out)
-        return Norms(
-            margins,
-            centers,
-            neighbors=min(_NEIGHBORS, len(centers)),
-            plain_neighbors=min(_NEIGHBORS, len(centers)),
-            precision=_precision(np.vstack(residuals)),
-            is_left_out=left_out >= 0,
-        )
+            parts.append(local_residuals(standard[folds == fold][:, is_joint], others, min(_NEIGHBORS, len(others))))
+        return np.vstack(parts)
 
-    return [norms_without(fold) for fold in (*range(count), -1)]
+    left_out = [*range(count), _NO_FOLD]
+    norms = []
+    for fold, precision in zip(left_out, _precisions(list(map(residuals_without, left_out))), strict=True):
+        centers = centers_without(fold)
+        neighbors = min(_NEIGHBORS, len(centers))
+        norms.append(Norms(margins, centers, neighbors, neighbors, precision, is_left_out=fold != _NO_FOLD))
+    return norms
 
 
 def _are_kept(joint: np.ndarray) -> np.ndarray:
@@ -198,14 +198,23 @@ def _are_kept(joint: np.ndarray) -> np.ndarray:
         return np.ones(len(joint), bool)
     is_kept = are_ordinary(joint)
     if not is_kept.all():
-        is_kept[np.argsort(-np.linalg.norm(joint, axis=1))[:LEAST_SHARING]] = False
+        is_kept[np.argsort(-np.linalg.norm(joint, axis=1))[:LEAST_OWNERS]] = False
     return is_kept
 
 
-def _precision(residuals: np.ndarray) -> Precision:
-    """No set alone makes a trait's covariances, and the axes are too few to span the sets."""
-    count, size = residuals.shape
+def _precisions(residuals: list[np.ndarray]) -> list[Precision]:
+    """Of each of several samples. They share the shrinkage and the number of axes, or they would judge differently.
+
+    No set alone makes a trait's covariances, and the axes are too few to span the sets.
+    """
+    count = min(map(len, residuals))
+    size = residuals[0].shape[1]
     if count < LEAST_SETS:
-        return Precision(np.ones(size), np.zeros((1, size)), np.ones(1), 1.0)
-    spreads = np.maximum(residuals.std(0), LEAST_LOCAL_SPREAD)
-    return Precision.of(without_peaks(residuals / spreads, LEAST_SHARING), spreads)[0].leading(count // 2)
+        return [Precision(np.ones(size), np.zeros((1, size)), np.ones(1), 1.0)] * len(residuals)
+    precisions, shrinkage = [], None
+    for own in residuals:
+        spreads = np.maximum(own.std(0), LEAST_LOCAL_SPREAD)
+        precision, _ = Precision.of(without_peaks(own / spreads, LEAST_OWNERS), spreads, shrinkage)
+        precisions.append(precision.leading(count // 2))
+        shrinkage = 1 / precision.across
+    return precisions

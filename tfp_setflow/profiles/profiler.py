@@ -3,19 +3,18 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from tfp_setflow.columns.grids import grid_step
+from tfp_setflow.columns.grids import LEAST_OWNERS, grid_step
 from tfp_setflow.columns.numbers import likeliest_scale
 from tfp_setflow.columns.records import Records
 from tfp_setflow.columns.schema import Column, Scale
 from tfp_setflow.columns.segments import NAN, floats
 from tfp_setflow.profiles import summaries as kinds
-from tfp_setflow.profiles.aggregates import LEAST_SHARING
 from tfp_setflow.profiles.summaries import Summaries
 
 _FEW_SETS, _FEW_ROWS = 0.1, 0.02
@@ -53,8 +52,12 @@ class Profiler:
     traits: tuple[Trait, ...]
 
     @classmethod
-    def of(cls, columns: Sequence[Column], rows: Records, has_misfits: bool = False) -> "Profiler":
-        described = tuple(map(functools.partial(_described, rows.owner), columns, rows.values.T))
+    def of(
+        cls, columns: Sequence[Column], rows: Records, has_misfits: bool = False, dated: Container[int] = ()
+    ) -> "Profiler":
+        """The `dated` columns, such as a year, are treated as dates are."""
+        measured = np.where([at in dated for at in range(len(columns))], np.nan, rows.values)
+        described = tuple(map(functools.partial(_described, rows.owner), columns, measured.T))
         numeric, size = (
             [at for at, column in enumerate(described) if column.scale],
             np.quantile(rows.sizes, 1 - _LEAST_PART),
@@ -75,7 +78,7 @@ class Profiler:
         for at, column in enumerate(described):
             shown = range(column.kind == "boolean", min(len(column.categories), most))
             traits += _shares(rows, at, shown)
-            traits += [Trait(kinds.MISFIT, at)] * (has_misfits and column.kind != "date")
+            traits += [Trait(kinds.MISFIT, at)] * (has_misfits and at not in dated)
         return cls(described, tuple(traits))
 
     @classmethod
@@ -168,14 +171,14 @@ def _evened(summaries: Summaries, kind: str, at: np.ndarray, detail: np.ndarray)
 def _described(owners: np.ndarray, column: Column, values: np.ndarray) -> Column:
     """A number that only one or two sets have gets no scale, which would tell their values."""
     is_there, scale = ~np.isnan(values), None
-    if column.kind in ("number", "time") and len(np.unique(owners[is_there])) >= LEAST_SHARING:
+    if column.kind in ("number", "time") and len(np.unique(owners[is_there])) >= LEAST_OWNERS:
         cell = column.grid.step if column.grid else grid_step(values[is_there])
         scale = (
             likeliest_scale(values[is_there], owners[is_there], cell, False)
             if np.ptp(values[is_there])
             else Scale(values[is_there][0])
         )
-    return Column(column.name, column.kind, categories=column.categories, scale=scale)
+    return Column(column.name, column.kind, categories=column.categories, hidden=column.hidden, scale=scale)
 
 
 def _closest_pairs(places: tf.Tensor, rows: Records, numeric: list[int]) -> list[tuple[int, int]]:

@@ -12,12 +12,11 @@ from tfp_setflow.columns.schema import Column, Schema
 from tfp_setflow.columns.segments import as_arrays
 from tfp_setflow.models.folds import IN_SAMPLE, Answer, by_fold, fingerprint
 from tfp_setflow.models.sets.fitted_flow import FittedFlow
-from tfp_setflow.models.sets.readings import Asked, read_one
+from tfp_setflow.models.sets.readings import Asked, read_one, require_posterior
 from tfp_setflow.models.sets.set_flow import SetFlow
 from tfp_setflow.queries import verdicts
 from tfp_setflow.queries.calibration import KINDS, Reference, chosen_for_reference
 from tfp_setflow.queries.oddity import Oddities, measure
-from tfp_setflow.queries.questions import require_posterior
 from tfp_setflow.queries.spacing import SpacingScale
 
 NO_REFERENCE = "this model needs a `reference`: ordinary sets that it did not train on"

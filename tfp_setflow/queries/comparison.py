@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfp_setflow.columns.grids import LEAST_OWNERS
 from tfp_setflow.columns.records import Records
 from tfp_setflow.columns.schema import Column, Schema
 from tfp_setflow.columns.segments import INF, Rows, Segments, floats
-from tfp_setflow.profiles.aggregates import LEAST_SHARING, central_mean
+from tfp_setflow.profiles.aggregates import central_mean
 from tfp_setflow.profiles.cells import CellNorms
+from tfp_setflow.profiles.dated import moves_on
 from tfp_setflow.profiles.format_6 import ListedPeers
 from tfp_setflow.profiles.peers import Findings, Peers
 from tfp_setflow.profiles.profiler import Profiler, Profiles
@@ -18,6 +20,7 @@ from tfp_setflow.profiles.summaries import MISFIT
 from tfp_setflow.queries.oddity import Oddities
 
 _MOST_EXCESS, _LEAST_SIZE_TAIL = 6.0, 0.1  # nats of a cell, and the logarithm of a ratio
+_FEW_SETS = 15
 _SIZE_STEPS = 4  # in each doubling, to which a stored size is rounded
 
 
@@ -34,12 +37,15 @@ class Comparison:
         """Arrays that all have one size were resampled to it, so another size is not odd there."""
         own_columns, surprises = schema.set_columns if schema.order else (), seen.cell_surprises
         rows, is_table = Records.of(seen.rows.values, seen.sets.size), surprises is not None
-        profiler = Profiler.of(schema.columns, rows, has_misfits=is_table)
+        dated = [at for at, column in enumerate(schema.columns) if is_table and moves_on(column)]
+        profiler = Profiler.of(schema.columns, rows, has_misfits=is_table, dated=dated)
         cells, classes = CellNorms.of(profiler, rows, surprises), max(len(schema.classes), 1)
         peers = Peers.of(profiler, _profiles(seen, profiler, cells), profiler.plain(rows), seen.sets.label, classes)
         sizes = _usual_sizes(rows.sizes) if is_table or np.ptp(rows.sizes) else []
         own = np.array([central_mean(seen.sets.own[:, part, : len(own_columns)]) for part in range(2)])
-        named = tuple(Column(each.name, each.kind, categories=each.categories) for each in own_columns)
+        named = tuple(
+            Column(each.name, each.kind, categories=each.categories, hidden=each.hidden) for each in own_columns
+        )
         return cls(peers, cells, sizes, named, own)
 
     @classmethod
@@ -70,11 +76,13 @@ class Comparison:
 
 
 def _usual_sizes(sizes: np.ndarray) -> list[float]:
-    """Among a few hundred sets or fewer, the outer quantiles would give the smallest and the largest set away."""
+    """Rounded outward, since the outer quantiles would give the smallest and the largest set away."""
     quantiles = np.quantile(sizes, [0.01, 0.1, 0.5, 0.9, 0.99])
+    # The fewer the sets, the farther an ordinary new one may lie beyond them all.
+    quantiles[[0, -1]] *= (quantiles[[0, -1]] / quantiles[[1, -2]]) ** (_FEW_SETS / len(sizes))
     steps = np.log2(quantiles) * _SIZE_STEPS
     coarse = 2 ** (np.concatenate([np.floor(steps[:2]), steps[2:3], np.ceil(steps[3:])]) / _SIZE_STEPS)
-    is_shared = np.count_nonzero(sizes[:, None] == quantiles, axis=0) >= LEAST_SHARING
+    is_shared = np.count_nonzero(sizes[:, None] == quantiles, axis=0) >= LEAST_OWNERS
     return np.sort(np.where(is_shared, quantiles, coarse)).tolist()
 
 

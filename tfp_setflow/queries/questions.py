@@ -7,11 +7,10 @@ import scipy.special
 
 from tfp_setflow.arguments import whole_number
 from tfp_setflow.checks import as_seed
-from tfp_setflow.models.sets.batches import as_ragged
 from tfp_setflow.models.sets.inference import MAX_SAMPLED_VALUES
-from tfp_setflow.models.sets.posterior import NO_POSTERIOR
-from tfp_setflow.models.sets.readings import Asked, read_one
+from tfp_setflow.models.sets.readings import Asked, read_one, require_posterior
 from tfp_setflow.models.sets.set_flow import SetFlow
+from tfp_setflow.queries.classes import calibrated_shares, class_log_likelihoods
 
 
 def complete(
@@ -38,30 +37,26 @@ def rank(model: SetFlow, query: Any, candidates: Any, condition: Any = None) -> 
 
 
 def classify(model: SetFlow, sets: Any, prior: Any = None, *, importance_samples: int = 16) -> np.ndarray:
-    """Each class's probability [sets, classes], by Bayes' rule. `prior` weighs the classes; by default equally."""
+    """Each class's probability [sets, classes], in the order of the labels.
+
+    A flow from `SetDensity` or `setflow fit` gives the calibrated probabilities of `SetDensity.predict_proba`. Any
+    other applies Bayes' rule to its likelihoods, each from `importance_samples` draws. `prior` weighs the classes. By
+    default they weigh as they did in the fit, or equally under Bayes' rule.
+    """
     if not model.num_classes:
         raise ValueError("only a model that was fitted with class labels can classify")
     weights = np.ones(model.num_classes) if prior is None else np.asarray(prior, np.float64)
     if weights.shape != (model.num_classes,) or not ((weights > 0) & np.isfinite(weights)).all():
         raise ValueError(f"prior is {prior!r}, but must be {model.num_classes} positive numbers")
-    return scipy.special.softmax(class_log_likelihoods(model, sets, importance_samples) + np.log(weights), axis=1)
-
-
-def class_log_likelihoods(model: SetFlow, sets: Any, importance_samples: int) -> np.ndarray:
-    """[sets, classes]"""
-    sets = as_ragged(sets, model.entity_size)
-    scores = [model.log_prob(sets, label, importance_samples=importance_samples) for label in range(model.num_classes)]
-    for index in np.flatnonzero(np.isinf(scores).all(0))[:1]:
-        raise ValueError(f"set {index} is too far from every class to be classified")
-    return np.transpose(scores)
+    shares = calibrated_shares(model, sets)
+    if shares is None:
+        return scipy.special.softmax(class_log_likelihoods(model, sets, importance_samples) + np.log(weights), axis=1)
+    if prior is None:
+        return shares
+    shares = shares * weights / model.record.class_sizes
+    return shares / shares.sum(1, keepdims=True)
 
 
 def embed(model: SetFlow, sets: Any, condition: Any = None) -> np.ndarray:
     """A vector for each set: the posterior mean of its global noise, which is standard normal over sets."""
     return read_one(model, Asked.of(model, sets, condition), "embedding")
-
-
-def require_posterior(model: SetFlow) -> SetFlow:
-    if not isinstance(model, SetFlow) or not model.has_posterior:
-        raise ValueError(NO_POSTERIOR)
-    return model

@@ -25,6 +25,7 @@ class SpacingScale:
     steps: list[float]  # of each column's grid
     units: list[float]
     most_rows: int  # Crowding drifts with the size on a surface, so a larger set is measured on a subset.
+    hides_dates: bool = False  # whether the reference was measured without a table's dates, here and by the model
 
     @classmethod
     def of(cls, sets: Sequence[np.ndarray], framing: Framing) -> "SpacingScale":

@@ -1,7 +1,9 @@
 """Anomaly scores of a table's sets and of their rows."""
 
+import dataclasses
+import itertools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -13,6 +15,7 @@ from tfp_setflow.models.folds import Answer, by_fold
 from tfp_setflow.models.sets.framing import Framing
 from tfp_setflow.models.tables.fitted_table import FittedTable, fingerprints
 from tfp_setflow.models.tables.table_model import TableModel, batches
+from tfp_setflow.profiles.dated import moves_on, without_dates
 from tfp_setflow.queries import filling
 from tfp_setflow.queries.anomalies import NO_REFERENCE, Anomalies, tabulated
 from tfp_setflow.queries.calibration import Reference, chosen_for_reference
@@ -20,22 +23,55 @@ from tfp_setflow.queries.oddity import Oddities, statistics_of, usual_rows, wild
 from tfp_setflow.queries.spacing import SpacingScale
 
 
+class Lacking(NamedTuple):
+    """Which columns some data lacks."""
+
+    of_rows: np.ndarray
+    own: np.ndarray
+
+    @classmethod
+    def of(cls, *tables: TableSets) -> "Lacking":
+        """An own column that only some sets are without, as when it varies in them, does not count."""
+        of_rows = np.any([~each.rows.is_known.all(0) for each in tables], 0)
+        return cls(of_rows, np.any([~each.own.is_known.any(0) for each in tables], 0))
+
+    def taken_from(self, sets: TableSets) -> TableSets:
+        return TableSets(sets.rows.showing(~self.of_rows), sets.own.showing(~self.own))
+
+
 def find_anomalies(model: FittedTable, sets: TableSets, ordinary: TableSets | None) -> Anomalies:
-    """Against the model's own reference, unless there are `ordinary` sets."""
+    """Against the model's own reference, unless there are `ordinary` sets.
+
+    A column that either of those two lacks is taken from both, so that they are measured alike.
+    """
+    lacking = Lacking.of(sets) if ordinary is None else Lacking.of(sets, ordinary)
 
     def measured(spacing: SpacingScale, sets: TableSets) -> tuple[Oddities, list[int | None]]:
-        parts, places, folds = _out_of_fold(model, sets, lambda fit, own: measure(fit, spacing, own))
+        parts, places, folds = _out_of_fold(model, sets, lambda fit, own: measure(fit, spacing, own, lacking))
         return Oddities.joined(parts, places), folds
 
     if ordinary is not None:
         ordinary = ordinary.take(chosen_for_reference(len(ordinary.rows.sizes)))
-        spacing = spacing_of(model.schema, ordinary.rows)
+        spacing = spacing_of(model.schema, _completed(model, ordinary, lacking).rows)
         reference = Reference.of(spacing, measured(spacing, ordinary)[0], model.schema)
     elif model.record.reference:
         reference = Reference.from_dict(model.record.reference)
+        _require_judged_columns(model.schema, lacking, reference.spacing.hides_dates)
     else:
         raise ValueError(NO_REFERENCE)
     return tabulated(reference, *measured(reference.spacing, sets), ordinary is None)
+
+
+def _require_judged_columns(schema: Schema, lacking: Lacking, hides_dates: bool) -> None:
+    """A set with drawn cells is not like a whole one, and a stored reference cannot be measured again without them."""
+    is_lacking = [*lacking.of_rows, *lacking.own[len(schema.features) : -1]]
+    absent = itertools.compress((*schema.columns, *schema.own_columns), is_lacking)
+    names = [repr(column.name) for column in absent if not (hides_dates and moves_on(column))]
+    if names:
+        raise ValueError(
+            f"the data lacks {', '.join(names)}, which the model's reference had, so its p-values would be wrong: "
+            "add what it lacks, or pass ordinary sets as `reference`, or fit a model of the `columns` that it has"
+        )
 
 
 def log_evidence(model: FittedTable, sets: TableSets) -> np.ndarray:
@@ -52,35 +88,57 @@ def _out_of_fold(
     return *by_fold(model, folds, lambda fit, at: ask(fit, sets.take(at))), folds
 
 
+def class_log_likelihoods(model: TableModel, sets: TableSets) -> np.ndarray:
+    """Each set's log-likelihood under each class, [sets, classes]."""
+    own = Records(sets.own.values.copy(), sets.own.is_known.copy(), sets.own.sizes)
+    own.is_known[:, 0] = True
+    scores = []
+    for label in range(len(model.schema.classes)):
+        own.values[:, 0] = label
+        scores.append(log_likelihood(model, TableSets(sets.rows, own)))
+    return np.transpose(scores)
+
+
 def log_likelihood(model: TableModel, sets: TableSets) -> np.ndarray:
     """Of each set, given its label."""
     rows, own = model.log_prob(sets)
     return rows.sum(1) + own[:, len(model.schema.features) :].sum(1, dtype=float)
 
 
-def class_log_likelihoods(model: TableModel, sets: TableSets) -> np.ndarray:
-    """[sets, classes]"""
-    own, scores = Records(sets.own.values.copy(), sets.own.is_known.copy(), sets.own.sizes), []
-    for label in range(len(model.schema.classes)):
-        own.values[:, 0], own.is_known[:, 0] = label, True
-        scores.append(log_likelihood(model, TableSets(sets.rows, own)))
-    return np.transpose(scores)
+def _completed(model: TableModel, sets: TableSets, lacking: Lacking | None) -> TableSets:
+    """With the cells that are unknown or `lacking` drawn. A set without a class gets the one that explains it best."""
+    sets = lacking.taken_from(sets) if lacking else sets
+    unlabelled = np.flatnonzero(~sets.own.is_known[:, 0])
+    if model.schema.classes and len(unlabelled):
+        own = Records(sets.own.values.copy(), sets.own.is_known.copy(), sets.own.sizes)
+        own.values[unlabelled, 0] = class_log_likelihoods(model, sets.take(unlabelled)).argmax(1)
+        own.is_known[:, 0] = True
+        sets = TableSets(sets.rows, own)
+    return filling.drawn(model, sets, 0, with_gaps=True)
 
 
-def measure(model: TableModel, spacing: SpacingScale, given: TableSets) -> Oddities:
-    """What a file lacks is drawn from the model first, so that its sets compare with a reference that had it all."""
-    whole, parts, places = filling.drawn(model, given, 0, with_gaps=True), [], []
+def measure(model: TableModel, spacing: SpacingScale, given: TableSets, lacking: Lacking | None = None) -> Oddities:
+    """The `lacking` columns count in the `log_prob` alone."""
+    whole = _completed(model, given, lacking)
+    shown = lacking.taken_from(given) if lacking else given
+    parts, places = [], []
     for sets, _, rows in batches(model.row_model, whole.rows):
         own = Rows(whole.own.values[sets], whole.own.is_known[sets], np.arange(len(sets), dtype=np.int32))
         parts.append(measure_known(model, spacing, *tf.nest.map_structure(tf.constant, (rows, own))))
         places.append(sets)
     found = Oddities.joined(parts, np.concatenate(places))
-    found.sets.own[:, 1][~given.own.is_known[:, :-1]] = np.nan
-    return found.changed(log_prob=log_likelihood(model, given), is_known=given.rows.is_known)
+    found.sets.own[:, 1][~shown.own.is_known[:, :-1]] = np.nan
+    is_known = shown.rows.is_known | [spacing.hides_dates and moves_on(column) for column in model.schema.columns]
+    return found.changed(log_prob=log_likelihood(model, given), is_known=is_known)
 
 
 def measure_known(model: TableModel, spacing: SpacingScale, rows: Rows, own: Rows) -> Oddities:
     """Of one batch in which every cell is known, without its `log_prob`. It also runs in a graph."""
+    values, own_values = rows.values, own.values
+    spaced = spacing.measure(_measured(model.schema, rows, spacing.hides_dates), Segments(rows.owner))
+    if spacing.hides_dates:
+        rows = without_dates(model.schema.columns, rows)
+        own = without_dates(model.schema.set_columns, own)
     sets, condition, width = Segments(rows.owner), model.conditions(own, False), len(model.schema.columns)
 
     def surprises_of(rows: Rows, is_seen: tf.Tensor) -> tf.Tensor:
@@ -102,22 +160,24 @@ def measure_known(model: TableModel, spacing: SpacingScale, rows: Rows, own: Row
             :, :-1
         ]
         own_surprise = tf.reduce_sum(own_cells, 1)
-    spaced = spacing.measure(_measured(model.schema, rows), sets)
     more = tf.stack([own_surprise, tf.reduce_max(tf.abs(model.shifts(usual)), 1)], 1)
     statistics = tf.concat([statistics_of(sets, surprises, model.embed(usual, own), width, spaced), more], 1)
-    found = Oddities.of(sets, rows.values, surprises, is_aside, statistics)
-    found = found.changed(cells=cells, own=tf.stack([own.values[:, :-1], own_cells], 1))
+    found = Oddities.of(sets, values, surprises, is_aside, statistics)
+    found = found.changed(cells=cells, own=tf.stack([own_values[:, :-1], own_cells], 1))
     return found.changed(label=tf.cast(own.values[:, 0], tf.int32)) if model.schema.features else found
 
 
 def spacing_of(schema: Schema, rows: Records) -> SpacingScale:
-    if not (measured := _measured(schema, rows).numpy()).size:
-        return SpacingScale([], [], 0)
-    return SpacingScale.of(np.split(measured, rows.starts[1:]), Framing(None, None))
+    measured = _measured(schema, rows, hides_dates=True).numpy()
+    if not measured.size:
+        return SpacingScale([], [], 0, hides_dates=True)
+    spacing = SpacingScale.of(np.split(measured, rows.starts[1:]), Framing(None, None))
+    return dataclasses.replace(spacing, hides_dates=True)
 
 
-def _measured(schema: Schema, rows: Any) -> tf.Tensor:
+def _measured(schema: Schema, rows: Any, hides_dates: bool) -> tf.Tensor:
     """The numbers that had no gaps in the fit. A later gap stands at its set's mean."""
-    chosen, sets = [not (column.is_listed or column.has_gaps) for column in schema.columns], Segments(rows.owner)
+    chosen = [not (each.is_listed or each.has_gaps or (hides_dates and moves_on(each))) for each in schema.columns]
+    sets = Segments(rows.owner)
     is_gap = tf.math.is_nan(values := tf.gather(rows.values, np.flatnonzero(chosen), axis=1))
     return tf.where(is_gap, sets.each(sets.sum(known_or(values)) / tf.maximum(sets.sum(~is_gap), 1)), values)

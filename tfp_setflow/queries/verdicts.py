@@ -104,7 +104,7 @@ def _of_trait(
         text = f"{detail:.0%} quantile {_shown(column, value)}, which is {direction} for its mean and spread"
         return fault, column.name, direction, f"{title}: {text}"
     if fault in ("gaps", "mix"):
-        text = f"{_percent(value)} {'gaps' if fault == 'gaps' else column.categories[int(detail)]}"
+        text = f"{_percent(value)} {'gaps' if fault == 'gaps' else column.names[int(detail)]}"
         text += f", usually {_percent(usual)}"
     elif kind == kinds.CORRELATION:
         text = f"correlation {value:.2f}, usually {usual:.2f}"
@@ -119,7 +119,8 @@ def _of_trait(
 
 def _of_own(comparison: Comparison, own: np.ndarray) -> tuple[str, str, str, str]:
     (values, surprises), (middle, usual) = own, comparison.own_usual
-    column = comparison.own_columns[at := int(np.nan_to_num(surprises - usual, nan=-np.inf).argmax())]
+    excess = np.nan_to_num(np.where(surprises == 0, np.nan, surprises - usual), nan=-np.inf)  # 0: a date not judged
+    column = comparison.own_columns[at := int(excess.argmax())]
     direction = "rare" if column.is_listed or np.isnan(values[at]) else _direction(values[at] > middle[at])
     return "own column", column.name, direction, f"`{column.name}`: {_shown(column, values[at])} is rare for such a set"
 
@@ -143,7 +144,7 @@ def _shown(column: Column, value: float) -> str:
     if np.isnan(value):
         return "a gap"
     if column.is_listed:
-        return column.categories[int(value)] if 0 <= value < len(column.categories) else "another category"
+        return column.names[int(value)] if 0 <= value < len(column.categories) else "another category"
     return _figure(value, 4) if column.kind == "number" else column.shown(value)
 
 

@@ -1,12 +1,13 @@
 """The Gaussian models that a flow is compared with, and a flow that is exactly one of them."""
 
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from tfp_setflow.bijectors.gaussian_sets import GaussianSets
 from tfp_setflow.bijectors.random_effects import RandomEffects
+from tfp_setflow.columns.grids import LEAST_OWNERS
 from tfp_setflow.models.architecture import Architecture, Layer
 from tfp_setflow.models.sets.set_flow import SetFlow
 from tfp_setflow.models.weights import flat_weights
@@ -17,35 +18,50 @@ BASELINES = {
 }
 
 
-def baseline_scores(known: list[np.ndarray], new: list[np.ndarray], labels: Any = None) -> pd.DataFrame:
-    """Of each new set. With the `labels` of the known sets and of the new ones, there is a mean for each."""
-    if labels:
-        means = pd.DataFrame([rows.mean(0) for rows in known])
-        centers = means.groupby(labels[0]).mean().reindex(range(max(map(max, labels)) + 1)).fillna(means.mean())
-        known = list(map(np.subtract, known, centers.to_numpy()[labels[0]]))
-        new = list(map(np.subtract, new, centers.to_numpy()[labels[1]]))
-    return pd.DataFrame({name: fit(known).log_prob(new) for name, fit in BASELINES.items()})
+class Labelled(NamedTuple):
+    sets: list[np.ndarray]
+    labels: np.ndarray | None
+
+    def less(self, means: np.ndarray) -> list[np.ndarray]:
+        """Each set less the mean of its class."""
+        return self.sets if self.labels is None else list(map(np.subtract, self.sets, means[self.labels]))
+
+    def class_means(self, classes: int) -> np.ndarray:
+        """[classes, D], less the mean of all. A class of one or two sets has 0, since its mean would be theirs."""
+        means = np.array([rows.mean(0) for rows in self.sets])
+        means -= means.mean(0)
+        if self.labels is None:
+            return means[:0]
+        is_member = np.arange(classes)[:, None] == self.labels
+        counts = is_member.sum(1, keepdims=True)
+        return np.where(counts >= LEAST_OWNERS, is_member @ means / np.maximum(counts, 1), 0)
 
 
-def gaussian_flow(like: SetFlow, name: str, fits: list[list[np.ndarray]]) -> tuple[SetFlow, list[np.ndarray]]:
-    """A flow that reads what `like` reads, and its flat weights as the baseline `name` of each list of sets.
+def baseline_scores(known: Labelled, new: Labelled, classes: int) -> pd.DataFrame:
+    """Of each new set. Each of the `classes` has a mean of its own."""
+    means = known.class_means(classes)
+    return pd.DataFrame({name: fit(known.less(means)).log_prob(new.less(means)) for name, fit in BASELINES.items()})
 
-    It ignores a label.
-    """
-    sizes = {"entity_size": like.entity_size, "global_size": like.entity_size, "entity_hidden": (1,), "set_hidden": ()}
-    encoder = Layer.of(RandomEffects, "set", **sizes, condition_size=like._passes.condition.size)
+
+def gaussian_flow(like: SetFlow, name: str, fits: list[Labelled]) -> tuple[SetFlow, list[np.ndarray]]:
+    """A flow that reads what `like` reads, and its flat weights as the baseline `name` of each of the `fits`."""
+    size, has_classes = like.entity_size, bool(like.num_classes)
+    sizes = {"entity_size": size, "global_size": size, "entity_hidden": (1,), "set_hidden": ()}
+    encoder = Layer.of(RandomEffects, "set", **sizes, condition_size=size * has_classes)
     options = {each: getattr(like, each) for each in ("num_classes", "normalize", "position_columns")}
-    model = SetFlow(
-        like.entity_size, Architecture(like.entity_size, (encoder,)), **options, dtype=like._passes.dtype.name
-    )
+    architecture = Architecture(size, (encoder,))
+    model = SetFlow(size, architecture, **options, shifts_by_class=has_classes, dtype=like._passes.dtype.name)
     for weight in model.trainable_weights:
         weight.assign(np.zeros(weight.shape))
-    scaling, effects, weights = model._passes.scaling, model._passes.members[0], []
+    scaling, effects, weights = model._passes.scaling, model._passes.members[-1], []
     assert isinstance(effects, RandomEffects)
-    for sets in fits:
-        scaling.adapt(np.concatenate(sets))
+    for known in fits:
+        scaling.adapt(np.concatenate(known.sets))
         center, scale = scaling.center_and_scale()
-        effects.start_as(BASELINES[name]([(rows - center) / scale for rows in sets]), 0)
+        means = known.class_means(like.num_classes)
+        for embedding in model._passes.condition.layers:
+            embedding.assign(means / scale)
+        effects.start_as(BASELINES[name]([(rows - center) / scale for rows in known.less(means)]), 0)
         weights.append(flat_weights(model))
     model.adapted.assign(1)
     return model, weights

@@ -10,11 +10,12 @@ import pandas as pd
 
 from tfp_setflow.bijectors.gaussian_sets import are_wide
 from tfp_setflow.columns.grids import Grid
-from tfp_setflow.columns.schema import Schema
+from tfp_setflow.columns.privacy import concealed
+from tfp_setflow.columns.schema import Bound, Schema
 from tfp_setflow.estimators.report import compared
-from tfp_setflow.estimators.set_classes import with_classifier
-from tfp_setflow.estimators.sets.answers import bayes_samples, framed
-from tfp_setflow.estimators.sets.baselines import baseline_scores, gaussian_flow
+from tfp_setflow.estimators.set_classes import with_classifier, with_plain_classifier
+from tfp_setflow.estimators.sets.answers import framed
+from tfp_setflow.estimators.sets.baselines import Labelled, baseline_scores, gaussian_flow
 from tfp_setflow.estimators.sets.corpus import Corpus
 from tfp_setflow.estimators.sets.flow_plan import FlowPlan, other_work
 from tfp_setflow.estimators.sets.screening import Examples, without_wild_rows
@@ -24,10 +25,11 @@ from tfp_setflow.models.sets.fitted_flow import FittedFlow
 from tfp_setflow.models.sets.framing import Framing
 from tfp_setflow.models.sets.readings import Asked
 from tfp_setflow.models.sets.set_flow import SetFlow
-from tfp_setflow.models.weights import assign_flat_weights, seeded
+from tfp_setflow.models.weights import assign_flat_weights, flat_weights, seeded
+from tfp_setflow.profiles.aggregates import rounded_outward
 from tfp_setflow.queries.calibration import stored_reference
+from tfp_setflow.queries.classes import bayes_samples, class_log_likelihoods
 from tfp_setflow.queries.oddity import measure
-from tfp_setflow.queries.questions import class_log_likelihoods
 from tfp_setflow.queries.spacing import SpacingScale
 from tfp_setflow.training import cluster, deadline
 from tfp_setflow.training.checkpoint import MAIN_RUN, RunState, fold_run
@@ -46,7 +48,7 @@ def fit_sets(
 ) -> FittedFlow:
     """`parameters` are a `SetDensity`'s, checked. It trains under `cluster.strategy`, and resumes the `job`.
 
-    Unless it `is_alone`, the model of a table answers the questions, and it needs nothing for those but a reference.
+    Unless it `is_alone`, the model of a table answers the questions, and it reports no predictions.
     """
     strategy, sets, seed = cluster.strategy(), examples.sets, job.checkpoint.plan["seed"]
     positions = job.checkpoint.plan.get("model", {"position_columns": examples.positions}).get("position_columns")
@@ -92,15 +94,15 @@ def fit_sets(
         scores.append(_scores(model, corpus, seen[:most], unseen))
     table = pd.concat(scores, ignore_index=True)
     if examples.preset == "latent" and are_wide(sets):
-        held = [[corpus.held_out(each[:most], _REPORTED_ROWS) for each in pair] for pair in rounds]
-        rivals = pd.concat([baseline_scores(*pair) for pair in held], ignore_index=True)
+        held = [(_reported(corpus, seen[:most]), _reported(corpus, unseen)) for seen, unseen in rounds]
+        rivals = pd.concat([baseline_scores(*pair, model.num_classes) for pair in held], ignore_index=True)
         if not table["this model"].sum() >= rivals.sum().max():
-            fits = [corpus.held_out(splits.order[:most], _REPORTED_ROWS)] * bool(splits.folds)
+            fits = [_reported(corpus, splits.order[:most])] * bool(splits.folds) + [known for known, _ in held]
+            fallback = rivals.sum().idxmax()
             with seeded(seed):
-                model, weights = gaussian_flow(
-                    model, fallback := rivals.sum().idxmax(), fits + [own for own, _ in held]
-                )
+                model, weights = gaussian_flow(model, fallback, fits)
             table["this model"] = rivals[fallback]
+    weights = [_with_round_sizes(model, flat, corpus.sizes) for flat in weights]
 
     job.progress.say(f"Scoring {len(table):,} held-out sets.")
     spacing, oddities = SpacingScale.of([tame[index] for index in splits.order[:most]], framing), []
@@ -135,10 +137,11 @@ def fit_sets(
         stored_reference(spacing, oddities, examples.schema),
         report,
     )
-    if is_alone and examples.labels is not None:
-        record = with_classifier(record, examples.schema, framed(model, sets), examples.labels, splits, bayes)
+    if examples.labels is not None:
+        taught = examples.schema, framed(model, sets), examples.labels, splits
+        record = with_classifier(record, *taught, bayes) if is_alone else with_plain_classifier(record, *taught)
     with seeded(seed):
-        return FittedFlow.of(model, _with_grids(examples.schema, corpus), record, weights)
+        return FittedFlow.of(model, _described(examples.schema, corpus), record, weights)
 
 
 def digest_of(examples: Examples) -> str:
@@ -166,14 +169,31 @@ def _log_prob(model: SetFlow, sets: list[np.ndarray], labels: np.ndarray | None,
 
 def _scores(model: SetFlow, corpus: Corpus, seen: np.ndarray, unseen: np.ndarray) -> pd.DataFrame:
     """Of each unseen set, by the model and by Gaussians that have a mean for each label."""
-    known, new = corpus.held_out(seen, _REPORTED_ROWS), corpus.held_out(unseen, _REPORTED_ROWS)
-    ours = {"size": list(map(len, new)), "this model": _log_prob(model, new, corpus.labels_of(unseen), _REPORT_EFFORT)}
-    labels = None if corpus.labels is None else (corpus.labels[seen], corpus.labels[unseen])
-    return pd.DataFrame(ours).join(baseline_scores(known, new, labels))
+    known, new = _reported(corpus, seen), _reported(corpus, unseen)
+    ours = {"size": list(map(len, new.sets)), "this model": _log_prob(model, *new, _REPORT_EFFORT)}
+    return pd.DataFrame(ours).join(baseline_scores(known, new, model.num_classes))
 
 
-def _with_grids(schema: Schema, corpus: Corpus) -> Schema:
-    """A column that is normalised has left its grid."""
-    described = zip(schema.columns, corpus.rows.T, corpus.framing.moves(len(schema.columns)), strict=True)
-    columns = (dataclasses.replace(column, grid=None if moves else Grid.of(own)) for column, own, moves in described)
+def _reported(corpus: Corpus, chosen: np.ndarray) -> Labelled:
+    return Labelled(corpus.held_out(chosen, _REPORTED_ROWS), corpus.labels_of(chosen))
+
+
+def _with_round_sizes(model: SetFlow, flat: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """The weights, with the networks' range of sizes moved outward where it ends at the size of one or two sets."""
+    assign_flat_weights(model, flat)
+    for each in model._passes.size_ranges:
+        least, greatest = each.limits.weight.numpy().astype(int).tolist()
+        each.limits.assign(rounded_outward(least, greatest, sizes))
+    return flat_weights(model)
+
+
+def _described(schema: Schema, corpus: Corpus) -> Schema:
+    """With each column's grid, and its bound if it is never negative. One that is normalised has neither."""
+    owners = np.repeat(np.arange(len(corpus.sizes)), corpus.sizes)
+    is_moved = corpus.framing.moves(len(schema.columns))
+    columns = list(schema.columns)
+    for at in np.flatnonzero(~is_moved):
+        values = corpus.rows[:, at]
+        low = Bound(0.0, is_atom=bool(values.min() == 0)) if values.min() >= 0 else None
+        columns[at] = concealed(dataclasses.replace(columns[at], grid=Grid.of(values), low=low), values, owners)
     return dataclasses.replace(schema, columns=tuple(columns))

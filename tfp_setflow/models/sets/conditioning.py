@@ -28,6 +28,8 @@ class Conditioning:
             return cls(SurfacePosterior, factors := SurfaceFactors(passes, inference), Search(factors))
         if (roles := architecture.factor_roles()) is None:
             return None
+        if passes.shifts_by_class:  # The encoder and the decoder both read the shifted entities.
+            roles = [{"encoder", "decoder"}, *roles]
         kind = StudentPosterior if isinstance(passes.law, StudentTProcess) else LatentPosterior
         return cls(kind, Factors(roles, passes, inference, architecture.stratified_draws))
 

@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfp_setflow.columns.encoding import on_grids
-from tfp_setflow.columns.schema import Schema
+from tfp_setflow.columns.schema import Column, Schema
 from tfp_setflow.models.architecture import Architecture
 from tfp_setflow.models.folds import Answer, DensityRecord, FoldModel, count_folds
 from tfp_setflow.models.sets.set_flow import SetFlow
@@ -52,7 +52,18 @@ class FittedFlow(SetFlow):
     def _as_values(self, drawn: tf.Tensor) -> tf.Tensor:
         # A point's attributes, such as its colour, keep to their range.
         attributes = range(3, self.entity_size) if self.is_surface else ()
-        return super()._as_values(on_grids(self.schema, drawn, attributes))
+        if not any(column.low for column in self.schema.columns):
+            return super()._as_values(on_grids(self.schema, drawn, attributes))
+        # The flow's density reaches below 0 also where no value did. Such a draw becomes 0 in a column that had zeros,
+        # and elsewhere its mirror image.
+        is_bounded = np.array([column.low is not None for column in self.schema.columns])
+        has_zeros = np.array([bool(column.low and column.low.is_atom) for column in self.schema.columns])
+        drawn = tf.where(is_bounded & (drawn < 0), tf.where(has_zeros, np.float64(0), -drawn), drawn)
+        drawn = on_grids(self.schema, drawn, attributes)
+        is_rounded_out = is_bounded & ~has_zeros & (drawn <= 0)
+        return super()._as_values(
+            tf.where(is_rounded_out, np.array(list(map(_least_positive, self.schema.columns))), drawn)
+        )
 
     def _settings(self) -> dict[str, Any]:
         own = {"schema": dataclasses.asdict(self.schema), "record": vars(self.record)}
@@ -63,3 +74,11 @@ class FittedFlow(SetFlow):
         schema, record = Schema.from_dict(settings.pop("schema")), DensityRecord(**settings.pop("record"))
         table = (stored := settings.pop("table", None)) and FittedTable._from_settings(stored)
         return cls(schema, record, table, preset=Architecture.from_dict(settings.pop("architecture")), **settings)
+
+
+def _least_positive(column: Column) -> float:
+    """On the column's grid, if it has one."""
+    if not column.grid:
+        return float(np.finfo(float).tiny)
+    steps = np.ceil(column.grid.least / column.grid.step - 1e-6) - 1
+    return float(f"{column.grid.least - steps * column.grid.step:.12g}")

@@ -16,6 +16,7 @@ from tfp_setflow.distributions.importance import log_weight
 from tfp_setflow.keras_hooks import all_layers
 from tfp_setflow.models.architecture import Architecture
 from tfp_setflow.models.sets.batches import Batch, as_ragged
+from tfp_setflow.models.sets.class_shift import ClassShift
 from tfp_setflow.models.sets.framing import Framing
 from tfp_setflow.networks.pooling import SizeRange
 from tfp_setflow.networks.turns import vector_columns
@@ -27,12 +28,21 @@ class Passes:
     """It builds an architecture's layers and their law of noise. `bijector` is the same map, for TFP."""
 
     def __init__(
-        self, entity_size: int, architecture: Architecture, condition: Condition, dtype: str, framing: Framing
+        self,
+        entity_size: int,
+        architecture: Architecture,
+        condition: Condition,
+        dtype: str,
+        framing: Framing,
+        shifts_by_class: bool = False,
     ) -> None:
         self.entity_size, self.dtype, surface = entity_size, tf.as_dtype(dtype), architecture.surface
         self.global_size = architecture.global_size + bool(surface)
         self.condition, self.framing, self.scaling = condition, framing, Scaling(entity_size, dtype)
+        self.shifts_by_class = shifts_by_class
         self.members = architecture.build(dtype)
+        if shifts_by_class:
+            self.members.insert(0, ClassShift(entity_size, dtype))
         stack, self.law = Stack(self.members), architecture.base.build(entity_size, dtype)
         self.turned = surface and Turned(stack, entity_size, self.global_size, surface.normals)
         self._stack, self._vectors = self.turned or stack, vector_columns(surface.normals) if surface else []
@@ -82,10 +92,12 @@ class Passes:
 
     def admit_sizes(self, sizes: tf.Tensor) -> None:
         """Widens the range of set sizes that the networks are trusted with."""
-        for layer in self.bijector.layers:
-            for each in all_layers(layer):
-                if isinstance(each, SizeRange):
-                    each.widen(sizes)
+        for each in self.size_ranges:
+            each.widen(sizes)
+
+    @property
+    def size_ranges(self) -> list[SizeRange]:
+        return [each for layer in self.bijector.layers for each in all_layers(layer) if isinstance(each, SizeRange)]
 
     def standardize(self, batch: Batch, global_noise: tf.Tensor) -> tuple[State, Context, tf.Tensor]:
         dtype, mask = global_noise.dtype, batch.mask()

@@ -18,6 +18,12 @@ EFFORT_A_SET = 4096  # rows times draws of z, where many sets are asked about
 _CALL_EFFORT, _CALL_ROWS = 2**19, 2**15
 
 
+def require_posterior(model: SetFlow) -> SetFlow:
+    if not isinstance(model, SetFlow) or not model.has_posterior:
+        raise ValueError(NO_POSTERIOR)
+    return model
+
+
 class Asked(NamedTuple):
     """Checked sets, as they were given, and each one's condition."""
 
@@ -26,9 +32,7 @@ class Asked(NamedTuple):
 
     @classmethod
     def of(cls, model: SetFlow, sets: Any, condition: Any) -> "Asked":
-        if not isinstance(model, SetFlow) or not model.has_posterior:
-            raise ValueError(NO_POSTERIOR)
-        sets = as_ragged(sets, model.entity_size)
+        sets = as_ragged(sets, require_posterior(model).entity_size)
         return cls(sets, model._passes.condition.for_sets(condition, sets.nrows(tf.int32)))
 
     def take(self, at: Any) -> "Asked":

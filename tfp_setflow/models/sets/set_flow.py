@@ -60,6 +60,7 @@ class SetFlow(FlowModel):
         normalize: "center" subtracts each set's mean, "scale" also divides by its root mean squared radius, and "pose"
             also turns it to a standard pose. Densities and samples are then those of normalised sets.
         position_columns: The columns to normalise, such as (0, 1, 2) for points that have normals. By default all are.
+        shifts_by_class: Whether a label's embedding is the mean of its class, which the flow subtracts first.
         dtype: "float32" or "float64", for the weights.
         name: The name of the Keras model.
 
@@ -83,6 +84,7 @@ class SetFlow(FlowModel):
         condition_size: int = 0,
         normalize: str | None = None,
         position_columns: Sequence[int] | None = None,
+        shifts_by_class: bool = False,
         dtype: str = "float32",
         name: str | None = None,
     ) -> None:
@@ -99,7 +101,7 @@ class SetFlow(FlowModel):
         dtype = float_dtype(dtype)
         condition = FeatureVector(condition_size) if condition_size else Condition()
         if num_classes:
-            condition = Label(num_classes, EMBEDDING_SIZE, dtype)
+            condition = Label(num_classes, entity_size if shifts_by_class else EMBEDDING_SIZE, dtype)
         if not isinstance(preset, Architecture):
             preset = PRESETS[one_of(preset, "preset", PRESETS)](entity_size, condition.size)
         is_in_space = (entity_size == 3 or preset.surface) and sorted(position_columns or range(entity_size)) == [
@@ -111,8 +113,10 @@ class SetFlow(FlowModel):
             raise ValueError(
                 "normalize is 'pose', which needs points in space: x, y and z, and no other position columns"
             )
+        if shifts_by_class and (preset.surface or not num_classes):
+            raise ValueError("shifts_by_class needs num_classes, and a preset that is not for surfaces")
         framing = Framing(normalize, position_columns, preset.surface.normals if preset.surface else None)
-        passes = Passes(entity_size, preset, condition, dtype, framing)
+        passes = Passes(entity_size, preset, condition, dtype, framing, shifts_by_class)
         super().__init__(dtype, name)
         self.entity_size, self.global_size = entity_size, passes.global_size
         self.num_classes, self.condition_size = num_classes, condition_size
@@ -355,6 +359,7 @@ class SetFlow(FlowModel):
             "condition_size": self.condition_size,
             "normalize": self.normalize,
             "position_columns": self.position_columns,
+            "shifts_by_class": self._passes.shifts_by_class,
             "dtype": self.dtype,
             "name": self.name,
             "architecture": dataclasses.asdict(self._architecture),
