@@ -59,6 +59,9 @@ TABLE = pd.DataFrame(
         "sex": with_gaps(drawn("female", "male"), ""),
         "day": with_gaps([f"{day % 28 + 1}/03/2024" for day in range(ROWS)], ""),
         "clock": drawn("09:30", "14:00", "23:15"),
+        "paid": drawn("True", "False"),
+        "asked": with_gaps(drawn("TRUE", "FALSE"), ""),
+        "member": drawn("yes", "no"),
     }
 )
 NUMBER, GAPPY = ("number", False, set()), ("number", True, set())
@@ -77,6 +80,9 @@ EXPECTED = {
     "sex": ("category", True, {"female", "male"}),
     "day": ("date", True, set()),
     "clock": ("time", False, set()),
+    "paid": ("boolean", False, set()),
+    "asked": ("boolean", True, set()),
+    "member": ("boolean", False, set()),
 }
 
 
@@ -130,7 +136,8 @@ def test_every_way_in_gives_the_same_columns(stopped, sources, way, source, monk
     with pytest.raises(Described) as stop:
         WAYS[way](sources[source])
     columns = [column for column in stop.value.args[0] if column.kind != "ignore" and column.name != "y"]
-    assert {each.name: (each.kind, each.has_gaps, set(each.categories)) for each in columns} == EXPECTED
+    listed = {each.name: set(each.categories if each.kind == "category" else ()) for each in columns}
+    assert {each.name: (each.kind, each.has_gaps, listed[each.name]) for each in columns} == EXPECTED
     assert {each.name: each.unit for each in columns if each.unit and each.kind == "number"} == {
         "price": "$",
         "share": "%",
@@ -324,7 +331,7 @@ def test_a_hidden_category_is_matched_and_never_written(dtype):
 
     features = Schema((), (dataclasses.replace(column, name="0"),))
     texts = read_features(features, pd.DataFrame(["4711", "7.0", "5"]))[1]
-    assert texts.tolist() == [["4711"], ["7"], ["5"]]
+    assert texts.tolist() == [[column.categories[column.hidden[0]]], ["7"], ["5"]]
     with pytest.warns(UserWarning, match=r"holds \['5'\]"):
         warn_of_unseen(features, texts)
 

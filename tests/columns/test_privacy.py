@@ -4,12 +4,14 @@ import dataclasses
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tfp_setflow.columns.encoding import encode_features, read_texts, write_texts
+from tfp_setflow.columns.features import read_features
 from tfp_setflow.columns.numbers import describe_measurements, describe_numbers, far_codes
 from tfp_setflow.columns.privacy import concealed, concealed_sizes, inner_range
 from tfp_setflow.columns.scales import FIRST_LISTED, Scales
@@ -51,8 +53,8 @@ def test_a_hidden_category_is_recognised_in_any_spelling_that_names_only_it():
 
 def test_a_hidden_category_is_the_feature_that_it_was():
     plain = Column("town", "category", categories=TEXTS)
-    rows = np.zeros((8, 0)), [[text] for text in (*TEXTS, "Oak")]
-    np.testing.assert_array_equal(*(encode_features(Schema((), (each,)), *rows) for each in (TOWN, plain)))
+    table, schemas = pd.DataFrame({"town": [*TEXTS, "Oak"]}), [Schema((), (each,)) for each in (TOWN, plain)]
+    np.testing.assert_array_equal(*(encode_features(schema, *read_features(schema, table)) for schema in schemas))
 
 
 @pytest.mark.parametrize("decimals", [0, 2, 12])

@@ -95,3 +95,22 @@ def test_the_geysers_mean_is_a_value_that_rarely_occurs(quick_regressor, tables_
     assert len(region) >= 2
     assert not ((region[:, 0] < mean) & (mean < region[:, 1])).any()
     assert model.predict_mode(X) == pytest.approx(4)  # as 53 of the durations are
+
+
+def test_a_far_code_in_a_target_is_a_missing_value(quick_regressor):
+    x = np.linspace(0, 1, 200)[:, None]
+    y = np.where(np.arange(200) % 10, 3 * x[:, 0] + np.random.default_rng(0).normal(0, 0.1, 200), -999)
+    with pytest.raises(ValueError, match="is -999 in 20 rows"):
+        quick_regressor().fit(x, y)
+    model = quick_regressor(missing_targets="drop").fit(np.where(np.arange(200)[:, None] % 10 == 5, -999, x), y)
+    assert model.n_dropped_rows_ == 20
+    np.testing.assert_allclose(model.predict(x[20:-20]), 3 * x[20:-20, 0], atol=0.25)
+
+
+def test_a_row_of_totals_in_a_dataframe_is_refused(quick_regressor):
+    table = pd.DataFrame({"shop": list("abcabcabcabc"), "units": np.arange(12) % 5 + 1, "sales": np.arange(12.0) + 3})
+    table.loc[12] = ["Total", table.units.sum(), table.sales.sum()]
+    with pytest.raises(ValueError, match="row 12"):
+        quick_regressor().fit(table[["shop", "units"]], table.sales)
+    with pytest.raises(ValueError, match="row 12"):
+        sf.SetDensity(set_column="shop").fit(table)

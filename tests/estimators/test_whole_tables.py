@@ -118,7 +118,7 @@ def test_filling_a_file_changes_no_cell_that_it_had(model, tmp_path):
     with pytest.warns(UserWarning, match="'age' is a set's own, but varies|such as 'kiosk'"):
         filled = model.fill(tmp_path / "few.csv")
     assert filled.notna().all(axis=None) and list(filled)[6:] == ["member", "items", "spent"]
-    assert filled.iloc[0, :6].tolist() == ["7", 30, pd.Timestamp("2024-02-13"), "kiosk", 20.123456789, "007"]
+    assert filled.iloc[0, :6].tolist() == ["7", 30, "13.02.2024", "kiosk", 20.123456789, "007"]
     assert filled.iloc[1, [1, 3, 5]].tolist() == [31, "SHOP 1", "1e3"]
 
 

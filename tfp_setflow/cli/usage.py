@@ -65,7 +65,7 @@ _FLAGS = {
     "max_minutes": (flags.DEFINE_float, 10, "The most time for the whole command. Training is cut short to keep it."),
     "max_megabytes": (flags.DEFINE_float, 1000, "Files that are larger than this together are streamed from the disk."),
     "max_steps": (_whole(1, 10_000_000), None, "The most steps of each fit. Default: by the size of the data."),
-    "seed": (_whole(0), 0, "One seed gives one result, unless --max_minutes cuts a fit short."),
+    "seed": (_whole(0), 0, "On a CPU one seed gives one result, unless --max_minutes cuts a fit short."),
     "rows_output": (
         _TEXT,
         None,

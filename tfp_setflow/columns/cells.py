@@ -326,7 +326,7 @@ class Cells:
 
     def _are_truths(self, fitted: Column) -> bool:
         """True and false are 1 and 0 to any model. Yes and no are so to one that was fitted on booleans."""
-        words = TRUTHS if fitted.dtype == "bool" else TRUTHS[:2]
+        words = TRUTHS if fitted.kind == "boolean" else TRUTHS[:2]
         if self.written.holds_numbers:
             return False
         return bool((self.written.text.str.lower().isin(words).to_numpy(bool) | self.written.is_mark).all())

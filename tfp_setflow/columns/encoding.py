@@ -34,8 +34,7 @@ def encode_features(schema: Schema, numbers: tf.Tensor | np.ndarray, texts: tf.T
     parts = [numbers, tf.cast(tf.math.is_nan(tf.gather(numbers, gappy, axis=1)), tf.float64)]
     codes = []
     for column, own in zip(schema.text_features, tf.unstack(strings, len(schema.text_features), 1), strict=True):
-        own = known_spelling(column, own) if column.hidden else own
-        if column.kind != "category":
+        if not column.is_listed:
             parts.append(_date(column, own))
             codes += _calendar_days(parts[-1][:, 0]) if column.is_coded else []
         elif column.is_coded:
@@ -60,7 +59,9 @@ def code_levels(schema: Schema) -> list[int]:
 
 def position(texts: tf.Tensor, known: Sequence[str]) -> tf.Tensor:
     """Of each of a vector's texts among the `known` ones, or their number. It takes time in step with both lengths."""
-    return tf.minimum(tf.unique(tf.concat([list(known), texts], 0)).idx[len(known) :], len(known))
+    return tf.minimum(
+        tf.unique(tf.concat([tf.constant(list(known), tf.string), texts], 0)).idx[len(known) :], len(known)
+    )
 
 
 def on_grids(schema: Schema, values: tf.Tensor, closed: Container[int] = ()) -> tf.Tensor:
@@ -75,6 +76,14 @@ def on_grids(schema: Schema, values: tf.Tensor, closed: Container[int] = ()) -> 
         rounded = tf.math.divide_no_nan(tf.round(nearest * digits), digits) if digits >= 1 else nearest
         columns[index] = tf.where(rounded == 0, np.float64(0), rounded)  # and not -0
     return tf.stack(columns, -1)
+
+
+def listed_spelling(column: Column, texts: tf.Tensor) -> tf.Tensor:
+    """As `known_spelling`, but a boolean may also be spelled by any other pair of words for false and true."""
+    spelled = known_spelling(dataclasses.replace(column, categories=column.spellings), texts)
+    places = position(spelled, column.spellings)
+    listed = tf.gather([*column.categories, ""], places % max(len(column.categories), 1))
+    return tf.where(places < len(column.spellings), listed, spelled)
 
 
 def known_spelling(column: Column, texts: tf.Tensor) -> tf.Tensor:
@@ -125,15 +134,10 @@ def read_texts(column: Column, texts: tf.Tensor) -> tf.Tensor:
     """A served request's cells of a table as `Scales` takes them: a category's place, or seconds; NaN for ""."""
     if not column.is_listed:
         return _seconds(column, texts)
-    texts, count = (
-        known_spelling(dataclasses.replace(column, categories=column.spellings), texts),
-        len(column.categories),
-    )
-    matches = tf.equal(texts[:, None], [*column.spellings, ""])
-    unlisted = tf.where(tf.strings.regex_full_match(texts, _GAP), np.float64(np.nan), count)
-    return tf.where(
-        tf.reduce_any(matches[:, :-1], 1), tf.cast(tf.argmax(matches, 1) % max(count, 1), tf.float64), unlisted
-    )
+    texts = listed_spelling(column, texts)
+    places = position(texts, column.categories)
+    is_gap = (places == len(column.categories)) & tf.strings.regex_full_match(texts, _GAP)
+    return tf.where(is_gap, np.float64(np.nan), tf.cast(places, tf.float64))
 
 
 def write_texts(column: Column, values: tf.Tensor) -> tf.Tensor:

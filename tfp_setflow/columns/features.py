@@ -17,6 +17,7 @@ from tfp_setflow.columns.cells import Cells, cells_of
 from tfp_setflow.columns.cells import as_text as as_text
 from tfp_setflow.columns.numbers import far_codes
 from tfp_setflow.columns.schema import Column, Schema
+from tfp_setflow.columns.spelling import TRUTHS
 from tfp_setflow.columns.values import as_moments, read_categories, read_values
 
 if TYPE_CHECKING:
@@ -57,9 +58,14 @@ def describe_feature(cells: Cells, said: "Declaration | None") -> Column:
         return Column(cells.name, "ignore")
     if kind in ("number", "real", "count"):
         return _number_feature(cells)
+    if kind == "boolean" and is_one_or_zero(cells):
+        column = Column(cells.name, "boolean")
+        return dataclasses.replace(column, has_gaps=bool(np.isnan(_numbers(cells, column)).any()))
     column = kinds.describe(cells, kind)
     values = read_values(cells, column)
     column = dataclasses.replace(column, has_gaps=bool(np.isnan(values).any()))
+    if kind == "boolean":
+        return column
     if kind == "time":
         return dataclasses.replace(column, periods=(1.0,))
     if kind == "date":
@@ -73,7 +79,6 @@ def describe_feature(cells: Cells, said: "Declaration | None") -> Column:
         return Column(cells.name, "ignore")
     return dataclasses.replace(
         column,
-        kind="category",
         categories=tuple(sorted(column.categories)),
         is_coded=len(column.categories) > _MOST_ONE_HOT,
         is_declared=bool(said and said.shows_names),
@@ -81,18 +86,21 @@ def describe_feature(cells: Cells, said: "Declaration | None") -> Column:
 
 
 def feature_kind(cells: Cells) -> str:
-    """A boolean is encoded as a number if it came as one, and else as two categories."""
+    """An empty column is one of numbers. So is one of durations or complex numbers, which is then refused."""
     written = cells.written
-    if written.given.dtype.kind in "bcm" or written.is_mark.all():
+    if written.given.dtype.kind in "cm" or written.is_mark.all():
         return "number"
-    kind = kinds.kind_of(cells)
-    return "number" if kind == "boolean" and written.holds_numbers and not kinds.are_codes(cells) else kind
+    return "boolean" if written.given.dtype.kind == "b" else kinds.kind_of(cells)
+
+
+def is_one_or_zero(cells: Cells) -> bool:
+    """Whether a boolean is encoded as one number, as true and false are. Other words are two categories."""
+    written = cells.written
+    return written.holds_numbers or bool(written.text[~written.is_mark].str.lower().isin(TRUTHS[:2]).all())
 
 
 def _number_feature(cells: Cells) -> Column:
     column = kinds.describe(cells, "number")
-    if cells.written.given.dtype.kind == "b":
-        column = dataclasses.replace(column, dtype="bool")
     values = _numbers(cells, column)
     codes = far_codes(values)
     return dataclasses.replace(column, codes=codes, has_gaps=bool(np.isnan(values).any() or codes))
@@ -107,7 +115,7 @@ def read_features(schema: Schema, table: pd.DataFrame) -> tuple[np.ndarray, np.n
     numeric = [np.empty((len(table), 0))]
     texts = [np.empty((len(table), 0), object)]
     for column, cells in zip(schema.features, cells_of(table), strict=True):
-        if column.kind == "number":
+        if column.is_numeric:
             numeric.append(_numbers(cells, column))
         elif column.kind != "ignore":
             texts.append(_texts(cells, column))
@@ -115,10 +123,9 @@ def read_features(schema: Schema, table: pd.DataFrame) -> tuple[np.ndarray, np.n
 
 
 def _texts(cells: Cells, column: Column) -> np.ndarray:
-    if column.is_listed:  # A graph matches a hidden category's text itself.
+    if column.is_listed:
         texts, places = read_categories(cells, column)
-        is_shown = (places >= 0) & ~np.isin(places, column.hidden)
-        return np.where(is_shown, np.array([*column.categories, ""], object)[places], texts)
+        return np.where(places >= 0, np.array([*column.categories, ""], object)[places], texts)
     moments = as_moments(read_values(cells, column))
     texts = pd.Series(np.datetime_as_string(moments), dtype=object).mask(np.isnat(moments), "")
     return (texts.str[-8:] if column.kind == "time" else texts).to_numpy(object)

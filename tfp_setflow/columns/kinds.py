@@ -10,7 +10,6 @@ from tfp_setflow.columns import dates, numerals
 from tfp_setflow.columns.cells import Cells
 from tfp_setflow.columns.schema import Column, Kind
 from tfp_setflow.columns.spelling import TRUTHS, WHOLE_CODE, folded, usual_spellings
-from tfp_setflow.columns.values import with_first_year
 
 _FEW_TEXTS = 20
 _FEW_ROWS = 9
@@ -97,9 +96,9 @@ def describe(cells: Cells, kind: Kind) -> Column:
         return _with_spelling_of_numbers(cells, column)
     if kind == "date":
         texts = numerals.blank_gaps(pd.unique(cells.texts()))
-        column = dataclasses.replace(column, is_day_first=dates.day_first(texts, f"column {cells.name!r}"))
-        return with_first_year(column, dates.first_year_of(texts))
-    if not column.is_listed:
+        is_day_first = dates.day_first(texts, f"column {cells.name!r}")
+        return dataclasses.replace(column, is_day_first=is_day_first, first_year=dates.first_year_of(texts))
+    if kind not in ("category", "boolean"):
         return column
     counts = _counts(cells)
     if kind == "boolean":

@@ -87,7 +87,12 @@ class Column:
     @property
     def is_listed(self) -> bool:
         """Whether its values are its `categories`."""
-        return self.kind in ("category", "boolean")
+        return self.kind == "category" or (self.kind == "boolean" and bool(self.categories))
+
+    @property
+    def is_numeric(self) -> bool:
+        """Whether its cells are read as numbers. A regressor reads true and false as 1 and 0."""
+        return self.kind == "number" or (self.kind == "boolean" and not self.categories)
 
     @property
     def spellings(self) -> tuple[str, ...]:
@@ -204,12 +209,12 @@ class Schema:
 
     @property
     def numeric_features(self) -> list[Column]:
-        return [column for column in self.features if column.kind == "number"]
+        return [column for column in self.features if column.is_numeric]
 
     @property
     def text_features(self) -> list[Column]:
         """Categories, dates and times of day."""
-        return [column for column in self.features if column.kind not in ("number", "ignore")]
+        return [column for column in self.features if not column.is_numeric and column.kind != "ignore"]
 
     def listed(self, most: int = 40) -> str:
         """Indented, and without the middle of a long list."""

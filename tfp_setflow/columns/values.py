@@ -1,7 +1,5 @@
 """Reads cells as the values of a column that has been described: the one way from any table into any model."""
 
-import dataclasses
-
 import numpy as np
 import pandas as pd
 
@@ -9,14 +7,12 @@ from tfp_setflow.columns import dates, numerals
 from tfp_setflow.columns.cells import Cells
 from tfp_setflow.columns.schema import Column
 
-_SINCE = "years since "
-_FIRST_YEAR_OF_FORMAT_6 = 1969
 _LONGEST_PADDED_CODE = 12
 
 
 def read_values(cells: Cells, column: Column) -> np.ndarray:
     """Float64, with NaN in gaps: a number, seconds, or a category's place. An unlisted one is past the list's end."""
-    if column.kind == "number":
+    if column.is_numeric:
         return cells.numbers(column)
     if column.is_listed:
         texts, places = read_categories(cells, column)
@@ -31,7 +27,7 @@ def read_values(cells: Cells, column: Column) -> np.ndarray:
     if column.kind == "time":
         return dates.parse_times(texts, what, place)[codes]
     is_day_first = dates.day_first(texts, what, column.is_day_first)
-    moments = dates.parse(texts, what, is_day_first, place, first_year(column))
+    moments = dates.parse(texts, what, is_day_first, place, column.first_year)
     return np.where(np.isnat(moments), np.nan, moments.astype(np.int64))[codes]
 
 
@@ -68,12 +64,3 @@ def as_moments(seconds: np.ndarray) -> np.ndarray:
     """datetime64, with NaT in gaps."""
     moments = np.nan_to_num(seconds).round().astype(np.int64).astype("datetime64[s]")
     return np.where(np.isnan(seconds), np.datetime64("NaT", "s"), moments)
-
-
-def first_year(column: Column) -> int:
-    """Of the hundred in which a date's years of two digits lie."""
-    return int(column.unit.removeprefix(_SINCE) or _FIRST_YEAR_OF_FORMAT_6)
-
-
-def with_first_year(column: Column, year: int) -> Column:
-    return dataclasses.replace(column, unit=f"{_SINCE}{year}")

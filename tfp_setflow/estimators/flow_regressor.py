@@ -15,7 +15,7 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from tfp_setflow.arguments import as_stored, seed_of, whole_number
-from tfp_setflow.columns.declarations import as_dict, regressor_declarations
+from tfp_setflow.columns.declarations import Declaration, as_dict, regressor_declarations
 from tfp_setflow.columns.features import as_table, read_features, warn_of_unseen
 from tfp_setflow.columns.row_labels import in_order_of, index_of, paired
 from tfp_setflow.columns.schema import Schema
@@ -33,8 +33,10 @@ from tfp_setflow.estimators.regression.training_rows import (
     read_examples,
     read_observed,
     training_rows,
+    without_codes,
 )
 from tfp_setflow.estimators.report import Report
+from tfp_setflow.io.summary_rows import refuse_summary_rows
 from tfp_setflow.models.regression.ensemble import Ensemble, RegressorRecord
 from tfp_setflow.training.loop import Job
 from tfp_setflow.training.progress import Progress
@@ -65,7 +67,7 @@ class FlowRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         max_steps: The most training steps of each member.
         learning_rate: The peak learning rate.
         max_minutes: The most time for training, of all members together.
-        random_state: One seed gives one result, unless `max_minutes` cuts a fit short.
+        random_state: On a CPU one seed gives one result, unless `max_minutes` cuts a fit short.
         verbose: Whether to print the columns and the progress to the standard error.
         schema: By a column's name, its kind, such as "count", "real", "category", "date" or "ignore".
         categorical: Columns whose numbers are codes.
@@ -156,18 +158,21 @@ class FlowRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         )
         y_val = in_order_of(index_of(X_val), y_val, "y_val")
         given = read_targets(y, len(table), "y", y_upper)
-        examples = read_examples(table, given, sample_weight, groups, self.bounds, drop)
         said = regressor_declarations(self.schema, self.categorical, [*map(str, table.columns), *given.names])
+        given = without_codes(given, self.bounds, said, drop)
+        examples = read_examples(table, given, sample_weight, groups, self.bounds, drop)
+        if isinstance(X, pd.DataFrame):
+            refuse_summary_rows(table.assign(**{f"target {at}": own for at, own in enumerate(given.ends[..., 0].T)}))
         later = None if X_val is None else read_observed(y_val, None, len(as_table(X_val)), given.names, "y_val", drop)
         if later:
             require_within(later, read_bounds(self.bounds, len(given.names)))
 
-        def read(examples: Examples, unseen: np.ndarray) -> Data:
+        def read(examples: Examples, unseen: np.ndarray, said: dict[str, Declaration]) -> Data:
             rows, schema = training_rows(examples, said, self.bounds, unseen)
             return rows, later and encoded_rows(schema, fresh._table(X_val), later), schema
 
         unseen = later.ends[later.is_present] if later else given.ends[:0]
-        data = read(examples, unseen)
+        data = read(examples, unseen, said)
         parameters = as_stored({**self.get_params(), "schema": as_dict(said)})
         plan = EnsemblePlan.of(len(data[0]), self.get_params())
         plan = dataclasses.replace(plan, max_minutes=plan.max_minutes / (1 + report))
@@ -184,7 +189,8 @@ class FlowRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
             return ensemble
 
         def trial(seen: Examples, unseen: np.ndarray) -> Ensemble:
-            return fitted(read(seen, unseen), "report's member")
+            kinds = {column.name: Declaration(column.kind) for column in data[2].features}  # Fewer rows may mislead.
+            return fitted(read(seen, unseen, said | kinds), "report's member")
 
         found, *held_out = assess(trial, examples, seed) if report else ({},)
         ensemble = fitted(data, "member")

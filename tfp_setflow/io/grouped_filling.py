@@ -49,7 +49,7 @@ def completed_frame(
     for column, values, is_own in _each_column(schema, sets):
         name = speller.name_of(column)
         is_exact = column.kind in ("number", "boolean") and table.is_text(name)
-        if speller.is_writing or (is_own and table.has(name).any() and not is_exact):
+        if speller.is_writing or column.hidden or (is_own and table.has(name).any() and not is_exact):
             cells = speller.cells(column, values, sets.rows.owner, np.ones(len(values), bool), is_own)
             frame[column.name] = speller.typed(name, cells)
     return frame.rename(columns=names)

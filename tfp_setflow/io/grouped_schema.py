@@ -153,7 +153,7 @@ def _described_numbers(
         found = dataclasses.replace(found, periods=periods, low=low, high=high)
     if column.kind == "time" and not found.values:
         found = describe_numbers(name, values, owners, (found.limits[0], min(found.limits[1], 86_399)))
-    reading = ("kind", "dtype", "is_declared", "is_day_first", "unit", "decimal")
+    reading = ("kind", "dtype", "is_declared", "is_day_first", "first_year", "unit", "decimal")
     return dataclasses.replace(found, **{field: getattr(column, field) for field in reading})
 
 

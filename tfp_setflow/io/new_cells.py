@@ -14,7 +14,7 @@ from pandas.api import types
 from tfp_setflow.columns import dates, numerals
 from tfp_setflow.columns.numerals import TEXT
 from tfp_setflow.columns.schema import Column
-from tfp_setflow.columns.values import as_moments, first_year
+from tfp_setflow.columns.values import as_moments
 from tfp_setflow.io.grouped_cells import as_series, fits
 
 
@@ -48,7 +48,7 @@ def _texts_like(examples: pd.Series, column: Column, values: np.ndarray, mark: s
         return as_series(dataclasses.replace(column, dtype="str"), values).to_numpy(object)
     distinct = texts.to_numpy(object)
     is_day_first = dates.day_first(distinct, f"column {column.name!r}", column.is_day_first)
-    return dates.written_like(as_moments(values), distinct, is_day_first, first_year(column))
+    return dates.written_like(as_moments(values), distinct, is_day_first, column.first_year)
 
 
 def _categories_like(example: Any, dtype: Any, column: Column, places: np.ndarray) -> pd.Series:

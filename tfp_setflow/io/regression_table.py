@@ -8,7 +8,7 @@ import pandas as pd
 
 from tfp_setflow.columns import kinds
 from tfp_setflow.columns.cells import Cells
-from tfp_setflow.columns.features import feature_kind
+from tfp_setflow.columns.features import feature_kind, is_one_or_zero
 from tfp_setflow.columns.schema import Column
 from tfp_setflow.columns.spelling import TRUTHS, folded
 from tfp_setflow.columns.values import read_values
@@ -64,10 +64,12 @@ def _settled(cells: Cells, declared: str | None) -> np.ndarray | pd.Series:
     if declared == "ignore":
         return cells.texts()
     kind: Any = declared or feature_kind(cells)
+    if kind == "boolean" and is_one_or_zero(cells):
+        return read_values(cells, Column(cells.name, "boolean"))
     column = kinds.describe(cells, "number" if kind in ("real", "count") else kind)
-    if cells.written.given.dtype.kind == "b" and kind == "number":
-        return cells.written.given.astype("boolean").reset_index(drop=True)
     values = read_values(cells, column)
+    if kind == "boolean":
+        return np.where(np.isnan(values), "", cells.texts())
     if column.is_listed:
         places = np.where(np.isnan(values), -1, values).astype(int)
         return pd.Series(pd.Categorical.from_codes(places, pd.Index(column.categories, object)))
@@ -78,7 +80,7 @@ def later_features(table: Table, columns: Mapping[str, Column]) -> pd.DataFrame:
     """`columns` has the model's own description for each of the table's names."""
 
     def read(cells: Cells, column: Column) -> np.ndarray:
-        if column.kind == "number":
+        if column.is_numeric:
             return read_values(cells, column)
         if column.kind in ("date", "time"):  # They are checked here, where a row's line is known.
             read_values(cells, column)

@@ -18,6 +18,7 @@ from tfp_setflow.columns.spelling import folded, tidied
 from tfp_setflow.io import table_formats as formats
 from tfp_setflow.io.delimited import read_cells
 from tfp_setflow.io.options import ReadOptions
+from tfp_setflow.io.summary_rows import refuse_summary_rows
 from tfp_setflow.io.table_formats import MAX_FILE_BYTES, require_few_values, suffix_of
 
 TABLE_SUFFIXES = (*formats.DELIMITED, ".parquet", ".fcs", *formats.JSON_LINES, *formats.WORKBOOKS)
@@ -100,6 +101,7 @@ class Table:
     def of(cls, frame: pd.DataFrame, options: ReadOptions) -> "Table":
         """A DataFrame, whose rows count from 0. Its index may hold the set column or the label."""
         require_few_values(frame.size)
+        refuse_summary_rows(frame)
         keys = {options.set_column, options.label} - {None, *frame.columns}
         levels = [name for name in frame.index.names if name in keys]
         return cls(frame, pd.RangeIndex(len(frame), name="row"), options, is_file=False, levels=levels)

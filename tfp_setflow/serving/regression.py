@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfp_setflow.checks import checked, require
-from tfp_setflow.columns.encoding import known_spelling
+from tfp_setflow.columns.encoding import listed_spelling
 from tfp_setflow.distributions import target_quantiles
 from tfp_setflow.distributions.predictive import Predictive
 from tfp_setflow.models.regression.ensemble import Ensemble
@@ -92,9 +92,7 @@ def _ensemble_inputs(model: Ensemble) -> tuple[dict[str, Input], Callable[..., P
     def distribution(numbers: Any = None, categories: Any = None) -> Predictive:
         rows = tf.shape(categories if numbers is None else numbers)[0]
         spelled = [
-            known_spelling(column, categories[:, at])
-            if column.kind == "category"
-            else tf.strings.strip(categories[:, at])
+            listed_spelling(column, categories[:, at]) if column.is_listed else tf.strings.strip(categories[:, at])
             for at, column in enumerate(texts)
         ]
         numbers = tf.fill([rows, 0], np.float64(0)) if numbers is None else numbers

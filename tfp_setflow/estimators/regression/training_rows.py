@@ -15,6 +15,7 @@ from tfp_setflow.columns.encoding import encode_features
 from tfp_setflow.columns.features import describe_features, read_features
 from tfp_setflow.columns.grids import LEAST_OWNERS, Grid
 from tfp_setflow.columns.lone_target import describe_lone_target, plain_limits
+from tfp_setflow.columns.numbers import far_codes
 from tfp_setflow.columns.privacy import concealed
 from tfp_setflow.columns.schema import Column, Schema
 from tfp_setflow.columns.targets import Targets
@@ -33,6 +34,24 @@ class Examples(NamedTuple):
     def take(self, index: np.ndarray) -> "Examples":
         own, groups = self.targets._replace(ends=self.targets.ends[index]), self.groups
         return Examples(self.table.iloc[index], own, self.weights[index], None if groups is None else groups[index])
+
+
+def without_codes(given: Targets, bounds: Any, said: dict[str, Declaration], drop_missing: bool) -> Targets:
+    """A far code such as -999 is a missing target, unless the user declared bounds, which then say what can occur."""
+    ends = given.ends.copy()
+    for at, declared in enumerate(targets.declared_bounds(bounds, len(given.names))):
+        name, exact = given.names[at], np.where(given.is_censored, np.nan, ends[:, at, 0])
+        is_code = np.isin(exact, far_codes(exact))
+        if declared or said.get(name, Declaration()).bounds or not is_code.any():
+            continue
+        if not drop_missing:
+            raise ValueError(
+                f"target column {name!r} is {exact[is_code][0]:g} in {is_code.sum():,} rows, so far from its other "
+                "values that it looks like a code for a missing one: leave those rows out, or declare `bounds` that "
+                "hold it"
+            )
+        ends[is_code, at] = np.nan
+    return given._replace(ends=ends)
 
 
 def read_examples(
