@@ -87,7 +87,7 @@ class Norms:
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> "Norms":
-        parts = {"margins": Margins(**fields["margins"]), "precision": Precision(**fields["precision"])}
+        parts: dict[str, Any] = {"margins": Margins(**fields["margins"]), "precision": Precision(**fields["precision"])}
         return cls(**fields | parts)
 
     def departures(self, profiler: Profiler, profiles: Profiles, labels: Any) -> Departures:
