@@ -81,7 +81,7 @@ class Tasks:
         for name, seen, new in self._folds("minutes", table, "well"):
             model, own = self._fitted(name, seen, "well", set_target="minutes"), truth[new.well.unique()]
             theirs = set_rivals.ridge(_of_wells(seen), truth[seen.well.unique()], _of_wells(new))
-            low, high = model.predict_quantiles(new := new.drop(columns="minutes"), [0.05, 0.95]).T
+            low, high = model.predict_quantiles(new := new.drop(columns="minutes"), [0.05, 0.95]).to_numpy().T
             results.append([model.predict(new) - own, theirs - own, (low <= own) & (own <= high)])
         *errors, is_covered = np.concatenate(results, -1)
         yield duels.of_means("yeast: the minutes of a well", "R2", *(1 - np.square(errors) / truth.var(ddof=0)))
@@ -148,9 +148,7 @@ class Tasks:
                 (each.drop(columns=label) for each in (seen, new)),
             )
             theirs = set_rivals.logistic(summarize(rows), truth[seen[key].unique()], summarize(unseen))
-            results.append(
-                np.abs(1 - truth[new[key].unique()].to_numpy() - [model.predict_proba(unseen)[:, 1], theirs])
-            )
+            results.append(np.abs(1 - truth[new[key].unique()].to_numpy() - [model.predict_proba(unseen)[1], theirs]))
         right = np.concatenate(results, -1)  # the probability of the true class
         yield duels.of_means(title, "accuracy", *(right > 0.5))
         yield duels.of_means(title, "log-loss", *-np.log(right))

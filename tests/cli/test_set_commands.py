@@ -136,7 +136,7 @@ def test_samples_look_like_the_data(setflow):
     assert (table.parts % 1 == 0).all() and np.allclose(table.north, table.north.round(2), rtol=0, atol=1e-8)
     setflow("sample m.keras --count=2 --size=4 --output=drawn.npz")
     assert [rows.shape for rows in np.load("drawn.npz").values()] == [(4, 2)] * 2
-    assert setflow("score m.keras drawn.npz --class=day")["size"].tolist() == [4, 4]
+    assert setflow("score m.keras drawn.npz --class=day --reference=old.csv")["size"].tolist() == [4, 4]
     assert table.parts.mean() == pytest.approx(70, abs=6)
     assert table.groupby("batch").north.std().mean() == pytest.approx(0.5, rel=0.25)
 

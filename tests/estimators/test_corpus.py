@@ -5,6 +5,7 @@ import pytest
 from tfp_setflow.estimators.report import compared
 from tfp_setflow.estimators.sets.corpus import Corpus
 from tfp_setflow.estimators.sets.screening import without_wild_rows
+from tfp_setflow.models.folds import IGNORED_BITS, fingerprint
 from tfp_setflow.models.sets.framing import Framing
 
 
@@ -38,3 +39,14 @@ def test_a_lead_s_margin_is_over_sets():
     leads = np.array([1.0, 2, 6])
     scores = compared(pd.DataFrame({"model": 4 * leads, "baseline": 0.0}), np.full(3, 4))["scores"]
     assert scores["baseline"] == pytest.approx([0, 3, 2 * leads.std(ddof=1) / np.sqrt(3)])
+
+
+def test_a_set_is_known_again_after_its_last_digit_has_changed():
+    rows = np.append(np.random.default_rng(0).lognormal(0, 9, 598), [np.inf, 0]).reshape(-1, 3)
+    reread = np.where(np.isfinite(rows) & (rows > 0), np.nextafter(rows, 0), rows)[::-1]
+    assert fingerprint(reread) != fingerprint(rows)
+    assert (
+        fingerprint(reread, IGNORED_BITS)
+        == fingerprint(rows, IGNORED_BITS)
+        != fingerprint(rows * 1.000001, IGNORED_BITS)
+    )

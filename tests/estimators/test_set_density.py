@@ -42,7 +42,7 @@ def model():
 def test_it_says_what_it_read(model):
     assert str(model.schema_).splitlines() == [
         "heat: number",
-        "parts: number, in steps of 1",
+        "parts: number, in steps of 1, at least 0",
         "given grade: category (10, 2)",
         "sets by machine",
     ]

@@ -132,7 +132,8 @@ def test_odd_sets_and_rows_come_first_and_p_values_hold_without_a_column(model):
     assert found.entities[found.entities.set == large[2]].nsmallest(1, "log_prob").row.item() == wild
     np.testing.assert_allclose(found.sets.log_prob, model.score_samples(table))
     for columns, tolerance in (([], 0.12), (["spent", "age"], 0.2)):
-        p_values = model.anomalies(NEW.drop(columns=columns)).sets.p_value
+        reference = visits.generate(300, 2) if columns else None
+        p_values = model.anomalies(NEW.drop(columns=columns), reference=reference).sets.p_value
         assert p_values.mean() == pytest.approx(0.5, abs=tolerance)
 
 

@@ -138,8 +138,7 @@ def test_answers_depend_neither_on_onednn_nor_on_the_batch(kind, request, serve,
     log = capfd.readouterr().err
     if setting == "1" and "oneDNN custom operations are on" not in log:
         pytest.skip("this build of TensorFlow has no oneDNN")
-    if kind != "table":
-        assert "Not handling type" not in log
+    assert "Not handling type" not in log
 
     in_python = tf.saved_model.load(folder).signatures
     for at, (name, own) in enumerate(batches):

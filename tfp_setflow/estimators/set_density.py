@@ -202,10 +202,6 @@ class SetDensity(DensityMixin, TransformerMixin, BaseEstimator):
         """
         data, y = self._read_with(X, y)
         found = self._answers().anomalies(data, y, reference)
-        if count := found.sets["in_sample"].sum():
-            self._say(f"{count:,} of these sets were fitted without folds, so their p-values may be too high.")
-        if count := found.sets["outside_sizes"].sum():
-            self._say(f"{count:,} of these sets are of sizes that the reference lacks, so their p-values are rough.")
         found.sets.insert(0, "set", data.names)
         return found._replace(entities=indexing.by_row(found.entities.assign(**data.places), X, data))
 

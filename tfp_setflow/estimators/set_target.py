@@ -58,7 +58,7 @@ def with_target(
     weights = np.array([_blend(scores[:, at], own) for at, own in enumerate(outputs.T)])
     features, is_out = _features(scores, weights, rows).numpy(), np.arange(len(order)) % 5 == 0
 
-    limits = next((column.limits for column in schema.own_columns if column.name == name), None)
+    limits = next((column.limits for column in schema.own_columns if column.name == name and column.is_declared), None)
     steps = min(record.parameters["max_steps"] or _STEPS, _STEPS)
     settings: dict[str, Any] = {"n_members": 5, "width": _WIDTH, "max_steps": steps, "max_minutes": minutes / 2}
     regressor = FlowRegressor(bounds=limits, neighbors=False, random_state=seed, **settings)

@@ -12,6 +12,7 @@ import numpy as np
 from tfp_setflow.models.weights import assign_flat_weights
 
 IN_SAMPLE = -1
+IGNORED_BITS = 24  # of the 52 of a number, so that a set is known again after a CSV reader has changed its last digits
 Answer = TypeVar("Answer")
 
 
@@ -28,6 +29,7 @@ class DensityRecord:
     report: dict[str, Any] = dataclasses.field(default_factory=dict)
     array_width: int | None = None  # of the arrays that were fitted, some of whose columns may have been left out
     head: dict[str, Any] | None = None  # what predicts a set's class, or its `set_target`
+    ignored_bits: int = 0  # of each number, in the fingerprints of `folds`
 
     @classmethod
     def of_classes(cls, count: int) -> "DensityRecord":
@@ -35,8 +37,12 @@ class DensityRecord:
         return cls(classes=list(range(count)), class_sizes=[1] * count)
 
 
-def fingerprint(rows: np.ndarray) -> str:
+def fingerprint(rows: np.ndarray, ignored_bits: int = 0) -> str:
     """The same for any order of the rows."""
+    if ignored_bits:
+        fractions, exponents = np.frexp(rows)
+        kept = np.finfo(float).nmant + 1 - ignored_bits
+        rows = np.ldexp(np.round(np.ldexp(fractions, kept)), exponents - kept)
     return hashlib.sha256((rows[np.lexsort(rows.T)] + 0.0).astype("<f8").tobytes()).hexdigest()[:16]
 
 

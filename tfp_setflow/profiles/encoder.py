@@ -12,6 +12,7 @@ from sklearn.metrics.pairwise import euclidean_distances
 from tfp_setflow.columns.records import Records
 from tfp_setflow.columns.schema import Column
 from tfp_setflow.columns.segments import Rows, Segments, floats, known_or
+from tfp_setflow.networks.dense import exact_matmul
 from tfp_setflow.profiles.aggregates import LEAST_SETS, group_centers
 from tfp_setflow.profiles.profiler import Profiler
 from tfp_setflow.profiles.summaries import RATE, SHARE
@@ -95,7 +96,8 @@ class SetEncoder:
             blocks = np.array_split(np.arange(count), -(-count // _BLOCK_SETS))
             return tf.concat([self.encode(rows.take(sets)) for sets in blocks], 0)
         return tf.stack(
-            [view @ own[1:] + own[0] for view, own in zip(self._views(rows), self.readouts, strict=True)], -1
+            [exact_matmul(view, own[1:]) + own[0] for view, own in zip(self._views(rows), self.readouts, strict=True)],
+            -1,
         )
 
     def _views(self, rows: Any) -> list[tf.Tensor]:

@@ -10,7 +10,7 @@ import scipy.stats
 from tfp_setflow.columns.positions import default_names
 from tfp_setflow.columns.schema import Column, Schema
 from tfp_setflow.columns.segments import as_arrays
-from tfp_setflow.models.folds import IN_SAMPLE, Answer, by_fold, fingerprint
+from tfp_setflow.models.folds import IN_SAMPLE, Answer, DensityRecord, by_fold, fingerprint
 from tfp_setflow.models.sets.fitted_flow import FittedFlow
 from tfp_setflow.models.sets.readings import Asked, read_one, require_posterior
 from tfp_setflow.models.sets.set_flow import SetFlow
@@ -115,6 +115,6 @@ def _out_of_fold(
     model: SetFlow, asked: Asked, ask: Callable[[SetFlow, Asked], Answer]
 ) -> tuple[list[Answer], np.ndarray, list[int | None]]:
     """What `by_fold` gives, and each set's fold."""
-    known = model.record.folds if isinstance(model, FittedFlow) else {}
-    folds = [known.get(fingerprint(rows)) for rows in asked.arrays()]
+    record = model.record if isinstance(model, FittedFlow) else DensityRecord()
+    folds = [record.folds.get(fingerprint(rows, record.ignored_bits)) for rows in asked.arrays()]
     return *by_fold(model, folds, lambda fit, at: ask(fit, asked.take(at))), folds

@@ -84,7 +84,7 @@ def _out_of_fold(
     model: FittedTable, sets: TableSets, ask: Callable[[TableModel, TableSets], Answer]
 ) -> tuple[list[Answer], np.ndarray, list[int | None]]:
     """What `by_fold` gives, and each set's fold."""
-    folds = list(map(model.record.folds.get, fingerprints(sets)))
+    folds = list(map(model.record.folds.get, fingerprints(sets, model.record.ignored_bits)))
     return *by_fold(model, folds, lambda fit, at: ask(fit, sets.take(at))), folds
 
 

@@ -20,7 +20,7 @@ from tfp_setflow.estimators.sets.corpus import Corpus
 from tfp_setflow.estimators.sets.flow_plan import FlowPlan, other_work
 from tfp_setflow.estimators.sets.screening import Examples, without_wild_rows
 from tfp_setflow.estimators.sets.splits import Splits
-from tfp_setflow.models.folds import DensityRecord, fingerprint
+from tfp_setflow.models.folds import IGNORED_BITS, DensityRecord, fingerprint
 from tfp_setflow.models.sets.fitted_flow import FittedFlow
 from tfp_setflow.models.sets.framing import Framing
 from tfp_setflow.models.sets.readings import Asked
@@ -133,9 +133,10 @@ def fit_sets(
         int(np.median(corpus.sizes)),
         examples.classes,
         [] if examples.labels is None else np.bincount(examples.labels).tolist(),
-        splits.by_fingerprint(),
+        splits.by_fingerprint([fingerprint(rows, IGNORED_BITS) for rows in sets]),
         stored_reference(spacing, oddities, examples.schema),
         report,
+        ignored_bits=IGNORED_BITS,
     )
     if examples.labels is not None:
         taught = examples.schema, framed(model, sets), examples.labels, splits

@@ -14,8 +14,8 @@ class Splits:
     """Copies of a set share a fingerprint, so that none is held out while another is trained on."""
 
     def __init__(self, fingerprints: Sequence[str], seed: int, folds: int = 0) -> None:
-        self._marks, kinds = np.unique(fingerprints, return_inverse=True)
-        if (count := len(self._marks)) < LEAST_FITTED_SETS:
+        marks, kinds = np.unique(fingerprints, return_inverse=True)
+        if (count := len(marks)) < LEAST_FITTED_SETS:
             raise ValueError(f"only {count} of the sets differ from each other, but fitting needs {LEAST_FITTED_SETS}")
         self._place_of_mark, self.folds = np.random.default_rng(seed).permutation(count), min(folds, count)
         self.order = np.argsort(self._place_of_mark[kinds], kind="stable")  # of the sets; it is random
@@ -34,7 +34,7 @@ class Splits:
     def held_out(self, count: int) -> str:
         return f"{count:,} sets, " + (f"each out of one of {self.folds} folds" if self.folds else "used for validation")
 
-    def by_fingerprint(self) -> dict[str, int]:
-        """The fold that leaves each set out."""
-        folds = self._place_of_mark % self.folds if self.folds else np.full(len(self._marks), IN_SAMPLE)
-        return dict(zip(self._marks.tolist(), folds.tolist(), strict=True))
+    def by_fingerprint(self, fingerprints: Sequence[str]) -> dict[str, int]:
+        """The fold that leaves each set out. They are sorted, so that they do not tell the order of the sets."""
+        folds = self._places % self.folds if self.folds else np.full(len(self.order), IN_SAMPLE)
+        return dict(sorted(zip(np.array(fingerprints)[self.order].tolist(), folds.tolist(), strict=True)))

@@ -131,12 +131,14 @@ class TableAnswers:
         return table_oddity.class_log_likelihoods(self._model, self._sets(data, self._schema.classes[0]))
 
     def rows(self, data: GroupedTable) -> Records:
-        """A column that the data lacks is drawn, as in a set whose class and own columns are not known."""
         names = {own: name for own, name in self._names().items() if own in self._schema.names}
-        sets = grouped_cells.read_table_sets(data, self._schema, names)
-        if lacking := [own for own in self._schema.names if own not in names or not data.has(names[own]).all()]:
-            self._estimator._say(f"The data lacks {', '.join(lacking)}, so these predictions are too sure.")
-        return sets.rows if sets.rows.is_known.all() else filling.drawn(self._model, sets, 0, with_gaps=True).rows
+        lacking = [own for own in self._schema.names if own not in names or not data.has(names[own]).all()]
+        if lacking:
+            raise ValueError(
+                f"the data lacks {', '.join(lacking)}, which the predictions need: add that, or fit a model of the "
+                "`columns` that it has"
+            )
+        return grouped_cells.read_table_sets(data, self._schema, names).rows
 
     def plot_anomalies(self, data: GroupedTable, found: pd.DataFrame) -> Figure:
         return plot_odd_sets(self._schema.columns, self._sets(data, None, is_loose=True).rows, found)

@@ -17,6 +17,7 @@ from tfp_setflow.estimators.tables.part_plan import PartPlan
 from tfp_setflow.estimators.tables.parts import EFFECTS, NETWORK, FittedPart, PartFitter
 from tfp_setflow.estimators.tables.screening import TableExamples
 from tfp_setflow.io.grouped_schema import describe_sizes
+from tfp_setflow.models.folds import IGNORED_BITS
 from tfp_setflow.models.tables.fitted_table import FittedTable, TableRecord, fingerprints
 from tfp_setflow.models.tables.table_model import MOST_EMBEDDED, TableModel
 from tfp_setflow.models.weights import assign_flat_weights, seeded
@@ -80,7 +81,8 @@ def fit_table(examples: TableExamples, record: TableRecord, minutes: float, fold
     record = dataclasses.replace(
         record,
         set_size=int(np.median(rows.sizes)),
-        folds=splits.by_fingerprint(),
+        folds=splits.by_fingerprint(fingerprints(sets, IGNORED_BITS)),
+        ignored_bits=IGNORED_BITS,
         reference=stored_reference(spacing, oddities, schema),
         report=_report(model, row_part, own_part, lessons.records.sizes, np.concatenate(reported), splits),
     )

@@ -18,6 +18,7 @@ class Batching(NamedTuple):
     size: int  # sets, at most
     max_set_size: int = MAX_SET_SIZE  # A larger set gives a random subset.
     by_size: bool = True  # A batch holds sets of one bucket, and not simply the next ones.
+    subset_seed: int | None = None  # of the random subsets
 
 
 def as_batch(passes: Passes, data: Any) -> Batch:
@@ -74,16 +75,16 @@ def adaptation_batch(sets: tf.RaggedTensor, condition: tf.Tensor, max_set_size: 
     largest = min(int(tf.reduce_max(sets.row_lengths())), max_set_size)
     count = np.clip(_ADAPTATION_ENTITIES // largest, 1, int(sets.nrows()))
     chosen = np.linspace(0, int(sets.nrows()) - 1, count).astype(int)
-    return next(
-        iter(from_sets(tf.gather(sets, chosen), tf.gather(condition, chosen), Batching(count, max_set_size, False)))
-    )
+    batching = Batching(count, max_set_size, by_size=False, subset_seed=0)
+    return next(iter(from_sets(tf.gather(sets, chosen), tf.gather(condition, chosen), batching)))
 
 
 def _batched(single: tf.data.Dataset, batching: Batching) -> tf.data.Dataset:
     @tf.autograph.experimental.do_not_convert
     def measure(rows: tf.Tensor, condition: tf.Tensor) -> Batch:
         most = batching.max_set_size
-        rows = tf.cond(tf.shape(rows)[0] > most, lambda: tf.random.shuffle(rows)[:most], lambda: rows)
+        seed = batching.subset_seed
+        rows = tf.cond(tf.shape(rows)[0] > most, lambda: tf.random.shuffle(rows, seed)[:most], lambda: rows)
         return Batch(rows, tf.shape(rows)[0], condition)
 
     measured, plain = single.map(measure), tf.autograph.experimental.do_not_convert

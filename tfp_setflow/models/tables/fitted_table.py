@@ -20,11 +20,11 @@ class TableRecord(DensityRecord):
     set_dtype: str = "int64"  # of the set column
 
 
-def fingerprints(sets: TableSets) -> list[str]:
+def fingerprints(sets: TableSets, ignored_bits: int = 0) -> list[str]:
     """Of each set with its own columns, in any order of its rows."""
     rows, own = (np.where(part.is_known, np.nan_to_num(part.values, nan=np.inf), -np.inf) for part in sets)
     return [
-        fingerprint(each) + fingerprint(its[None])[:4]
+        fingerprint(each, ignored_bits) + fingerprint(its[None], ignored_bits)[:4]
         for each, its in zip(np.split(rows, sets.rows.starts[1:]), own, strict=True)
     ]
 
