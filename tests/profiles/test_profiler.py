@@ -63,3 +63,14 @@ def test_the_mean_around_a_quantile_moves_smoothly_over_ties():
 
 def test_a_profiler_is_stored_as_json():
     assert Profiler.from_dict(unpacked(json.loads(json.dumps(packed(PROFILER))))) == PROFILER
+
+
+def test_a_far_code_counts_in_no_mean_or_spread():
+    gappy = rows_of(0, [30] * 8)
+    coded = Records.of(np.where(np.isnan(gappy.values) & [True, False, False], -999, gappy.values), gappy.sizes)
+    profiler, clean = Profiler.of((Column("u", codes=(-999,)), *COLUMNS[1:]), coded), Profiler.of(COLUMNS, gappy)
+    np.testing.assert_array_equal(profiler.places(coded), clean.places(gappy))
+    moments = (kinds.MEAN, kinds.SPREAD)
+    np.testing.assert_array_equal(
+        profiler.plain(coded)[:, profiler.are(*moments)], clean.plain(gappy)[:, clean.are(*moments)]
+    )

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from tfp_setflow.columns.encoding import without_codes
 from tfp_setflow.columns.grids import LEAST_OWNERS, grid_step
 from tfp_setflow.columns.numbers import likeliest_scale
 from tfp_setflow.columns.records import Records
@@ -91,7 +92,7 @@ class Profiler:
     def places(self, rows: Any) -> tf.Tensor:
         """[rows, columns]: each number on its scale, and NaN for any other cell. `rows` are `Rows` or `Records`."""
         center, width, mean, deviation = self._scales
-        places = (tf.asinh((floats(rows.values) - center) / width) - mean) / deviation
+        places = (tf.asinh((without_codes(self.columns, floats(rows.values)) - center) / width) - mean) / deviation
         is_number = rows.is_known & ~tf.math.is_nan(places) & [column.scale is not None for column in self.columns]
         return tf.where(is_number, tf.clip_by_value(places, -_FARTHEST, _FARTHEST), NAN)
 
@@ -107,7 +108,7 @@ class Profiler:
 
     def plain(self, rows: Records) -> np.ndarray:
         """[sets, traits] as a user would work them out, in the columns' own units but for correlations."""
-        given = Summaries(rows, np.where(rows.is_known, rows.values, np.nan))
+        given = Summaries(rows, np.where(rows.is_known, without_codes(self.columns, rows.values), np.nan))
         placed = Summaries(rows, self.places(rows))
         values, _ = self._by_kind(
             lambda kind, *own: (placed if kind == kinds.CORRELATION else given).of(kind, *own), rows
@@ -170,7 +171,7 @@ def _evened(summaries: Summaries, kind: str, at: np.ndarray, detail: np.ndarray)
 
 def _described(owners: np.ndarray, column: Column, values: np.ndarray) -> Column:
     """A number that only one or two sets have gets no scale, which would tell their values."""
-    is_there, scale = ~np.isnan(values), None
+    is_there, scale = ~np.isnan(values) & ~np.isin(values, column.codes), None
     if column.kind in ("number", "time") and len(np.unique(owners[is_there])) >= LEAST_OWNERS:
         cell = column.grid.step if column.grid else grid_step(values[is_there])
         scale = (
@@ -178,7 +179,9 @@ def _described(owners: np.ndarray, column: Column, values: np.ndarray) -> Column
             if np.ptp(values[is_there])
             else Scale(values[is_there][0])
         )
-    return Column(column.name, column.kind, categories=column.categories, hidden=column.hidden, scale=scale)
+    return Column(
+        column.name, column.kind, codes=column.codes, categories=column.categories, hidden=column.hidden, scale=scale
+    )
 
 
 def _closest_pairs(places: tf.Tensor, rows: Records, numeric: list[int]) -> list[tuple[int, int]]:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from tfp_setflow.columns.encoding import without_codes
 from tfp_setflow.columns.records import Records, TableSets
 from tfp_setflow.columns.schema import Schema
 from tfp_setflow.columns.segments import NAN, Rows, Segments, floats, known_or
@@ -176,8 +177,9 @@ def spacing_of(schema: Schema, rows: Records) -> SpacingScale:
 
 
 def _measured(schema: Schema, rows: Any, hides_dates: bool) -> tf.Tensor:
-    """The numbers that had no gaps in the fit. A later gap stands at its set's mean."""
+    """The numbers that had no gaps in the fit. A later gap, or a far code, stands at its set's mean."""
     chosen = [not (each.is_listed or each.has_gaps or (hides_dates and moves_on(each))) for each in schema.columns]
     sets = Segments(rows.owner)
-    is_gap = tf.math.is_nan(values := tf.gather(rows.values, np.flatnonzero(chosen), axis=1))
+    values = tf.gather(without_codes(schema.columns, rows.values), np.flatnonzero(chosen), axis=1)
+    is_gap = tf.math.is_nan(values)
     return tf.where(is_gap, sets.each(sets.sum(known_or(values)) / tf.maximum(sets.sum(~is_gap), 1)), values)
