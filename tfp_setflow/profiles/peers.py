@@ -60,8 +60,8 @@ class Peers:
     their profiles, their bucket, and each fold has norms of its own. A bucket tells next to nothing: one in 32 of all
     other profiles falls into a used one too, and is then merely compared with fewer sets.
 
-    Every centre is of the sets of one fold, and all norms share the centres and the margins. Comparing two norms
-    therefore shows nothing finer than a fold, which has at least five sets.
+    Every centre is of at least three sets of one fold, and all norms share the centres and the margins. Comparing two
+    norms therefore shows nothing finer than a fold, which has at least five sets.
     """
 
     profiler: Profiler
@@ -169,7 +169,7 @@ def _norms_by_fold(
     is_kept = _are_kept(standard[:, is_joint]) & (count > 1)
     standard = standard[is_kept]
     folds = folds[is_kept]
-    groups = [group_centers(standard[folds == fold], LEAST_SETS) for fold in range(count + 1)]
+    groups = [group_centers(standard[folds == fold], LEAST_OWNERS) for fold in range(count + 1)]
 
     def centers_without(*left_out: int) -> np.ndarray:
         """The usual profile, which is zero, is a centre too."""
