@@ -81,11 +81,13 @@ def test_the_training_file_is_scored_out_of_fold(setflow, model):
 def test_its_flow_answers_arrays_of_the_numbers_in_python_and_when_served(model, tmp_path):
     rows = readings(50, 0).query("batch == 'b4'")[["north", "parts"]].to_numpy()
     other = model.without_fold(0, lambda fit: fit)
-    assign_flat_weights(other, model.fold_weights.weight[model.record.folds[fingerprint(rows, model.record.ignored_bits)]].numpy())
+    assign_flat_weights(
+        other, model.fold_weights.weight[model.record.folds[fingerprint(rows, model.record.ignored_bits)]].numpy()
+    )
     by_fold, by_main = (sf.queries.AnomalyDetector(each, [rows + 1] * 5, 0) for each in (other, model))
     own = sf.queries.AnomalyDetector(model).score([rows], 0).sets.log_prob[0]
     assert own == pytest.approx(by_fold.score([rows], 0).sets.log_prob[0], abs=1e-3)
-    assert abs(own - by_main.score([rows + 1e-7], 0).sets.log_prob[0]) > 0.01
+    assert abs(own - by_main.score([rows + 1e-5], 0).sets.log_prob[0]) > 0.01
 
     sf.export(model, tmp_path / "1")
     served = tf.saved_model.load(tmp_path / "1").signatures

@@ -192,7 +192,7 @@ class Scales:
         table = np.array(pairs, np.int32).reshape(-1, 2)
         return table[:, 0], table[:, 1]
 
-    def _levels_where(self, places_of: Callable[[Column], Sequence[int]]) -> np.ndarray:
+    def _levels_where(self, places_of: Callable[[Column], Sequence[int] | np.ndarray]) -> np.ndarray:
         """[columns, levels]: true at the given places among each column's categories or atoms."""
         marks = np.zeros((len(self.columns), self.levels.max()), bool)
         for row, column in zip(marks, self.columns, strict=True):
