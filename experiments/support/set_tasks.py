@@ -112,7 +112,7 @@ class Tasks:
         yield f"wages: {covered:.1%} lie in their 90% interval."
 
     def faults(self) -> Results:
-        """On half of each table's sets, by a fit to the other half. They chose none of the settings."""
+        """On half of each table's sets, by a fit to the other half."""
         for title, (file, key, numbers, categories) in _FAULTY.items():
             table = self._read(file)[[key, *numbers, *categories]].astype(dict.fromkeys(numbers, float))
             name, seen, new = next(self._folds(f"faults_{title}", table, key, 2))

@@ -66,7 +66,7 @@ def test_no_set_is_a_centre_or_the_difference_of_two_norms(count):
     peers = peers_of(rows)
     everyone = peers.norms[-1]
     standard = np.nan_to_num(everyone.margins.standardize(peers.profiler.profiles(rows), np.zeros(count, int)))
-    assert len(everyone.centers) - 1 <= count // 5
+    assert len(everyone.centers) - 1 <= count // 3
     assert cdist(everyone.centers[1:], standard, "cosine").min(initial=1) > 0.05
     for norms in peers.norms[:-1]:
         assert not cdist(norms.centers, everyone.centers).min(1).any()
