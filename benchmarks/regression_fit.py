@@ -22,7 +22,7 @@ from sklearn.datasets import make_friedman1
 
 import tfp_setflow as sf
 from experiments.support.target_rivals import LEVELS, catboost
-from tfp_setflow.estimators.regression.ensemble_plan import EnsemblePlan
+from tfp_setflow.regression.plan import EnsemblePlan
 
 ROWS = flags.DEFINE_integer("rows", 1000, "Rows of the first fit; each later one has one more.", 100)
 FITS = flags.DEFINE_integer("fits", 12, "Fits in a row.", 2)

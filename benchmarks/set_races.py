@@ -12,7 +12,7 @@ import torch
 import tfp_setflow as sf
 from benchmarks.timing import Task, compiled, race
 from benchmarks.torch_set_flow import TorchSetFlow
-from tfp_setflow.models.sets.datasets import as_batch
+from tfp_setflow.sets.datasets import as_batch
 
 _SETS, _POINTS, _MATRIX = 16, 1000, 2048
 

@@ -24,10 +24,10 @@ from benchmarks.timing import Task, race, training_step
 from tfp_setflow.bijectors.base import normal_log_prob
 from tfp_setflow.cli.process import pool_memory
 from tfp_setflow.data import procedural, protocol
-from tfp_setflow.models.sets import presets
-from tfp_setflow.models.sets.batches import Batch
-from tfp_setflow.models.sets.datasets import as_batch
 from tfp_setflow.networks.dense import Linear, matmul_last_axis
+from tfp_setflow.sets import presets
+from tfp_setflow.sets.datasets import as_batch
+from tfp_setflow.training.batches import Batch
 
 PRESETS = flags.DEFINE_list("presets", ["default", "latent", "paper"], "The models to time.")
 SHAPES = flags.DEFINE_list("shapes", ["48x128", "3x1000"], "Batches, as sets x points.")

@@ -15,7 +15,7 @@ import tensorflow as tf
 
 import tfp_setflow as sf
 from tfp_setflow.cli.process import pool_memory
-from tfp_setflow.estimators.loading import load
+from tfp_setflow.loading import load
 from tfp_setflow.models.architecture import Architecture, Layer
 
 pool_memory()

@@ -3,7 +3,7 @@ import pytest
 import tensorflow as tf
 
 from benchmarks.training_step import bare_stack, fused_loss, plain_loss
-from tfp_setflow.models.sets.datasets import as_batch
+from tfp_setflow.sets.datasets import as_batch
 
 
 @pytest.mark.slow

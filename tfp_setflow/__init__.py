@@ -10,15 +10,15 @@ from tfp_setflow.moved import MovedModules
 
 if TYPE_CHECKING:
     from tfp_setflow import bijectors, metrics, plots, queries
-    from tfp_setflow.estimators.flow_regressor import FlowRegressor
-    from tfp_setflow.estimators.loading import load
-    from tfp_setflow.estimators.set_density import SetDensity
+    from tfp_setflow.density.estimator import SetDensity
+    from tfp_setflow.exporting import export
     from tfp_setflow.io.streaming import stream_sets
-    from tfp_setflow.models.regression.regression_flow import RegressionFlow
-    from tfp_setflow.models.sets.bruno_stream import BrunoStream
-    from tfp_setflow.models.sets.set_flow import SetFlow
-    from tfp_setflow.queries.interpolation import interpolate
-    from tfp_setflow.serving.exporting import export
+    from tfp_setflow.loading import load
+    from tfp_setflow.regression.estimator import FlowRegressor
+    from tfp_setflow.regression.regression_flow import RegressionFlow
+    from tfp_setflow.sets.bruno_stream import BrunoStream
+    from tfp_setflow.sets.interpolation import interpolate
+    from tfp_setflow.sets.set_flow import SetFlow
 
 __version__ = "0.1.0"
 __all__ = [
@@ -46,13 +46,13 @@ __getattr__, __dir__, _ = lazy_loader.attach(
     submodules=["bijectors", "metrics", "plots", "queries"],
     submod_attrs={
         "io.streaming": ["stream_sets"],
-        "estimators.loading": ["load"],
-        "models.regression.regression_flow": ["RegressionFlow"],
-        "models.sets.set_flow": ["SetFlow"],
-        "queries.interpolation": ["interpolate"],
-        "models.sets.bruno_stream": ["BrunoStream"],
-        "estimators.flow_regressor": ["FlowRegressor"],
-        "estimators.set_density": ["SetDensity"],
-        "serving.exporting": ["export"],
+        "loading": ["load"],
+        "regression.regression_flow": ["RegressionFlow"],
+        "sets.set_flow": ["SetFlow"],
+        "sets.interpolation": ["interpolate"],
+        "sets.bruno_stream": ["BrunoStream"],
+        "regression.estimator": ["FlowRegressor"],
+        "density.estimator": ["SetDensity"],
+        "exporting": ["export"],
     },
 )

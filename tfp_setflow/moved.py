@@ -7,12 +7,19 @@ from importlib.machinery import ModuleSpec
 from typing import Any
 
 _MOVED = {
-    "tfp_setflow.models.fitted": "tfp_setflow.models.sets.fitted_flow",
-    "tfp_setflow.models.regression_flow": "tfp_setflow.models.regression.regression_flow",
-    "tfp_setflow.models.set_flow": "tfp_setflow.models.sets.set_flow",
-    "tfp_setflow.regression": "tfp_setflow.models.regression",
-    "tfp_setflow.regression.ensemble": "tfp_setflow.models.regression.ensemble",
-    "tfp_setflow.regression.estimator": "tfp_setflow.estimators.flow_regressor",
+    "tfp_setflow.models.fitted": "tfp_setflow.sets.fitted_flow",
+    "tfp_setflow.models.regression_flow": "tfp_setflow.regression.regression_flow",
+    "tfp_setflow.models.set_flow": "tfp_setflow.sets.set_flow",
+    "tfp_setflow.estimators": "tfp_setflow.density",
+    "tfp_setflow.estimators.report": "tfp_setflow.training.report",
+    "tfp_setflow.estimators.set_density": "tfp_setflow.density.estimator",
+    "tfp_setflow.estimators.flow_regressor": "tfp_setflow.regression.estimator",
+    "tfp_setflow.models.sets": "tfp_setflow.sets",
+    "tfp_setflow.models.sets.fitted_flow": "tfp_setflow.sets.fitted_flow",
+    "tfp_setflow.models.tables": "tfp_setflow.tables",
+    "tfp_setflow.models.tables.fitted_table": "tfp_setflow.tables.fitted_table",
+    "tfp_setflow.models.regression": "tfp_setflow.regression",
+    "tfp_setflow.models.regression.ensemble": "tfp_setflow.regression.ensemble",
 }
 
 

@@ -14,13 +14,13 @@ from experiments.support.runs import started
 from tfp_setflow.bijectors import BatchNorm
 from tfp_setflow.data.shapes import Splits
 from tfp_setflow.models.architecture import Architecture, Layer
-from tfp_setflow.models.sets import presets
-from tfp_setflow.models.sets.set_flow import SetFlow
-from tfp_setflow.models.weights import seeded
 from tfp_setflow.networks.pooling import DeepSet
+from tfp_setflow.sets import presets
+from tfp_setflow.sets.set_flow import SetFlow
 from tfp_setflow.training import cluster
 from tfp_setflow.training.loop import Job, train
 from tfp_setflow.training.schedule import Schedule
+from tfp_setflow.training.weights import seeded
 
 
 class _ConstantRate(Schedule):

@@ -7,7 +7,7 @@ import numpy as np
 
 from tfp_setflow.data import protocol
 from tfp_setflow.data.shapes import Shapes
-from tfp_setflow.models.sets.set_flow import SetFlow
+from tfp_setflow.sets.set_flow import SetFlow
 from tfp_setflow.training.graph_steps import Drawn
 
 # (shapes, points a shape), in turn. Many small sets teach the overall shape cheaply; full ones teach the surface.

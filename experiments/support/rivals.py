@@ -11,7 +11,7 @@ from sklearn.tree import DecisionTreeRegressor
 
 from experiments.support.uci import Benchmark
 from tfp_setflow import metrics
-from tfp_setflow.estimators.flow_regressor import FlowRegressor
+from tfp_setflow.regression.estimator import FlowRegressor
 
 _MOST_TREES, _TREE_PATIENCE, _FASTER_FROM_ROWS = 2000, 100, 20_000
 

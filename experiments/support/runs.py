@@ -10,13 +10,14 @@ import numpy as np
 import tensorflow as tf
 
 from tfp_setflow import SetFlow
-from tfp_setflow.models.soap import Soap
+from tfp_setflow.sets.plan import planned_model
 from tfp_setflow.training import cluster
 from tfp_setflow.training.checkpoint import Checkpoint, RunState
-from tfp_setflow.training.graph_steps import Draw, GraphSteps, planned_model
+from tfp_setflow.training.graph_steps import Draw, GraphSteps
 from tfp_setflow.training.loop import Diverged, Job, train
 from tfp_setflow.training.progress import Progress
 from tfp_setflow.training.schedule import Schedule
+from tfp_setflow.training.soap import Soap
 
 _SAMPLE_BATCHES, _LEAST_STEPS_A_MINUTE = 32, 500
 

@@ -13,7 +13,7 @@ import tensorflow as tf
 import tfp_setflow as sf
 from tfp_setflow.cli.setflow import main
 from tfp_setflow.models.folds import fingerprint
-from tfp_setflow.models.weights import assign_flat_weights
+from tfp_setflow.training.weights import assign_flat_weights
 
 
 def readings(count, seed):

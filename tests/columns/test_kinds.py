@@ -10,17 +10,17 @@ import pytest
 import tfp_setflow as sf
 from tfp_setflow.cli.setflow import main
 from tfp_setflow.columns.declarations import Declaration, read_declarations, regressor_declarations
-from tfp_setflow.columns.features import describe_features, read_features, warn_of_unseen
 from tfp_setflow.columns.privacy import concealed
 from tfp_setflow.columns.schema import RARE, Column, Schema
 from tfp_setflow.io import grouping
 from tfp_setflow.io.grouped_cells import as_series, read_column, read_table_sets
 from tfp_setflow.io.grouped_reading import read_grouped
-from tfp_setflow.io.grouped_schema import describe_table
 from tfp_setflow.io.options import ReadOptions
-from tfp_setflow.io.regression_table import choose_features, later_features, training_features
 from tfp_setflow.io.sets import read_sets
 from tfp_setflow.io.tables import Table
+from tfp_setflow.regression.features import describe_features, read_features, warn_of_unseen
+from tfp_setflow.regression.table_columns import choose_features, later_features, training_features
+from tfp_setflow.tables.schema import describe_table
 
 ROWS = 120
 RNG = np.random.default_rng(0)
@@ -98,8 +98,8 @@ def stopped(monkeypatch):
     def stop_regressor(schema, *_):
         raise Described(schema.features)
 
-    monkeypatch.setattr("tfp_setflow.estimators.density_fitting.fit_density", stop_sets)
-    monkeypatch.setattr("tfp_setflow.estimators.regression.training_rows.encode_features", stop_regressor)
+    monkeypatch.setattr("tfp_setflow.density.fitting.fit_density", stop_sets)
+    monkeypatch.setattr("tfp_setflow.regression.training_rows.encode_features", stop_regressor)
 
 
 @pytest.fixture(scope="module")
@@ -132,7 +132,7 @@ WAYS = {
     ],
 )
 def test_every_way_in_gives_the_same_columns(stopped, sources, way, source, monkeypatch):
-    monkeypatch.setattr("tfp_setflow.estimators.flow_regressor.assess", lambda *_: pytest.fail("it went on to fit"))
+    monkeypatch.setattr("tfp_setflow.regression.estimator.assess", lambda *_: pytest.fail("it went on to fit"))
     with pytest.raises(Described) as stop:
         WAYS[way](sources[source])
     columns = [column for column in stop.value.args[0] if column.kind != "ignore" and column.name != "y"]

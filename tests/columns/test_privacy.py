@@ -11,12 +11,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tfp_setflow.columns.encoding import encode_features, read_texts, write_texts
-from tfp_setflow.columns.features import read_features
 from tfp_setflow.columns.numbers import describe_measurements, describe_numbers, far_codes
 from tfp_setflow.columns.privacy import concealed, concealed_sizes, inner_range
 from tfp_setflow.columns.scales import FIRST_LISTED, Scales
 from tfp_setflow.columns.schema import RARE, Column, Schema
-from tfp_setflow.io.grouped_schema import describe_sizes
+from tfp_setflow.regression.features import read_features
+from tfp_setflow.tables.schema import describe_sizes
 
 TEXTS = ("Elm", "Ash", "call 555-0199", "São Paulo", "AA", "Aa", "17")
 PLACES = np.array([0, 0, 0, 1, 1, 1, 1, 2, 3, 3, 4, 5, 6, np.nan])

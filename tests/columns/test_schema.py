@@ -12,11 +12,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tfp_setflow.columns.encoding import encode_features, known_spelling, on_grids
-from tfp_setflow.columns.features import describe_features, read_features, warn_of_unseen
 from tfp_setflow.columns.grids import Grid
 from tfp_setflow.columns.positions import default_names, position_columns
 from tfp_setflow.columns.schema import Bound, Column, Schema
 from tfp_setflow.columns.spelling import respelled
+from tfp_setflow.regression.features import describe_features, read_features, warn_of_unseen
 
 DAYS = pd.Series(pd.date_range("2023-01-05", periods=40, freq="3D"))
 CATEGORIES = ("Elm", "São Paulo", "Straße", "big_oak", "1", "1.5", "AA", "Aa", "_", "한글")

@@ -4,8 +4,8 @@ import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tfp_setflow.anomalies.spacing import repetition
 from tfp_setflow.columns.segments import Segments
-from tfp_setflow.queries.spacing import repetition
 
 SIZES = st.lists(st.sampled_from([1, 2, 5, 40, 20_000]), min_size=1, max_size=6)
 

@@ -11,8 +11,8 @@ from tfp_setflow.columns.grids import Grid
 from tfp_setflow.columns.numbers import describe_numbers
 from tfp_setflow.columns.scales import BODY, OTHER, Scales
 from tfp_setflow.columns.schema import Column, Scale
-from tfp_setflow.distributions.cell_laws import CellLaws
 from tfp_setflow.distributions.column_laws import ColumnLaws
+from tfp_setflow.tables.cell_laws import CellLaws
 
 RNG, OWNERS = np.random.default_rng(0), np.arange(3000) // 5
 SAMPLES = {

@@ -7,8 +7,8 @@ from commands import output
 from matplotlib.image import imread
 
 from tfp_setflow.arguments import FAMILY_NAMES, PRESET_NAMES
-from tfp_setflow.models.regression.families import FAMILIES
-from tfp_setflow.models.sets.presets import PRESETS
+from tfp_setflow.regression.families import FAMILIES
+from tfp_setflow.sets.presets import PRESETS
 
 
 def metrics_of(name, folder, *flags):

@@ -8,7 +8,7 @@ import pytest
 from processes import Python
 
 import tfp_setflow as sf
-from tfp_setflow.models.sets import presets
+from tfp_setflow.sets import presets
 
 
 @pytest.fixture(scope="module")

@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 import tfp_setflow as sf
-from tfp_setflow.models.weights import assign_flat_weights, restore_variables
 from tfp_setflow.training.checkpoint import Checkpoint
+from tfp_setflow.training.weights import assign_flat_weights, restore_variables
 
 STORED = Path(__file__).parent / "stored"
 

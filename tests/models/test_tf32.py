@@ -10,8 +10,8 @@ import tensorflow as tf
 from tensorflow.python.ops import gen_linalg_ops, gen_math_ops
 
 import tfp_setflow as sf
-from tfp_setflow.models.sets.datasets import as_batch
 from tfp_setflow.networks.mirror import nearest
+from tfp_setflow.sets.datasets import as_batch
 
 STORED = Path(__file__).parents[1] / "release" / "stored"
 

@@ -17,10 +17,10 @@ from unittest import mock
 
 import cases
 
-from tfp_setflow.estimators.sets import flow_plan
-from tfp_setflow.estimators.tables import part_plan
-from tfp_setflow.models.sets import presets
-from tfp_setflow.models.tables.row_model import RowSizes
+from tfp_setflow.sets import plan as flow_plan
+from tfp_setflow.sets import presets
+from tfp_setflow.tables import plan as part_plan
+from tfp_setflow.tables.row_model import RowSizes
 from tfp_setflow.training.checkpoint import Checkpoint
 
 STORED = Path(__file__).parent / "stored"

@@ -9,7 +9,7 @@ import pytest
 
 import tfp_setflow as sf
 from tfp_setflow.cli.setflow import main
-from tfp_setflow.models.weights import flat_weights
+from tfp_setflow.training.weights import flat_weights
 
 STORED = Path(__file__).parent / "stored"
 

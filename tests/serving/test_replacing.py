@@ -8,8 +8,8 @@ import tensorflow as tf
 from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 
 import tfp_setflow as sf
+from tfp_setflow import exporting
 from tfp_setflow.cli.setflow import main
-from tfp_setflow.serving import exporting
 from tfp_setflow.serving.warm_up import WARM_UP_FILE, read_warm_up
 
 

@@ -9,7 +9,7 @@ import pytest
 from served import flow_request, request_for
 
 import tfp_setflow as sf
-from tfp_setflow.models.sets.shuffling import MOST_SERVED_ROWS, numpy_permutation
+from tfp_setflow.columns.shuffling import MOST_SERVED_ROWS, numpy_permutation
 
 STORED = Path(__file__).parents[1] / "release" / "stored"
 

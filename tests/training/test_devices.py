@@ -12,11 +12,11 @@ import tensorflow as tf
 from processes import ROOT
 
 import tfp_setflow as sf
-from tfp_setflow.models import compiling
 from tfp_setflow.models.architecture import Architecture, Layer
-from tfp_setflow.models.sets.passes import Passes
-from tfp_setflow.models.sets.presets import PRESETS
 from tfp_setflow.networks.blocks import is_compiling
+from tfp_setflow.sets import compiling
+from tfp_setflow.sets.passes import Passes
+from tfp_setflow.sets.presets import PRESETS
 from tfp_setflow.training import deadline, devices
 from tfp_setflow.training.loop import Job
 

@@ -12,9 +12,9 @@ from tfp_setflow.cli.invocation import Invocation, note
 from tfp_setflow.cli.usage import SET_FITTING, TABLE_FITTING
 from tfp_setflow.columns.declarations import as_dict, read_declarations
 from tfp_setflow.columns.spelling import folded
-from tfp_setflow.io import regression_table
 from tfp_setflow.io.atomic import atomic_write
 from tfp_setflow.io.tables import Table, naming
+from tfp_setflow.regression import table_columns
 from tfp_setflow.training import cluster, deadline
 
 
@@ -60,18 +60,18 @@ def _fit_table(call: Invocation, checkpoint: Path) -> tuple[Any, ...]:
     call.refuse(SET_FITTING, "is for models of sets, and does not go with --target")
     path, bounds = call.only_table(call.paths), _bounds(call["bounds"])
     said = read_declarations(call["schema"], call["categorical"], None)
-    censoring = regression_table.Censoring(call["event_column"], call["upper_column"])
+    censoring = table_columns.Censoring(call["event_column"], call["upper_column"])
     keys, names = [*call["target"], *filter(None, [call["set_column"], *censoring])], call["columns"] or []
     with naming(path):
         table = Table.read(path, call.text_options, [*keys, *names, *said])
         kinds = {table.find(name): own.kind for name, own in said.items() if own.kind}
-        names, notes = (names, []) if names else regression_table.choose_features(table, keys, kinds)
+        names, notes = (names, []) if names else table_columns.choose_features(table, keys, kinds)
         if not names:
             raise ValueError("it has no column to predict from")
         if any(kinds.get(table.find(key)) == "category" for key in keys):
             raise ValueError("--categorical names the target or the set column, but is for features")
-        features = regression_table.training_features(table, names, kinds)
-        targets, uppers, is_whole = regression_table.table_targets(
+        features = table_columns.training_features(table, names, kinds)
+        targets, uppers, is_whole = table_columns.table_targets(
             table, call["target"], call["drop_gaps"], censoring, bounds
         )
         groups = table.keys(call["set_column"], is_whole.nonzero()[0]) if call["set_column"] else None

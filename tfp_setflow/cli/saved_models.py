@@ -3,7 +3,7 @@
 from typing import Any
 
 import tfp_setflow as sf
-from tfp_setflow.cli import set_answers, table_answers
+from tfp_setflow.cli import regression_answers, set_answers
 from tfp_setflow.cli.descriptions import describe
 from tfp_setflow.cli.invocation import Invocation
 
@@ -30,7 +30,7 @@ def run(call: Invocation) -> None:
     elif call.name in ("score", "sample", "predict"):
         flags = "rows_output plot reference class set_column set_table label skip_bad_files size given"
         call.refuse(flags, "is for models of sets, but this is a regressor")
-        getattr(table_answers, call.name)(call, model)
+        getattr(regression_answers, call.name)(call, model)
     else:
         raise ValueError(f"{call.name} needs a model of sets, but {call.paths[0]} is a regressor")
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from tfp_setflow.arguments import one_of
 from tfp_setflow.columns.schema import Column, Schema
-from tfp_setflow.columns.targets import read_bounds
+from tfp_setflow.regression.targets import read_bounds
 
 KINDS = ("number", "real", "count", "category", "boolean", "date", "time", "ignore")
 

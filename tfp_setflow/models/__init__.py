@@ -1,1 +1,1 @@
-"""The Keras models, of sets and of regression, and what they share."""
+"""What the Keras models of all areas share: their base class, their architectures and their files."""

@@ -13,10 +13,10 @@ import tensorflow as tf
 
 from tfp_setflow.io.atomic import atomic_write
 from tfp_setflow.keras_hooks import fuse, record_loss, supports_xla, with_own_steps
-from tfp_setflow.models.divergence import RestoreOnDivergence
 from tfp_setflow.models.migration import FORMAT_VERSION, upgraded
-from tfp_setflow.models.soap import Soap
-from tfp_setflow.models.workers import are_several, from_chief
+from tfp_setflow.training.divergence import RestoreOnDivergence
+from tfp_setflow.training.soap import Soap
+from tfp_setflow.training.workers import are_several, from_chief
 
 
 @with_own_steps

@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from tfp_setflow.models.weights import assign_flat_weights
+from tfp_setflow.training.splits import IN_SAMPLE
+from tfp_setflow.training.weights import assign_flat_weights
 
-IN_SAMPLE = -1
 IGNORED_BITS = 24  # of the 52 of a number, so that a set is known again after a CSV reader has changed its last digits
 Answer = TypeVar("Answer")
 

@@ -1,1 +1,1 @@
-"""SavedModels for TF Serving."""
+"""What the SavedModels of all areas share: requests, their checks and the warm-up file."""

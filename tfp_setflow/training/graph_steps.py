@@ -1,6 +1,7 @@
 """Many training steps of a model of sets in one graph, on every replica of its strategy."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeAlias
 
@@ -8,27 +9,16 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfp_setflow.models.compiling import UNOPTIMIZED_STEPS, grappler
-from tfp_setflow.models.sets.batches import Batch
-from tfp_setflow.models.sets.buckets import bucket_of
-from tfp_setflow.models.sets.set_flow import SetFlow
-from tfp_setflow.models.tables.row_model import RowModel
-from tfp_setflow.models.weights import assign_flat_weights, flat_weights, restore_variables, seeded, training_variables
-from tfp_setflow.training.checkpoint import Checkpoint
+from tfp_setflow.sets.set_flow import SetFlow
+from tfp_setflow.tables.row_model import RowModel
+from tfp_setflow.training.batches import Batch, bucket_of
+from tfp_setflow.training.weights import assign_flat_weights, flat_weights, restore_variables, training_variables
 
 Drawn: TypeAlias = tuple[Sequence[np.ndarray] | np.ndarray, np.ndarray | None]  # sets, and their labels if any
 Draw: TypeAlias = Callable[[int, np.random.Generator], Drawn]  # a step's batch
 
 _COUNTED_CALLS = 20
-
-
-def planned_model(checkpoint: Checkpoint, build: Callable[[], SetFlow], seed: int) -> SetFlow:
-    """The model that a resumed job began with, or else a new one, which the checkpoint notes."""
-    with seeded(seed):
-        model = SetFlow.from_config(checkpoint.plan["model"]) if "model" in checkpoint.plan else build()
-    checkpoint.plan["model"] = model.get_config()
-    model._noise_seed = int(checkpoint.plan.setdefault("noise_seed", model._noise_seed))
-    return model
+UNOPTIMIZED_STEPS = 400
 
 
 class GraphSteps:
@@ -132,3 +122,14 @@ def _packed(batches: list[Drawn]) -> list[np.ndarray]:
 
 def _conditions(batch: Drawn) -> np.ndarray:
     return np.zeros((len(batch[0]), 0)) if batch[1] is None else np.asarray(batch[1], np.float64)
+
+
+@contextlib.contextmanager
+def grappler(is_used: bool) -> Iterator[None]:
+    """TensorFlow's graph optimiser takes seconds, which a short run and the first step of a long one can do without."""
+    before = tf.config.optimizer.get_experimental_options().get("disable_meta_optimizer", False)
+    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": before or not is_used})
+    try:
+        yield
+    finally:
+        tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": before})

@@ -11,12 +11,12 @@ from typing import Any, Protocol
 import numpy as np
 import tensorflow as tf
 
-from tfp_setflow.models.divergence import DivergenceGuard
-from tfp_setflow.models.workers import are_several, from_chief
 from tfp_setflow.training import cluster, deadline, devices
 from tfp_setflow.training.checkpoint import MAIN_RUN, Checkpoint, RunState
+from tfp_setflow.training.divergence import DivergenceGuard
 from tfp_setflow.training.progress import Progress
 from tfp_setflow.training.schedule import Schedule
+from tfp_setflow.training.workers import are_several, from_chief
 
 _CALLS_TO_RECOVER = 5  # A loss that has shot up is a divergence only if it stays up for so many calls.
 

@@ -1,0 +1,1 @@
+"""`SetDensity`, over a flow of numbers or the model of a table."""

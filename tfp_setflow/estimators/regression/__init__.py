@@ -1,1 +1,0 @@
-"""What `FlowRegressor` does to fit, and to summarise a prediction."""

@@ -1,1 +1,0 @@
-"""What `SetDensity.fit` does, with every setting chosen from the data."""

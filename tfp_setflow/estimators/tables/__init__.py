@@ -1,1 +1,0 @@
-"""What `SetDensity` does with a table of mixed columns."""

@@ -1,1 +1,0 @@
-"""The model of sets: its presets, its inputs and what it can infer."""

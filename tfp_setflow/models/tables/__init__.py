@@ -1,1 +1,0 @@
-"""The model of a table whose rows belong to sets."""

@@ -1,1 +1,0 @@
-"""Summaries of sets that need no network, and what is learned from them."""

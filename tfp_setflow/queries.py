@@ -1,0 +1,65 @@
+"""Questions to a fitted model of sets."""
+
+from typing import Any
+
+import numpy as np
+import scipy.special
+
+from tfp_setflow.arguments import whole_number
+from tfp_setflow.checks import as_seed
+from tfp_setflow.density.anomalies import AnomalyDetector
+from tfp_setflow.density.class_shares import calibrated_shares, class_log_likelihoods
+from tfp_setflow.sets.inference import MAX_SAMPLED_VALUES
+from tfp_setflow.sets.readings import Asked, read_one, require_posterior
+from tfp_setflow.sets.set_flow import SetFlow
+
+__all__ = ["AnomalyDetector", "classify", "complete", "embed", "predictive_log_prob", "rank"]
+
+
+def complete(
+    model: SetFlow, observed: Any, count: int, condition: Any = None, *, seed: int | None = None, partial: bool = False
+) -> np.ndarray:
+    """`count` new entities [count, D] of the set that `observed` [n, D] is a random sample of.
+
+    With `partial`, `observed` is one side of a surface, and the new points lie on the rest.
+    """
+    count = whole_number(count, "count", 1, MAX_SAMPLED_VALUES // require_posterior(model).entity_size)
+    if partial:
+        return model.partial_scan(observed, condition, seed=seed).draw(count)
+    return model.posterior(observed, condition).sample(count, np.random.default_rng(int(as_seed(seed))))
+
+
+def predictive_log_prob(model: SetFlow, observed: Any, candidates: Any, condition: Any = None) -> np.ndarray:
+    """log p(x | observed) of each of `candidates` [count, D] as the set's next entity."""
+    return require_posterior(model).posterior(observed, condition).log_prob(candidates)
+
+
+def rank(model: SetFlow, query: Any, candidates: Any, condition: Any = None) -> np.ndarray:
+    """Bayesian Sets' score of each candidate, log p(x | query) - log p(x). Above 0, it belongs more than most."""
+    return require_posterior(model).posterior(query, condition).log_ratio(candidates)
+
+
+def classify(model: SetFlow, sets: Any, prior: Any = None, *, importance_samples: int = 16) -> np.ndarray:
+    """Each class's probability [sets, classes], in the order of the labels.
+
+    A flow from `SetDensity` or `setflow fit` gives the calibrated probabilities of `SetDensity.predict_proba`. Any
+    other applies Bayes' rule to its likelihoods, each from `importance_samples` draws. `prior` weighs the classes. By
+    default they weigh as they did in the fit, or equally under Bayes' rule.
+    """
+    if not model.num_classes:
+        raise ValueError("only a model that was fitted with class labels can classify")
+    weights = np.ones(model.num_classes) if prior is None else np.asarray(prior, np.float64)
+    if weights.shape != (model.num_classes,) or not ((weights > 0) & np.isfinite(weights)).all():
+        raise ValueError(f"prior is {prior!r}, but must be {model.num_classes} positive numbers")
+    shares = calibrated_shares(model, sets)
+    if shares is None:
+        return scipy.special.softmax(class_log_likelihoods(model, sets, importance_samples) + np.log(weights), axis=1)
+    if prior is None:
+        return shares
+    shares = shares * weights / model.record.class_sizes
+    return shares / shares.sum(1, keepdims=True)
+
+
+def embed(model: SetFlow, sets: Any, condition: Any = None) -> np.ndarray:
+    """A vector for each set: the posterior mean of its global noise, which is standard normal over sets."""
+    return read_one(model, Asked.of(model, sets, condition), "embedding")

@@ -1,0 +1,1 @@
+"""Predictive distributions of targets: the model, its fitting, its answers and its signatures."""

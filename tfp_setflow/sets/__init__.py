@@ -1,0 +1,1 @@
+"""Sets of numbers: the Set Flow model, its fitting, its answers and its signatures."""

@@ -1,0 +1,1 @@
+"""What is particular to sets that are surfaces in space."""

@@ -1,0 +1,1 @@
+"""Tables of sets: their model, its fitting, its answers and its signatures."""
