@@ -10,7 +10,7 @@ from tfp_setflow.checks import as_seed
 from tfp_setflow.density.anomalies import AnomalyDetector
 from tfp_setflow.density.class_shares import calibrated_shares, class_log_likelihoods
 from tfp_setflow.sets.inference import MAX_SAMPLED_VALUES
-from tfp_setflow.sets.readings import Asked, read_one, require_posterior
+from tfp_setflow.sets.readings import SetQuery, read_one, require_posterior
 from tfp_setflow.sets.set_flow import SetFlow
 
 __all__ = ["AnomalyDetector", "classify", "complete", "embed", "predictive_log_prob", "rank"]
@@ -62,4 +62,4 @@ def classify(model: SetFlow, sets: Any, prior: Any = None, *, importance_samples
 
 def embed(model: SetFlow, sets: Any, condition: Any = None) -> np.ndarray:
     """A vector for each set: the posterior mean of its global noise, which is standard normal over sets."""
-    return read_one(model, Asked.of(model, sets, condition), "embedding")
+    return read_one(model, SetQuery.of(model, sets, condition), "embedding")

@@ -9,7 +9,7 @@ from tfp_setflow.anomalies import verdicts
 from tfp_setflow.anomalies.reference import Reference
 from tfp_setflow.anomalies.results import tabulated
 from tfp_setflow.anomalies.spacing import SpacingScale
-from tfp_setflow.anomalies.statistics import Oddities, statistics_of
+from tfp_setflow.anomalies.statistics import AnomalyStatistics, statistics_of
 from tfp_setflow.columns.records import Records
 from tfp_setflow.columns.schema import Column, Schema
 from tfp_setflow.columns.segments import Segments, as_arrays
@@ -32,7 +32,7 @@ def measured(sets):
     centers = rows.totals(np.nan_to_num(rows.values[:, :3])) / rows.sizes[:, None]
     surprises = np.square(np.nan_to_num(rows.values[:, :3] - centers[rows.owner]) @ np.linalg.inv(MIXING)).sum(1) / 2
     statistics = statistics_of(each := Segments(rows.owner), surprises, centers, 3, np.full((len(sets), 2), np.nan))
-    return as_arrays(Oddities.of(each, rows.values, surprises, surprises < 0, statistics))
+    return as_arrays(AnomalyStatistics.of(each, rows.values, surprises, surprises < 0, statistics))
 
 
 def reference_of(sets):

@@ -7,8 +7,8 @@ import pytest
 import tfp_setflow as sf
 from tfp_setflow.cli.setflow import main
 from tfp_setflow.io.portions import spilled
-from tfp_setflow.sets.training_sets import Corpus
-from tfp_setflow.tables.batches import Lessons
+from tfp_setflow.sets.training_sets import TrainingSets
+from tfp_setflow.tables.batches import BatchSampler
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +42,7 @@ def test_the_sample_and_the_rest_are_all_the_sets_once(shards, preset):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("preset", "source"), [("auto", Lessons), ("bruno", Corpus)])
+@pytest.mark.parametrize(("preset", "source"), [("auto", BatchSampler), ("bruno", TrainingSets)])
 def test_training_draws_from_all_files_with_their_labels(shards, preset, source, monkeypatch, tmp_path):
     batch, seen = source.batch, {}
 
@@ -60,7 +60,7 @@ def test_training_draws_from_all_files_with_their_labels(shards, preset, source,
     model = sf.SetDensity.load(tmp_path / "m.keras")
     assert (model.report_.sets, model.report_.rows, list(model.classes_)) == (400, 2400, ["even", "odd", "rare"])
     assert 350 < len(seen) < 400, "all but the validation sets"
-    if source is Corpus:
+    if source is TrainingSets:
         assert {(name % 2, label) for name, label in seen.items() if name < 394} == {(0, "[0]"), (1, "[1]")}
     assert np.mean(model.predict(shards / "3.csv") == ["even", "odd"] * 20) > 0.9
 

@@ -24,7 +24,7 @@ SAVED_AS = {
     "byte-order mark": lambda text: "\ufeff" + text,
     "Windows line ends": lambda text: text.replace("\n", "\r\n"),
     "empty rows": lambda text: "\n" + text.replace("\n", "\n\n,,\n", 2) + "\n",
-    "title": lambda text: "Readings, as of March\n\n" + text,
+    "title": lambda text: "PosteriorSummary, as of March\n\n" + text,
     "capitals and spaces": lambda text: text.partition("\n")[0].upper().replace(",", " , ") + text[text.index("\n") :],
     "spaces and decimal commas": lambda text: re.sub(r"(\d)\.(\d)", r"\1,\2", text.replace(",", " ")),
     "separator at line ends": lambda text: text.replace("\n", ",\n"),

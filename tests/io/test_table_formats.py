@@ -57,7 +57,7 @@ def test_each_format_gives_the_same_cells(name, tmp_path):
 
 def test_a_workbook_with_a_title_names_its_rows_and_its_sheets(tmp_path):
     rows = [
-        ["Readings of March"],
+        ["PosteriorSummary of March"],
         [],
         ["at", "temp"],
         [datetime.datetime(2024, 3, 1, 14, 30), 1],
@@ -121,7 +121,7 @@ def test_json_lines_keep_every_digit(tmp_path, first, other):
 
 def test_a_zip_has_the_format_of_its_one_file(tmp_path):
     with zipfile.ZipFile(tmp_path / "data.zip", "w") as archive:
-        archive.writestr("export/Readings.CSV", TABLE.to_csv(index=False))
+        archive.writestr("export/PosteriorSummary.CSV", TABLE.to_csv(index=False))
         archive.writestr("export/.DS_Store", "")
     for source in (tmp_path, tmp_path / "data.zip"):
         assert read_sets(source, ReadOptions(("temp",), "batch")).names == ["007", "NA"]

@@ -64,7 +64,7 @@ def test_every_merged_cell_has_the_value(path, clean):
 
 
 def test_a_merged_title_and_merged_headings_are_no_rows(path, clean):
-    rows = [["Readings"], ["site", "measured"], [None, "temp", "flow"], *ROWS[1:]]
+    rows = [["PosteriorSummary"], ["site", "measured"], [None, "temp", "flow"], *ROWS[1:]]
     assert contents(save(path, rows, ["A1:C1", "A2:A3", "B2:C2"])) == clean
     assert contents(save(path, [ROWS[0], [], *ROWS[1:]], ["A1:A2", "B1:B2", "C1:C2"])) == clean
 

@@ -18,7 +18,7 @@ from tfp_setflow.models.architecture import Architecture, Base, Layer
 from tfp_setflow.networks.dense import Linear
 from tfp_setflow.sets import datasets
 from tfp_setflow.sets.framing import Framing
-from tfp_setflow.sets.training_sets import Corpus
+from tfp_setflow.sets.training_sets import TrainingSets
 from tfp_setflow.training.batches import ceiling_of
 
 SIZES = {"entity_size": 2, "global_size": 2}
@@ -87,7 +87,7 @@ def test_padding_wastes_under_a_quarter_of_every_batch(sizes, batch_size):
 
 def test_the_commands_batches_waste_little_and_favour_no_row(make_sets):
     rng = np.random.default_rng(0)
-    corpus = Corpus(make_sets(np.geomspace(2, 300, 400).astype(int), 1), None, Framing())
+    corpus = TrainingSets(make_sets(np.geomspace(2, 300, 400).astype(int), 1), None, Framing())
     batches = [corpus.choose(np.arange(400), 1024, 1024, rng) for _ in range(3000)]
     sizes = [corpus.sizes[each] for each in batches]
     assert sum(map(sum, sizes)) > 0.75 * sum(len(each) * max(each) for each in sizes)

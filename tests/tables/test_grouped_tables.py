@@ -11,7 +11,7 @@ from tfp_setflow.columns.records import Records
 from tfp_setflow.io.grouped_cells import as_frame, read_table_sets
 from tfp_setflow.io.grouped_reading import read_grouped
 from tfp_setflow.io.options import ReadOptions
-from tfp_setflow.tables.order_columns import likely_keys
+from tfp_setflow.tables.order_columns import likely_order_columns
 from tfp_setflow.tables.schema import describe_table
 
 VISITS = visits.generate(60, 0)
@@ -194,8 +194,8 @@ def test_a_key_is_a_column_that_rows_follow_each_other_along():
     sizes, columns = np.full(300, 8), described(VISITS[["customer", "minutes", "items", "spent"]])[0].columns
     times, walk = np.sort(RNG.random((300, 8))), RNG.normal(size=(300, 8)).cumsum(1)
     values = np.stack([RNG.normal(size=(300, 8)), times, walk], -1)
-    assert likely_keys(columns, Records.of(RNG.permuted(values, axis=1).reshape(-1, 3), sizes)) == []
-    assert likely_keys(columns, Records.of(values[:, RNG.permutation(8)].reshape(-1, 3), sizes))[0] == 1
+    assert likely_order_columns(columns, Records.of(RNG.permuted(values, axis=1).reshape(-1, 3), sizes)) == []
+    assert likely_order_columns(columns, Records.of(values[:, RNG.permutation(8)].reshape(-1, 3), sizes))[0] == 1
 
 
 @pytest.mark.parametrize(
@@ -213,6 +213,6 @@ def test_a_key_is_a_column_that_rows_follow_each_other_along():
 )
 def test_real_tables(groups_dir, name, set_column, columns, own, key):
     schema, sets, _ = described(groups_dir / name, set_column=set_column)
-    keys = [schema.names[at] for at in likely_keys(schema.columns, sets.rows)]
+    keys = [schema.names[at] for at in likely_order_columns(schema.columns, sets.rows)]
     assert (len(schema.columns), list(kinds(schema)[1])) == (columns, own.split())
     assert key in keys if key else not keys

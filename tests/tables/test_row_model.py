@@ -13,7 +13,7 @@ from tfp_setflow.columns.grids import Grid
 from tfp_setflow.columns.records import Records
 from tfp_setflow.columns.scales import Scales
 from tfp_setflow.columns.schema import Bound, Column, Scale
-from tfp_setflow.tables.batches import Lessons
+from tfp_setflow.tables.batches import BatchSampler
 from tfp_setflow.tables.classical import Classical, fit_classical
 from tfp_setflow.tables.row_model import RowModel, RowSizes
 from tfp_setflow.tables.row_passes import Drawing
@@ -157,7 +157,7 @@ def test_the_classical_fit_finds_the_truth():
 def test_steps_on_two_devices_are_those_on_one(two_devices):
     rng, sizes = np.random.default_rng(0), np.arange(1, 30)
     records = Records.of(ROWS[rng.integers(len(ROWS), size=sizes.sum()), ::-1], sizes)
-    lessons, weights = Lessons(records, np.ones((29, 1), np.float32), np.zeros(1, int), False, 24), []
+    lessons, weights = BatchSampler(records, np.ones((29, 1), np.float32), np.zeros(1, int), False, 24), []
     for strategy in (tf.distribute.get_strategy(), two_devices):
         keras.utils.set_random_seed(0)
         with strategy.scope():

@@ -12,7 +12,7 @@ from tfp_setflow.anomalies.dated import moves_on
 from tfp_setflow.anomalies.format_6 import ListedPeers
 from tfp_setflow.anomalies.peers import Findings, Peers
 from tfp_setflow.anomalies.profiler import Profiler, Profiles
-from tfp_setflow.anomalies.statistics import Oddities
+from tfp_setflow.anomalies.statistics import AnomalyStatistics
 from tfp_setflow.anomalies.summaries import MISFIT
 from tfp_setflow.columns.grids import LEAST_OWNERS
 from tfp_setflow.columns.records import Records
@@ -33,7 +33,7 @@ class Comparison:
     own_usual: np.ndarray  # [2, own columns]: the usual value and the usual surprise
 
     @classmethod
-    def of(cls, schema: Schema, seen: Oddities) -> "Comparison":
+    def of(cls, schema: Schema, seen: AnomalyStatistics) -> "Comparison":
         """Arrays that all have one size were resampled to it, so another size is not odd there."""
         own_columns, surprises = schema.set_columns if schema.order else (), seen.cell_surprises
         rows, is_table = Records.of(seen.rows.values, seen.sets.size), surprises is not None
@@ -55,7 +55,7 @@ class Comparison:
         peers = kind.from_dict(fields["peers"])
         return cls(peers, CellNorms(**fields["cells"]), fields["sizes"], own, fields["own_usual"])
 
-    def findings(self, seen: Oddities) -> Findings:
+    def findings(self, seen: AnomalyStatistics) -> Findings:
         profiler, has_column = self.peers.profiler, Segments.of_sizes(seen.sets.size).max(seen.rows.is_known) > 0
         pairs = [[trait.columns[0], trait.columns[-1]] for trait in profiler.traits]
         is_shown = tf.reduce_all(tf.gather(has_column, pairs, axis=1), 2)
@@ -86,7 +86,7 @@ def _usual_sizes(sizes: np.ndarray) -> list[float]:
     return np.sort(np.where(is_shared, quantiles, coarse)).tolist()
 
 
-def _profiles(seen: Oddities, profiler: Profiler, norms: CellNorms) -> Profiles:
+def _profiles(seen: AnomalyStatistics, profiler: Profiler, norms: CellNorms) -> Profiles:
     """Of the usual rows, so that one wild row makes no odd group. Cells that were not known have been drawn."""
     is_usual = tf.broadcast_to(seen.rows.is_usual[:, None], tf.shape(seen.rows.values))
     usual, surprises = Rows(seen.rows.values, is_usual, Segments.of_sizes(seen.sets.size).owner), seen.cell_surprises

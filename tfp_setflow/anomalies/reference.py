@@ -11,7 +11,7 @@ from tfp_setflow.anomalies.aggregates import size_range
 from tfp_setflow.anomalies.comparison import Comparison
 from tfp_setflow.anomalies.peers import IS_SIMPLE, TESTS, Findings
 from tfp_setflow.anomalies.spacing import SpacingScale
-from tfp_setflow.anomalies.statistics import REASONS, USUAL_ROW, Oddities
+from tfp_setflow.anomalies.statistics import REASONS, USUAL_ROW, AnomalyStatistics
 from tfp_setflow.columns.schema import Schema
 from tfp_setflow.columns.segments import INF, floats, known_or
 from tfp_setflow.models.packing import packed, unpacked
@@ -62,7 +62,7 @@ class Scores(NamedTuple):
     """Of some sets, in deviations above what is usual at each set's size; -inf where that is unknown."""
 
     by_reason: Any  # [sets, `KINDS`]
-    standard: Any  # [sets, statistics] of their `Oddities`
+    standard: Any  # [sets, statistics] of their `AnomalyStatistics`
     size: Any = None  # The rest need a `Comparison`.
     traits: Any = None  # [sets, statistics] of the `findings`
     findings: Findings | None = None
@@ -97,7 +97,7 @@ class Reference:
     joined_trend: Trend | None = None
 
     @classmethod
-    def of(cls, spacing: SpacingScale, oddities: Oddities, schema: Schema) -> "Reference":
+    def of(cls, spacing: SpacingScale, oddities: AnomalyStatistics, schema: Schema) -> "Reference":
         """The sets come in a random order."""
         sizes, statistics = oddities.sets.size, oddities.sets.statistics.T
         trends = [Trend.of(sizes, *pair) for pair in zip(statistics, _LEAST_SCALES, strict=False)]
@@ -134,7 +134,7 @@ class Reference:
         every_set = self.trends[1]  # Each has an embedding.
         return np.round(np.exp(every_set.middle + np.array(every_set.reach)))
 
-    def measure(self, oddities: Oddities) -> Scores:
+    def measure(self, oddities: AnomalyStatistics) -> Scores:
         standard = _standardized(self.trends, sizes := oddities.sets.size, oddities.sets.statistics)
         standard = tf.concat([tf.maximum(standard[:, :1], oddities.sets.repetition[:, None]), standard[:, 1:]], 1)
         reasons = np.array(REASONS[: standard.shape[1]])
@@ -170,10 +170,10 @@ class Reference:
         return tf.gather(np.array([1, *self.row_shares]), _count_below(self.row_surprises, surprises))
 
 
-def stored_reference(spacing: SpacingScale, parts: list[Oddities], schema: Schema) -> dict[str, Any] | None:
+def stored_reference(spacing: SpacingScale, parts: list[AnomalyStatistics], schema: Schema) -> dict[str, Any] | None:
     """As a model's record holds it, if there are enough sets."""
     is_enough = sum(len(each.sets.size) for each in parts) >= LEAST_SETS
-    return packed(Reference.of(spacing, Oddities.joined(parts), schema)) if is_enough else None
+    return packed(Reference.of(spacing, AnomalyStatistics.joined(parts), schema)) if is_enough else None
 
 
 def chosen_for_reference(count: int) -> np.ndarray:

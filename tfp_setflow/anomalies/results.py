@@ -8,7 +8,7 @@ import scipy.stats
 
 from tfp_setflow.anomalies import verdicts
 from tfp_setflow.anomalies.reference import KINDS, Reference
-from tfp_setflow.anomalies.statistics import Oddities
+from tfp_setflow.anomalies.statistics import AnomalyStatistics
 from tfp_setflow.columns.segments import as_arrays
 from tfp_setflow.training.splits import IN_SAMPLE
 
@@ -22,7 +22,7 @@ class Anomalies(NamedTuple):
     entities: pd.DataFrame
 
 
-def tabulated(reference: Reference, oddities: Oddities, folds: list[int | None], is_own: bool) -> Anomalies:
+def tabulated(reference: Reference, oddities: AnomalyStatistics, folds: list[int | None], is_own: bool) -> Anomalies:
     """`folds` has the fold that left out each set that was fitted. `is_own` is whether the reference is the fit's."""
     scores, sizes = as_arrays(reference.measure(oddities)), oddities.sets.size.astype(int)
     overall, reasons = scores.overall.numpy(), np.array(KINDS)[scores.reasons]

@@ -26,7 +26,7 @@ USUAL_ROW, OWN = 2, 5  # the places of the surprise at a set's median row, and a
 _MOST_SET_ASIDE, _ASIDE_NATS = 0.1, 8.0
 
 
-class OfSets(NamedTuple):
+class SetStatistics(NamedTuple):
     size: Any
     statistics: Any  # crowding, embedding's length, usual and oddest row's surprise, isolation; NaN if unknown
     # A table's sets have two more: the surprise of their own columns, and their largest shift in one column.
@@ -37,7 +37,7 @@ class OfSets(NamedTuple):
     own: Any  # [sets, 2, own columns]: their values, and the surprise at each
 
 
-class OfRows(NamedTuple):
+class RowStatistics(NamedTuple):
     surprise: Any  # -log p(row | the rest of its set)
     score: Any  # what rows' p-values rank
     values: Any  # [rows, columns], without columns for a surface. Those that were not known have been drawn.
@@ -46,34 +46,36 @@ class OfRows(NamedTuple):
     cells: Any  # the surprise at each cell of a table; otherwise without columns
 
 
-class Oddities(NamedTuple):
+class AnomalyStatistics(NamedTuple):
     """Of many sets, as tensors or as arrays."""
 
-    sets: OfSets
-    rows: OfRows
+    sets: SetStatistics
+    rows: RowStatistics
 
     @classmethod
-    def of(cls, sets: Segments, values: Any, surprises: Any, is_aside: Any, statistics: Any) -> "Oddities":
+    def of(cls, sets: Segments, values: Any, surprises: Any, is_aside: Any, statistics: Any) -> "AnomalyStatistics":
         """Without a label, own columns or the surprise at single cells."""
         zeros, is_usual = tf.zeros_like(sets.sizes, tf.float64), usual_rows(sets, surprises, is_aside)
         own = tf.zeros([tf.size(zeros), 2, 0], tf.float64)
-        of_sets = OfSets(sets.sizes, statistics, repetition(values, sets), zeros, tf.zeros_like(sets.sizes), own)
+        of_sets = SetStatistics(sets.sizes, statistics, repetition(values, sets), zeros, tf.zeros_like(sets.sizes), own)
         return cls(
-            of_sets, OfRows(surprises, surprises, values, tf.ones_like(values, tf.bool), is_usual, values[:, :0])
+            of_sets, RowStatistics(surprises, surprises, values, tf.ones_like(values, tf.bool), is_usual, values[:, :0])
         )
 
     @classmethod
-    def joined(cls, parts: Sequence["Oddities"], places: Any = None) -> "Oddities":
+    def joined(cls, parts: Sequence["AnomalyStatistics"], places: Any = None) -> "AnomalyStatistics":
         """As arrays. `places` has the place that each of their sets is to take."""
         whole = tf.nest.map_structure(lambda *each: np.concatenate(each), *map(as_arrays, parts))
         if places is None:
             return whole
         rows = whole.records.rows_of(order := np.argsort(places))
-        return cls(OfSets(*(each[order] for each in whole.sets)), OfRows(*(each[rows] for each in whole.rows)))
+        return cls(
+            SetStatistics(*(each[order] for each in whole.sets)), RowStatistics(*(each[rows] for each in whole.rows))
+        )
 
-    def changed(self, **fields: Any) -> "Oddities":
-        of_sets = {name: fields.pop(name) for name in OfSets._fields if name in fields}
-        return Oddities(self.sets._replace(**of_sets), self.rows._replace(**fields))
+    def changed(self, **fields: Any) -> "AnomalyStatistics":
+        of_sets = {name: fields.pop(name) for name in SetStatistics._fields if name in fields}
+        return AnomalyStatistics(self.sets._replace(**of_sets), self.rows._replace(**fields))
 
     @property
     def records(self) -> Records:

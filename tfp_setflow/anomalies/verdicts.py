@@ -10,7 +10,7 @@ from tfp_setflow.anomalies.comparison import Comparison
 from tfp_setflow.anomalies.peers import IS_SIMPLE, TESTS
 from tfp_setflow.anomalies.profiler import Profiler
 from tfp_setflow.anomalies.reference import CLEAR, KINDS, Scores
-from tfp_setflow.anomalies.statistics import OWN, Oddities
+from tfp_setflow.anomalies.statistics import OWN, AnomalyStatistics
 from tfp_setflow.columns.schema import Column
 from tfp_setflow.columns.segments import Segments
 
@@ -31,7 +31,9 @@ _SIMPLER = 1.0  # deviations by which a trait must stand out more given the rest
 _SUPPORT, _CHANCE = 0.3, 1.5  # the weight of what another test shows beyond so many deviations
 
 
-def for_sets(comparison: Comparison | None, seen: Oddities, scores: Scores, reasons: np.ndarray) -> pd.DataFrame:
+def for_sets(
+    comparison: Comparison | None, seen: AnomalyStatistics, scores: Scores, reasons: np.ndarray
+) -> pd.DataFrame:
     verdicts = [_WITHOUT_COLUMN[reason] for reason in reasons]
     if not (comparison and scores.findings):
         return pd.DataFrame(verdicts, columns=FIELDS)
@@ -67,7 +69,7 @@ def for_sets(comparison: Comparison | None, seen: Oddities, scores: Scores, reas
     return pd.DataFrame(verdicts, columns=FIELDS)
 
 
-def for_rows(comparison: Comparison | None, seen: Oddities, p_values: np.ndarray) -> pd.DataFrame:
+def for_rows(comparison: Comparison | None, seen: AnomalyStatistics, p_values: np.ndarray) -> pd.DataFrame:
     """They are empty for ordinary rows."""
     verdicts, odd = np.full((len(p_values), 3), "", object), np.flatnonzero(p_values <= _WORDED)
     if comparison and len(odd):
@@ -125,7 +127,7 @@ def _of_own(comparison: Comparison, own: np.ndarray) -> tuple[str, str, str, str
     return "own column", column.name, direction, f"`{column.name}`: {_shown(column, values[at])} is rare for such a set"
 
 
-def _of_rows(comparison: Comparison, seen: Oddities, rows: np.ndarray) -> list[tuple[str, str, str]]:
+def _of_rows(comparison: Comparison, seen: AnomalyStatistics, rows: np.ndarray) -> list[tuple[str, str, str]]:
     profiler, verdicts = comparison.peers.profiler, []
     blame = comparison.cells.blame(profiler, seen.records, seen.cell_surprises) if len(rows) else ((), (), ())
     for row, at, is_high, is_alone in zip(rows, *(np.take(each, rows) for each in blame), strict=True):

@@ -8,13 +8,13 @@ import numpy as np
 from tfp_setflow.anomalies.reference import Reference, chosen_for_reference
 from tfp_setflow.anomalies.results import NO_REFERENCE, Anomalies, tabulated
 from tfp_setflow.anomalies.spacing import SpacingScale
-from tfp_setflow.anomalies.statistics import Oddities
+from tfp_setflow.anomalies.statistics import AnomalyStatistics
 from tfp_setflow.columns.positions import default_names
 from tfp_setflow.columns.schema import Column, Schema
 from tfp_setflow.models.folds import Answer, DensityRecord, by_fold, fingerprint
 from tfp_setflow.sets.anomalies import measure
 from tfp_setflow.sets.fitted_flow import FittedFlow
-from tfp_setflow.sets.readings import Asked, read_one, require_posterior
+from tfp_setflow.sets.readings import SetQuery, read_one, require_posterior
 from tfp_setflow.sets.set_flow import SetFlow
 
 
@@ -40,19 +40,19 @@ class AnomalyDetector:
                 raise ValueError(NO_REFERENCE)
             self._reference = Reference.from_dict(model.record.reference)
             return
-        asked = Asked.of(model, reference, condition)
+        asked = SetQuery.of(model, reference, condition)
         asked = asked.take(chosen_for_reference(asked.sets.shape[0]))
         spacing = SpacingScale.of(asked.arrays(), model.framing)
         self._reference = Reference.of(spacing, self._measure(spacing, asked)[0], schema_of(model))
 
     def score(self, sets: Any, condition: Any = None) -> Anomalies:
         """Gives two DataFrames in the input's order, `.sets` and `.entities`. Sets and rows are counted from 0."""
-        measured = self._measure(self._reference.spacing, Asked.of(self._model, sets, condition))
+        measured = self._measure(self._reference.spacing, SetQuery.of(self._model, sets, condition))
         return tabulated(self._reference, *measured, self._is_own)
 
-    def _measure(self, spacing: SpacingScale, asked: Asked) -> tuple[Oddities, list[int | None]]:
+    def _measure(self, spacing: SpacingScale, asked: SetQuery) -> tuple[AnomalyStatistics, list[int | None]]:
         parts, places, folds = _out_of_fold(self._model, asked, lambda fit, own: measure(fit, spacing, own))
-        return Oddities.joined(parts, places), folds
+        return AnomalyStatistics.joined(parts, places), folds
 
 
 def schema_of(model: SetFlow) -> Schema:
@@ -65,13 +65,13 @@ def schema_of(model: SetFlow) -> Schema:
 
 def log_evidence(model: SetFlow, sets: Any, condition: Any) -> np.ndarray:
     """The `log_prob` of a detector's sets, without the rest."""
-    asked = Asked.of(model, sets, condition)
+    asked = SetQuery.of(model, sets, condition)
     parts, places, _ = _out_of_fold(model, asked, lambda fit, own: read_one(fit, own, "log_evidence"))
     return np.concatenate(parts)[np.argsort(places)]
 
 
 def _out_of_fold(
-    model: SetFlow, asked: Asked, ask: Callable[[SetFlow, Asked], Answer]
+    model: SetFlow, asked: SetQuery, ask: Callable[[SetFlow, SetQuery], Answer]
 ) -> tuple[list[Answer], np.ndarray, list[int | None]]:
     """What `by_fold` gives, and each set's fold."""
     record = model.record if isinstance(model, FittedFlow) else DensityRecord()

@@ -7,12 +7,12 @@ import numpy as np
 import tensorflow as tf
 
 from tfp_setflow.anomalies.reference import KINDS, Reference
-from tfp_setflow.anomalies.statistics import Oddities
+from tfp_setflow.anomalies.statistics import AnomalyStatistics
 from tfp_setflow.density.classes import class_shares
 from tfp_setflow.density.set_target import SetTarget
 
 
-def anomaly_outputs(reference: Reference, oddities: Oddities, length: tf.Tensor) -> dict[str, tf.Tensor]:
+def anomaly_outputs(reference: Reference, oddities: AnomalyStatistics, length: tf.Tensor) -> dict[str, tf.Tensor]:
     scores, rows = reference.measure(oddities), oddities.rows.score
     return {
         "score": scores.overall,

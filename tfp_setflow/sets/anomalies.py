@@ -3,15 +3,15 @@
 import tensorflow as tf
 
 from tfp_setflow.anomalies.spacing import SpacingScale
-from tfp_setflow.anomalies.statistics import Oddities, statistics_of, wild_rows
+from tfp_setflow.anomalies.statistics import AnomalyStatistics, statistics_of, wild_rows
 from tfp_setflow.columns.segments import NAN, Segments
-from tfp_setflow.sets.readings import Asked, read
+from tfp_setflow.sets.readings import SetQuery, read
 from tfp_setflow.sets.set_flow import SetFlow
 
 _REGION_WEIGHT = 1.5
 
 
-def measure(model: SetFlow, spacing: SpacingScale, asked: Asked) -> Oddities:
+def measure(model: SetFlow, spacing: SpacingScale, asked: SetQuery) -> AnomalyStatistics:
     sets, found = Segments(asked.sets.value_rowids()), read(model, asked)
     surprises, embedding, framed = -found.held_out, found.embedding, model.framing.apply(asked.sets).values
     is_aside = wild_rows(sets, surprises, model.entity_size)
@@ -28,7 +28,7 @@ def measure(model: SetFlow, spacing: SpacingScale, asked: Asked) -> Oddities:
         surprises, embedding = tf.cond(tf.size(rows) > 0, again, lambda: (-found.held_out, found.embedding))
     spaced = spacing.measure(framed, sets, model.framing.centered(asked.sets)[1])
     statistics = statistics_of(sets, surprises, embedding, model.entity_size, spaced)
-    oddities = Oddities.of(sets, asked.sets.values, surprises, is_aside, statistics).changed(
+    oddities = AnomalyStatistics.of(sets, asked.sets.values, surprises, is_aside, statistics).changed(
         log_prob=found.log_evidence
     )
     if not model.is_surface:

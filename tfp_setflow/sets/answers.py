@@ -86,10 +86,10 @@ class FlowAnswers:
         return self._table(sample_names(count, self._schema.classes, labels), list(drawn), labels)
 
     def complete(self, data: SetCollection, count: int, y: Any, seed: int) -> pd.DataFrame:
-        from tfp_setflow.sets.readings import Asked, completed
+        from tfp_setflow.sets.readings import SetQuery, completed
 
         labels, given = self._each(data, y, seed)
-        drawn = completed(self._flow, Asked.of(self._flow, data.arrays, labels), count, [own[2] for own in given])
+        drawn = completed(self._flow, SetQuery.of(self._flow, data.arrays, labels), count, [own[2] for own in given])
         return self._table(data.names, drawn, labels)
 
     def complete_partial(self, data: SetCollection, count: int | None, y: Any, draws: int, seed: int) -> pd.DataFrame:

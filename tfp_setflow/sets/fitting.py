@@ -24,10 +24,10 @@ from tfp_setflow.sets.baselines import Labelled, baseline_scores, gaussian_flow
 from tfp_setflow.sets.fitted_flow import FittedFlow
 from tfp_setflow.sets.framing import Framing
 from tfp_setflow.sets.plan import FlowPlan, other_work, planned_model
-from tfp_setflow.sets.readings import Asked
+from tfp_setflow.sets.readings import SetQuery
 from tfp_setflow.sets.screening import Examples, without_wild_rows
 from tfp_setflow.sets.set_flow import SetFlow
-from tfp_setflow.sets.training_sets import Corpus
+from tfp_setflow.sets.training_sets import TrainingSets
 from tfp_setflow.training import cluster, deadline
 from tfp_setflow.training.checkpoint import MAIN_RUN, RunState, fold_run
 from tfp_setflow.training.graph_steps import Drawn, GraphSteps
@@ -56,17 +56,17 @@ def fit_sets(
         without_wild_rows(sets),
         Framing(parameters["normalize"], positions, examples.points.normals if examples.points else None),
     )
-    plan = FlowPlan.of(len((corpus := Corpus(tame, examples.labels, framing)).rows))
+    plan = FlowPlan.of(len((training_sets := TrainingSets(tame, examples.labels, framing)).rows))
     with strategy.scope():
-        model = planned_model(job.checkpoint, lambda: plan.model(corpus, examples.preset, examples.points), seed)
-    plan = plan.for_surfaces(corpus.sizes) if model.is_surface else plan
+        model = planned_model(job.checkpoint, lambda: plan.model(training_sets, examples.preset, examples.points), seed)
+    plan = plan.for_surfaces(training_sets.sizes) if model.is_surface else plan
     folds = plan.folds * (model.has_posterior and not examples.rest) if folds is None else folds
     splits, planned = Splits(list(map(fingerprint, sets)), seed, folds), parameters["max_steps"] or plan.steps
     steps = GraphSteps(model, lambda: plan.optimizer(model), planned * (1 + splits.folds))
     whole = (
-        corpus.followed_by((without_wild_rows(own), labels) for own, labels in examples.rest())
+        training_sets.followed_by((without_wild_rows(own), labels) for own, labels in examples.rest())
         if examples.rest
-        else corpus
+        else training_sets
     )
 
     def start(among: np.ndarray) -> None:
@@ -75,14 +75,16 @@ def fit_sets(
         def draw(step: int, rng: np.random.Generator) -> Drawn:
             return whole.batch(taught, plan.subsets[step % len(plan.subsets)], plan.batch_rows, rng)
 
-        steps.start(draw, seed, corpus.sample(among, plan.sample_rows, seed))
+        steps.start(draw, seed, training_sets.sample(among, plan.sample_rows, seed))
 
     start(splits.training)
-    plan = plan.within(minutes, corpus.sizes) if deadline.is_set() and model.is_surface else plan
+    plan = plan.within(minutes, training_sets.sizes) if deadline.is_set() and model.is_surface else plan
     described = min(plan.described_sets, len(sets) if splits.folds else len(splits.validation))
-    minutes = job.allot(MAIN_RUN, minutes, other_work(described * corpus.sizes.mean(), model.is_surface), strategy)
+    minutes = job.allot(
+        MAIN_RUN, minutes, other_work(described * training_sets.sizes.mean(), model.is_surface), strategy
+    )
     schedule = Schedule(plan.learning_rate, planned, minutes / (1 + splits.folds), plan.validations)
-    main = _train_main(model, steps, schedule, corpus, splits.validation[: plan.validated_sets], job)
+    main = _train_main(model, steps, schedule, training_sets, splits.validation[: plan.validated_sets], job)
     most = plan.described_sets
     rounds = [(seen, unseen[: most // max(splits.folds, 1)]) for seen, unseen in splits.rounds()]
     weights, scores, fallback = [main.best_weights], [], None
@@ -91,18 +93,18 @@ def fit_sets(
             start(seen)
             replay = Replay(recorded=main.rates[: main.best_step])
             weights.append(train(steps, replay, None, job, fold_run(fold)).best_weights)
-        scores.append(_scores(model, corpus, seen[:most], unseen))
+        scores.append(_scores(model, training_sets, seen[:most], unseen))
     table = pd.concat(scores, ignore_index=True)
     if examples.preset == "latent" and are_wide(sets):
-        held = [(_reported(corpus, seen[:most]), _reported(corpus, unseen)) for seen, unseen in rounds]
+        held = [(_reported(training_sets, seen[:most]), _reported(training_sets, unseen)) for seen, unseen in rounds]
         rivals = pd.concat([baseline_scores(*pair, model.num_classes) for pair in held], ignore_index=True)
         if not table["this model"].sum() >= rivals.sum().max():
-            fits = [_reported(corpus, splits.order[:most])] * bool(splits.folds) + [known for known, _ in held]
+            fits = [_reported(training_sets, splits.order[:most])] * bool(splits.folds) + [known for known, _ in held]
             fallback = rivals.sum().idxmax()
             with seeded(seed):
                 model, weights = gaussian_flow(model, fallback, fits)
             table["this model"] = rivals[fallback]
-    weights = [_with_round_sizes(model, flat, corpus.sizes) for flat in weights]
+    weights = [_with_round_sizes(model, flat, training_sets.sizes) for flat in weights]
 
     job.progress.say(f"Scoring {len(table):,} held-out sets.")
     spacing, oddities = SpacingScale.of([tame[index] for index in splits.order[:most]], framing), []
@@ -111,7 +113,9 @@ def fit_sets(
         assign_flat_weights(model, flat)
         if model.has_posterior:
             oddities.append(
-                measure(model, spacing, Asked.of(model, [sets[at] for at in unseen], corpus.labels_of(unseen)))
+                measure(
+                    model, spacing, SetQuery.of(model, [sets[at] for at in unseen], training_sets.labels_of(unseen))
+                )
             )
         cost = np.cumsum([len(sets[at]) for at in unseen]) * model.num_classes * len(rounds)
         if is_alone and model.num_classes and len(asked := unseen[cost <= _CLASSIFIED_ROWS]):
@@ -122,7 +126,7 @@ def fit_sets(
         "preset": job.checkpoint.settings["preset"],
         "sets": len(whole.sizes),
         "rows": len(whole.rows),
-        "wild_rows": sum(map(len, sets)) - len(corpus.rows),
+        "wild_rows": sum(map(len, sets)) - len(training_sets.rows),
         "steps": None if fallback else [main.best_step, main.step, planned],
         "fallbacks": {"rows": fallback} if fallback else {},
         "held_out": splits.held_out(len(table)),
@@ -130,7 +134,7 @@ def fit_sets(
     }
     record = DensityRecord(
         parameters,
-        int(np.median(corpus.sizes)),
+        int(np.median(training_sets.sizes)),
         examples.classes,
         [] if examples.labels is None else np.bincount(examples.labels).tolist(),
         splits.by_fingerprint([fingerprint(rows, IGNORED_BITS) for rows in sets]),
@@ -142,7 +146,7 @@ def fit_sets(
         taught = examples.schema, framed(model, sets), examples.labels, splits
         record = with_classifier(record, *taught, bayes) if is_alone else with_plain_classifier(record, *taught)
     with seeded(seed):
-        return FittedFlow.of(model, _described(examples.schema, corpus), record, weights)
+        return FittedFlow.of(model, _described(examples.schema, training_sets), record, weights)
 
 
 def digest_of(examples: Examples) -> str:
@@ -153,9 +157,9 @@ def digest_of(examples: Examples) -> str:
 
 
 def _train_main(
-    model: SetFlow, steps: GraphSteps, schedule: Schedule, corpus: Corpus, validation: np.ndarray, job: Job
+    model: SetFlow, steps: GraphSteps, schedule: Schedule, training_sets: TrainingSets, validation: np.ndarray, job: Job
 ) -> RunState:
-    held, labels = corpus.held_out(validation, _VALIDATED_ROWS), corpus.labels_of(validation)
+    held, labels = training_sets.held_out(validation, _VALIDATED_ROWS), training_sets.labels_of(validation)
     try:
         return train(steps, schedule, lambda: _log_prob(model, held, labels).sum() / sum(map(len, held)), job)
     except Diverged as error:  # The model starts as a fair one, and the report says what its best weights are worth.
@@ -168,15 +172,15 @@ def _log_prob(model: SetFlow, sets: list[np.ndarray], labels: np.ndarray | None,
     return np.asarray(model.log_prob(sets, labels, importance_samples=draws), float)
 
 
-def _scores(model: SetFlow, corpus: Corpus, seen: np.ndarray, unseen: np.ndarray) -> pd.DataFrame:
+def _scores(model: SetFlow, training_sets: TrainingSets, seen: np.ndarray, unseen: np.ndarray) -> pd.DataFrame:
     """Of each unseen set, by the model and by Gaussians that have a mean for each label."""
-    known, new = _reported(corpus, seen), _reported(corpus, unseen)
+    known, new = _reported(training_sets, seen), _reported(training_sets, unseen)
     ours = {"size": list(map(len, new.sets)), "this model": _log_prob(model, *new, _REPORT_EFFORT)}
     return pd.DataFrame(ours).join(baseline_scores(known, new, model.num_classes))
 
 
-def _reported(corpus: Corpus, chosen: np.ndarray) -> Labelled:
-    return Labelled(corpus.held_out(chosen, _REPORTED_ROWS), corpus.labels_of(chosen))
+def _reported(training_sets: TrainingSets, chosen: np.ndarray) -> Labelled:
+    return Labelled(training_sets.held_out(chosen, _REPORTED_ROWS), training_sets.labels_of(chosen))
 
 
 def _with_round_sizes(model: SetFlow, flat: np.ndarray, sizes: np.ndarray) -> np.ndarray:
@@ -188,13 +192,13 @@ def _with_round_sizes(model: SetFlow, flat: np.ndarray, sizes: np.ndarray) -> np
     return flat_weights(model)
 
 
-def _described(schema: Schema, corpus: Corpus) -> Schema:
+def _described(schema: Schema, training_sets: TrainingSets) -> Schema:
     """With each column's grid, and its bound if it is never negative. One that is normalised has neither."""
-    owners = np.repeat(np.arange(len(corpus.sizes)), corpus.sizes)
-    is_moved = corpus.framing.moves(len(schema.columns))
+    owners = np.repeat(np.arange(len(training_sets.sizes)), training_sets.sizes)
+    is_moved = training_sets.framing.moves(len(schema.columns))
     columns = list(schema.columns)
     for at in np.flatnonzero(~is_moved):
-        values = corpus.rows[:, at]
+        values = training_sets.rows[:, at]
         low = Bound(0.0, is_atom=bool(values.min() == 0)) if values.min() >= 0 else None
         columns[at] = concealed(dataclasses.replace(columns[at], grid=Grid.of(values), low=low), values, owners)
     return dataclasses.replace(schema, columns=tuple(columns))

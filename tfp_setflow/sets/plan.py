@@ -10,7 +10,7 @@ from tfp_setflow.anomalies.reference import MOST_SETS
 from tfp_setflow.sets.presets import sized_latent, surface
 from tfp_setflow.sets.set_flow import EMBEDDING_SIZE, SetFlow
 from tfp_setflow.sets.surfaces.detection import Points
-from tfp_setflow.sets.training_sets import Corpus
+from tfp_setflow.sets.training_sets import TrainingSets
 from tfp_setflow.training.checkpoint import Checkpoint
 from tfp_setflow.training.soap import Soap
 from tfp_setflow.training.weights import seeded
@@ -65,13 +65,13 @@ class FlowPlan:
         most = int(15 * minutes / _SECONDS_A_POINT / sizes.mean())
         return dataclasses.replace(self, described_sets=min(self.described_sets, max(most, 20)))
 
-    def model(self, corpus: Corpus, preset: str, points: Points | None) -> SetFlow:
-        num_classes = 0 if corpus.labels is None else int(corpus.labels.max()) + 1
-        size, given = len(corpus.spread), EMBEDDING_SIZE * (num_classes > 0)
+    def model(self, training_sets: TrainingSets, preset: str, points: Points | None) -> SetFlow:
+        num_classes = 0 if training_sets.labels is None else int(training_sets.labels.max()) + 1
+        size, given = len(training_sets.spread), EMBEDDING_SIZE * (num_classes > 0)
         sized = sized_latent(size, given, self.others, self.couplings, self.width) if preset == "latent" else preset
         sized = surface(size, given, points.normals) if points else sized
-        dtype = "float64" if np.any(corpus.rows.std(0) > _WIDEST_FLOAT32 * corpus.spread) else "float32"
-        how, positions = corpus.framing.how, corpus.framing.position_columns
+        dtype = "float64" if np.any(training_sets.rows.std(0) > _WIDEST_FLOAT32 * training_sets.spread) else "float32"
+        how, positions = training_sets.framing.how, training_sets.framing.position_columns
         return SetFlow(size, sized, num_classes=num_classes, normalize=how, position_columns=positions, dtype=dtype)
 
     def optimizer(self, model: SetFlow) -> keras.optimizers.Optimizer:

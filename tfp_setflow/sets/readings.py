@@ -25,25 +25,25 @@ def require_posterior(model: SetFlow) -> SetFlow:
     return model
 
 
-class Asked(NamedTuple):
+class SetQuery(NamedTuple):
     """Checked sets, as they were given, and each one's condition."""
 
     sets: tf.RaggedTensor
     condition: tf.Tensor
 
     @classmethod
-    def of(cls, model: SetFlow, sets: Any, condition: Any) -> "Asked":
+    def of(cls, model: SetFlow, sets: Any, condition: Any) -> "SetQuery":
         sets = as_ragged(sets, require_posterior(model).entity_size)
         return cls(sets, model._passes.condition.for_sets(condition, sets.nrows(tf.int32)))
 
-    def take(self, at: Any) -> "Asked":
-        return Asked(tf.gather(self.sets, at), tf.gather(self.condition, at))
+    def take(self, at: Any) -> "SetQuery":
+        return SetQuery(tf.gather(self.sets, at), tf.gather(self.condition, at))
 
     def arrays(self) -> list[np.ndarray]:
         return np.split(self.sets.values.numpy(), self.sets.row_splits[1:-1].numpy())
 
 
-class Readings(NamedTuple):
+class PosteriorSummary(NamedTuple):
     log_evidence: tf.Tensor  # [sets]
     embedding: tf.Tensor
     held_out: tf.Tensor  # [rows]: log p(each row | the others of its set)
@@ -51,7 +51,7 @@ class Readings(NamedTuple):
     regional_surprise: Any = None
 
 
-def read(model: SetFlow, asked: Asked, is_aside: Any = None) -> Readings:
+def read(model: SetFlow, asked: SetQuery, is_aside: Any = None) -> PosteriorSummary:
     """The rows that are set aside are scored from outside their sets. A served surface has no `log_evidence`."""
     if model.is_surface:
         return _read_surfaces(model, asked)
@@ -61,17 +61,17 @@ def read(model: SetFlow, asked: Asked, is_aside: Any = None) -> Readings:
         return tf.concat([belief.log_evidence[:, None], belief.embedding], 1)
 
     of_sets, held_out = _in_batches(model, asked, is_aside, answer, 1 + width)
-    return Readings(of_sets[:, 0], of_sets[:, 1:], held_out)
+    return PosteriorSummary(of_sets[:, 0], of_sets[:, 1:], held_out)
 
 
-def read_one(model: SetFlow, asked: Asked, name: str) -> np.ndarray:
-    """Each set's "log_evidence" or "embedding", which for a surface is far less work than all its `Readings`."""
+def read_one(model: SetFlow, asked: SetQuery, name: str) -> np.ndarray:
+    """Each set's "log_evidence" or "embedding", which for a surface is far less work than all its `PosteriorSummary`."""
     if model.is_surface:
         return np.array([getattr(each, name) for each in _posteriors(model, asked)])
     return getattr(read(model, asked), name).numpy()
 
 
-def completed(model: SetFlow, asked: Asked, count: int, seeds: Sequence[int]) -> list[np.ndarray]:
+def completed(model: SetFlow, asked: SetQuery, count: int, seeds: Sequence[int]) -> list[np.ndarray]:
     """`count` new rows of each set, by a seed of its own."""
     rngs = list(map(np.random.default_rng, seeds))
     if model.is_surface or not model.global_size:
@@ -90,7 +90,7 @@ def completed(model: SetFlow, asked: Asked, count: int, seeds: Sequence[int]) ->
     return list(model._inference.as_values(np.asarray(drawn)).numpy())
 
 
-def _in_batches(model: SetFlow, asked: Asked, is_aside: Any, answer: Any, width: int) -> tuple[tf.Tensor, tf.Tensor]:
+def _in_batches(model: SetFlow, asked: SetQuery, is_aside: Any, answer: Any, width: int) -> tuple[tf.Tensor, tf.Tensor]:
     """`answer(belief, sets)` [sets, width], and each row's held-out score."""
     factors, values = _factors(model), model.framing.apply(asked.sets).values
     is_aside = tf.zeros_like(values[:, 0], tf.int32) if is_aside is None else tf.cast(is_aside, tf.int32)
@@ -112,12 +112,12 @@ def _in_batches(model: SetFlow, asked: Asked, is_aside: Any, answer: Any, width:
     return of_sets, of_rows[:, 0]
 
 
-def _read_surfaces(model: SetFlow, asked: Asked) -> Readings:
+def _read_surfaces(model: SetFlow, asked: SetQuery) -> PosteriorSummary:
     if tf.executing_eagerly():
-        found = ([getattr(each, name) for name in Readings._fields] for each in _posteriors(model, asked))
+        found = ([getattr(each, name) for name in PosteriorSummary._fields] for each in _posteriors(model, asked))
         totals, embeddings, held_out, lopsidedness, regional = zip(*found, strict=True)
         parts = np.array(totals), np.array(embeddings), np.hstack(held_out), np.array(lopsidedness), np.hstack(regional)
-        return Readings(*map(floats, parts))
+        return PosteriorSummary(*map(floats, parts))
     values = model.framing.apply(asked.sets).values
 
     def answer(sets: tf.Tensor, rows: tf.Tensor) -> Any:
@@ -125,10 +125,10 @@ def _read_surfaces(model: SetFlow, asked: Asked) -> Readings:
         return [each[None] for each in found]
 
     of_sets, of_rows = Segments(asked.sets.value_rowids()).by_size(answer, lambda _: 1, (model.global_size, 2))
-    return Readings(of_sets[:, 0] * np.nan, of_sets[:, :-1], of_rows[:, 0], of_sets[:, -1], of_rows[:, 1])
+    return PosteriorSummary(of_sets[:, 0] * np.nan, of_sets[:, :-1], of_rows[:, 0], of_sets[:, -1], of_rows[:, 1])
 
 
-def _posteriors(model: SetFlow, asked: Asked) -> Iterator[Any]:
+def _posteriors(model: SetFlow, asked: SetQuery) -> Iterator[Any]:
     conditioning: Any = model._conditioning
     for at, rows in enumerate(asked.arrays()):
         yield conditioning.posterior(rows, asked.condition[at : at + 1], EFFORT_A_SET)

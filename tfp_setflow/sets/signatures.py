@@ -17,7 +17,7 @@ from tfp_setflow.sets.anomalies import measure
 from tfp_setflow.sets.answers import bayes_samples
 from tfp_setflow.sets.batches import as_ragged, as_sizes, pad
 from tfp_setflow.sets.inference import sample_sizes
-from tfp_setflow.sets.readings import Asked
+from tfp_setflow.sets.readings import SetQuery
 from tfp_setflow.sets.set_flow import SetFlow
 
 
@@ -57,7 +57,7 @@ def set_questions(model: SetFlow, target: SetTarget | None) -> dict[str, Signatu
     names = schema_of(model).classes
 
     def anomalies(sets: tf.RaggedTensor, length: tf.Tensor, condition: Any = None) -> dict[str, tf.Tensor]:
-        oddities = measure(model, reference.spacing, Asked.of(model, sets, condition))
+        oddities = measure(model, reference.spacing, SetQuery.of(model, sets, condition))
         return questions.anomaly_outputs(reference, oddities, length)
 
     def classes(sets: tf.RaggedTensor, _: tf.Tensor) -> dict[str, tf.Tensor]:

@@ -17,7 +17,7 @@ _CANDIDATES, _MOST_BATCH_SETS = 1024, 128
 _SMALL_SUBSETS, _SAMPLE_SETS = (1, 2, 4, 8, 16, 32, 64), 512
 
 
-class Corpus:
+class TrainingSets:
     def __init__(
         self, sets: Sequence[np.ndarray], labels: np.ndarray | None, framing: Framing, spread: Any = None
     ) -> None:
@@ -35,9 +35,9 @@ class Corpus:
         widest = np.where(is_scaled, _WIDEST_SCALED * self.spread, np.inf)
         self._widths = np.clip(np.column_stack(ties) / radius, _LEAST_WIDTH * self.spread, widest)
 
-    def followed_by(self, rest: Iterable[tuple[list[np.ndarray], Any]]) -> "Corpus":
+    def followed_by(self, rest: Iterable[tuple[list[np.ndarray], Any]]) -> "TrainingSets":
         """With further sets and their labels. The rows of all are then on the disk."""
-        more = (Corpus(sets, labels, self.framing, self.spread) for sets, labels in rest)
+        more = (TrainingSets(sets, labels, self.framing, self.spread) for sets, labels in rest)
         parts = (
             (each.rows, each._widths, each.sizes, np.zeros(0, int) if each.labels is None else each.labels)
             for each in itertools.chain([self], more)

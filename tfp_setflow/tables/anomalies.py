@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tfp_setflow.anomalies.dated import moves_on, without_dates
 from tfp_setflow.anomalies.spacing import SpacingScale
-from tfp_setflow.anomalies.statistics import Oddities, statistics_of, usual_rows, wild_rows
+from tfp_setflow.anomalies.statistics import AnomalyStatistics, statistics_of, usual_rows, wild_rows
 from tfp_setflow.columns.encoding import without_codes
 from tfp_setflow.columns.records import Records, TableSets
 from tfp_setflow.columns.schema import Schema
@@ -47,7 +47,9 @@ def with_drawn_cells(model: TableModel, sets: TableSets, lacking: Lacking | None
     return filling.drawn(model, sets, 0, with_gaps=True)
 
 
-def measure(model: TableModel, spacing: SpacingScale, given: TableSets, lacking: Lacking | None = None) -> Oddities:
+def measure(
+    model: TableModel, spacing: SpacingScale, given: TableSets, lacking: Lacking | None = None
+) -> AnomalyStatistics:
     """The `lacking` columns count in the `log_prob` alone."""
     whole = with_drawn_cells(model, given, lacking)
     shown = lacking.taken_from(given) if lacking else given
@@ -56,13 +58,13 @@ def measure(model: TableModel, spacing: SpacingScale, given: TableSets, lacking:
         own = Rows(whole.own.values[sets], whole.own.is_known[sets], np.arange(len(sets), dtype=np.int32))
         parts.append(measure_known(model, spacing, *tf.nest.map_structure(tf.constant, (rows, own))))
         places.append(sets)
-    found = Oddities.joined(parts, np.concatenate(places))
+    found = AnomalyStatistics.joined(parts, np.concatenate(places))
     found.sets.own[:, 1][~shown.own.is_known[:, :-1]] = np.nan
     is_known = shown.rows.is_known | [spacing.hides_dates and moves_on(column) for column in model.schema.columns]
     return found.changed(log_prob=log_likelihood(model, given), is_known=is_known)
 
 
-def measure_known(model: TableModel, spacing: SpacingScale, rows: Rows, own: Rows) -> Oddities:
+def measure_known(model: TableModel, spacing: SpacingScale, rows: Rows, own: Rows) -> AnomalyStatistics:
     """Of one batch in which every cell is known, without its `log_prob`. It also runs in a graph."""
     values, own_values = rows.values, own.values
     spaced = spacing.measure(_measured(model.schema, rows, spacing.hides_dates), Segments(rows.owner))
@@ -92,7 +94,7 @@ def measure_known(model: TableModel, spacing: SpacingScale, rows: Rows, own: Row
         own_surprise = tf.reduce_sum(own_cells, 1)
     more = tf.stack([own_surprise, tf.reduce_max(tf.abs(model.shifts(usual)), 1)], 1)
     statistics = tf.concat([statistics_of(sets, surprises, model.embed(usual, own), width, spaced), more], 1)
-    found = Oddities.of(sets, values, surprises, is_aside, statistics)
+    found = AnomalyStatistics.of(sets, values, surprises, is_aside, statistics)
     found = found.changed(cells=cells, own=tf.stack([own_values[:, :-1], own_cells], 1))
     return found.changed(label=tf.cast(own.values[:, 0], tf.int32)) if model.schema.features else found
 

@@ -14,7 +14,7 @@ from tfp_setflow.anomalies.dated import moves_on
 from tfp_setflow.anomalies.reference import Reference, chosen_for_reference
 from tfp_setflow.anomalies.results import NO_REFERENCE, Anomalies, tabulated
 from tfp_setflow.anomalies.spacing import SpacingScale
-from tfp_setflow.anomalies.statistics import Oddities
+from tfp_setflow.anomalies.statistics import AnomalyStatistics
 from tfp_setflow.columns.cells import as_text
 from tfp_setflow.columns.privacy import revealed
 from tfp_setflow.columns.records import Records, TableSets
@@ -215,9 +215,9 @@ def find_anomalies(model: FittedTable, sets: TableSets, ordinary: TableSets | No
     """
     lacking = Lacking.of(sets) if ordinary is None else Lacking.of(sets, ordinary)
 
-    def measured(spacing: SpacingScale, sets: TableSets) -> tuple[Oddities, list[int | None]]:
+    def measured(spacing: SpacingScale, sets: TableSets) -> tuple[AnomalyStatistics, list[int | None]]:
         parts, places, folds = _out_of_fold(model, sets, lambda fit, own: measure(fit, spacing, own, lacking))
-        return Oddities.joined(parts, places), folds
+        return AnomalyStatistics.joined(parts, places), folds
 
     if ordinary is not None:
         ordinary = ordinary.take(chosen_for_reference(len(ordinary.rows.sizes)))

@@ -18,7 +18,7 @@ _LENGTHS = (32, 32, 64, MOST_ROWS)
 _LACKING, _SPOTTY, _SUBSETS = 0.15, 0.15, 0.3  # shares of the sets that lack columns, lack cells, and lack rows
 
 
-class Lessons:
+class BatchSampler:
     def __init__(
         self, records: Records, conditions: np.ndarray, sources: np.ndarray, is_own: bool, batch_rows: int
     ) -> None:
@@ -26,13 +26,13 @@ class Lessons:
         self.records, self.conditions, self._sources = records, conditions, sources
         self._is_own, self._batch_rows = is_own, batch_rows
 
-    def followed_by(self, rest: Iterable[tuple[Records, np.ndarray]]) -> "Lessons":
+    def followed_by(self, rest: Iterable[tuple[Records, np.ndarray]]) -> "BatchSampler":
         """With further sets and their conditions. The rows of all are then on the disk."""
         parts = itertools.chain([(self.records, self.conditions)], rest)
         values, is_known, sizes, conditions = spilled(
             (rows.values, rows.is_known, rows.sizes, own) for rows, own in parts
         )
-        return Lessons(Records(values, is_known, sizes), conditions, self._sources, self._is_own, self._batch_rows)
+        return BatchSampler(Records(values, is_known, sizes), conditions, self._sources, self._is_own, self._batch_rows)
 
     def conditions_for(self, sets: np.ndarray, in_sequence: bool) -> np.ndarray:
         """Own columns come before the rows in a sequence. Out of it, rows are not told their set's size."""

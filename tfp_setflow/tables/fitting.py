@@ -12,9 +12,9 @@ from tfp_setflow.columns.records import Records
 from tfp_setflow.density.classes import with_classifier
 from tfp_setflow.models.folds import IGNORED_BITS
 from tfp_setflow.tables import anomalies, likelihood
-from tfp_setflow.tables.batches import Lessons
+from tfp_setflow.tables.batches import BatchSampler
 from tfp_setflow.tables.fitted_table import FittedTable, TableRecord, fingerprints
-from tfp_setflow.tables.order_columns import likely_keys
+from tfp_setflow.tables.order_columns import likely_order_columns
 from tfp_setflow.tables.part_fitting import EFFECTS, NETWORK, FittedPart, PartFitter
 from tfp_setflow.tables.plan import PartPlan
 from tfp_setflow.tables.schema import describe_sizes
@@ -43,7 +43,7 @@ def fit_table(examples: TableExamples, record: TableRecord, minutes: float, fold
     splits, sets = Splits(fingerprints(sets), seed, folds), sets._replace(rows=_shuffled(sets.rows, seed))
     rows, own = sets
     schema = concealed_schema(schema, sets)
-    keys = plans.setdefault("keys", likely_keys(schema.columns, rows.take(splits.training)))
+    keys = plans.setdefault("keys", likely_order_columns(schema.columns, rows.take(splits.training)))
     planned = PartPlan.of(rows, bool(keys)), PartPlan.of(own)
     row_plan, own_plan = map(PartPlan.from_dict, plans.setdefault("parts", list(map(dataclasses.asdict, planned))))
     with cluster.strategy().scope(), seeded(seed):
@@ -55,13 +55,13 @@ def fit_table(examples: TableExamples, record: TableRecord, minutes: float, fold
         _leading(unseen, rows.sizes, MOST_SETS // max(splits.folds, 1), most_rows) for _, unseen in splits.rounds()
     ]
     summaries, conditions = model.summaries(rows).numpy(), model.conditions(own, True).numpy()
-    lessons = Lessons(own, summaries, model.summarized, True, own_plan.batch_rows)
+    lessons = BatchSampler(own, summaries, model.summarized, True, own_plan.batch_rows)
     fitter, steps = (
         PartFitter(OWN, model.own_model, own_plan, lessons, splits, job, seed),
         record.parameters["max_steps"],
     )
     own_part = fitter.fit([], steps and min(steps, own_plan.steps), _OWN_SHARE * minutes, reported)
-    lessons = Lessons(rows, conditions, model.conditioning, False, row_plan.batch_rows)
+    lessons = BatchSampler(rows, conditions, model.conditioning, False, row_plan.batch_rows)
     if examples.rest:
         lessons = lessons.followed_by((each.rows, model.conditions(each.own, True).numpy()) for each in examples.rest())
     fitter = PartFitter(ROWS, model.row_model, row_plan, lessons, splits, job, seed)

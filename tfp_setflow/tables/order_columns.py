@@ -13,7 +13,7 @@ _CANDIDATES, _LEAST_GAIN, _SAMPLE_ROWS, _MOST_GAPS = 2, 0.03, 20_000, 0.01
 _MOST_COLUMNS, _LEVELS = 50, 4
 
 
-def likely_keys(columns: Sequence[Column], records: Records) -> list[int]:
+def likely_order_columns(columns: Sequence[Column], records: Records) -> list[int]:
     """Those by which sorting gains the most nats a row, by a rough estimate. Validation then decides among them.
 
     It gains where what a row's other cells leave unexplained is alike in neighbours, and where a column repeats itself

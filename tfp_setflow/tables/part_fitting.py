@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tfp_setflow.columns.records import Records
-from tfp_setflow.tables.batches import MOST_ROWS, Lessons
+from tfp_setflow.tables.batches import MOST_ROWS, BatchSampler
 from tfp_setflow.tables.classical import Classical, fit_classical
 from tfp_setflow.tables.plan import PartPlan
 from tfp_setflow.tables.row_model import RowModel
@@ -38,7 +38,7 @@ class PartFitter:
     name: str
     model: RowModel
     plan: PartPlan
-    lessons: Lessons
+    lessons: BatchSampler
     splits: Splits
     job: Job
     seed: int
