@@ -65,7 +65,7 @@ def read(model: SetFlow, asked: SetQuery, is_aside: Any = None) -> PosteriorSumm
 
 
 def read_one(model: SetFlow, asked: SetQuery, name: str) -> np.ndarray:
-    """Each set's "log_evidence" or "embedding", which for a surface is far less work than all its `PosteriorSummary`."""
+    """Each set's "log_evidence" or "embedding", which for a surface is far less work than a whole summary."""
     if model.is_surface:
         return np.array([getattr(each, name) for each in _posteriors(model, asked)])
     return getattr(read(model, asked), name).numpy()
