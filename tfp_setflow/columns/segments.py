@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from tfp_setflow.columns.records import Records
+
 NAN, INF = np.float64(np.nan), np.float64(np.inf)  # TensorFlow would take Python's own for float32.
 _BLOCK_ROWS = 16_384
 
@@ -19,6 +21,10 @@ class Rows(NamedTuple):
 
     def at(self, rows: Any) -> "Rows":
         return Rows(*(tf.gather(part, rows) for part in self))
+
+
+# Code that only reads `values`, `is_known` and `owner` takes either form: tensors in a graph, or NumPy's arrays.
+AnyRows = Rows | Records
 
 
 class Segments:
