@@ -1,3 +1,5 @@
+"""Sets up TensorFlow for the tests, and holds the fixtures that several folders share."""
+
 import functools
 import gc
 import os
@@ -78,16 +80,22 @@ def quick_regressor():
     return functools.partial(sf.FlowRegressor, width=32, n_members=2, max_steps=300, random_state=0)
 
 
+def _with_noisy_weights(model, deviation, seed):
+    rng = np.random.default_rng(seed)
+    for weight in model.trainable_weights:
+        noise = rng.normal(0, deviation, weight.shape)
+        weight.assign(weight.numpy() + noise.astype(weight.dtype))
+    return model
+
+
 @pytest.fixture(scope="session")
 def random_flow():
     """Builds a regression flow with weights that are far from the identity."""
 
     def build(feature_size=2, target_size=1, flow="spline", seed=0, **options):
         keras.utils.set_random_seed(seed)
-        model, rng = sf.RegressionFlow(feature_size, target_size, flow, width=4, **options), np.random.default_rng(seed)
-        for weight in model.trainable_weights:
-            weight.assign(weight.numpy() + rng.normal(0, 0.25, weight.shape).astype(weight.dtype))
-        return model
+        model = sf.RegressionFlow(feature_size, target_size, flow, width=4, **options)
+        return _with_noisy_weights(model, 0.25, seed)
 
     return build
 
@@ -108,10 +116,7 @@ def tiny_model():
             Layer.of(sf.bijectors.Coupling, "entities", **moving),
         )
         model = sf.SetFlow(entity_size, Architecture(global_size, layers), **options)
-        rng = np.random.default_rng(0)
-        for weight in model.trainable_weights:
-            weight.assign(weight.numpy() + rng.normal(0, 0.1, weight.shape).astype(weight.dtype))
-        return model
+        return _with_noisy_weights(model, 0.1, seed=0)
 
     return build
 
@@ -119,7 +124,13 @@ def tiny_model():
 @pytest.fixture(scope="session")
 def stored_scans():
     """Loads a small model of surfaces, once: "plain", or "posed", which also has normals and colours."""
-    return functools.cache(lambda name: sf.SetDensity.load(Path(__file__).parent / f"release/stored/v4_{name}.keras"))
+    files = {"plain": "v6_benches.keras", "posed": "v6_posed_benches.keras"}
+
+    @functools.cache
+    def load_scans(name):
+        return sf.SetDensity.load(Path(__file__).parent / "release" / "stored" / files[name])
+
+    return load_scans
 
 
 @pytest.fixture(scope="session")

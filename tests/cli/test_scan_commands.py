@@ -11,7 +11,7 @@ from benches import facing
 from tfp_setflow.cli.setflow import main
 from tfp_setflow.io.ply import parse_ply
 
-MODEL = str(Path(__file__).parents[1] / "release/stored/v4_plain.keras")
+MODEL = str(Path(__file__).parents[1] / "release/stored/v6_benches.keras")
 
 
 @pytest.fixture(autouse=True)
@@ -27,7 +27,8 @@ def test_the_odd_points_are_red(capsys):
     np.savetxt("scan.pts", scan)
     main(["score", MODEL, "scan.pts", "--rows_output=odd.ply", "--output=sets.csv", "--plot=odd.svg"])
     assert "oddest" in Path("odd.svg").read_text()
-    cloud, (properties, _) = trimesh.load("odd.ply"), parse_ply(Path("odd.ply").read_bytes())
+    cloud = trimesh.load("odd.ply")
+    properties, _ = parse_ply(Path("odd.ply").read_bytes())
     np.testing.assert_array_equal(cloud.vertices, scan)
     assert cloud.colors[:3, :3].tolist() == [[230, 0, 0]] * 3
     assert np.mean(np.ptp(cloud.colors[:, :3], axis=1) == 0) == np.mean(properties["p_value"] >= 0.0495) > 0.9
@@ -37,7 +38,9 @@ def test_the_odd_points_are_red(capsys):
 
 
 def test_a_partial_scan_gets_a_file_for_each_answer():
-    np.savetxt("half.xyz", half := facing(901)[facing(901)[:, 0] < 0])
+    scan = facing(901)
+    half = scan[scan[:, 0] < 0]
+    np.savetxt("half.xyz", half)
     main(["complete", MODEL, "half.xyz", "--partial", "--draws=2", "--count=100", "--output=whole.ply"])
     first, second = (np.asarray(trimesh.load(f"whole_{at}.ply").vertices) for at in (1, 2))
     np.testing.assert_array_equal(first[:-100], half)

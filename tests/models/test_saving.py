@@ -1,3 +1,5 @@
+"""A model comes back whole from its file, and a file that is damaged or of another kind is refused."""
+
 import json
 import sys
 import zipfile
@@ -13,7 +15,8 @@ from tfp_setflow.sets import presets
 
 @pytest.fixture(scope="module")
 def saved(tiny_model, make_sets, tmp_path_factory):
-    model, sets = tiny_model(batch_norm=True, num_classes=2), np.stack(make_sets([6] * 4)) + 5e6
+    model = tiny_model(batch_norm=True, num_classes=2)
+    sets = np.stack(make_sets([6] * 4)) + 5e6
     model.compile(keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(0.01, 9)))
     model.fit(sets, [0, 1, 0, 1], epochs=2, verbose=0)
     path = tmp_path_factory.mktemp("saved") / "model.keras"
@@ -94,7 +97,8 @@ def test_a_damaged_file_is_named(saved, tmp_path, damage):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda stored: stored["config"].update(format_version=99), "format version is 99"),
+        (lambda stored: stored["config"].update(format_version=99), "format version is 99, .* upgrade"),
+        (lambda stored: stored["config"].update(format_version=4), "format version is 4, which no release wrote"),
         (lambda stored: stored.update(class_name="Sequential"), "holds a Sequential"),
         (lambda stored: stored["config"]["architecture"]["layers"][0].update(bijector="tf"), "not one of"),
         (lambda stored: stored["config"]["architecture"]["layers"][1]["settings"].update(hidden=[9]), "not a readable"),
@@ -131,7 +135,8 @@ def test_a_failed_save_keeps_the_old_file(saved, tmp_path, monkeypatch):
 
 
 def test_a_kill_in_the_middle_of_a_save_leaves_the_earlier_model_whole(tiny_model, tmp_path):
-    model, path = tiny_model(), tmp_path / "model.keras"
+    model = tiny_model()
+    path = tmp_path / "model.keras"
     model.save(path)
     # The kill comes once the new archive has its settings, and before it has its weights.
     program = (

@@ -42,7 +42,8 @@ ANSWERS = {
 
 def assert_unchanged(model, path):
     with np.load(path.with_name(f"{path.stem}_expected.npz")) as expected:
-        sets, condition = {"values": expected["values"], "sizes": expected["sizes"]}, expected.get("condition")
+        sets = {"values": expected["values"], "sizes": expected["sizes"]}
+        condition = expected.get("condition")
         np.testing.assert_allclose(model.log_prob(sets, condition, seed=1), expected["log_prob"], rtol=1e-4)
         np.testing.assert_allclose(model.sample(2, 9, condition, seed=1), expected["sample"], atol=2e-3)
         optimizer_state = np.concatenate([each.numpy().ravel() for each in model.optimizer.variables])
@@ -58,7 +59,8 @@ def test_a_stored_model(name):
 def test_a_stored_checkpoint():
     path = STORED / "v1_checkpoint.npz"
     stored = Checkpoint(path, {})
-    model, (state,) = sf.SetFlow.from_config(stored.plan["model"]), stored.runs.values()
+    model = sf.SetFlow.from_config(stored.plan["model"])
+    (state,) = stored.runs.values()
     model.compile(keras.optimizers.Adam())
     restore_variables(model, state.variables)
     assert state.step == model.optimizer.iterations.numpy() > 0

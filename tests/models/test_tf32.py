@@ -17,7 +17,8 @@ STORED = Path(__file__).parents[1] / "release" / "stored"
 
 
 def rounded(tensor):
-    if (tensor := tf.convert_to_tensor(tensor)).dtype != tf.float32:
+    tensor = tf.convert_to_tensor(tensor)
+    if tensor.dtype != tf.float32:
         return tensor
     bits = tf.bitwise.bitwise_and(tf.bitcast(tensor, tf.int32) + 2**12, -(2**13))
     return tensor + tf.stop_gradient(tf.bitcast(bits, tf.float32) - tensor)
@@ -43,7 +44,8 @@ def with_and_without(work):
 
 
 def test_the_emulation_rounds_every_kind_of_product():
-    one, odd = tf.ones([1, 1, 1]), tf.fill([1, 1, 1], 1 + 2.0**-12)
+    one = tf.ones([1, 1, 1])
+    odd = tf.fill([1, 1, 1], 1 + 2.0**-12)
     with tf32():
         assert (odd @ one) == (odd[0] @ one[0]) == tf.einsum("sij,sjk->sik", odd, one) == 1
     assert odd @ one != 1
@@ -57,17 +59,14 @@ def test_the_nearest_points_stay():
 
 def test_a_trained_surface_keeps_its_training_score_and_gradient(stored_scans):
     model = stored_scans("plain").flow_
-    batch, weights = (
-        as_batch(model._passes, [benches.facing(seed) for seed in (900, 901)]),
-        model.bijector.trainable_variables,
-    )
+    batch = as_batch(model._passes, [benches.facing(seed) for seed in (900, 901)])
+    weights = model.bijector.trainable_variables
 
     def step():
         with tf.GradientTape() as tape:
             scores = model._passes.log_weight(batch, tf.zeros([2, model.global_size]), seed=(0, 0))
-        return scores / 600, np.concatenate(
-            list(map(np.ravel, tape.gradient(scores, weights, unconnected_gradients="zero")))
-        )
+        gradients = tape.gradient(scores, weights, unconnected_gradients="zero")
+        return scores / 600, np.concatenate([np.ravel(each) for each in gradients])
 
     (scores, gradient), (true_scores, truth) = with_and_without(step)
     np.testing.assert_allclose(scores, true_scores, atol=1e-3)
@@ -77,17 +76,18 @@ def test_a_trained_surface_keeps_its_training_score_and_gradient(stored_scans):
 @pytest.mark.parametrize("preset", ["latent", "exact"])
 def test_data_passes_through_no_rounded_product(preset, make_sets):
     """The networks start with outputs near 0, so what they round hardly counts."""
-    model, sets = sf.SetFlow(2, preset), np.array(make_sets([7, 7]), np.float32)
+    model = sf.SetFlow(2, preset)
+    sets = np.array(make_sets([7, 7]), np.float32)
     state = {"entities": sets, "global_noise": np.zeros((2, model.global_size), np.float32)}
     np.testing.assert_allclose(*with_and_without(lambda: model.bijector.inverse(dict(state))["entities"]), atol=2e-4)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["v4_plain", "v3_table"])
+@pytest.mark.parametrize("name", ["v6_benches", "v6_table"])
 def test_the_graphs_of_an_export_keep_their_scores(name):
     """An export holds the very graphs that Python scores with. Each model here traces its own."""
     model = sf.SetDensity.load(STORED / f"{name}.keras")
-    sets = [benches.facing(900), benches.facing(901)] if name == "v4_plain" else model.sample(4, 20)
+    sets = [benches.facing(900), benches.facing(901)] if name == "v6_benches" else model.sample(4, 20)
     with tf32():
         scores = sf.SetDensity.load(STORED / f"{name}.keras").score_samples(sets)
     errors = np.abs(scores - model.score_samples(sets)) / model.read(sets).sizes

@@ -32,7 +32,8 @@ def assert_same_anomalies(served, found, tolerance=1e-4):
 def orders(seed, count):
     rng = np.random.default_rng(seed)
     owner = np.repeat(np.arange(count), rng.integers(1, 30, count))
-    size, is_shop = len(owner), rng.random(count) < 0.5
+    size = len(owner)
+    is_shop = rng.random(count) < 0.5
     table = {
         "customer": owner,
         "kind": np.where(is_shop, "shop", "home")[owner],
@@ -55,7 +56,8 @@ def test_a_table_is_served_as_it_is_scored_classified_and_filled(serve, tmp_path
     new = pd.concat([new, *[new[new.customer == 2].assign(customer=99)] * 9], ignore_index=True)
     gappy = new.mask(np.random.default_rng(0).random(new.shape) < [0, 0, 0, 0.2, 0.2, 0, 0.2, 0.2])
     gappy = gappy.assign(age=new.age.mask(new.customer < 3), kind=new.kind.mask(new.customer % 2 == 0))
-    request, unlabelled = request_for(model, new), request_for(model, new.drop(columns="kind"))
+    request = request_for(model, new)
+    unlabelled = request_for(model, new.drop(columns="kind"))
     scores, anomalies, alone, classes, filled, *refusals = serve(
         tmp_path / "1",
         ("table_score", request),
@@ -67,23 +69,27 @@ def test_a_table_is_served_as_it_is_scored_classified_and_filled(serve, tmp_path
         ("fill", request | {"sizes": request["sizes"] + 3}),
     )
     np.testing.assert_allclose(scores["log_prob"], model.score_samples(new), rtol=1e-5)
-    assert_same_anomalies(anomalies, found := model.anomalies(new))
+    found = model.anomalies(new)
+    assert_same_anomalies(anomalies, found)
     assert {"odd rows", "too regular"} <= set(found.sets.reason)
     np.testing.assert_allclose(alone["score"], anomalies["score"][3:4], atol=1e-4)
     np.testing.assert_allclose(classes["probabilities"], model.predict_proba(new), atol=1e-5)
     assert list(classes["class"]) == list(model.predict(new))
-    expected, is_row = request_for(model, model.fill(gappy)), np.isfinite(request["numbers"][..., 0])
+    expected = request_for(model, model.fill(gappy))
+    is_row = np.isfinite(request["numbers"][..., 0])
     np.testing.assert_allclose(filled["numbers"][is_row], expected["numbers"][is_row], rtol=1e-4, atol=1e-5)
     np.testing.assert_allclose(filled["set_numbers"], expected["set_numbers"], rtol=1e-4)
     np.testing.assert_array_equal(filled["categories"][is_row], expected["categories"][is_row])
     np.testing.assert_array_equal(filled["set_categories"], expected["set_categories"])
-    assert "must begin with the kind of each set" in refusals[0] and "sizes must be from 1 to the" in refusals[1]
+    assert "must begin with the kind of each set" in refusals[0]
+    assert "sizes must be from 1 to the" in refusals[1]
 
 
 @pytest.mark.slow
 def test_a_sets_own_number_is_served(serve, tmp_path):
-    sf.export(model := sf.SetDensity.load(STORED / "v4_set_target.keras"), tmp_path / "1")
-    new = model.sample(4).drop(columns="set_target")
+    model = sf.SetDensity.load(STORED / "v6_set_target.keras")
+    sf.export(model, tmp_path / "1")
+    new = model.sample(4).drop(columns=model.set_target)
     (served,) = serve(tmp_path / "1", ("predict", request_for(model, new)))
     np.testing.assert_allclose([served["mean"], served["std"]], model.predict(new, return_std=True), rtol=1e-5)
 
@@ -91,10 +97,12 @@ def test_a_sets_own_number_is_served(serve, tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("preset", ["latent", "bruno"])
 def test_a_flow_is_served_as_it_is_scored_and_classified(preset, make_sets, serve, tmp_path):
-    sets, labels = [each.round(1) for each in make_sets([*range(3, 43), *range(3, 43)])], np.arange(80) % 2
+    sets = [each.round(1) for each in make_sets([*range(3, 43), *range(3, 43)])]
+    labels = np.arange(80) % 2
     model = sf.SetDensity(preset=preset, label="kind", normalize="scale", folds=0, max_steps=10).fit(sets, labels)
     sf.export(model, tmp_path / "1")
-    new, labels = make_sets([1, 9, 2100, 9, 20], seed=1), np.int32([0, 1, 1, 0, 1])
+    new = make_sets([1, 9, 2100, 9, 20], seed=1)
+    labels = np.int32([0, 1, 1, 0, 1])
     new[-1][0] = 1e3
     anomalies, classes = serve(
         tmp_path / "1", ("anomalies", flow_request(new, condition=labels)), ("classes", flow_request(new))
@@ -105,7 +113,8 @@ def test_a_flow_is_served_as_it_is_scored_and_classified(preset, make_sets, serv
 
 @pytest.mark.slow
 def test_scans_are_served_as_they_are_scored_in_any_pose(stored_scans, serve, tmp_path):
-    sf.export(model := stored_scans("posed"), tmp_path / "1")
+    model = stored_scans("posed")
+    sf.export(model, tmp_path / "1")
     scans = [benches.moved(benches.bench(901, size), size) for size in (20, 300, 1300)]
     anomalies, scores, refusal = serve(
         tmp_path / "1",

@@ -1,74 +1,124 @@
-"""Brings the settings in an earlier release's model file up to the current format. Weights keep their places."""
+"""Brings the settings in an earlier release's model file up to the current format.
+
+A model file holds settings, as JSON, and weights. Only the settings are migrated, since weights keep their places.
+The releases wrote formats 1 and 6. Format 6 needs no step here: it lacks fields, whose defaults mean what it meant.
+Format 1 described the columns of a fitted flow and of a regressor in two ways of their own, where there is now a
+`Schema`, and kept what the fit had found in other fields than today's `record`.
+"""
 
 import ast
 from typing import Any
 
-# The releases wrote formats 1 and 6. Format 6 only lacks fields, whose defaults mean what it meant.
+Json = dict[str, Any]
+
 FORMAT_VERSION = 7
+_READABLE_VERSIONS = (1, 6, FORMAT_VERSION)
+
+# Format 1 does not say whether training saw values on a bound. Only those gave it a margin of more than this share of
+# the target's softness.
+_LEAST_ATOM_MARGIN = 3e-3
 
 
-def upgraded(config: dict[str, Any]) -> dict[str, Any]:
-    """The settings, without their `format_version`."""
+def upgraded(config: Json) -> Json:
+    """The settings in today's format, without their `format_version`."""
     settings = dict(config)
-    if (version := settings.pop("format_version")) not in range(1, FORMAT_VERSION + 1):
-        raise ValueError(f"its format version is {version}, and this release reads up to {FORMAT_VERSION}; upgrade")
+    version = settings.pop("format_version")
+    _require_readable(version)
     if version == 1 and "origin" in settings:
-        settings |= _fitted_flow(settings.pop("origin"), settings.get("normalize"))
+        origin = settings.pop("origin")
+        settings["schema"] = _flow_schema(origin)
+        settings["record"] = _flow_record(origin, settings.get("normalize"))
     if version == 1 and "members" in settings:
-        settings |= _ensemble(settings["schema"], settings["record"])
+        settings["is_scalar"] = settings["schema"]["is_scalar"]
+        settings["schema"] = _regressor_schema(settings["schema"])
+        settings["record"] = _regressor_record(settings["record"])
     return settings
 
 
-def _fitted_flow(origin: dict[str, Any], normalize: str | None) -> dict[str, Any]:
-    layout, labels, reference = dict(origin["layout"]), origin["labels"], origin["reference"]
-    columns = [{"name": name} for name in layout.pop("columns")]
+def _require_readable(version: int) -> None:
+    if version in _READABLE_VERSIONS:
+        return
+    if version > FORMAT_VERSION:
+        raise ValueError(
+            f"its format version is {version}, and this release reads up to {FORMAT_VERSION}: upgrade tfp_setflow"
+        )
+    raise ValueError(f"its format version is {version}, which no release wrote: fit the model again")
+
+
+def _flow_schema(origin: Json) -> Json:
+    """In format 1, a fitted flow's `origin` holds all that it knows of the data that it was fitted on."""
+    layout = origin["layout"]
+    columns: list[Json] = [{"name": name} for name in layout["columns"]]
     for column, (step, least, greatest) in zip(columns, origin["grids"], strict=False):
-        column["grid"] = {"step": step, "least": least, "greatest": greatest} if step else None
-    label = [{"name": layout["label"], "kind": "category", "categories": list(labels)}] * bool(labels)
-    if reference:
-        spacing = {name: value for name, value in reference["ruler"].items() if name != "normalize"}
-        reference = {"spacing": spacing, **{name: value for name, value in reference.items() if name != "ruler"}}
-    record = {
-        "parameters": {**layout, "normalize": normalize, "preset": origin["report"].get("preset", "latent")},
-        "classes": list(labels),
-        "class_sizes": list(labels.values()),
-        "reference": reference,
-        **{name: origin[name] for name in ("set_size", "folds", "report")},
-    }
-    return {"schema": {"columns": columns, "features": label, "set_column": layout["set_column"]}, "record": record}
+        if step:
+            column["grid"] = {"step": step, "least": least, "greatest": greatest}
+    features = []
+    if origin["labels"]:
+        features.append({"name": layout["label"], "kind": "category", "categories": list(origin["labels"])})
+    return {"columns": columns, "features": features, "set_column": layout["set_column"]}
 
 
-def _ensemble(schema: dict[str, Any], record: dict[str, Any]) -> dict[str, Any]:
-    attributes = dict(record["attributes"])
-    attributes.pop("targets", None)
-    features = [
-        {
-            **column,
-            "kind": "number" if column["categories"] is None else "category",
-            "categories": column["categories"] or [],
-        }
-        for column in schema["features"]["columns"]
-    ]
-    targets = [
-        {"name": _name(label), "softness": own["softness"], "low": _bound(own, "low"), "high": _bound(own, "high")}
-        for label, own in zip(schema["targets"], schema["support"]["ranges"], strict=True)
-    ]
+def _flow_record(origin: Json, normalize: str | None) -> Json:
+    parameters = _without(origin["layout"], "columns")
+    parameters["normalize"] = normalize
+    parameters["preset"] = origin["report"].get("preset", "latent")
+    class_sizes = origin["labels"]  # by the class's name
     return {
-        "schema": {"columns": targets, "features": features, "set_column": None},
-        "is_scalar": schema["is_scalar"],
-        "record": {**record, "report": attributes.pop("report", {}), "attributes": attributes},
+        "parameters": parameters,
+        "classes": list(class_sizes),
+        "class_sizes": list(class_sizes.values()),
+        "reference": _anomaly_reference(origin["reference"]),
+        "set_size": origin["set_size"],
+        "folds": origin["folds"],
+        "report": origin["report"],
     }
 
 
-def _name(label: str) -> str:
-    """Format 1 holds what messages called a target, such as "target column 'price'"."""
-    text = label.removeprefix("target column ")
-    return str(ast.literal_eval(text)) if text[0] in "'\"" else text
+def _anomaly_reference(reference: Json | None) -> Json | None:
+    if not reference:
+        return None
+    spacing = _without(reference["ruler"], "normalize")
+    return {"spacing": spacing, **_without(reference, "ruler")}
 
 
-def _bound(own: dict[str, Any], side: str) -> dict[str, Any] | None:
-    # Format 1 does not say whether training saw values on a bound, but only those gave a margin this wide.
-    margin = own[f"{side}_margin"]
-    return (
-        None if own[side] is None else {"at": own[side], "margin": margin, "is_atom": margin > 3e-3 * own["softness"]}
-    )
+def _regressor_schema(schema: Json) -> Json:
+    labelled_ranges = zip(schema["targets"], schema["support"]["ranges"], strict=True)
+    targets = [_target_column(label, target_range) for label, target_range in labelled_ranges]
+    features = [_feature_column(column) for column in schema["features"]["columns"]]
+    return {"columns": targets, "features": features, "set_column": None}
+
+
+def _regressor_record(record: Json) -> Json:
+    attributes = record["attributes"]
+    return record | {"report": attributes.get("report", {}), "attributes": _without(attributes, "targets", "report")}
+
+
+def _feature_column(column: Json) -> Json:
+    if column["categories"] is None:
+        return column | {"kind": "number", "categories": []}
+    return column | {"kind": "category"}
+
+
+def _target_column(label: str, target_range: Json) -> Json:
+    """The `label` is what messages called the target, such as "target column 'price'"."""
+    name = label.removeprefix("target column ")
+    if name.startswith(("'", '"')):
+        name = str(ast.literal_eval(name))
+    return {
+        "name": name,
+        "softness": target_range["softness"],
+        "low": _bound(target_range, "low"),
+        "high": _bound(target_range, "high"),
+    }
+
+
+def _bound(target_range: Json, side: str) -> Json | None:
+    if target_range[side] is None:
+        return None
+    margin = target_range[f"{side}_margin"]
+    is_atom = margin > _LEAST_ATOM_MARGIN * target_range["softness"]
+    return {"at": target_range[side], "margin": margin, "is_atom": is_atom}
+
+
+def _without(fields: Json, *names: str) -> Json:
+    return {name: value for name, value in fields.items() if name not in names}
