@@ -1,5 +1,7 @@
 # Python and its packages come from the active environment; see docs/development.md.
 
+load("//:bazel/pytest_targets.bzl", "pytest_targets")
+
 py_library(
     name = "tfp_setflow",
     srcs = glob(["tfp_setflow/**/*.py"]),
@@ -37,32 +39,25 @@ py_library(
         ],
         exclude = TESTS,
     ),
-    data = ["pyproject.toml"] + glob(
+    data = glob(
         [
             "*.md",
             "docs/**",
+            "mkdocs.yml",
+            "pyproject.toml",
+            "setup.py",
             "tests/**",
         ],
         exclude = [
-            "**/*.py",
+            "tests/**/*.py",
             "**/__pycache__/**",
         ],
     ),
     deps = [":experiment_support"],
 )
 
-# One test a file: tests/data/test_protocol.py is //:tests/data/test_protocol.
-[
-    py_test(
-        name = source.removesuffix(".py"),
-        timeout = "long",
-        srcs = [
-            "bazel/run_pytest.py",
-            source,
-        ],
-        args = [source],
-        main = "bazel/run_pytest.py",
-        deps = [":test_support"],
-    )
-    for source in TESTS
-]
+# The files in tests/io/ are //:io_test and //:io_slow_test. Those directly in tests/ are //:top_test and its like.
+pytest_targets(
+    srcs = TESTS,
+    deps = [":test_support"],
+)
