@@ -91,6 +91,7 @@ RELEASED_CLASSES: dict[str, str | type] = {
     "io.sets:NamedSet": "io.sets:NamedSet",
     "io.sets:SetCollection": "io.sets:SetCollection",
     "io.tables:Table": "io.tables:Table",
+    "metrics.forecasts:likelihood_scorer": "metrics:likelihood_scorer",  # a function, which a search may hold
     "metrics.quality:SampleQuality": "metrics:SampleQuality",
     "queries.anomalies:Anomalies": "anomalies.results:Anomalies",
     # The anomaly detector, and the parts of its reference

@@ -67,7 +67,6 @@ def test_every_released_name_leads_to_its_reader(released, reader):
     """A module that still has the name must not have given it to another class."""
     module, name = released.split(":")
     found = getattr(importlib.import_module(f"tfp_setflow.{module}"), name)
-    assert isinstance(found, type)
     if isinstance(reader, str):
         assert found is moved.resolve(reader)
     else:
