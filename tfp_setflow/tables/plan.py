@@ -1,4 +1,8 @@
-"""The size of a `RowModel` and of its training, by the size of the data."""
+"""The size of a `RowModel` and of its training, which follow the size of the table.
+
+Each setting is given for a small, a medium and a large table, and moves smoothly between those. A checkpoint stores the
+plan, so a fit that is resumed keeps the one that it began with.
+"""
 
 import dataclasses
 from typing import Any
@@ -8,10 +12,21 @@ import numpy as np
 
 from tfp_setflow.columns.records import Records
 from tfp_setflow.tables.row_model import RowSizes
+from tfp_setflow.training.sizing import by_size
+
+_SMALL_ROWS = 1500
+_MEDIUM_ROWS = 8000
+_LARGE_ROWS = 22_000
+# A step's cost grows with the columns, so a wide table is planned as if it had no more rows than this.
+_MOST_ROWS_BY_COLUMNS = {32: _LARGE_ROWS, 80: _MEDIUM_ROWS}
+_BATCH_CELLS = 8192
+_WIDTH_MULTIPLE = 8
 
 
 @dataclasses.dataclass(frozen=True)
 class PartPlan:
+    """The plan of one of a table's two parts: the model of its rows, or that of its sets' own columns."""
+
     sizes: RowSizes
     steps: int
     batch_rows: int
@@ -21,17 +36,27 @@ class PartPlan:
     @classmethod
     def of(cls, records: Records, has_neighbors: bool = False) -> "PartPlan":
         rows, columns = records.values.shape
-        batch_rows = int(np.clip(min(8192 // columns, rows // 2), 16, 256))
+        planned_rows = min(rows, by_size(columns, _MOST_ROWS_BY_COLUMNS))
 
-        def plan(sizes: tuple[int, int, int, int], passes: int, rate: float, decay: float) -> "PartPlan":
-            steps = int(np.clip(passes * rows / batch_rows, 300, 30_000))
-            return cls(RowSizes(*sizes, has_neighbors), steps, batch_rows, rate, decay)
+        def setting(small: float, medium: float, large: float) -> float:
+            return by_size(planned_rows, {_SMALL_ROWS: small, _MEDIUM_ROWS: medium, _LARGE_ROWS: large})
 
-        if rows < 3000:
-            return plan((24, 1, 2, 0), 80, 3e-3, 0.5)
-        if rows < 20_000 or columns > 50:
-            return plan((32, 1, 3, 1), 25, 4e-3, 0.2)
-        return plan((64, 2, 5, 3), 50, 5e-3, 0.05)
+        sizes = RowSizes(
+            width=_WIDTH_MULTIPLE * round(setting(24, 32, 64) / _WIDTH_MULTIPLE),
+            depth=round(setting(1, 1, 2)),
+            components=round(setting(2, 3, 5)),
+            waves=round(setting(0, 1, 3)),
+            has_neighbors=has_neighbors,
+        )
+        batch_rows = int(np.clip(min(_BATCH_CELLS // columns, rows // 2), 16, 256))
+        epochs = setting(80, 25, 50)
+        return cls(
+            sizes,
+            steps=int(np.clip(epochs * rows / batch_rows, 300, 30_000)),
+            batch_rows=batch_rows,
+            learning_rate=setting(3e-3, 4e-3, 5e-3),
+            weight_decay=setting(0.5, 0.2, 0.05),
+        )
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> "PartPlan":
