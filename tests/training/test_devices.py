@@ -17,7 +17,7 @@ from tfp_setflow.networks.blocks import is_compiling
 from tfp_setflow.sets import compiling
 from tfp_setflow.sets.passes import Passes
 from tfp_setflow.sets.presets import PRESETS
-from tfp_setflow.training import deadline, devices
+from tfp_setflow.training import cluster, deadline
 from tfp_setflow.training.loop import Job
 
 
@@ -28,7 +28,7 @@ def idle_gpu(monkeypatch, tmp_path):
     (tmp_path / "nvidia-smi").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    monkeypatch.setattr(devices, "_installed_gpu", devices._installed_gpu.__wrapped__)
+    monkeypatch.setattr(cluster, "_installed_gpu", cluster._installed_gpu.__wrapped__)
     for name in ("list_physical_devices", "get_visible_devices"):
         monkeypatch.setattr(tf.config, name, lambda kind: [])
 
@@ -37,9 +37,9 @@ def idle_gpu(monkeypatch, tmp_path):
 @pytest.mark.filterwarnings("error")
 def test_an_unusable_gpu_is_named_unless_it_was_hidden_on_purpose(idle_gpu, monkeypatch, two_devices):
     with pytest.warns(UserWarning, match=r"a GPU \(NVIDIA A10\), but TensorFlow cannot use it.*\[gpu\]"):
-        assert devices.describe(None) == "Training on the CPU."
+        assert cluster.describe_devices(None) == "Training on the CPU."
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    assert devices.describe(two_devices) == "Training on 2 device(s) here (the CPU)."
+    assert cluster.describe_devices(two_devices) == "Training on 2 device(s) here (the CPU)."
 
 
 def test_a_fit_names_its_devices_once(quick_regressor, capsys):
@@ -86,16 +86,22 @@ def test_scoring_and_sampling_use_xla_when_asked_and_keep_their_numbers_and_chec
         model.log_prob(np.full((1, 3, 2), np.nan))
 
 
-def test_trainings_share_what_is_left_until_the_deadline(monkeypatch):
-    monkeypatch.setattr(deadline, "_slowness", lambda: 2)
-    job, now = Job(), time.monotonic()
+def test_trainings_share_what_is_left_until_the_deadline():
+    job = Job()
+    now = time.monotonic()
     assert job.allot("first", 4, 30) == 4
-    with deadline.ending_within(10, now - 120):
-        assert job.allot("first", 4, 30) == pytest.approx(4 * 7 / 10, abs=0.02)
-        assert job.allot("second", 6, 90) == pytest.approx(5, abs=0.02)
+    with deadline.ending_within(10, now - 60):
+        assert job.allot("first", 4, 60) == pytest.approx(4 * 7 / 10, abs=0.02)
+        assert job.allot("second", 6, 180) == pytest.approx(5, abs=0.02)
     with deadline.ending_within(10, now - 900):
         assert job.allot("second", 6, 90) == pytest.approx(5, abs=0.02), "a resumed job keeps its schedule"
         assert job.allot("late", 4, 0) == pytest.approx(0.4)
+
+
+@pytest.mark.parametrize(("start_up_seconds", "minutes"), [(0, 9.5), (15, 9.0), (60, 7.5)])
+def test_a_slow_start_keeps_more_time_back_for_the_end(start_up_seconds, minutes):
+    with deadline.ending_within(10, time.monotonic() - start_up_seconds):
+        assert deadline.allotted(10, 30) == pytest.approx(minutes, abs=0.02)
 
 
 LIBRARY_USE = """

@@ -1,5 +1,7 @@
 """The loop on a stand-in whose every step is known, and then on real models."""
 
+import json
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -104,6 +106,14 @@ def test_a_checkpoint_is_resumed_only_by_its_own_job(steps, monkeypatch, tmp_pat
     path.write_bytes(path.read_bytes()[:-50])
     with pytest.raises(ValueError, match=r"checkpoint\.npz is not a readable checkpoint"):
         Checkpoint(path, {"seed": 0})
+
+
+@pytest.mark.parametrize("version", [2, 3, 6])
+def test_a_checkpoint_of_a_format_that_no_release_wrote_is_unreadable(version, tmp_path):
+    header = {"format_version": version, "settings": {}, "plan": {}, "runs": {}}
+    np.savez(tmp_path / "checkpoint.npz", header=json.dumps(header))
+    with pytest.raises(ValueError, match=rf"not a readable checkpoint \(its format version is {version},.*delete it"):
+        Checkpoint(tmp_path / "checkpoint.npz", {})
 
 
 @pytest.fixture

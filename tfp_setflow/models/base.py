@@ -14,9 +14,9 @@ import tensorflow as tf
 from tfp_setflow.io.atomic import atomic_write
 from tfp_setflow.keras_hooks import fuse, record_loss, supports_xla, with_own_steps
 from tfp_setflow.models.migration import FORMAT_VERSION, upgraded
+from tfp_setflow.training.cluster import from_chief, has_several_workers
 from tfp_setflow.training.divergence import RestoreOnDivergence
 from tfp_setflow.training.soap import Soap
-from tfp_setflow.training.workers import are_several, from_chief
 
 
 @with_own_steps
@@ -97,7 +97,7 @@ class FlowModel(keras.Model):
 
     def _finish_adapting(self) -> None:
         """Gives every worker the chief's statistics, since they may have seen different data."""
-        for weight in self.weights if are_several(self.distribute_strategy) else ():
+        for weight in self.weights if has_several_workers(self.distribute_strategy) else ():
             weight.assign(from_chief(self.distribute_strategy, weight.numpy()).astype(weight.dtype))
         self.adapted.assign(1)
 
@@ -133,7 +133,9 @@ class FlowModel(keras.Model):
         record_loss(self, loss, tf.reduce_sum(count))
         logs = self.get_metrics_result()
         # Across machines Keras averages each log over its first axis, and fails on a scalar.
-        return {name: log[None] for name, log in logs.items()} if are_several(self.distribute_strategy) else logs
+        return (
+            {name: log[None] for name, log in logs.items()} if has_several_workers(self.distribute_strategy) else logs
+        )
 
 
 def training_count(count: int, validation_split: float, unit: str) -> int:

@@ -1,1 +1,1 @@
-"""The one training loop: its schedule, its steps, its checkpoint, its progress and its machines."""
+"""The one training loop, with its schedule, its steps, its checkpoint and its machines. It imports no model."""

@@ -1,16 +1,24 @@
-"""A padded batch of sets, and the buckets of like size from which one is formed."""
+"""A padded batch of sets, and the buckets of similar sizes from which batches are formed.
 
-from typing import Any, NamedTuple
+XLA compiles a step anew for each shape. A batch is therefore padded to the ceiling of its bucket, which is the largest
+size that the bucket holds, so that a few shapes serve sets of every size.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
+import numpy.typing as npt
 import tensorflow as tf
 
-# The largest size in each bucket. With three to a doubling, padding to it wastes at most 21% of the rows.
-_CEILINGS = np.unique(np.floor(2 ** (np.arange(3 * 22 + 1) / 3) + 1e-6)).astype(np.int64)
+_BUCKETS_PER_DOUBLING = 3  # Padding to a ceiling then wastes at most 21% of the rows.
+_DOUBLINGS = 22
+_EXPONENTS = np.arange(_BUCKETS_PER_DOUBLING * _DOUBLINGS + 1) / _BUCKETS_PER_DOUBLING
+_CEILINGS = np.unique(np.floor(2**_EXPONENTS + 1e-6)).astype(np.int64)
 
 
-def bucket_of(sizes: Any) -> tf.Tensor:
-    return tf.reduce_sum(tf.cast(tf.cast(sizes, tf.int64)[..., None] > _CEILINGS, tf.int64), -1)
+def bucket_of(sizes: tf.Tensor | npt.ArrayLike) -> tf.Tensor:
+    is_above = tf.cast(sizes, tf.int64)[..., None] > _CEILINGS
+    return tf.reduce_sum(tf.cast(is_above, tf.int64), -1)
 
 
 def ceiling_of(size: tf.Tensor) -> tf.Tensor:

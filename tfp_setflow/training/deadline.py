@@ -1,20 +1,26 @@
-"""A command's limit on its whole time, to which the trainings within it are cut."""
+"""A command's limit on its whole time, to which the trainings within it are cut.
+
+In Python, `max_minutes` counts training alone. A command's `--max_minutes` also covers starting, tracing, scoring and
+plotting. So each training gets its share of the time that is left, less a reserve for the work that is still to come.
+
+The reserve is the caller's estimate of that work, plus the time that this process took to start and to read its data.
+A slow or busy machine is slow at both, and so keeps more time back.
+"""
 
 import contextlib
 import contextvars
 import dataclasses
 import time
-import timeit
 from collections.abc import Iterator
 
-_LEAST_SHARE = 0.1  # of its minutes, that a training keeps however late it starts
-_USUAL_SECONDS = 0.0024
+_LEAST_SHARE = 0.1  # of its minutes, which a training keeps however late it starts
 
 
 @dataclasses.dataclass
 class _Deadline:
-    ends: float
-    unallotted: float  # minutes
+    ends_at: float
+    start_up_seconds: float
+    unallotted_minutes: float
 
 
 _deadline: contextvars.ContextVar[_Deadline | None] = contextvars.ContextVar("deadline", default=None)
@@ -22,27 +28,29 @@ _deadline: contextvars.ContextVar[_Deadline | None] = contextvars.ContextVar("de
 
 @contextlib.contextmanager
 def ending_within(minutes: float, began: float) -> Iterator[None]:
-    """Of `began`, by `time.monotonic`. The trainings inside must ask for that many minutes in all."""
-    token = _deadline.set(_Deadline(began + 60 * minutes, minutes))
+    """Sets the deadline `minutes` after `began`, which is when the process started, by `time.monotonic`.
+
+    The trainings inside must ask for that many minutes in all.
+    """
+    deadline = _Deadline(began + 60 * minutes, time.monotonic() - began, minutes)
+    token = _deadline.set(deadline)
     try:
         yield
     finally:
         _deadline.reset(token)
 
 
-def allotted(minutes: float, other_work: float) -> float:
-    """Of the `minutes` that a training asks for, those that it gets. `other_work` is seconds still to come."""
-    if (own := _deadline.get()) is None:
-        return minutes
-    left = (own.ends - time.monotonic() - other_work * _slowness()) / 60
-    share, own.unallotted = left / max(own.unallotted, minutes), own.unallotted - minutes
-    return minutes * min(max(share, _LEAST_SHARE), 1)
-
-
 def is_set() -> bool:
     return _deadline.get() is not None
 
 
-def _slowness() -> float:
-    """How much longer than a recent server's core this machine takes over Python's own work, such as tracing."""
-    return min(timeit.repeat("sorted(map(str, range(20_000)))", number=1, repeat=20)) / _USUAL_SECONDS
+def allotted(minutes: float, other_work: float) -> float:
+    """The minutes that a training gets, of those that it asks for. `other_work` is seconds of work still to come."""
+    deadline = _deadline.get()
+    if deadline is None:
+        return minutes
+    reserve = other_work + deadline.start_up_seconds
+    minutes_left = (deadline.ends_at - time.monotonic() - reserve) / 60
+    share = minutes_left / max(deadline.unallotted_minutes, minutes)
+    deadline.unallotted_minutes -= minutes
+    return minutes * min(max(share, _LEAST_SHARE), 1)

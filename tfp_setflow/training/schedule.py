@@ -24,14 +24,25 @@ class Schedule:
     patience: float = math.inf  # steps without a better validation, after which the run ends
 
     def progress(self, step: int, seconds: float) -> float:
-        spent = seconds / (60 * self.minutes)
-        return min(spent if self.steps is None else max(step / self.steps, (spent - _GRACE) / (1 - _GRACE)), 1.0)
+        """The share of the run that is done, from 0 to 1."""
+        by_clock = seconds / (60 * self.minutes)
+        if self.steps is None:
+            return min(by_clock, 1.0)
+        by_late_clock = (by_clock - _GRACE) / (1 - _GRACE)
+        return min(max(step / self.steps, by_late_clock), 1.0)
 
     def rates(self, first: int, seconds: float, most: int) -> np.ndarray:
-        """Of the next steps."""
-        steps = range(first, min(first + most, self.steps or first + most))
-        factors = [min((step + 1) / _WARM_UP_STEPS, 1) * (1 - self.progress(step, seconds)) for step in steps]
+        """The learning rates of the next steps, which are at `most` so many."""
+        stop = min(first + most, self.steps) if self.steps else first + most
+        factors = []
+        for step in range(first, stop):
+            warm_up = min((step + 1) / _WARM_UP_STEPS, 1)
+            factors.append(warm_up * (1 - self.progress(step, seconds)))
         return self.learning_rate * np.array(factors)
+
+    def validates_between(self, earlier: float, later: float) -> bool:
+        """Whether a validation falls between two values of `progress`. One always falls at the end."""
+        return later >= 1 or int(later * self.validations + 1e-9) > int(earlier * self.validations + 1e-9)
 
 
 @dataclasses.dataclass(frozen=True)

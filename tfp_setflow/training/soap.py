@@ -1,17 +1,36 @@
-"""Adam in the axes in which a matrix's gradients are uncorrelated (Vyas et al., SOAP, 2024)."""
+"""Adam in the axes in which a matrix's gradients are uncorrelated (Vyas et al., SOAP, 2024).
+
+A weight matrix with gradients G has two sides. Side 0 keeps a running sum of G G^T and side 1 of G^T G: their
+scatters. The eigenvectors of a scatter are that side's axes, Q_0 or Q_1. A step is Q_0 adam(Q_0^T G Q_1) Q_1^T.
+A side that is too wide has no axes, and neither has a weight that is no matrix, whose step is then Adam's.
+"""
 
 import functools
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import keras
 import tensorflow as tf
 
 from tfp_setflow.keras_hooks import index_of
 
-_BETA_1, _BETA_2, _EPSILON = 0.9, 0.99, 1e-8
-_STEPS_BETWEEN, _FIRST_STEP, _KEPT_SCATTER = 40, 8, 0.5  # of new axes
+_BETA_1 = 0.9
+_BETA_2 = 0.99
+_EPSILON = 1e-8
+_STEPS_BETWEEN_AXES = 40
+_FIRST_STEP_WITH_AXES = 8
+_KEPT_SCATTER = 0.5  # the share of a scatter that is remembered when its axes are renewed
 _GAIN = 2.0  # Its steps can be longer, so that the learning rate that suits Adam suits it too.
 _WIDEST = 256  # side of a matrix that gets axes of its own
+
+
+class _State(NamedTuple):
+    """What is kept for one weight. Adam's two moments are in the axes."""
+
+    mean: tf.Tensor
+    square: tf.Tensor
+    scatters: list[tf.Tensor]  # one for each side that has axes
+    axes: list[tf.Tensor]
 
 
 @keras.saving.register_keras_serializable(package="tfp_setflow")
@@ -26,73 +45,79 @@ class Soap(keras.optimizers.Optimizer):
             return
         super().build(variables)
         self._means, self._squares = self.add_optimizer_variables(variables, ["mean", "square"])
-        self._scatters, self._axes = (
-            [
-                {side: self.add_variable((size, size), start, each.dtype, name=name) for side, size in _sides(each)}
-                for each in variables
-            ]
-            for name, start in (("scatter", "zeros"), ("axes", "identity"))
-        )
+        self._scatters = [self._add_matrices(variable, "scatter", "zeros") for variable in variables]
+        self._axes = [self._add_matrices(variable, "axes", "identity") for variable in variables]
 
-    def update_step(self, gradient: tf.Tensor, variable: Any, learning_rate: Any) -> None:
-        at, dtype = index_of(self, variable), gradient.dtype
-        kept = self._means[at], self._squares[at], self._scatters[at], self._axes[at]
-        step = _traced_step(dtype, len(variable.shape), tuple(self._axes[at]))
-        old = [each.value for each in tf.nest.flatten(kept)]
-        move, *new = step(gradient, tf.cast(self.iterations.value, dtype), tf.cast(learning_rate, dtype), *old)
-        for own, value in zip(old, new, strict=True):
-            own.assign(value, read_value=False)
+    def _add_matrices(self, variable: keras.Variable, name: str, initializer: str) -> dict[int, keras.Variable]:
+        """A square matrix for each side of the weight that has axes."""
+        if len(variable.shape) != 2:
+            return {}
+        return {
+            side: self.add_variable((size, size), initializer, variable.dtype, name=name)
+            for side, size in enumerate(variable.shape)
+            if 1 < size <= _WIDEST
+        }
+
+    def update_step(self, gradient: tf.Tensor, variable: keras.Variable, learning_rate: tf.Tensor) -> None:
+        index = index_of(self, variable)
+        kept = [self._means[index], self._squares[index], self._scatters[index], self._axes[index]]
+        state = [each.value for each in tf.nest.flatten(kept)]
+        step = _traced_step(gradient.dtype, len(variable.shape), tuple(self._axes[index]))
+        count = tf.cast(self.iterations.value, gradient.dtype)
+        move, *new_state = step(gradient, count, tf.cast(learning_rate, gradient.dtype), *state)
+        for part, value in zip(state, new_state, strict=True):
+            part.assign(value, read_value=False)
         variable.assign_sub(move)
 
 
 @functools.cache
-def _traced_step(dtype: tf.DType, rank: int, sides: tuple[int, ...]) -> Any:
+def _traced_step(dtype: tf.DType, rank: int, sides: tuple[int, ...]) -> Callable[..., list[tf.Tensor]]:
     """One graph serves all weights that have axes on these `sides`. Tracing one for each would take seconds."""
 
-    def step(gradient: tf.Tensor, count: tf.Tensor, rate: tf.Tensor, *state: tf.Tensor) -> list[tf.Tensor]:
-        mean, square, *rest = state
-        axes, scatters = (
-            rest[len(sides) :],
-            [
-                own + tf.matmul(gradient, gradient, transpose_a=side == 1, transpose_b=side == 0)
-                for side, own in zip(sides, rest, strict=False)
-            ],
-        )
+    def step(gradient: tf.Tensor, count: tf.Tensor, rate: tf.Tensor, *flat_state: tf.Tensor) -> list[tf.Tensor]:
+        mean, square, *matrices = flat_state
+        scatters = [
+            scatter + tf.matmul(gradient, gradient, transpose_a=side == 1, transpose_b=side == 0)
+            for side, scatter in zip(sides, matrices[: len(sides)], strict=True)
+        ]
+        axes = matrices[len(sides) :]
         if sides:
-            old = mean, square, scatters, axes
-            is_due = count % _STEPS_BETWEEN == _FIRST_STEP
-            mean, square, scatters, axes = tf.cond(is_due, lambda: _with_new_axes(sides, *old), lambda: old)
-        for side, own in zip(sides, axes, strict=True):
-            gradient = _in_axes(gradient, own, side)
-        mean, square = _BETA_1 * mean + (1 - _BETA_1) * gradient, _BETA_2 * square + (1 - _BETA_2) * tf.square(gradient)
+            state = _State(mean, square, scatters, axes)
+            is_due = count % _STEPS_BETWEEN_AXES == _FIRST_STEP_WITH_AXES
+            mean, square, scatters, axes = tf.cond(is_due, lambda: _with_new_axes(state, sides), lambda: state)
+
+        for side, side_axes in zip(sides, axes, strict=True):
+            gradient = _in_axes(gradient, side_axes, side)
+        mean = _BETA_1 * mean + (1 - _BETA_1) * gradient
+        square = _BETA_2 * square + (1 - _BETA_2) * tf.square(gradient)
         move = mean / (tf.sqrt(square) + _EPSILON)
-        for side, own in zip(sides, axes, strict=True):
-            move = _in_axes(move, own, side, back=True)
+        for side, side_axes in zip(sides, axes, strict=True):
+            move = _in_axes(move, side_axes, side, back=True)
         rate *= _GAIN * tf.sqrt(1 - _BETA_2 ** (count + 1)) / (1 - _BETA_1 ** (count + 1))
         return [rate * move, mean, square, *scatters, *axes]
 
-    weight, number = tf.TensorSpec([None] * rank, dtype), tf.TensorSpec([], dtype)
-    return tf.function(
-        step, input_signature=[weight, number, number, *[weight] * (2 + 2 * len(sides))], autograph=False
-    )
+    array = tf.TensorSpec([None] * rank, dtype)
+    number = tf.TensorSpec([], dtype)
+    state_specs = [array] * (2 + 2 * len(sides))
+    return tf.function(step, input_signature=[array, number, number, *state_specs], autograph=False)
 
 
-def _with_new_axes(
-    sides: tuple[int, ...], mean: Any, square: Any, scatters: list[Any], axes: list[Any]
-) -> tuple[Any, ...]:
-    # A gradient that overflowed has spoiled the weights, which the loop reports. It must not stop this first.
-    found = [tf.linalg.eigh(tf.where(tf.math.is_finite(each), each, 0))[1] for each in scatters]
-    for side, old, new in zip(sides, axes, found, strict=True):
+def _with_new_axes(state: _State, sides: tuple[int, ...]) -> _State:
+    """Takes the eigenvectors of the scatters as axes, and carries the moments over to them."""
+    mean = state.mean
+    square = state.square
+    new_axes = []
+    for side, scatter, old in zip(sides, state.scatters, state.axes, strict=True):
+        # A gradient that overflowed has spoiled the weights, which the loop reports. It must not stop this first.
+        _, new = tf.linalg.eigh(tf.where(tf.math.is_finite(scatter), scatter, 0))
         change = tf.matmul(old, new, transpose_a=True)
-        mean, square = _in_axes(mean, change, side), _in_axes(square, tf.square(change), side)
-    return mean, square, [_KEPT_SCATTER * each for each in scatters], found
+        mean = _in_axes(mean, change, side)
+        square = _in_axes(square, tf.square(change), side)
+        new_axes.append(new)
+    return _State(mean, square, [_KEPT_SCATTER * scatter for scatter in state.scatters], new_axes)
 
 
 def _in_axes(matrix: tf.Tensor, axes: tf.Tensor, side: int, back: bool = False) -> tf.Tensor:
-    return tf.matmul(matrix, axes, transpose_b=back) if side else tf.matmul(axes, matrix, transpose_a=not back)
-
-
-def _sides(variable: keras.Variable) -> list[tuple[int, int]]:
-    return [
-        (side, size) for side, size in enumerate(variable.shape) if len(variable.shape) == 2 and 1 < size <= _WIDEST
-    ]
+    if side == 0:
+        return tf.matmul(axes, matrix, transpose_a=not back)
+    return tf.matmul(matrix, axes, transpose_b=back)

@@ -1,4 +1,8 @@
-"""A model's weights as plain arrays. Model files and checkpoints depend on the order of both forms."""
+"""A model's weights as plain arrays, in two forms. Model files and checkpoints depend on the order of both.
+
+The training variables are all that a run needs to resume, with the optimizer's state. The flat weights are one
+float64 vector of the weights in the model's `flow_layers`, which is all that a fold or a best step needs.
+"""
 
 import contextlib
 import random
@@ -15,12 +19,12 @@ _seeding = threading.Lock()
 def seeded(seed: int) -> Iterator[None]:
     """Seeds the models that are built inside it. Keras draws from Python's own generator, which is the caller's too."""
     with _seeding:
-        callers = random.getstate()
+        callers_state = random.getstate()
         random.seed(seed)
         try:
             yield
         finally:
-            random.setstate(callers)
+            random.setstate(callers_state)
 
 
 def training_variables(model: keras.Model) -> list[np.ndarray]:
