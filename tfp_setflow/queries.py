@@ -1,4 +1,4 @@
-"""Questions to a fitted model of sets."""
+"""Questions to a `SetFlow`, with sets as arrays. A `SetDensity` has methods for the same, which also read files."""
 
 from typing import Any
 
@@ -7,8 +7,11 @@ import scipy.special
 
 from tfp_setflow.arguments import whole_number
 from tfp_setflow.checks import as_seed
-from tfp_setflow.density.anomalies import AnomalyDetector
-from tfp_setflow.density.class_shares import calibrated_shares, class_log_likelihoods
+from tfp_setflow.columns.records import Records
+from tfp_setflow.density.classes import shares_by_label
+from tfp_setflow.sets.batches import as_ragged
+from tfp_setflow.sets.detector import AnomalyDetector
+from tfp_setflow.sets.fitted_flow import calibrated_samples, class_log_likelihoods, record_of
 from tfp_setflow.sets.inference import MAX_SAMPLED_VALUES
 from tfp_setflow.sets.readings import SetQuery, read_one, require_posterior
 from tfp_setflow.sets.set_flow import SetFlow
@@ -46,17 +49,24 @@ def classify(model: SetFlow, sets: Any, prior: Any = None, *, importance_samples
     other applies Bayes' rule to its likelihoods, each from `importance_samples` draws. `prior` weighs the classes. By
     default they weigh as they did in the fit, or equally under Bayes' rule.
     """
+    if not isinstance(model, SetFlow):
+        raise ValueError("this function takes a SetFlow; a SetDensity has the method predict_proba")
     if not model.num_classes:
         raise ValueError("only a model that was fitted with class labels can classify")
     weights = np.ones(model.num_classes) if prior is None else np.asarray(prior, np.float64)
     if weights.shape != (model.num_classes,) or not ((weights > 0) & np.isfinite(weights)).all():
         raise ValueError(f"prior is {prior!r}, but must be {model.num_classes} positive numbers")
-    shares = calibrated_shares(model, sets)
-    if shares is None:
+    record = record_of(model)
+    if not record.head:
         return scipy.special.softmax(class_log_likelihoods(model, sets, importance_samples) + np.log(weights), axis=1)
+
+    sets = as_ragged(sets, model.entity_size)
+    rows = Records.of(model.framing.apply(sets).values.numpy(), sets.row_lengths().numpy())
+    samples = calibrated_samples(model)
+    shares = shares_by_label(record, lambda: rows, lambda: class_log_likelihoods(model, sets, samples)).numpy()
     if prior is None:
         return shares
-    shares = shares * weights / model.record.class_sizes
+    shares = shares * weights / record.class_sizes
     return shares / shares.sum(1, keepdims=True)
 
 

@@ -1,67 +1,87 @@
-"""Fits and asks the classifier of a model that has a `label`."""
+"""Fits and asks the classifier of a model that has a `label`. Every way of asking for a set's class ends here."""
 
 import dataclasses
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 import tensorflow as tf
 from sklearn.metrics import confusion_matrix
 
 from tfp_setflow.columns.records import Records
 from tfp_setflow.columns.schema import Schema
+from tfp_setflow.columns.segments import AnyRows
 from tfp_setflow.density import rivals
-from tfp_setflow.density.class_shares import shares_by_label
 from tfp_setflow.density.classifier import SetClassifier
 from tfp_setflow.density.encoder import MOST_SETS
-from tfp_setflow.models.packing import packed
+from tfp_setflow.models.folds import DensityRecord
+from tfp_setflow.models.packing import packed, unpacked
+from tfp_setflow.training.cross_fitting import NETWORK
 from tfp_setflow.training.splits import Splits
 
 _REPORTED_SETS = 2000
 
 
 def with_classifier(
-    record: Any, schema: Schema, rows: Records, labels: np.ndarray, splits: Splits, bayes: dict[int, np.ndarray]
-) -> Any:
-    """`bayes` has some sets' log-likelihoods under each class, by fits that did not train on them."""
-    order, classes = splits.distinct[:MOST_SETS], len(schema.classes)
-    rows, labels, held = rows.take(order), labels[order], np.flatnonzero(np.isin(order, list(bayes)))
-    likelihoods = np.reshape([bayes[at] for at in order[held]], (-1, classes))
-    classifier, (sets, ours) = SetClassifier.fit(schema.columns, rows, labels, held, likelihoods)
-    compared = np.union1d(sets := sets[:_REPORTED_SETS], np.arange(min(len(order), _REPORTED_SETS)))
-    theirs = rivals.logistic_log_shares(
-        rivals.plain_summaries(schema.columns, rows.take(compared)), labels[compared], classes
-    )
-    truth, both = (
-        labels[sets],
-        {"this model": ours[: len(sets)], "logistic regression": theirs[compared.searchsorted(sets)]},
-    )
-    method = "an encoder of the rows" + (
-        " and Bayes' rule" if classifier.with_bayes else " alone, which Bayes' rule did not improve"
-    )
-    report = {
-        "about": f"The classes of {len(sets):,} sets, each out of fold, by {method}",
-        "columns": ["accuracy", "log_loss"],
-        "scores": {
-            name: [np.mean(logs.argmax(1) == truth), -logs[np.arange(len(sets)), truth].mean()]
-            for name, logs in both.items()
-        },
-        "classes": list(schema.classes),
-        "confusion": [
-            confusion_matrix(truth, logs.argmax(1), labels=np.arange(classes)).tolist() for logs in both.values()
-        ],
-    }
+    record: DensityRecord,
+    schema: Schema,
+    rows: Records,
+    labels: np.ndarray,
+    splits: Splits,
+    likelihoods: dict[int, np.ndarray],
+) -> DensityRecord:
+    """`likelihoods` has some sets' log-likelihoods under each class, by fits that did not train on them."""
+    chosen = splits.distinct[:MOST_SETS]
+    rows = rows.take(chosen)
+    labels = labels[chosen]
+    class_count = len(schema.classes)
+    with_likelihoods = np.flatnonzero(np.isin(chosen, list(likelihoods)))
+    table = np.reshape([likelihoods[at] for at in chosen[with_likelihoods]], (-1, class_count))
+    classifier, (held_out, log_shares) = SetClassifier.fit(schema.columns, rows, labels, with_likelihoods, table)
+
+    reported = held_out[:_REPORTED_SETS]
+    for_rival = np.union1d(reported, np.arange(min(len(chosen), _REPORTED_SETS)))
+    summaries = rivals.plain_summaries(schema.columns, rows.take(for_rival))
+    rival = rivals.logistic_log_shares(summaries, labels[for_rival], class_count)
+    both = {NETWORK: log_shares[: len(reported)], "logistic regression": rival[for_rival.searchsorted(reported)]}
+    report = _report(both, labels[reported], schema.classes, classifier.with_bayes is not None)
     return dataclasses.replace(record, head=packed(classifier), report=record.report | {"predictions": report})
 
 
-def with_plain_classifier(record: Any, schema: Schema, rows: Records, labels: np.ndarray, splits: Splits) -> Any:
-    """Without Bayes' rule and without a report, for the flow of a table's numbers."""
-    order = splits.distinct[:MOST_SETS]
-    no_likelihoods = np.zeros(0, int), np.zeros((0, len(schema.classes)))
-    classifier, _ = SetClassifier.fit(schema.columns, rows.take(order), labels[order], *no_likelihoods)
-    return dataclasses.replace(record, head=packed(classifier))
+def shares_by_label(
+    record: DensityRecord, rows: Callable[[], AnyRows], likelihoods: Callable[[], npt.ArrayLike]
+) -> tf.Tensor:
+    """[sets, classes]. The two functions are called only if needed, since each is much work.
+
+    A model of format 1, or one that was trained by hand, has only Bayes' rule.
+    """
+    if record.head:
+        return SetClassifier.from_dict(unpacked(record.head)).shares(rows(), likelihoods)
+    return tf.nn.softmax(tf.cast(likelihoods(), tf.float64) + np.log(record.class_sizes))
 
 
-def class_shares(record: Any, rows: Callable[[], Any], likelihoods: Callable[[], Any]) -> tf.Tensor:
-    """In the order of the sorted classes."""
+def class_shares(
+    record: DensityRecord, rows: Callable[[], AnyRows], likelihoods: Callable[[], npt.ArrayLike]
+) -> tf.Tensor:
+    """The same, in the order of the sorted classes."""
     return tf.gather(shares_by_label(record, rows, likelihoods), np.argsort(record.classes), axis=1)
+
+
+def _report(
+    log_shares: dict[str, np.ndarray], truth: np.ndarray, classes: tuple[str, ...], uses_bayes: bool
+) -> dict[str, Any]:
+    method = "and Bayes' rule" if uses_bayes else "alone, which Bayes' rule did not improve"
+    scores = {}
+    confusion = []
+    for model, logs in log_shares.items():
+        predicted = logs.argmax(1)
+        scores[model] = [np.mean(predicted == truth), -logs[np.arange(len(truth)), truth].mean()]
+        confusion.append(confusion_matrix(truth, predicted, labels=np.arange(len(classes))).tolist())
+    return {
+        "about": f"The classes of {len(truth):,} sets, each out of fold, by an encoder of the rows {method}",
+        "columns": ["accuracy", "log_loss"],
+        "scores": scores,
+        "classes": list(classes),
+        "confusion": confusion,
+    }

@@ -1,19 +1,21 @@
-"""The scikit-learn estimator of sets. It imports TensorFlow only once it has read its data and found it sound."""
+"""The scikit-learn estimator of sets.
 
-import dataclasses
+It checks a caller's arguments, reads the data, and gives results pandas' index. `fitting.py` fits its model, and
+`protocols.Answers` answers for it. It imports TensorFlow only once it has read its data and found it sound.
+"""
+
 import os
 import sys
 from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import numpy as np
+import numpy.typing as npt
 import pandas as pd
 from sklearn.base import BaseEstimator, DensityMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-import tfp_setflow as sf
 from tfp_setflow.arguments import (
     AUTO,
     NORMALIZATIONS,
@@ -28,25 +30,32 @@ from tfp_setflow.columns.declarations import read_declarations
 from tfp_setflow.columns.schema import Schema
 from tfp_setflow.columns.spelling import folded
 from tfp_setflow.density import indexing
-from tfp_setflow.io.folders import list_files
+from tfp_setflow.density.reading import FitReader, targets_of
 from tfp_setflow.io.grouped import GroupedTable
-from tfp_setflow.io.grouped_reading import read_grouped
 from tfp_setflow.io.options import ReadOptions
-from tfp_setflow.io.portions import Rest, Sample, in_portions
-from tfp_setflow.io.sets import SetCollection, read_sets
+from tfp_setflow.io.sets import SetCollection
 from tfp_setflow.io.table_formats import require_few_values
-from tfp_setflow.sets import screening
-from tfp_setflow.sets.answers import FlowAnswers
+from tfp_setflow.sets import screening as flow_screening
 from tfp_setflow.tables import screening as table_screening
-from tfp_setflow.training.report import Report
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from tfp_setflow.anomalies.results import Anomalies
+    from tfp_setflow.density.fitted import FittedDensity
+    from tfp_setflow.density.protocols import Answers
+    from tfp_setflow.models.base import FlowModel
     from tfp_setflow.regression.predictive import Predictive
+    from tfp_setflow.sets.set_flow import SetFlow
 
-_FOR_TABLES = ("set_table", "categorical", "bounds", "schema")
+FilePath: TypeAlias = str | os.PathLike[str]
+ReadSets: TypeAlias = SetCollection | GroupedTable
+Sets: TypeAlias = pd.DataFrame | np.ndarray | FilePath | Sequence[Any] | Mapping[Any, Any] | ReadSets
+OfSets: TypeAlias = npt.ArrayLike | pd.Series | None  # a class or a number for each set, or one class for all
+Result: TypeAlias = np.ndarray | pd.Series | pd.DataFrame
+RandomState: TypeAlias = int | np.random.RandomState | None
+
+_TABLE_SETTINGS = ("set_table", "categorical", "bounds", "schema")
 _MOST_DRAWS = 1000
 
 
@@ -59,7 +68,7 @@ class SetDensity(DensityMixin, TransformerMixin, BaseEstimator):
     Series as `y` goes by its index.
 
     A table is modelled whole: its numbers, counts, categories, dates and gaps, each set's own columns and its size.
-    Arrays, point clouds and fits with another `preset` or with `normalize` get a flow of their numbers alone.
+    Arrays, point clouds and fits with a `preset` or with `normalize` get a flow of their numbers alone.
 
     Args:
         set_column: The column that names each row's set. Without it, a table is one set.
@@ -75,8 +84,8 @@ class SetDensity(DensityMixin, TransformerMixin, BaseEstimator):
         set_target: The column of a number that each set has once, to be predicted from the set's rows. With arrays it
             only names the numbers that `y` gives.
         normalize: "center" takes each set's position out of it, "scale" its size too, and "pose" also its rotation.
-        preset: The architecture. "auto" is "default" for surfaces in space, and "latent" for other sets. Anomalies,
-            completion, ranking and embeddings need one of those, or "bruno".
+        preset: The architecture of a flow. "auto" gives a table the model of a table, surfaces in space "default", and
+            other sets "latent". Anomalies, completion, ranking and embeddings need one of those, or "bruno".
         folds: The number of further fits, which score the data out of fold. By default 5, or fewer for large data.
         max_minutes: The most time for training, of all fits together. Tracing and scoring come on top of that.
         max_megabytes: Files that together are larger are streamed from the disk, unless `y` or `folds` is given.
@@ -92,20 +101,20 @@ class SetDensity(DensityMixin, TransformerMixin, BaseEstimator):
 
     Attributes:
         schema_: The columns that the model reads, with their kinds.
-        preset_: The preset that was fitted.
+        array_columns_: The columns that an array must have, in their order. For a table, those are its rows' numbers.
+        preset_: The preset that was fitted, or "auto" for the model of a table.
         report_: The held-out likelihood beside two classical models. Print it.
         notes_: What the fit left out, and why.
         classes_: The sorted classes, if there is a `label`.
         least_p_value_: The least p-value that the stored reference can give; None if there is none.
-        flow_: The `SetFlow` of the numbers, which composes with TensorFlow Probability. It is None for a table whose
-            numbers have gaps, or that has none.
+        flow_: The `SetFlow`, which composes with TensorFlow Probability. It is None for the model of a table.
 
     Example:
         >>> model = SetDensity(set_column="batch").fit(readings)
         >>> model.anomalies(new_readings).sets.nsmallest(3, "p_value")
     """
 
-    set_target, max_megabytes = None, 1000.0  # for a pickle from before there were such settings
+    __module__ = "tfp_setflow"  # A pickle then names its public path, which never moves.
 
     def __init__(
         self,
@@ -133,34 +142,49 @@ class SetDensity(DensityMixin, TransformerMixin, BaseEstimator):
         drop_gaps: bool = False,
         skip_bad_files: bool = False,
     ) -> None:
-        self.set_column, self.columns, self.label, self.normalize = set_column, columns, label, normalize
-        self.set_target, self.max_megabytes = set_target, max_megabytes
-        self.set_table, self.categorical, self.bounds, self.schema = set_table, categorical, bounds, schema
-        self.preset, self.folds, self.max_minutes, self.max_steps = preset, folds, max_minutes, max_steps
-        self.random_state, self.verbose, self.key, self.points_per_mesh = random_state, verbose, key, points_per_mesh
-        self.encoding, self.decimal, self.drop_gaps, self.skip_bad_files = encoding, decimal, drop_gaps, skip_bad_files
+        self.set_column = set_column
+        self.columns = columns
+        self.set_table = set_table
+        self.categorical = categorical
+        self.bounds = bounds
+        self.schema = schema
+        self.label = label
+        self.set_target = set_target
+        self.normalize = normalize
+        self.preset = preset
+        self.folds = folds
+        self.max_minutes = max_minutes
+        self.max_megabytes = max_megabytes
+        self.max_steps = max_steps
+        self.random_state = random_state
+        self.verbose = verbose
+        self.key = key
+        self.points_per_mesh = points_per_mesh
+        self.encoding = encoding
+        self.decimal = decimal
+        self.drop_gaps = drop_gaps
+        self.skip_bad_files = skip_bad_files
 
-    def fit(self, X: Any, y: Any = None, *, checkpoint: str | os.PathLike[str] | None = None) -> Self:
+    def fit(self, X: Sets, y: OfSets = None, *, checkpoint: FilePath | None = None) -> Self:
         """Fits the model and its folds. `y` is each set's `label` or `set_target`, unless a column has that.
 
         With a `checkpoint` file, the same call goes on from where an interrupted one was. Delete it after `save`.
         """
-        parameters, seed, y = (
-            self._parameters(),
-            seed_of(self.random_state),
-            y if self.label or self.set_target else None,
-        )
-        declared, data = (
-            read_declarations(self.schema, self.categorical, self.bounds),
-            self._read_to_fit(X, y is None, y is None),
-        )
+        parameters = self._parameters()
+        seed = seed_of(self.random_state)
+        declared = read_declarations(self.schema, self.categorical, self.bounds)
+        if not (self.label or self.set_target):
+            y = None  # A pipeline passes the `y` of its last step.
+
+        data = self._read_to_fit(X, labels=y is None, stream=y is None)
         y = indexing.in_order_of_sets(y, X, data, self.set_column)
-        targets = screening.targets_of(data, y, self.set_target) if self.set_target else None
-        examples = (
-            table_screening.examples_of(data, y, parameters, declared)
-            if isinstance(data, GroupedTable)
-            else screening.examples_of(data, y, parameters)
-        )
+        targets = targets_of(data, y, self.set_target) if self.set_target else None
+        examples: flow_screening.FlowExamples | table_screening.TableExamples
+        if isinstance(data, GroupedTable):
+            given = y if y is None or targets is None else targets
+            examples = table_screening.examples_of(data, given, parameters, declared)
+        else:
+            examples = flow_screening.examples_of(data, y, parameters)
         if self.set_target and folded(self.set_target) in map(folded, examples.schema.names):
             raise ValueError(
                 f"the `set_target` {self.set_target!r} is also a column of the rows that are to predict it"
@@ -170,17 +194,21 @@ class SetDensity(DensityMixin, TransformerMixin, BaseEstimator):
         from tfp_setflow.density.fitting import fit_density
 
         self._adopt(fit_density(examples, targets, parameters, seed, checkpoint, self.verbose))
-        self.notes_, self._record.array_width = [*data.notes, *examples.notes], getattr(data, "array_width", None)
+        self.notes_ = [*data.notes, *examples.notes]
+        if isinstance(data, SetCollection):
+            self._density.record.array_width = data.array_width
         return self
 
-    def read(self, X: Any, *, labels: bool = True, stream: bool = False) -> SetCollection | GroupedTable:
+    def read(self, X: Sets, *, labels: bool = True, stream: bool = False) -> ReadSets:
         """The sets in `X`, with their `names` and `sizes`. Every method takes the result, so files are read once.
 
         With `stream`, a model that is not fitted reads only a sample of large files, and `fit` streams the rest.
         """
-        return self._answers().read(X, labels) if hasattr(self, "flow_") else self._read_to_fit(X, labels, stream)
+        if self.__sklearn_is_fitted__():
+            return self._answers().read(X, labels)
+        return self._read_to_fit(X, labels, stream)
 
-    def score_samples(self, X: Any, y: Any = None) -> Any:
+    def score_samples(self, X: Sets, y: OfSets = None) -> Result:
         """Each set's log-likelihood in nats, or a lower bound on it: see `report_.likelihood`.
 
         A set that was fitted is scored by the fold that left it out. Here and below, a model with a `label` takes each
@@ -189,42 +217,52 @@ class SetDensity(DensityMixin, TransformerMixin, BaseEstimator):
         data, y = self._read_with(X, y)
         return indexing.by_set(self._answers().score_samples(data, y), X, data, self.set_column)
 
-    def score(self, X: Any, y: Any = None) -> float:
+    def score(self, X: Sets, y: OfSets = None) -> float:
         """The mean of `score_samples`, which scikit-learn's searches maximise."""
         return float(self.score_samples(X, y).mean())
 
-    def anomalies(self, X: Any, y: Any = None, *, reference: Any = None) -> "Anomalies":
+    def anomalies(self, X: Sets, y: OfSets = None, *, reference: Sets | None = None) -> "Anomalies":
         """Two DataFrames: `.sets` has each set's score, p-values and verdict, and `.entities` each row's.
 
         A `row` is a position in the table or array, from 0. For a DataFrame, `.entities` has its order and its index.
         `reference` is ordinary sets that the model did not train on, to score against instead of its own; a model with
         a `label` needs their class too.
         """
+        answers = self._answers()
         data, y = self._read_with(X, y)
-        found = self._answers().anomalies(data, y, reference)
+        class_of_all = y if np.isscalar(y) else None
+        ordinary = None if reference is None else answers.read(reference, class_of_all is None)
+        found = answers.anomalies(data, y, ordinary, class_of_all)
         found.sets.insert(0, "set", data.names)
         return found._replace(entities=indexing.by_row(found.entities.assign(**data.places), X, data))
 
     def sample(
-        self, n_sets: int = 10, size: int | None = None, y: Any = None, random_state: Any = None, *, given: Any = None
+        self,
+        n_sets: int = 10,
+        size: int | None = None,
+        y: OfSets = None,
+        random_state: RandomState = None,
+        *,
+        given: Mapping[str, Any] | pd.DataFrame | None = None,
     ) -> pd.DataFrame:
         """A table of new sets. Classes take turns, unless they are given.
 
         The model of a table draws each set's size, unless there is a `size`, and its own columns, unless they are
         `given` as a dict or DataFrame with one value for all sets or one for each. A flow takes a usual set's size.
         """
-        answers, size = self._answers(), size if size is None else whole_number(size, "size", 1)
-        require_few_values(
-            whole_number(n_sets, "n_sets", 1) * (size or self._record.set_size) * len(self.schema_.names)
-        )
+        answers = self._answers()
+        if size is not None:
+            size = whole_number(size, "size", 1)
+        n_sets = whole_number(n_sets, "n_sets", 1)
+        require_few_values(n_sets * (size or self._density.record.set_size) * len(self.schema_.names))
         return answers.sample(n_sets, size, y, given, self._seed(random_state))
 
     def complete(
         self,
-        X: Any,
+        X: Sets,
         count: int | None = None,
-        y: Any = None,
-        random_state: Any = None,
+        y: OfSets = None,
+        random_state: RandomState = None,
         *,
         partial: bool = False,
         draws: int | None = None,
@@ -234,29 +272,34 @@ class SetDensity(DensityMixin, TransformerMixin, BaseEstimator):
         With `partial`, each set is one side of a surface. The result has its own points and then `count` new ones on
         the rest, or as many as match its density. `draws` asks for several answers, each a set of its own.
         """
-        data, y = self._read_with(X, y)
+        density = self._fitted()
+        seed = self._seed(random_state)
+        width = len(self.schema_.names)
         copies = 1 if draws is None else whole_number(draws, "`draws`", 1, _MOST_DRAWS)
-        if partial:
-            if self._table or not self._model.is_surface:
-                raise ValueError("`partial` needs a model of surfaces in space, with the preset default")
-            added = 3 * data.sizes if count is None else whole_number(count, "count", 1)
-            require_few_values(copies * int((data.sizes + added).sum()) * len(self.schema_.names))
-            return self._answers().complete_partial(data, count, y, copies, self._seed(random_state))
-        if draws is not None:
+        if count is not None:
+            count = whole_number(count, "count", 1)
+        if draws is not None and not partial:
             raise ValueError("`draws` needs `partial`; to densify a set further, raise `count`")
-        count = self._record.set_size if count is None else whole_number(count, "count", 1)
-        require_few_values(len(data.sizes) * count * len(self.schema_.names))
-        return self._answers().complete(data, count, y, self._seed(random_state))
+
+        data, y = self._read_with(X, y)
+        if partial:
+            answers = density.surface_answers(self._options(), self.set_table, self._say)
+            added = 3 * data.sizes if count is None else count
+            require_few_values(copies * int((data.sizes + added).sum()) * width)
+            return answers.complete_partial(data, count, y, copies, seed)
+        count = count or density.record.set_size
+        require_few_values(len(data.sizes) * count * width)
+        return self._answers().complete(data, count, y, seed)
 
     def fill(
         self,
-        X: Any,
-        y: Any = None,
+        X: Sets,
+        y: OfSets = None,
         *,
         statistic: str = "mean",
         quantiles: Sequence[float] = (),
         draws: int | None = None,
-        random_state: Any = None,
+        random_state: RandomState = None,
     ) -> pd.DataFrame:
         """The table with its gaps filled from the rest of each row and of its set, and with any column that it lacks.
 
@@ -268,126 +311,166 @@ class SetDensity(DensityMixin, TransformerMixin, BaseEstimator):
         levels = np.atleast_1d(np.asarray(quantiles, float))
         if levels.ndim > 1 or not ((levels > 0) & (levels < 1)).all():
             raise ValueError(f"`quantiles` are {quantiles!r}, but must lie between 0 and 1")
-        if (
-            draws is not None
-            and whole_number(draws, "`draws`", 1, _MOST_DRAWS)
-            and (len(levels) or statistic != "mean")
-        ):
-            raise ValueError("`draws` does not go with `quantiles` or `statistic`")
-        return self._answers().fill(X, y, statistic, levels.tolist(), draws, self._seed(random_state))
+        if draws is not None:
+            draws = whole_number(draws, "`draws`", 1, _MOST_DRAWS)
+            if len(levels) or statistic != "mean":
+                raise ValueError("`draws` does not go with `quantiles` or `statistic`")
 
-    def rank(self, query: Any, candidates: Any, y: Any = None) -> pd.DataFrame:
+        answers = self._fitted().table_answers(self._options(), self.set_table, self._say)
+        data, y = self._read_with(X, y, drop_gaps=False)
+        if draws is None:
+            return answers.fill(data, y, statistic, levels.tolist())
+        return answers.fill_by_draws(data, y, draws, self._seed(random_state))
+
+    def rank(self, query: Sets, candidates: Sets, y: OfSets = None) -> pd.DataFrame:
         """The rows of `candidates`, each with a `score` that is above 0 if it fits the set `query` better than most.
 
         A DataFrame of candidates keeps its index.
         """
-        query, candidates = ([each] if isinstance(each, np.ndarray) else each for each in (query, candidates))
-        return self._answers().rank(query, candidates, y)
+        answers = self._answers()
 
-    def transform(self, X: Any, y: Any = None) -> Any:
+        def read_rows(rows: Sets) -> ReadSets:
+            return answers.read([rows] if isinstance(rows, np.ndarray) else rows, False, set_column=None)
+
+        asked = read_rows(query)
+        offered = read_rows(candidates)
+        return indexing.by_row(answers.rank(asked, offered, y), candidates, offered)
+
+    def transform(self, X: Sets, y: OfSets = None) -> Result:
         """A vector for each set. Over sets, each entry has a mean of about 0 and a deviation of about 1."""
         data, y = self._read_with(X, y)
         return indexing.by_set(self._answers().transform(data, y), X, data, self.set_column)
 
-    def fit_transform(self, X: Any, y: Any = None, **options: Any) -> Any:
+    def fit_transform(self, X: Sets, y: OfSets = None, **options: Any) -> Result:
         """`fit` and `transform`. The vectors come in the order of `y`, as the next step of a pipeline expects."""
         self.fit(X, y, **options)
-        data = self._answers().read(X, not (self.label and y is not None))
-        vectors = self.transform(data, indexing.in_order_of_sets(y, X, data, self.set_column) if self.label else None)
-        vectors = indexing.by_set(vectors, X, data, self.set_column)
+        data, classes = self._read_with(X, y if self.label else None)
+        vectors = indexing.by_set(self._answers().transform(data, classes), X, data, self.set_column)
         if not isinstance(y, pd.Series) or len(y) != len(vectors):
             return vectors
-        places = indexing.in_order_of_sets(pd.Series(np.arange(len(y)), y.index), X, data, self.set_column)
-        return vectors.take(np.argsort(np.asarray(places)), axis=0)
+        places_in_y = indexing.in_order_of_sets(pd.Series(np.arange(len(y)), y.index), X, data, self.set_column)
+        return vectors.take(np.argsort(np.asarray(places_in_y)), axis=0)
 
-    def predict_proba(self, X: Any) -> Any:
+    def predict_proba(self, X: Sets) -> Result:
         """[sets, classes], in the order of `classes_`. They are calibrated out of fold, at the fit's mix."""
-        from tfp_setflow.density.classes import class_shares
+        data, shares = self._class_shares(X)
+        return indexing.by_set(shares, X, data, self.set_column, self.classes_)
 
-        answers = self._answers()
-        if not self.schema_.classes:
-            raise ValueError("this model has nothing to predict: fit it with `label`, or a regressor with `target`")
-        data = answers.read(X, False)
-        shares = class_shares(self._record, lambda: answers.rows(data), lambda: answers.class_log_likelihoods(data))
-        return indexing.by_set(shares.numpy(), X, data, self.set_column, self.classes_)
-
-    def predict(self, X: Any, return_std: bool = False) -> Any:
+    def predict(self, X: Sets, return_std: bool = False) -> Result | tuple[Result, Result]:
         """Each set's likeliest class; or the mean of its `set_target`, and with `return_std` its deviation too."""
-        data = self._answers().read(X, False)
-        if not (return_std or self._record.parameters.get("set_target")):
-            likeliest = self.predict_proba(data).argmax(1)
-            return indexing.by_set(self.classes_[likeliest], X, data, self.set_column)
-        regressor, features = self._regression(data)
-        mean, std = (indexing.by_set(each, X, data, self.set_column) for each in regressor.predict(features, True))
-        return (mean, std) if return_std else mean
+        if not (return_std or self._fitted().has_target):
+            data, shares = self._class_shares(X)
+            return indexing.by_set(self.classes_[shares.argmax(1)], X, data, self.set_column)
+        data, features = self._target_features(X)
+        mean, std = self._density.target.regressor.predict(features, return_std=True)
+        mean = indexing.by_set(mean, X, data, self.set_column)
+        return (mean, indexing.by_set(std, X, data, self.set_column)) if return_std else mean
 
-    def predict_distribution(self, X: Any) -> "Predictive":
+    def predict_distribution(self, X: Sets) -> "Predictive":
         """The `set_target` of each set given its rows, as a `tfd.Distribution` with one batch member a set."""
-        regressor, features = self._regression(X)
-        return regressor.predict_distribution(features)
+        _, features = self._target_features(X)
+        return self._density.target.regressor.predict_distribution(features)
 
-    def predict_quantiles(self, X: Any, quantiles: Sequence[float] = (0.05, 0.5, 0.95)) -> Any:
+    def predict_quantiles(self, X: Sets, quantiles: Sequence[float] = (0.05, 0.5, 0.95)) -> Result:
         """[sets, quantiles] of the `set_target`."""
-        data = self._answers().read(X, False)
-        regressor, features = self._regression(data)
-        found = regressor.predict_quantiles(features, quantiles)
+        data, features = self._target_features(X)
+        found = self._density.target.regressor.predict_quantiles(features, quantiles)
         return indexing.by_set(found, X, data, self.set_column, np.atleast_1d(quantiles))
 
-    def plot_report(self, X: Any, y: Any = None) -> dict[str, "Figure"]:
+    def plot_report(self, X: Sets, y: OfSets = None) -> dict[str, "Figure"]:
         """Figures of samples beside the sets in `X`: "report", and a table's "pairs" or clouds' "samples"."""
         return self._answers().plot_report(*self._read_with(X, y))
 
-    def plot_anomalies(self, X: Any, anomalies: "Anomalies | None" = None) -> "Figure":
+    def plot_anomalies(self, X: Sets, anomalies: "Anomalies | None" = None) -> "Figure":
         """The oddest sets of `X` beside usual ones. Pass their `anomalies` if you have them already."""
         data = self._answers().read(X, anomalies is None)
-        if len(found := (anomalies or self.anomalies(data)).sets) != len(data.sizes):
+        found = (anomalies or self.anomalies(data)).sets
+        if len(found) != len(data.sizes):
             raise ValueError(f"`anomalies` are of {len(found):,} sets, but there are {len(data.sizes):,}")
         return self._answers().plot_anomalies(data, found)
 
-    def save(self, filepath: str | os.PathLike[str], overwrite: bool = True) -> None:
+    def save(self, filepath: FilePath, overwrite: bool = True) -> None:
         """Writes the .keras file that `setflow fit` writes, atomically."""
-        self._fitted().save(filepath, overwrite)
+        self._fitted().stored.save(filepath, overwrite)
 
     @classmethod
-    def load(cls, source: "str | os.PathLike[str] | sf.SetFlow") -> "SetDensity":
+    def load(cls, source: "FilePath | SetFlow | SetDensity") -> "SetDensity":
         """The estimator of a saved model of sets, or of a `SetFlow`."""
-        model = sf.load(source) if isinstance(source, str | os.PathLike) else source
-        if not isinstance(model, sf.SetFlow | SetDensity):
-            raise ValueError(f"{source} is a {type(model).__name__}, not a model of sets")
-        return cls._restore(model if isinstance(model, sf.SetFlow) else model._fitted())
+        from tfp_setflow.density.files import MODEL_CLASSES
+        from tfp_setflow.density.fitted import STORED_DENSITY
+        from tfp_setflow.models.files import read_model
+
+        if isinstance(source, SetDensity):
+            return cls._restore(source._fitted().stored)
+        model = read_model(source, MODEL_CLASSES) if isinstance(source, str | os.PathLike) else source
+        if not isinstance(model, STORED_DENSITY):
+            raise ValueError(f"{source} is not a model of sets; tfp_setflow.load opens any model")
+        return cls._restore(model)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A fitted estimator is pickled as its parameters, its notes and the bytes of its model's file."""
+        state = dict(super().__getstate__())
+        if not self.__sklearn_is_fitted__():
+            return state
+
+        from tfp_setflow.models.files import model_bytes
+
+        kept = {name: value for name, value in state.items() if name == "notes_" or not name.endswith("_")}
+        kept["_model_file"] = model_bytes(kept.pop("_density").stored)
+        return kept
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A released pickle has the Keras model itself as `_model`, beside attributes that all follow from it."""
+        state = dict(state)
+        model = state.pop("_model", None)
+        if "_model_file" in state:
+            from tfp_setflow.density.files import MODEL_CLASSES
+            from tfp_setflow.models.files import model_from_bytes
+
+            model = model_from_bytes(state.pop("_model_file"), MODEL_CLASSES)
+        if model is not None:
+            self._adopt(model)
+            if self.preset_ == AUTO and state["preset"] == "latent":  # A release took that for a table's model.
+                state["preset"] = AUTO
+        derived = {*vars(self), "_record", "_target"} - {"notes_"}
+        super().__setstate__({name: value for name, value in state.items() if name not in derived})
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_density")
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.three_d_array = tags.input_tags.string = tags.input_tags.allow_nan = True
+        tags.input_tags.three_d_array = True
+        tags.input_tags.string = True
+        tags.input_tags.allow_nan = True
         return tags
 
-    @property
-    def _table(self) -> Any:
-        """The model of a whole table, if there is one. A flow of its numbers carries it."""
-        return getattr(self.flow_, "table", None) if self.flow_ else self._model
-
     @classmethod
-    def _restore(cls, model: Any) -> "SetDensity":
-        estimator = cls(normalize=getattr(model, "normalize", None))._adopt(model)
-        return estimator.set_params(**estimator._record.parameters)
+    def _restore(cls, model: "FlowModel") -> "SetDensity":
+        estimator = cls()._adopt(model)
+        return estimator.set_params(**estimator._density.parameters)
 
-    def _fitted(self) -> Any:
+    def _adopt(self, model: "FlowModel") -> Self:
+        from tfp_setflow.density.fitted import FittedDensity
+
+        density = self._density = FittedDensity(model)
+        self.schema_ = density.schema
+        self.array_columns_ = density.array_columns
+        self.preset_ = density.preset
+        self.report_ = density.report
+        self.notes_ = []
+        self.classes_ = np.sort(density.record.classes)
+        reference = density.record.reference
+        self.least_p_value_ = 1 / (len(reference["scores"]) + 1) if reference else None
+        self.flow_ = density.flow
+        return self
+
+    def _fitted(self) -> "FittedDensity":
         check_is_fitted(self)
-        return self._model
+        return self._density
 
-    def _answers(self) -> Any:
-        check_is_fitted(self)
-        if not self._table:
-            return FlowAnswers(self)
-
-        from tfp_setflow.tables.answers import TableAnswers
-
-        return TableAnswers(self)
-
-    def _read_with(self, X: Any, y: Any) -> tuple[Any, Any]:
-        """The sets in `X`, and `y` in their order."""
-        data = self._answers().read(X, y is None)
-        return data, indexing.in_order_of_sets(y, X, data, self.set_column) if self.schema_.classes else y
+    def _answers(self) -> "Answers[Any]":
+        return self._fitted().answers(self._options(), self.set_table, self._say)
 
     def _parameters(self) -> dict[str, Any]:
         """Checked, and as a file holds them. That has what a schema says, but no path and no table."""
@@ -400,76 +483,61 @@ class SetDensity(DensityMixin, TransformerMixin, BaseEstimator):
             whole_number(self.max_steps, "`max_steps`", 1, 10_000_000)
         if self.folds is not None and whole_number(self.folds, "`folds`", 0, 20) == 1:
             raise ValueError("`folds` is 1, but must be 0, or 2 or more")
-        schema = self.schema and {name: vars(own) for name, own in read_declarations(self.schema, None, None).items()}
+        schema = self.schema
+        if schema:
+            schema = {name: vars(declared) for name, declared in read_declarations(schema, None, None).items()}
         return as_stored(self.get_params() | {"set_table": None, "schema": schema})
 
-    def _adopt(self, model: Any) -> Self:
-        from tfp_setflow.density.anomalies import schema_of
-        from tfp_setflow.models.folds import DensityRecord
-
-        self.flow_, self.notes_ = model if isinstance(model, sf.SetFlow) else None, []
-        self._model = model
-        self._target: Any = None
-        if hasattr(model := self._table or model, "record"):
-            self.schema_, self._record = model.schema, model.record
-        else:
-            self.schema_, self._record = schema_of(model), DensityRecord.of_classes(model.num_classes)
-        self.report_ = Report.from_dict(self._record.report, model.likelihood)
-        self.preset_ = self._record.report.get("preset", self._record.parameters.get("preset", "latent")).replace(
-            AUTO, "latent"
+    def _options(self, labels: bool = True) -> ReadOptions:
+        if isinstance(self.columns, str):
+            raise ValueError(f"`columns` is {self.columns!r}, but must be a list of names")
+        return ReadOptions(
+            columns=() if self.columns is None else tuple(map(str, self.columns)),
+            set_column=self.set_column,
+            label=self.label if labels else None,
+            key=self.key,
+            points_per_mesh=self.points_per_mesh,
+            encoding=self.encoding,
+            decimal=self.decimal,
+            drop_gaps=self.drop_gaps,
+            skip_bad_files=self.skip_bad_files,
         )
-        self.classes_ = np.sort(self._record.classes)
-        self.least_p_value_ = self._record.reference and 1 / (len(self._record.reference["scores"]) + 1)
-        return self
 
-    def _regression(self, X: Any) -> tuple[Any, np.ndarray]:
-        """The regressor of the `set_target`, and its features."""
-        from tfp_setflow.density.set_target import SetTarget
-
-        answers = self._answers()
-        if not self._record.parameters.get("set_target"):
-            raise ValueError("this model predicts no number: fit it with `set_target`")
-        self._target = self._target or SetTarget.from_dict(self._record.head)
-        return self._target.regressor, self._target.features(answers.rows(answers.read(X, False))).numpy()
-
-    def _options(self, columns: Sequence[str] | None, labels: bool) -> ReadOptions:
-        if isinstance(columns, str):
-            raise ValueError(f"`columns` is {columns!r}, but must be a list of names")
-        shared = ("set_column", "key", "points_per_mesh", "encoding", "decimal", "drop_gaps", "skip_bad_files")
-        names, label = tuple(map(str, () if columns is None else columns)), self.label if labels else None
-        return ReadOptions(names, label=label, **{name: getattr(self, name) for name in shared})
-
-    def _read_to_fit(self, X: Any, labels: bool, streams: bool) -> SetCollection | GroupedTable:
-        if isinstance(X, SetCollection | GroupedTable):
+    def _read_to_fit(self, X: Sets, labels: bool, stream: bool) -> ReadSets:
+        if isinstance(X, ReadSets):
             return X
-        options = dataclasses.replace(
-            self._options(self.columns, labels), most_columns=screening.MOST_COLUMNS, is_for_fit=True
-        )
-        asked = [name for name in _FOR_TABLES if getattr(self, name) is not None]
-
-        def read(portion: Sample | Rest | None) -> SetCollection | GroupedTable:
-            own, table = dataclasses.replace(options, portion=portion), None
-            if self.preset in (AUTO, "latent") and not self.normalize:
-                table = read_grouped(
-                    X, own, self.set_table, lambda first: bool(asked) or table_screening.is_no_cloud(first, own)
-                )
-            if asked and not table:
-                raise ValueError(f"`{asked[0]}` needs tables with a header, the preset latent and no `normalize`")
-            return table or read_sets(X, own)
-
-        paths = [X] if isinstance(X, str | os.PathLike) else X if isinstance(X, list | tuple) else []
-        if not (streams and paths and not self.folds and all(isinstance(each, str | os.PathLike) for each in paths)):
-            return self._noted(read(None))
-        files = list_files([Path(each).expanduser() for each in paths])
-        return self._noted(in_portions(files, positive_number(self.max_megabytes, "`max_megabytes`"), read))
-
-    def _seed(self, random_state: Any) -> int:
-        return seed_of(self.random_state if random_state is None else random_state)
-
-    def _noted(self, data: Any) -> Any:
+        wants_flow = self.preset != AUTO or bool(self.normalize)
+        table_settings = [name for name in _TABLE_SETTINGS if getattr(self, name) is not None]
+        reader = FitReader(self._options(labels), self.set_table, wants_flow, table_settings)
+        may_stream = stream and not self.folds
+        data = reader.read(X, positive_number(self.max_megabytes, "`max_megabytes`") if may_stream else None)
         self._say(*data.notes)
         return data
 
+    def _read_with(self, X: Sets, y: OfSets, **changes: Any) -> tuple[Any, OfSets]:
+        """The sets in `X`, as the model's `Answers` read them, and `y` in their order."""
+        data = self._answers().read(X, y is None, **changes)
+        if self.schema_.classes:
+            y = indexing.in_order_of_sets(y, X, data, self.set_column)
+        return data, y
+
+    def _class_shares(self, X: Sets) -> tuple[ReadSets, np.ndarray]:
+        answers = self._answers()
+        if not self.schema_.classes:
+            raise ValueError("this model has nothing to predict: fit it with `label`, or a regressor with `target`")
+        data = answers.read(X, False)
+        return data, self._density.class_shares(answers, data)
+
+    def _target_features(self, X: Sets) -> tuple[ReadSets, np.ndarray]:
+        target = self._fitted().target
+        answers = self._answers()
+        data = answers.read(X, False)
+        return data, target.features(answers.rows(data)).numpy()
+
+    def _seed(self, random_state: RandomState) -> int:
+        return seed_of(self.random_state if random_state is None else random_state)
+
     def _say(self, *lines: str) -> None:
-        for line in lines if self.verbose else ():
-            print(line, file=sys.stderr, flush=True)
+        if self.verbose:
+            for line in lines:
+                print(line, file=sys.stderr, flush=True)

@@ -1,89 +1,119 @@
-"""The job behind `SetDensity.fit`: a flow of numbers, the model of a table, or both, with one checkpoint."""
+"""The job behind `SetDensity.fit`, for a flow of numbers and for the model of a table alike.
 
-import hashlib
+It splits the sets, trains each network with its folds, and has each fold judge the sets that it left out. Those
+judgements give the report, the reference of anomaly scores, and the calibration of a classifier. One checkpoint holds
+all of it. `protocols.Learner` is all that it knows of a kind of model.
+"""
+
+import dataclasses
 import os
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from tfp_setflow.anomalies.reference import stored_reference
 from tfp_setflow.arguments import AUTO
+from tfp_setflow.density.classes import with_classifier
+from tfp_setflow.density.protocols import Learner
 from tfp_setflow.density.set_target import with_target
-from tfp_setflow.models.folds import fingerprint
-from tfp_setflow.sets.answers import framed
-from tfp_setflow.sets.fitted_flow import FittedFlow
-from tfp_setflow.sets.fitting import digest_of, fit_sets
-from tfp_setflow.sets.screening import Examples
-from tfp_setflow.tables.fitted_table import FittedTable, TableRecord, fingerprints
-from tfp_setflow.tables.fitting import fit_table, folds_for
+from tfp_setflow.models.base import FlowModel
+from tfp_setflow.models.folds import DensityRecord
+from tfp_setflow.sets.fitting import FlowLearner
+from tfp_setflow.sets.screening import FlowExamples
+from tfp_setflow.tables.fitting import TableLearner
 from tfp_setflow.tables.screening import TableExamples
+from tfp_setflow.training import cluster
 from tfp_setflow.training.checkpoint import Checkpoint
+from tfp_setflow.training.cross_fitting import FittedPart, fit_part
 from tfp_setflow.training.loop import Job
 from tfp_setflow.training.progress import Progress
-from tfp_setflow.training.splits import LEAST_FITTED_SETS, Splits
+from tfp_setflow.training.splits import IGNORED_BITS, Round, Splits
+from tfp_setflow.training.weights import assign_flat_weights, seeded
 
-_FLOW_SHARE = 0.2  # of the minutes, where a table's numbers get a flow too
 _TARGET_SHARE = 0.2  # of the minutes, for a `set_target`
 
 
+@cluster.noticing_losses()
 def fit_density(
-    examples: Examples | TableExamples,
+    examples: FlowExamples | TableExamples,
     targets: np.ndarray | None,
     parameters: dict[str, Any],
     seed: int,
-    path: str | os.PathLike[str] | None,
+    checkpoint: str | os.PathLike[str] | None,
     verbose: bool,
-) -> FittedFlow | FittedTable:
-    minutes = parameters["max_minutes"]
+) -> FlowModel:
+    """`parameters` are a `SetDensity`'s, checked. It trains under `cluster.strategy`, and resumes the checkpoint."""
+    job = Job(Checkpoint(checkpoint, _checkpoint_settings(examples, parameters)), Progress.if_asked(verbose))
+    seed = job.checkpoint.plan.setdefault("seed", seed)
+    target_minutes = 0 if targets is None else _TARGET_SHARE * parameters["max_minutes"]
+    learner = _learner(examples, parameters, parameters["max_minutes"] - target_minutes, job)
+
+    folds = learner.default_folds if parameters["folds"] is None else parameters["folds"]
+    splits = Splits(examples.fingerprints(), seed, folds)
+    rounds = learner.rounds(splits)
+    parts = [fit_part(part, splits, rounds, job) for part in learner.parts(splits)]
+    weights = learner.finish(parts, splits)
+
+    held_out = np.concatenate([unseen for _, unseen in rounds])
+    job.progress.say(f"Scoring {len(held_out):,} held-out sets.")
+    reference, likelihoods = _judge_out_of_fold(learner, splits, rounds, weights)
+    record = DensityRecord(
+        parameters,
+        set_size=int(np.median(learner.sizes)),
+        folds=splits.by_fingerprint(examples.fingerprints(IGNORED_BITS)),
+        ignored_bits=IGNORED_BITS,
+        reference=reference,
+        report=_report(learner, parts, splits, held_out),
+    )
+    if examples.labels is not None:
+        record = dataclasses.replace(
+            record, classes=examples.classes, class_sizes=np.bincount(examples.labels).tolist()
+        )
+        record = with_classifier(record, learner.schema, learner.rows(), examples.labels, splits, likelihoods)
+    if targets is not None:
+        job.progress.say(f"Fitting the distribution of {parameters['set_target']}.")
+        record = with_target(record, learner.schema, learner.rows(), targets, splits, target_minutes, seed)
+    with seeded(seed):
+        return learner.fitted(record, weights)
+
+
+def _checkpoint_settings(examples: FlowExamples | TableExamples, parameters: dict[str, Any]) -> dict[str, Any]:
+    """What a job must share with a stored one, to resume it."""
     settings = {name: parameters[name] for name in ("normalize", "max_minutes", "max_steps", "folds")}
     if parameters["preset"] != AUTO:  # Otherwise a resumed job keeps the one that it began with.
         settings["preset"] = parameters["preset"]
-    numbers = examples.numbers if isinstance(examples, TableExamples) else examples
-    settings |= {"seed": parameters["random_state"], "data": numbers and digest_of(numbers)}
+    return settings | {"seed": parameters["random_state"]} | examples.checkpoint_settings()
+
+
+def _learner(examples: FlowExamples | TableExamples, parameters: dict[str, Any], minutes: float, job: Job) -> Learner:
     if isinstance(examples, TableExamples):
-        described = repr((fingerprints(examples.sets), _kinds(examples)))
-        settings["table"] = hashlib.sha256(described.encode()).hexdigest()
-    job = Job(Checkpoint(path, settings), Progress.if_asked(verbose))
-    job.checkpoint.plan.setdefault("seed", seed)
-    job.checkpoint.settings.setdefault("preset", numbers.preset if numbers else "latent")
-    spent = _TARGET_SHARE * minutes * (targets is not None)
-    model = _fit_models(examples, parameters, minutes - spent, job)
-    if targets is not None:
-        job.progress.say(f"Fitting the distribution of {parameters['set_target']}.")
-        answering, seed = getattr(model, "table", None) or model, job.checkpoint.plan["seed"]
-        rows = examples.sets.rows if isinstance(examples, TableExamples) else framed(model, examples.sets)
-        marks = (
-            fingerprints(examples.sets)
-            if isinstance(examples, TableExamples)
-            else list(map(fingerprint, examples.sets))
-        )
-        answering.record = with_target(
-            answering.record, answering.schema, rows, targets, Splits(marks, seed), spent, seed
-        )
-    return model
+        return TableLearner(examples, parameters, minutes, job)
+    return FlowLearner(examples, parameters, minutes, job)
 
 
-def _fit_models(
-    examples: Examples | TableExamples, parameters: dict[str, Any], minutes: float, job: Job
-) -> FittedFlow | FittedTable:
-    folds = parameters["folds"]
-    if not isinstance(examples, TableExamples):
-        return fit_sets(examples, parameters, minutes, folds, job)
-
-    folds, flow = folds_for(examples.sets.rows.sizes) * (not examples.rest) if folds is None else folds, None
-    if (numbers := examples.numbers) and len(set(map(fingerprint, numbers.sets))) >= LEAST_FITTED_SETS:
-        job.progress.say("First a flow of the numbers alone, for arrays and TensorFlow Probability.")
-        flow, minutes = (
-            fit_sets(numbers, parameters, _FLOW_SHARE * minutes, folds, job, False),
-            (1 - _FLOW_SHARE) * minutes,
-        )
-    table = fit_table(examples, TableRecord(parameters, **examples.facts), minutes, folds, job)
-    if flow is None:
-        return table
-    flow.table = table
-    return flow
+def _judge_out_of_fold(
+    learner: Learner, splits: Splits, rounds: Sequence[Round], weights: Sequence[np.ndarray]
+) -> tuple[dict[str, Any] | None, dict[int, np.ndarray]]:
+    """The reference of anomaly scores; and by their numbers, some sets' log-likelihoods under each class."""
+    spacing = learner.spacing(splits)
+    classes = len(learner.schema.classes)
+    statistics = []
+    likelihoods: dict[int, np.ndarray] = {}
+    for (_, unseen), of_round in zip(rounds, weights[-len(rounds) :], strict=True):
+        assign_flat_weights(learner.model, of_round)
+        if spacing:
+            statistics.append(learner.anomaly_statistics(spacing, unseen))
+        cost = np.cumsum(learner.sizes[unseen]) * classes * len(rounds)
+        affordable = unseen[cost <= learner.most_classified_rows]
+        if classes and len(affordable):
+            likelihoods.update(zip(affordable.tolist(), learner.class_log_likelihoods(affordable), strict=True))
+    return stored_reference(spacing, statistics, learner.schema) if spacing else None, likelihoods
 
 
-def _kinds(examples: TableExamples) -> list[Any]:
-    """What decides the shapes of the weights, without the floats that machines may round differently."""
-    columns = (*examples.schema.columns, *examples.schema.set_columns)
-    return [(each.name, each.kind, each.limits, bool(each.grid), each.categories, each.atoms) for each in columns]
+def _report(learner: Learner, parts: Sequence[FittedPart], splits: Splits, held_out: np.ndarray) -> dict[str, Any]:
+    return learner.report(parts, held_out) | {
+        "held_out": splits.held_out(len(held_out)),
+        "steps": parts[-1].steps,
+        "fallbacks": {part.name: part.fallback for part in reversed(parts) if part.fallback},
+    }

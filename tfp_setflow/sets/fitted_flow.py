@@ -1,7 +1,7 @@
-"""A set flow as `SetDensity` fits it: with its schema, and what scoring needs to be fair."""
+"""A set flow as `SetDensity` fits it: with the schema of its columns, the record of its fit, and its folds."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import keras
@@ -9,27 +9,25 @@ import numpy as np
 import tensorflow as tf
 
 from tfp_setflow.columns.encoding import on_grids
+from tfp_setflow.columns.positions import default_names
+from tfp_setflow.columns.records import Records
 from tfp_setflow.columns.schema import Column, Schema
 from tfp_setflow.models.architecture import Architecture
-from tfp_setflow.models.folds import Answer, DensityRecord, FoldModel, count_folds
-from tfp_setflow.networks.dense import Parameter
+from tfp_setflow.models.folds import DensityRecord, HasFolds
+from tfp_setflow.sets.batches import as_ragged
 from tfp_setflow.sets.set_flow import SetFlow
-from tfp_setflow.tables.fitted_table import FittedTable
-from tfp_setflow.training.weights import assign_flat_weights, flat_weights
+
+UNCALIBRATED_SAMPLES = 16  # of z, in the bounds from which Bayes' rule alone gives classes
 
 
 @keras.saving.register_keras_serializable(package="tfp_setflow")
-class FittedFlow(SetFlow):
-    """It also holds the weights of one model for each fold, so that it scores its own data without having seen it.
+class FittedFlow(HasFolds[SetFlow], SetFlow):
+    """Its samples keep to the grids and bounds of its columns."""
 
-    If its columns are the numbers of a table, it carries the model of that whole `table`, and one file holds both.
-    """
-
-    def __init__(self, schema: Schema, record: DensityRecord, table: FittedTable | None, **settings: Any) -> None:
+    def __init__(self, schema: Schema, record: DensityRecord, **settings: Any) -> None:
         super().__init__(**settings)
-        count, size = count_folds(record), len(flat_weights(self))
-        self.schema, self.record, self.table, self._fold_model = schema, record, table, FoldModel()
-        self.fold_weights = Parameter(np.zeros((count, size)), "float64", trainable=False)
+        self.schema = schema
+        self._keep_record(record)
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -39,41 +37,84 @@ class FittedFlow(SetFlow):
     def of(cls, model: SetFlow, schema: Schema, record: DensityRecord, weights: Sequence[np.ndarray]) -> "FittedFlow":
         """`weights` are flat: the model's own, and then each fold's."""
         fitted = cls._from_settings(model._settings() | {"schema": dataclasses.asdict(schema), "record": vars(record)})
-        assign_flat_weights(fitted, weights[0])
+        fitted.assign_fits(weights)
         fitted.adapted.assign(1)
-        fitted.fold_weights.assign(np.reshape(weights[1:], fitted.fold_weights.weight.shape))
         return fitted
 
-    def without_fold(self, fold: int, ask: Callable[[SetFlow], Answer]) -> Answer:
-        """What the fit that left out a fold answers."""
-        settings, weights = super()._settings(), self.fold_weights.weight[fold].numpy()
-        return self._fold_model.answer(lambda: SetFlow._from_settings(settings), weights, ask)
+    def _new_network(self) -> SetFlow:
+        return SetFlow._from_settings(SetFlow._settings(self))
 
     def _as_values(self, drawn: tf.Tensor) -> tf.Tensor:
+        columns = self.schema.columns
         # A point's attributes, such as its colour, keep to their range.
         attributes = range(3, self.entity_size) if self.is_surface else ()
-        if not any(column.low for column in self.schema.columns):
+        is_bounded = np.array([column.low is not None for column in columns])
+        if not is_bounded.any():
             return super()._as_values(on_grids(self.schema, drawn, attributes))
+
         # The flow's density reaches below 0 also where no value did. Such a draw becomes 0 in a column that had zeros,
         # and elsewhere its mirror image.
-        is_bounded = np.array([column.low is not None for column in self.schema.columns])
-        has_zeros = np.array([bool(column.low and column.low.is_atom) for column in self.schema.columns])
+        has_zeros = np.array([column.low is not None and column.low.is_atom for column in columns])
         drawn = tf.where(is_bounded & (drawn < 0), tf.where(has_zeros, np.float64(0), -drawn), drawn)
         drawn = on_grids(self.schema, drawn, attributes)
         is_rounded_out = is_bounded & ~has_zeros & (drawn <= 0)
-        return super()._as_values(
-            tf.where(is_rounded_out, np.array(list(map(_least_positive, self.schema.columns))), drawn)
-        )
+        least_values = np.array([_least_positive(column) for column in columns])
+        return super()._as_values(tf.where(is_rounded_out, least_values, drawn))
 
     def _settings(self) -> dict[str, Any]:
-        own = {"schema": dataclasses.asdict(self.schema), "record": vars(self.record)}
-        return super()._settings() | own | {"table": self.table and self.table._settings()}
+        return super()._settings() | {"schema": dataclasses.asdict(self.schema), "record": self._record_settings()}
 
     @classmethod
     def _from_settings(cls, settings: dict[str, Any]) -> "FittedFlow":
-        schema, record = Schema.from_dict(settings.pop("schema")), DensityRecord(**settings.pop("record"))
-        table = (stored := settings.pop("table", None)) and FittedTable._from_settings(stored)
-        return cls(schema, record, table, preset=Architecture.from_dict(settings.pop("architecture")), **settings)
+        if settings.get("table"):
+            raise ValueError("this file holds the model of a table too: open it with tfp_setflow.load")
+        settings.pop("table", None)
+        schema = Schema.from_dict(settings.pop("schema"))
+        record = DensityRecord(**settings.pop("record"))
+        return cls(schema, record, preset=Architecture.from_dict(settings.pop("architecture")), **settings)
+
+
+def schema_of(flow: SetFlow) -> Schema:
+    """A flow that was trained by hand knows no names, and calls its classes 0, 1 and so on."""
+    if isinstance(flow, FittedFlow):
+        return flow.schema
+    columns = tuple(map(Column, default_names(flow.entity_size)))
+    if not flow.num_classes:
+        return Schema(columns)
+    label = Column("class", "category", categories=tuple(map(str, range(flow.num_classes))))
+    return Schema(columns, (label,))
+
+
+def record_of(flow: SetFlow) -> DensityRecord:
+    """A flow that was trained by hand has no folds, and takes its classes to be equally common."""
+    if isinstance(flow, FittedFlow):
+        return flow.record
+    return DensityRecord(classes=list(range(flow.num_classes)), class_sizes=[1] * flow.num_classes)
+
+
+def framed(flow: SetFlow, sets: Sequence[np.ndarray]) -> Records:
+    """The rows as the flow sees them, after any normalising."""
+    return Records.of_sets([flow.framing.of(rows).inward(rows) for rows in sets])
+
+
+def calibrated_samples(flow: SetFlow) -> int:
+    """Of z, in the bounds that a classifier is calibrated on."""
+    return 1 if flow.is_surface else 4
+
+
+def class_samples(flow: SetFlow) -> int:
+    """Of z, in the bounds that a fitted flow gives its classes by."""
+    return calibrated_samples(flow) if record_of(flow).head else UNCALIBRATED_SAMPLES
+
+
+def class_log_likelihoods(flow: SetFlow, sets: Any, importance_samples: int) -> np.ndarray:
+    """Each set's log-likelihood under each class, [sets, classes]."""
+    sets = as_ragged(sets, flow.entity_size)
+    scores = [flow.log_prob(sets, label, importance_samples=importance_samples) for label in range(flow.num_classes)]
+    remote = np.flatnonzero(np.isinf(scores).all(0))
+    if len(remote):
+        raise ValueError(f"set {remote[0]} is too far from every class to be classified")
+    return np.transpose(scores)
 
 
 def _least_positive(column: Column) -> float:

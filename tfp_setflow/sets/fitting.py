@@ -1,204 +1,205 @@
-"""Fits a model of sets, and one more for each fold, which give the report and the reference of anomaly scores."""
+"""A flow's side of the fit in `density/fitting.py`: its network, its batches, its baselines and its scores."""
 
 import dataclasses
-import hashlib
-import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from tfp_setflow.anomalies.aggregates import rounded_outward
-from tfp_setflow.anomalies.reference import stored_reference
 from tfp_setflow.anomalies.spacing import SpacingScale
+from tfp_setflow.anomalies.statistics import AnomalyStatistics
 from tfp_setflow.bijectors.gaussian_sets import are_wide
 from tfp_setflow.columns.grids import Grid
 from tfp_setflow.columns.privacy import concealed
+from tfp_setflow.columns.records import Records
 from tfp_setflow.columns.schema import Bound, Schema
-from tfp_setflow.density.class_shares import bayes_samples, class_log_likelihoods
-from tfp_setflow.density.classes import with_classifier, with_plain_classifier
-from tfp_setflow.models.folds import IGNORED_BITS, DensityRecord, fingerprint
+from tfp_setflow.models.folds import DensityRecord
 from tfp_setflow.sets.anomalies import measure
-from tfp_setflow.sets.answers import framed
 from tfp_setflow.sets.baselines import Labelled, baseline_scores, gaussian_flow
-from tfp_setflow.sets.fitted_flow import FittedFlow
+from tfp_setflow.sets.fitted_flow import FittedFlow, calibrated_samples, class_log_likelihoods, framed
 from tfp_setflow.sets.framing import Framing
 from tfp_setflow.sets.plan import FlowPlan, other_work, planned_model
 from tfp_setflow.sets.readings import SetQuery
-from tfp_setflow.sets.screening import Examples, without_wild_rows
+from tfp_setflow.sets.screening import FlowExamples, without_wild_rows
 from tfp_setflow.sets.set_flow import SetFlow
 from tfp_setflow.sets.training_sets import TrainingSets
 from tfp_setflow.training import cluster, deadline
-from tfp_setflow.training.checkpoint import MAIN_RUN, RunState, fold_run
+from tfp_setflow.training.checkpoint import MAIN_RUN
+from tfp_setflow.training.cross_fitting import NETWORK, FittedPart
 from tfp_setflow.training.graph_steps import Drawn, GraphSteps
-from tfp_setflow.training.loop import Diverged, Job, train
+from tfp_setflow.training.loop import Job
 from tfp_setflow.training.report import compared
-from tfp_setflow.training.schedule import Replay, Schedule
-from tfp_setflow.training.splits import Splits
+from tfp_setflow.training.schedule import Schedule
+from tfp_setflow.training.splits import Round, Splits
 from tfp_setflow.training.weights import assign_flat_weights, flat_weights, seeded
 
-_VALIDATED_ROWS, _REPORTED_ROWS, _REPORT_EFFORT = 512, 1024, 4
-_SCORED_ROWS, _MOST_DRAWS = 32_768, 32  # rows times draws, in a validation
-_CLASSIFIED_ROWS = 600_000  # rows times classes, on which Bayes' rule is tried
+_VALIDATED_ROWS = 512  # of each set
+_REPORTED_ROWS = 1024
+_SCORED_ROWS = 32_768  # rows times draws of z, in a validation
+_MOST_DRAWS = 32
+_REPORT_EFFORT = 4  # times the draws of a validation
 
 
-@cluster.noticing_losses()
-def fit_sets(
-    examples: Examples, parameters: dict[str, Any], minutes: float, folds: int | None, job: Job, is_alone: bool = True
-) -> FittedFlow:
-    """`parameters` are a `SetDensity`'s, checked. It trains under `cluster.strategy`, and resumes the `job`.
+class FlowLearner:
+    """It meets `density.protocols.Learner`. A flow has one `Part`, which is all of it."""
 
-    Unless it `is_alone`, the model of a table answers the questions, and it reports no predictions.
-    """
-    strategy, sets, seed = cluster.strategy(), examples.sets, job.checkpoint.plan["seed"]
-    positions = job.checkpoint.plan.get("model", {"position_columns": examples.positions}).get("position_columns")
-    tame, framing = (
-        without_wild_rows(sets),
-        Framing(parameters["normalize"], positions, examples.points.normals if examples.points else None),
-    )
-    plan = FlowPlan.of(len((training_sets := TrainingSets(tame, examples.labels, framing)).rows))
-    with strategy.scope():
-        model = planned_model(job.checkpoint, lambda: plan.model(training_sets, examples.preset, examples.points), seed)
-    plan = plan.for_surfaces(training_sets.sizes) if model.is_surface else plan
-    folds = plan.folds * (model.has_posterior and not examples.rest) if folds is None else folds
-    splits, planned = Splits(list(map(fingerprint, sets)), seed, folds), parameters["max_steps"] or plan.steps
-    steps = GraphSteps(model, lambda: plan.optimizer(model), planned * (1 + splits.folds))
-    whole = (
-        training_sets.followed_by((without_wild_rows(own), labels) for own, labels in examples.rest())
-        if examples.rest
-        else training_sets
-    )
+    most_classified_rows = 600_000
 
-    def start(among: np.ndarray) -> None:
-        taught = np.append(among, np.arange(len(sets), len(whole.sizes)))
+    def __init__(self, examples: FlowExamples, parameters: dict[str, Any], minutes: float, job: Job) -> None:
+        self.examples = examples
+        self.minutes = minutes
+        self.job = job
+        self.seed = job.checkpoint.plan["seed"]
+        self.sizes = np.array([len(rows) for rows in examples.sets])
+        self.strategy = cluster.strategy()
+        job.checkpoint.settings.setdefault("preset", examples.preset)
+
+        resumed_model = job.checkpoint.plan.get("model")
+        positions = resumed_model.get("position_columns") if resumed_model else examples.positions
+        framing = Framing(parameters["normalize"], positions, examples.points.normals if examples.points else None)
+        self._tame_sets = without_wild_rows(examples.sets)
+        self.sample = TrainingSets(self._tame_sets, examples.labels, framing)
+        self.all_sets = self.sample
+        if examples.rest:
+            rest = ((without_wild_rows(sets), labels) for sets, labels in examples.rest())
+            self.all_sets = self.sample.followed_by(rest)
+        self.schema = _described(examples.schema, self.sample)
+
+        plan = FlowPlan.of(len(self.sample.rows))
+        with self.strategy.scope():
+            self.model = planned_model(
+                job.checkpoint, lambda: plan.model(self.sample, examples.preset, examples.points), self.seed
+            )
+        self.plan = plan.for_surfaces(self.sample.sizes) if self.model.is_surface else plan
+        if self.model.is_surface and deadline.is_set():
+            self.plan = self.plan.within(minutes, self.sample.sizes)
+        self.planned_steps = parameters["max_steps"] or self.plan.steps
+        self.default_folds = self.plan.folds if self.model.has_posterior and not examples.rest else 0
+
+    def rounds(self, splits: Splits) -> list[Round]:
+        most = self.plan.described_sets // max(splits.folds, 1)
+        return [Round(seen, unseen[:most]) for seen, unseen in splits.rounds()]
+
+    def parts(self, splits: Splits) -> list["FlowPart"]:
+        return [FlowPart(self, splits)]
+
+    def finish(self, parts: Sequence[FittedPart], splits: Splits) -> list[np.ndarray]:
+        return [_with_round_sizes(self.model, weights, self.sample.sizes) for weights in parts[0].weights]
+
+    def spacing(self, splits: Splits) -> SpacingScale | None:
+        if not self.model.has_posterior:
+            return None
+        chosen = splits.order[: self.plan.described_sets]
+        return SpacingScale.of([self._tame_sets[at] for at in chosen], self.sample.framing)
+
+    def anomaly_statistics(self, spacing: SpacingScale, sets: np.ndarray) -> AnomalyStatistics:
+        query = SetQuery.of(self.model, [self.examples.sets[at] for at in sets], self.sample.labels_of(sets))
+        return measure(self.model, spacing, query)
+
+    def class_log_likelihoods(self, sets: np.ndarray) -> np.ndarray:
+        return class_log_likelihoods(self.model, [self._tame_sets[at] for at in sets], calibrated_samples(self.model))
+
+    def rows(self) -> Records:
+        return framed(self.model, self.examples.sets)
+
+    def report(self, parts: Sequence[FittedPart], held_out: np.ndarray) -> dict[str, Any]:
+        return {
+            "preset": self.job.checkpoint.settings["preset"],
+            "sets": len(self.all_sets.sizes),
+            "rows": len(self.all_sets.rows),
+            "wild_rows": int(self.sizes.sum()) - len(self.sample.rows),
+            **compared(
+                {name: terms.sum(1) for name, terms in parts[0].scores.items()},
+                np.minimum(self.sample.sizes[held_out], _REPORTED_ROWS),
+            ),
+        }
+
+    def fitted(self, record: DensityRecord, weights: Sequence[np.ndarray]) -> FittedFlow:
+        return FittedFlow.of(self.model, self.schema, record, weights)
+
+
+class FlowPart:
+    """It meets `training.cross_fitting.Part`. Its baselines are Gaussians that have a mean for each class."""
+
+    name = "rows"
+    run = MAIN_RUN
+
+    def __init__(self, learner: FlowLearner, splits: Splits) -> None:
+        self._learner = learner
+        self._splits = splits
+        self._plan = learner.plan
+        self._sample = learner.sample
+        # Only the preset latent has a form that is exactly Gaussian, and only wide sets need it.
+        self.may_fall_back = learner.examples.preset == "latent" and are_wide(learner.examples.sets)
+        steps_in_all = learner.planned_steps * (1 + splits.folds)
+        self.steps = GraphSteps(learner.model, lambda: self._plan.optimizer(learner.model), steps_in_all)
+        validated = splits.validation[: self._plan.validated_sets]
+        self._validation = Labelled(
+            self._sample.held_out(validated, _VALIDATED_ROWS), self._sample.labels_of(validated)
+        )
+
+    def prepare(self) -> Schedule:
+        learner = self._learner
+        splits = self._splits
+        self.start(splits.training)
+        held_out_sets = min(self._plan.described_sets, len(splits.order if splits.folds else splits.validation))
+        seconds = other_work(held_out_sets * self._sample.sizes.mean(), learner.model.is_surface)
+        minutes = learner.job.allot(self.run, learner.minutes, seconds, learner.strategy) / (1 + splits.folds)
+        return Schedule(self._plan.learning_rate, learner.planned_steps, minutes, self._plan.validations)
+
+    def start(self, sets: np.ndarray) -> None:
+        plan = self._plan
+        all_sets = self._learner.all_sets
+        with_streamed = np.append(sets, np.arange(len(self._sample.sizes), len(all_sets.sizes)))
 
         def draw(step: int, rng: np.random.Generator) -> Drawn:
-            return whole.batch(taught, plan.subsets[step % len(plan.subsets)], plan.batch_rows, rng)
+            return all_sets.batch(with_streamed, plan.subsets[step % len(plan.subsets)], plan.batch_rows, rng)
 
-        steps.start(draw, seed, training_sets.sample(among, plan.sample_rows, seed))
+        seed = self._learner.seed
+        self.steps.start(draw, seed, self._sample.sample(sets, plan.sample_rows, seed))
 
-    start(splits.training)
-    plan = plan.within(minutes, training_sets.sizes) if deadline.is_set() and model.is_surface else plan
-    described = min(plan.described_sets, len(sets) if splits.folds else len(splits.validation))
-    minutes = job.allot(
-        MAIN_RUN, minutes, other_work(described * training_sets.sizes.mean(), model.is_surface), strategy
-    )
-    schedule = Schedule(plan.learning_rate, planned, minutes / (1 + splits.folds), plan.validations)
-    main = _train_main(model, steps, schedule, training_sets, splits.validation[: plan.validated_sets], job)
-    most = plan.described_sets
-    rounds = [(seen, unseen[: most // max(splits.folds, 1)]) for seen, unseen in splits.rounds()]
-    weights, scores, fallback = [main.best_weights], [], None
-    for fold, (seen, unseen) in enumerate(rounds):
-        if splits.folds:  # It repeats the model's training, up to where that was best.
-            start(seen)
-            replay = Replay(recorded=main.rates[: main.best_step])
-            weights.append(train(steps, replay, None, job, fold_run(fold)).best_weights)
-        scores.append(_scores(model, training_sets, seen[:most], unseen))
-    table = pd.concat(scores, ignore_index=True)
-    if examples.preset == "latent" and are_wide(sets):
-        held = [(_reported(training_sets, seen[:most]), _reported(training_sets, unseen)) for seen, unseen in rounds]
-        rivals = pd.concat([baseline_scores(*pair, model.num_classes) for pair in held], ignore_index=True)
-        if not table["this model"].sum() >= rivals.sum().max():
-            fits = [_reported(training_sets, splits.order[:most])] * bool(splits.folds) + [known for known, _ in held]
-            fallback = rivals.sum().idxmax()
-            with seeded(seed):
-                model, weights = gaussian_flow(model, fallback, fits)
-            table["this model"] = rivals[fallback]
-    weights = [_with_round_sizes(model, flat, training_sets.sizes) for flat in weights]
+    def validate(self) -> float:
+        return self._log_prob(self._validation, effort=1).sum() / sum(map(len, self._validation.sets))
 
-    job.progress.say(f"Scoring {len(table):,} held-out sets.")
-    spacing, oddities = SpacingScale.of([tame[index] for index in splits.order[:most]], framing), []
-    bayes: dict[int, np.ndarray] = {}
-    for (_, unseen), flat in zip(rounds, weights[bool(splits.folds) :], strict=True):
-        assign_flat_weights(model, flat)
-        if model.has_posterior:
-            oddities.append(
-                measure(
-                    model, spacing, SetQuery.of(model, [sets[at] for at in unseen], training_sets.labels_of(unseen))
-                )
-            )
-        cost = np.cumsum([len(sets[at]) for at in unseen]) * model.num_classes * len(rounds)
-        if is_alone and model.num_classes and len(asked := unseen[cost <= _CLASSIFIED_ROWS]):
-            found = class_log_likelihoods(model, [tame[at] for at in asked], bayes_samples(model))
-            bayes.update(zip(asked.tolist(), found, strict=True))
+    def score(self, seen: np.ndarray, unseen: np.ndarray) -> dict[str, np.ndarray]:
+        new = self._reported(unseen)
+        baselines = baseline_scores(self._reported(seen), new, self._learner.model.num_classes)
+        scores = {NETWORK: self._log_prob(new, _REPORT_EFFORT), **baselines}
+        return {name: np.asarray(of_sets)[:, None] for name, of_sets in scores.items()}
 
-    report = {
-        "preset": job.checkpoint.settings["preset"],
-        "sets": len(whole.sizes),
-        "rows": len(whole.rows),
-        "wild_rows": sum(map(len, sets)) - len(training_sets.rows),
-        "steps": None if fallback else [main.best_step, main.step, planned],
-        "fallbacks": {"rows": fallback} if fallback else {},
-        "held_out": splits.held_out(len(table)),
-        **compared(table.drop(columns="size"), table["size"].to_numpy()),
-    }
-    record = DensityRecord(
-        parameters,
-        int(np.median(training_sets.sizes)),
-        examples.classes,
-        [] if examples.labels is None else np.bincount(examples.labels).tolist(),
-        splits.by_fingerprint([fingerprint(rows, IGNORED_BITS) for rows in sets]),
-        stored_reference(spacing, oddities, examples.schema),
-        report,
-        ignored_bits=IGNORED_BITS,
-    )
-    if examples.labels is not None:
-        taught = examples.schema, framed(model, sets), examples.labels, splits
-        record = with_classifier(record, *taught, bayes) if is_alone else with_plain_classifier(record, *taught)
-    with seeded(seed):
-        return FittedFlow.of(model, _described(examples.schema, training_sets), record, weights)
+    def fall_back(self, baseline: str, fits: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """The learner gets another, much smaller flow."""
+        learner = self._learner
+        with seeded(learner.seed):
+            learner.model, weights = gaussian_flow(learner.model, baseline, [self._reported(sets) for sets in fits])
+        return weights
+
+    def _reported(self, sets: np.ndarray) -> Labelled:
+        sets = sets[: self._plan.described_sets]
+        return Labelled(self._sample.held_out(sets, _REPORTED_ROWS), self._sample.labels_of(sets))
+
+    def _log_prob(self, held_out: Labelled, effort: int) -> np.ndarray:
+        rows = sum(map(len, held_out.sets))
+        draws = int(np.clip(effort * _SCORED_ROWS // rows, 1, effort * _MOST_DRAWS))
+        return np.asarray(self._learner.model.log_prob(held_out.sets, held_out.labels, importance_samples=draws), float)
 
 
-def digest_of(examples: Examples) -> str:
-    """Stored checkpoints depend on its form."""
-    marks = list(map(fingerprint, examples.sets))
-    labels = [None] * len(marks) if examples.labels is None else [examples.schema.classes[at] for at in examples.labels]
-    return hashlib.sha256(repr((marks, labels)).encode()).hexdigest()
-
-
-def _train_main(
-    model: SetFlow, steps: GraphSteps, schedule: Schedule, training_sets: TrainingSets, validation: np.ndarray, job: Job
-) -> RunState:
-    held, labels = training_sets.held_out(validation, _VALIDATED_ROWS), training_sets.labels_of(validation)
-    try:
-        return train(steps, schedule, lambda: _log_prob(model, held, labels).sum() / sum(map(len, held)), job)
-    except Diverged as error:  # The model starts as a fair one, and the report says what its best weights are worth.
-        warnings.warn(f"{error}. The model keeps its best weights from before that", stacklevel=2)
-        return error.state
-
-
-def _log_prob(model: SetFlow, sets: list[np.ndarray], labels: np.ndarray | None, effort: int = 1) -> np.ndarray:
-    draws = int(np.clip(effort * _SCORED_ROWS // sum(map(len, sets)), 1, effort * _MOST_DRAWS))
-    return np.asarray(model.log_prob(sets, labels, importance_samples=draws), float)
-
-
-def _scores(model: SetFlow, training_sets: TrainingSets, seen: np.ndarray, unseen: np.ndarray) -> pd.DataFrame:
-    """Of each unseen set, by the model and by Gaussians that have a mean for each label."""
-    known, new = _reported(training_sets, seen), _reported(training_sets, unseen)
-    ours = {"size": list(map(len, new.sets)), "this model": _log_prob(model, *new, _REPORT_EFFORT)}
-    return pd.DataFrame(ours).join(baseline_scores(known, new, model.num_classes))
-
-
-def _reported(training_sets: TrainingSets, chosen: np.ndarray) -> Labelled:
-    return Labelled(training_sets.held_out(chosen, _REPORTED_ROWS), training_sets.labels_of(chosen))
-
-
-def _with_round_sizes(model: SetFlow, flat: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """The weights, with the networks' range of sizes moved outward where it ends at the size of one or two sets."""
-    assign_flat_weights(model, flat)
-    for each in model._passes.size_ranges:
-        least, greatest = each.limits.weight.numpy().astype(int).tolist()
-        each.limits.assign(rounded_outward(least, greatest, sizes))
+def _with_round_sizes(model: SetFlow, weights: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """The flat weights, with the networks' range of sizes widened where it ends at the size of one or two sets."""
+    assign_flat_weights(model, weights)
+    for size_range in model._passes.size_ranges:
+        least, greatest = size_range.limits.weight.numpy().astype(int).tolist()
+        size_range.limits.assign(rounded_outward(least, greatest, sizes))
     return flat_weights(model)
 
 
-def _described(schema: Schema, training_sets: TrainingSets) -> Schema:
+def _described(schema: Schema, sets: TrainingSets) -> Schema:
     """With each column's grid, and its bound if it is never negative. One that is normalised has neither."""
-    owners = np.repeat(np.arange(len(training_sets.sizes)), training_sets.sizes)
-    is_moved = training_sets.framing.moves(len(schema.columns))
+    owners = np.repeat(np.arange(len(sets.sizes)), sets.sizes)
     columns = list(schema.columns)
-    for at in np.flatnonzero(~is_moved):
-        values = training_sets.rows[:, at]
+    for at in np.flatnonzero(~sets.framing.moves(len(columns))):
+        values = sets.rows[:, at]
         low = Bound(0.0, is_atom=bool(values.min() == 0)) if values.min() >= 0 else None
         columns[at] = concealed(dataclasses.replace(columns[at], grid=Grid.of(values), low=low), values, owners)
     return dataclasses.replace(schema, columns=tuple(columns))

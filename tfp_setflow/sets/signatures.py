@@ -1,99 +1,92 @@
-"""The signatures of a set flow."""
+"""The signatures of a flow of sets. A request has padded `values` and the `sizes` of its sets."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import NamedTuple
 
 import tensorflow as tf
 
-from tfp_setflow.anomalies.reference import Reference
+from tfp_setflow.anomalies.spacing import SpacingScale
+from tfp_setflow.anomalies.statistics import AnomalyStatistics
 from tfp_setflow.columns.segments import Rows
-from tfp_setflow.density import signatures as questions
-from tfp_setflow.density.anomalies import schema_of
-from tfp_setflow.density.set_target import SetTarget
-from tfp_setflow.models.folds import DensityRecord
 from tfp_setflow.serving.requests import WARM_UP_ROWS, Input, Signature
 from tfp_setflow.serving.settings import setting, under_settings, widened
 from tfp_setflow.sets.anomalies import measure
-from tfp_setflow.sets.answers import bayes_samples
 from tfp_setflow.sets.batches import as_ragged, as_sizes, pad
+from tfp_setflow.sets.fitted_flow import class_samples
 from tfp_setflow.sets.inference import sample_sizes
 from tfp_setflow.sets.readings import SetQuery
 from tfp_setflow.sets.set_flow import SetFlow
 
+Tensors = dict[str, tf.Tensor]
 
-def set_signatures(model: SetFlow) -> dict[str, Signature]:
-    passes, inference = model._passes, model._inference
 
-    def log_prob(values: tf.Tensor, sizes: tf.Tensor, seed: Any = 0, condition: Any = None) -> dict[str, tf.Tensor]:
+class FlowRequest(NamedTuple):
+    """It meets `density.protocols.Request`."""
+
+    flow: SetFlow
+    sets: tf.RaggedTensor
+    length: tf.Tensor
+    condition: tf.Tensor | None
+
+    @property
+    def rows(self) -> Rows:
+        values = self.flow.framing.apply(self.sets).values
+        return Rows(values, tf.ones_like(values, tf.bool), self.sets.value_rowids())
+
+    def anomaly_statistics(self, spacing: SpacingScale) -> AnomalyStatistics:
+        return measure(self.flow, spacing, SetQuery.of(self.flow, self.sets, self.condition))
+
+    def log_likelihood(self, label: tf.Tensor) -> tf.Tensor:
+        return self.flow.log_prob(self.sets, label, importance_samples=class_samples(self.flow))
+
+
+class FlowSignatures:
+    """It meets `density.protocols.Signatures`."""
+
+    def __init__(self, flow: SetFlow) -> None:
+        self._flow = flow
+        self.variables = list(flow.bijector.variables)
+        self._sizes = {"sizes": Input(tf.int32, ("sets",), WARM_UP_ROWS)}
+        self._sets = {"values": Input(tf.float64, ("sets", "n", flow.entity_size))} | self._sizes
+        self._condition = {}
+        if flow.num_classes:
+            self._condition["condition"] = Input(tf.int32, ("sets",))
+        elif flow.condition_size:
+            self._condition["condition"] = Input(tf.float64, ("sets", flow.condition_size))
+
+    def own(self) -> dict[str, Signature]:
+        seed = {"seed": setting(tf.int64, "sets")}
+        return {
+            "log_prob": Signature(self._seeded_log_prob, self._sets | seed | self._condition),
+            "sample": Signature(self._sample, self._sizes | seed | self._condition),
+            "score": Signature(self._log_prob, self._sets | self._condition),
+        }
+
+    def question(self, answer: Callable[[FlowRequest], Tensors], needs_class: bool) -> Signature:
+        def serve(values: tf.Tensor, sizes: tf.Tensor, condition: tf.Tensor | None = None) -> Tensors:
+            sets = as_ragged({"values": values, "sizes": sizes}, self._flow.entity_size)
+            return answer(FlowRequest(self._flow, sets, tf.shape(values)[1], condition))
+
+        return Signature(serve, self._sets | self._condition if needs_class else self._sets)
+
+    def _log_prob(
+        self, values: tf.Tensor, sizes: tf.Tensor, seed: tf.Tensor | int = 0, condition: tf.Tensor | None = None
+    ) -> Tensors:
+        passes = self._flow._passes
         sets = passes.read({"values": values, "sizes": sizes})
         batch = pad(sets, passes.condition.for_sets(condition, tf.size(sizes)))
-        return {"log_prob": tf.cast(inference.log_prob(batch, 1, seed), tf.float64)}
+        return {"log_prob": tf.cast(self._flow._inference.log_prob(batch, 1, seed), tf.float64)}
 
-    def seeded_log_prob(seed: tf.Tensor, **given: tf.Tensor) -> dict[str, tf.Tensor]:
-        return under_settings(log_prob, given, seed=seed)
+    def _seeded_log_prob(self, seed: tf.Tensor, **given: tf.Tensor) -> Tensors:
+        return under_settings(self._log_prob, given, seed=seed)
 
-    def sample(sizes: tf.Tensor, seed: tf.Tensor, **given: tf.Tensor) -> dict[str, tf.Tensor]:
-        sizes = sample_sizes(tf.size(sizes), as_sizes(sizes, "sizes"), model.entity_size)
+    def _sample(self, sizes: tf.Tensor, seed: tf.Tensor, **given: tf.Tensor) -> Tensors:
+        flow = self._flow
+        sizes = sample_sizes(tf.size(sizes), as_sizes(sizes, "sizes"), flow.entity_size)
         longest = tf.reduce_max(sizes)
 
-        def draw(sizes: tf.Tensor, seed: tf.Tensor, condition: Any = None) -> dict[str, tf.Tensor]:
-            values = inference.sample(sizes, passes.condition.for_sets(condition, tf.size(sizes)), seed)
+        def draw(sizes: tf.Tensor, seed: tf.Tensor, condition: tf.Tensor | None = None) -> Tensors:
+            values = flow._inference.sample(sizes, flow._passes.condition.for_sets(condition, tf.size(sizes)), seed)
             return {"values": widened(values, longest, 0)}
 
         return under_settings(draw, given | {"sizes": sizes}, seed=seed)
-
-    sets, condition, seed = _set_inputs(model), _condition_input(model), {"seed": setting(tf.int64, "sets")}
-    return {
-        "log_prob": Signature(seeded_log_prob, sets | seed | condition),
-        "sample": Signature(sample, {"sizes": sets["sizes"]} | seed | condition),
-        "score": Signature(log_prob, sets | condition),
-    }
-
-
-def set_questions(model: SetFlow, target: SetTarget | None) -> dict[str, Signature]:
-    """Those of `anomalies`, `classes` and `predict` that it can answer."""
-    record = getattr(model, "record", None) or DensityRecord.of_classes(model.num_classes)
-    reference: Any = record.reference and Reference.from_dict(record.reference)
-    names = schema_of(model).classes
-
-    def anomalies(sets: tf.RaggedTensor, length: tf.Tensor, condition: Any = None) -> dict[str, tf.Tensor]:
-        oddities = measure(model, reference.spacing, SetQuery.of(model, sets, condition))
-        return questions.anomaly_outputs(reference, oddities, length)
-
-    def classes(sets: tf.RaggedTensor, _: tf.Tensor) -> dict[str, tf.Tensor]:
-        def under(place: tf.Tensor) -> tf.Tensor:
-            return model.log_prob(sets, place, importance_samples=bayes_samples(model) if record.head else 16)
-
-        return questions.class_outputs(record, names, framed(sets), under)
-
-    def framed(sets: tf.RaggedTensor) -> Rows:
-        values = model.framing.apply(sets).values
-        return Rows(values, tf.ones_like(values, tf.bool), sets.value_rowids())
-
-    def signature(answer: Callable[..., dict[str, tf.Tensor]], **own: Input) -> Signature:
-        def serve(values: tf.Tensor, sizes: tf.Tensor, **given: tf.Tensor) -> dict[str, tf.Tensor]:
-            return answer(
-                as_ragged({"values": values, "sizes": sizes}, model.entity_size), tf.shape(values)[1], **given
-            )
-
-        return Signature(serve, _set_inputs(model) | own)
-
-    signatures = {"anomalies": signature(anomalies, **_condition_input(model))} if reference else {}
-    if names:
-        signatures["classes"] = signature(classes)
-    if target:
-        signatures["predict"] = signature(lambda sets, _: questions.target_outputs(target, framed(sets)))
-    return signatures
-
-
-def _set_inputs(model: SetFlow) -> dict[str, Input]:
-    return {
-        "values": Input(tf.float64, ("sets", "n", model.entity_size)),
-        "sizes": Input(tf.int32, ("sets",), WARM_UP_ROWS),
-    }
-
-
-def _condition_input(model: SetFlow) -> dict[str, Input]:
-    if model.num_classes:
-        return {"condition": Input(tf.int32, ("sets",))}
-    return {"condition": Input(tf.float64, ("sets", model.condition_size))} if model.condition_size else {}

@@ -6,59 +6,68 @@ import numpy as np
 
 from tfp_setflow.columns.records import Records, TableSets
 from tfp_setflow.tables.row_passes import Drawing
-from tfp_setflow.tables.table_model import TableModel, draw_cells, laws_of_cells
+from tfp_setflow.tables.table_model import ModelPart, TableModel, draw_cells, laws_of_cells, score_cells
 
 
 def summarized(
     model: TableModel, sets: TableSets, statistic: str, levels: Sequence[float]
 ) -> tuple[TableSets, dict[str, np.ndarray]]:
-    """With each unknown cell's "mean" or "likeliest" value; and the quantiles of the numbers that had such cells."""
-    filled, quantiles = [], {}
-    for is_own in (False, True):
-        part, records, conditions = model.part(sets, is_own)
-        values = records.values.copy()
-        for at in np.flatnonzero(~records.is_known.all(0)).tolist():
-            column, spread = part.columns[at], np.repeat(values[:, [at]], len(levels), 1)
-            is_named = np.isin(np.arange(len(column.categories)), values[records.is_known[:, at], at])
-            for rows, laws in laws_of_cells(part, records, conditions, at):
-                values[rows, at] = laws.typical(statistic, is_named)
-                if len(levels) and not column.is_listed:
-                    spread[rows] = laws.quantiles(levels)
-                    quantiles[column.name] = spread
-            if is_own and column.name in quantiles:
-                quantiles[column.name] = spread[sets.rows.owner]
-        filled.append(Records.of(values, records.sizes))
-    return TableSets(*filled), quantiles
+    """With each unknown cell's "mean" or "likeliest" value; and by name, the quantiles [rows, levels] of such numbers."""
+    rows, quantiles = _summarized_part(model.part(sets, is_own=False), statistic, levels)
+    own, own_quantiles = _summarized_part(model.part(sets, is_own=True), statistic, levels)
+    quantiles |= {name: of_sets[sets.rows.owner] for name, of_sets in own_quantiles.items()}
+    return TableSets(rows, own), quantiles
 
 
 def drawn(model: TableModel, sets: TableSets, seed: int, with_gaps: bool) -> TableSets:
-    """With one joint draw of the unknown cells: a column at a time, each given all that is known by then."""
-    for is_own in (True, False):
-        if (sets.own if is_own else sets.rows).is_known.all():
-            continue
-        part, records, conditions = model.part(sets, is_own)
-        for at in np.flatnonzero(~records.is_known.all(0)):
-            is_wanted = ~records.is_known & (np.arange(len(part.columns)) == at)
-            values = draw_cells(part, records, conditions, is_wanted, 2 * seed + is_own, Drawing(with_gaps=with_gaps))
-            records = Records(values, records.is_known | is_wanted, records.sizes)
-        sets = TableSets(sets.rows, records) if is_own else TableSets(records, sets.own)
+    """With one joint draw of the unknown cells: the own columns first, and then the rows."""
+    if not sets.own.is_known.all():
+        sets = sets._replace(own=_drawn_part(model.part(sets, is_own=True), 2 * seed + 1, with_gaps))
+    if not sets.rows.is_known.all():
+        sets = sets._replace(rows=_drawn_part(model.part(sets, is_own=False), 2 * seed, with_gaps))
     return sets
 
 
 def completed(model: TableModel, sets: TableSets, count: int, seed: int) -> TableSets:
     """`count` new rows of each set, drawn jointly, with any of its own columns that were not known."""
-    part, own, summaries = model.part(sets, is_own=True)
-    own = Records.of(draw_cells(part, own, summaries, ~own.is_known, 2 * seed + 1, Drawing()))
-    new = Records.unknown(np.full(len(own.sizes), count), sets.rows.values.shape[1])
-    rows, is_new = sets.rows.followed_by(new)
-    values = draw_cells(
-        *model.part(TableSets(rows, own), is_own=False), ~rows.is_known & is_new[:, None], 2 * seed, Drawing()
-    )
-    return TableSets(Records.of(values[is_new], new.sizes), own)
+    own = Records.of(draw_cells(*model.part(sets, is_own=True), ~sets.own.is_known, 2 * seed + 1, Drawing()))
+    blank = Records.unknown(np.full(len(own.sizes), count), sets.rows.values.shape[1])
+    rows, is_new = sets.rows.followed_by(blank)
+    is_wanted = ~rows.is_known & is_new[:, None]
+    values = draw_cells(*model.part(TableSets(rows, own), is_own=False), is_wanted, 2 * seed, Drawing())
+    return TableSets(Records.of(values[is_new], blank.sizes), own)
 
 
 def next_log_prob(model: TableModel, sets: TableSets, candidates: Records) -> np.ndarray:
     """Of each of the candidates [rows], which are grouped as the sets are, as the next row of its set."""
     rows, is_new = sets.rows.followed_by(candidates)
     is_seen = ~is_new & rows.is_known.any(1)
-    return model.row_log_prob(TableSets(rows, sets.own), False, is_seen)[is_new].sum(1, dtype=float)
+    terms = score_cells(*model.part(TableSets(rows, sets.own), is_own=False), in_sequence=False, is_seen=is_seen)
+    return terms[is_new].sum(1, dtype=float)
+
+
+def _summarized_part(part: ModelPart, statistic: str, levels: Sequence[float]) -> tuple[Records, dict[str, np.ndarray]]:
+    is_known = part.cells.is_known
+    values = part.cells.values.copy()
+    quantiles = {}
+    for at in np.flatnonzero(~is_known.all(0)).tolist():
+        column = part.model.columns[at]
+        # A category whose text the model hides can be filled in only if the data says what it is called.
+        is_named = np.isin(np.arange(len(column.categories)), values[is_known[:, at], at])
+        if len(levels) and not column.is_listed:
+            quantiles[column.name] = np.repeat(values[:, [at]], len(levels), 1)
+        for rows, laws in laws_of_cells(*part, at):
+            values[rows, at] = laws.typical(statistic, is_named)
+            if column.name in quantiles:
+                quantiles[column.name][rows] = laws.quantiles(levels)
+    return Records.of(values, part.cells.sizes), quantiles
+
+
+def _drawn_part(part: ModelPart, seed: int, with_gaps: bool) -> Records:
+    """A column at a time, each given all that is known by then."""
+    model, cells, conditions = part
+    for at in np.flatnonzero(~cells.is_known.all(0)):
+        is_wanted = ~cells.is_known & (np.arange(len(model.columns)) == at)
+        values = draw_cells(model, cells, conditions, is_wanted, seed, Drawing(with_gaps=with_gaps))
+        cells = Records(values, cells.is_known | is_wanted, cells.sizes)
+    return cells

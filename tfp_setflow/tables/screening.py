@@ -1,85 +1,85 @@
-"""Decides which data gets a model of a table, and prepares its fit. It needs no TensorFlow."""
+"""Prepares a table for the fit of its model. It needs no TensorFlow, so a mistake in the data is told at once."""
 
-import contextlib
+import hashlib
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+import numpy.typing as npt
 
-from tfp_setflow.columns.cells import Written
 from tfp_setflow.columns.declarations import Declaration
-from tfp_setflow.columns.positions import is_attribute
-from tfp_setflow.columns.records import TableSets
+from tfp_setflow.columns.records import Records, TableSets
 from tfp_setflow.columns.schema import Schema
-from tfp_setflow.columns.spelling import folded
 from tfp_setflow.io import grouped_cells
+from tfp_setflow.io.classes import one_a_set
 from tfp_setflow.io.grouped import GroupedTable
-from tfp_setflow.io.options import ReadOptions
-from tfp_setflow.io.sets import NamedSet, SetCollection
-from tfp_setflow.io.tables import Table
-from tfp_setflow.sets import screening
 from tfp_setflow.tables.schema import describe_table
-from tfp_setflow.training.splits import require_enough
+from tfp_setflow.training.splits import fingerprint, require_enough
 
 
 class TableExamples(NamedTuple):
+    """Sets that the model of a table can be fitted to."""
+
     sets: TableSets
+    labels: np.ndarray | None  # places among the schema's classes
+    classes: list[Any]  # those, as the user gave them
     schema: Schema
-    facts: dict[str, Any]  # for the model's record
-    numbers: screening.Examples | None  # for the flow of its numbers, if they have one
+    set_dtype: str  # of the set column
     notes: list[str]
-    rest: Callable[[], Iterator[TableSets]] | None = None  # further sets to stream
+    rest: Callable[[], Iterator[TableSets]] | None  # further sets to stream, if the `sets` are only a sample
 
+    def fingerprints(self, ignored_bits: int = 0) -> list[str]:
+        return fingerprints(self.sets, ignored_bits)
 
-def is_no_cloud(table: Table, options: ReadOptions) -> bool:
-    """Points with x, y and z are for a flow: in a file of their own, or with nothing but such attributes as normals."""
-    keys = {folded(name) for name in (options.set_column, options.label, "") if name is not None}
-    names = {folded(name) for name in options.columns or table.names} - keys
-    is_plain = not options.set_column or all(name in ("x", "y", "z") or is_attribute(name) for name in names)
-    return not (names >= set("xyz") and is_plain)
+    def checkpoint_settings(self) -> dict[str, str]:
+        """Stored checkpoints depend on the form of this digest.
+
+        It covers what decides the shapes of the weights, without the floats that machines may round differently.
+        """
+        kinds = [
+            (column.name, column.kind, column.limits, bool(column.grid), column.categories, column.atoms)
+            for column in (*self.schema.columns, *self.schema.set_columns)
+        ]
+        return {"table": hashlib.sha256(repr((self.fingerprints(), kinds)).encode()).hexdigest()}
 
 
 def examples_of(
-    data: GroupedTable, y: Any, parameters: dict[str, Any], declared: Mapping[str, Declaration]
+    data: GroupedTable, y: npt.ArrayLike | None, parameters: dict[str, Any], declared: Mapping[str, Declaration]
 ) -> TableExamples:
-    """`parameters` are a `SetDensity`'s."""
+    """`parameters` are a `SetDensity`'s. `y` becomes the own column that its `label` or its `set_target` names."""
     require_enough(data.sizes)
-    if (label := parameters["label"]) and y is not None:
-        data = data.with_own(label, screening.one_a_set(y, len(data.sizes)))
-    if (target := parameters["set_target"]) and y is not None:
-        data = data.with_own(target, screening.targets_of(data, y, target))
+    label = parameters["label"]
+    if y is not None:
+        data = data.with_own(label or parameters["set_target"], one_a_set(y, len(data.sizes)) if label else y)
     schema, notes = describe_table(data, parameters["columns"], label, declared)
-    sets, facts = grouped_cells.read_table_sets(data, schema), {}
+    sets = grouped_cells.read_table_sets(data, schema)
+
+    labels = None
+    classes: list[Any] = list(schema.classes)
     if label:
-        places, classes = sets.own.values[:, 0].astype(int), np.arange(len(schema.classes)) * 1.0
-        typed = grouped_cells.as_series(schema.features[0], classes).tolist()
-        is_typed = y is not None or not data.table_of(label).is_file
-        facts = {"classes": typed if is_typed else list(schema.classes), "class_sizes": np.bincount(places).tolist()}
-    numbers = _numbers(data, schema, parameters, label and np.array(facts["classes"], object)[places])
-    own = [column.name for column in schema.columns if column.kind == "number"]
-    facts["numbers"] = list(numbers.schema.names) if numbers else own
-    if data.set_column:
-        facts["set_dtype"] = grouped_cells.dtype_of(data, data.set_column)
-    if not (more := data.rest):
-        return TableExamples(sets, schema, facts, numbers, notes)
-    return TableExamples(
-        sets, schema, facts, numbers, notes, lambda: (grouped_cells.read_table_sets(each, schema) for each in more())
-    )
+        labels = sets.own.values[:, 0].astype(int)
+        if y is not None or not data.table_of(label).is_file:  # A file's classes are text; others keep their type.
+            classes = grouped_cells.as_series(schema.features[0], np.arange(len(classes), dtype=float)).tolist()
+    set_dtype = grouped_cells.dtype_of(data, data.set_column) if data.set_column else "int64"
+    return TableExamples(sets, labels, classes, schema, set_dtype, notes, _rest_of(data, schema))
 
 
-def _holds_measurements(column: Written) -> bool:
-    return column.holds_numbers and not (column.is_padded or column.is_long)
+def fingerprints(sets: TableSets, ignored_bits: int = 0) -> list[str]:
+    """Of each set with its own columns, in any order of its rows."""
+    rows_of_sets = np.split(_without_nan(sets.rows), sets.rows.starts[1:])
+    return [
+        fingerprint(rows, ignored_bits) + fingerprint(own[None], ignored_bits)[:4]
+        for rows, own in zip(rows_of_sets, _without_nan(sets.own), strict=True)
+    ]
 
 
-def _numbers(data: GroupedTable, schema: Schema, parameters: dict[str, Any], classes: Any) -> screening.Examples | None:
-    """Those of the schema's columns that hold numbers and vary within the sets, unless any of them has a gap."""
-    first = data.parts[0].table
-    modelled = {column.name: column for column in (*schema.columns, *schema.own_columns)}
-    names = [name for name in parameters["columns"] or schema.order if name in modelled and first.matches(name)]
-    with contextlib.suppress(ValueError):  # The table's model has no need of them.
-        names = [name for name in names if _holds_measurements(first.cells(name).written)]
-        if not np.isnan(values := np.column_stack(list(map(data.numbers, names)))).any():
-            each = zip(data.names, np.split(values, np.cumsum(data.sizes)[:-1]), strict=True)
-            sets = SetCollection(tuple(names), [NamedSet(name, rows, np.zeros(0)) for name, rows in each])
-            return screening.examples_of(sets, classes, parameters | {"columns": None, "preset": "latent"})
-    return None
+def _without_nan(cells: Records) -> np.ndarray:
+    """A gap is infinity, and a cell that is not known minus infinity."""
+    return np.where(cells.is_known, np.nan_to_num(cells.values, nan=np.inf), -np.inf)
+
+
+def _rest_of(data: GroupedTable, schema: Schema) -> Callable[[], Iterator[TableSets]] | None:
+    read_rest = data.rest
+    if read_rest is None:
+        return None
+    return lambda: (grouped_cells.read_table_sets(part, schema) for part in read_rest())

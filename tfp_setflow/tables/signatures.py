@@ -1,93 +1,208 @@
-"""The signatures of the model of a table that take a seed, and the rows of one set after another."""
+"""The signatures of the model of a table. They check and unpack a request; `TableModel` computes the answers.
+
+`table_log_prob` and `table_sample` have the rows of one set after another, and a seed. The others take one padded set
+as an instance, so that a server can batch them.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
+from tfp_setflow.anomalies.spacing import SpacingScale
+from tfp_setflow.anomalies.statistics import AnomalyStatistics
 from tfp_setflow.checks import checked
+from tfp_setflow.columns.scales import Scales
 from tfp_setflow.columns.schema import RARE
 from tfp_setflow.columns.segments import Rows
-from tfp_setflow.serving.requests import Input, Signature
+from tfp_setflow.serving.padding import padded
+from tfp_setflow.serving.requests import WARM_UP_ROWS, Input, Signature
 from tfp_setflow.serving.settings import setting, under_settings
-from tfp_setflow.tables.requests import Cells, by_input, cell_inputs, limited, read_cells, written_cells
-from tfp_setflow.tables.row_passes import Drawing
+from tfp_setflow.tables.anomalies import measure_known
+from tfp_setflow.tables.arrangement import MOST_SEEN
+from tfp_setflow.tables.cell_laws import CellLaws
+from tfp_setflow.tables.requests import CellTensors, Tensors, as_cells
+from tfp_setflow.tables.row_model import RowModel
 from tfp_setflow.tables.table_model import TableModel
 
+_MOST_CELLS = 10_000_000  # of one request
+_MOST_NETWORK_VALUES = 500_000_000
 
-def table_signatures(model: TableModel) -> dict[str, Signature]:
-    row_columns, own_columns, labels = model.schema.columns, model.schema.set_columns, len(model.schema.features)
 
-    def log_prob(sizes: tf.Tensor, seed: tf.Tensor, **cells: tf.Tensor) -> Cells:
-        values = read_cells(row_columns, cells, "")
+class TableRequest(NamedTuple):
+    """It meets `density.protocols.Request`."""
+
+    model: TableModel
+    rows: Rows
+    own: Rows
+    sizes: tf.Tensor
+    length: tf.Tensor
+    cells: Tensors  # as they came, but without the padding
+
+    def anomaly_statistics(self, spacing: SpacingScale) -> AnomalyStatistics:
+        schema = self.model.schema
+        own = self.own
+        if schema.classes:
+            label = schema.features[0].name
+            message = f"set_categories must begin with the {label} of each set, which is one of the classes"
+            has_class = tf.reduce_all(own.values[:, 0] < len(schema.classes))
+            own = own._replace(values=checked(own.values, has_class, message))
+        return measure_known(self.model, spacing, self.rows, own)
+
+    def log_likelihood(self, label: tf.Tensor) -> tf.Tensor:
+        is_label = np.arange(self.own.values.shape[1]) == 0
+        own = Rows(tf.where(is_label, label, self.own.values), self.own.is_known | is_label, self.own.owner)
+        return self.model.log_likelihood(self.rows, own)
+
+
+class TableSignatures:
+    """It meets `density.protocols.Signatures`."""
+
+    def __init__(self, model: TableModel) -> None:
+        self._model = model
+        self._row_cells = CellTensors(model.schema.columns, "")
+        self._own_cells = CellTensors(model.schema.set_columns, "set_")
+        self.variables = [weight.value for layer in model.flow_layers for weight in layer.weights]
+
+    def own(self) -> dict[str, Signature]:
+        of_sets = {"sizes": Input(tf.int32, ("sets",), 1), "seed": setting(tf.int64, "sets")}
+        of_sets |= self._own_cells.inputs("sets")
+        return {
+            "table_log_prob": Signature(self._log_prob, self._row_cells.inputs("rows") | of_sets),
+            "table_sample": Signature(self._sample, of_sets),
+            "table_score": self.question(self._score, needs_class=True),
+            "fill": self.question(self._fill, needs_class=True),
+        }
+
+    def question(self, answer: Callable[[TableRequest], Tensors], needs_class: bool) -> Signature:
+        """A class is one of a set's own columns, so every question takes the same inputs."""
+        row_inputs = self._row_cells.inputs("sets", "n")
+        inputs = row_inputs | {"sizes": Input(tf.int32, ("sets",), WARM_UP_ROWS)} | self._own_cells.inputs("sets")
+        classes = self._model.schema.classes
+        if classes:  # The warm-up needs a class.
+            gaps = [""] * (len(self._own_cells.places["set_categories"]) - 1)
+            inputs["set_categories"] = inputs["set_categories"]._replace(example=[classes[0], *gaps])
+
+        def serve(sizes: tf.Tensor, **cells: tf.Tensor) -> Tensors:
+            length = tf.shape(cells[next(iter(row_inputs))])[1]
+            holds = tf.reduce_all((sizes > 0) & (sizes <= length)) & (tf.size(sizes) > 0)
+            sizes = checked(sizes, holds, "sizes must be from 1 to the {} rows that each set has", length)
+            sizes = self._within_limits(sizes)
+            cells |= {name: tf.boolean_mask(cells[name], tf.sequence_mask(sizes, length)) for name in row_inputs}
+            rows, own = self._known_rows(self._row_cells.read(cells), sizes, cells)
+            return answer(TableRequest(self._model, rows, own, sizes, length, cells))
+
+        return Signature(serve, inputs)
+
+    def _score(self, request: TableRequest) -> Tensors:
+        return {"log_prob": self._model.log_likelihood(request.rows, request.own)}
+
+    def _log_prob(self, sizes: tf.Tensor, seed: tf.Tensor, **cells: tf.Tensor) -> Tensors:
+        values = self._row_cells.read(cells)
         count = tf.shape(values, tf.int64)[0]
         holds = tf.reduce_all(sizes > 0) & (tf.size(sizes) > 0) & (tf.reduce_sum(tf.cast(sizes, tf.int64)) == count)
-        sizes = limited(model, checked(sizes, holds, "sizes must be positive, and add up to the {} rows", count))
-        sets = tf.RaggedTensor.from_row_lengths(values, sizes, validate=False)
-        own_cells = {name: cells[name] for name in by_input(own_columns, "set_")}
-        return under_settings(score_sets, {"sets": sets, **own_cells}, seed=seed)
+        sizes = self._within_limits(checked(sizes, holds, "sizes must be positive, and add up to the {} rows", count))
 
-    def score_sets(sets: tf.RaggedTensor, seed: tf.Tensor, **own_cells: tf.Tensor) -> Cells:
-        rows, own = known_rows(model, sets.values, sets.row_lengths(), own_cells)
-        return {"log_prob": log_likelihood(model, rows, own, seed)}
+        def score(sets: tf.RaggedTensor, seed: tf.Tensor, **own_cells: tf.Tensor) -> Tensors:
+            rows, own = self._known_rows(sets.values, sets.row_lengths(), own_cells)
+            return {"log_prob": self._model.log_likelihood(rows, own, seed)}
 
-    def sample(sizes: tf.Tensor, seed: tf.Tensor, **cells: tf.Tensor) -> Cells:
+        instances = {name: cells[name] for name in self._own_cells.places}
+        instances["sets"] = tf.RaggedTensor.from_row_lengths(values, sizes, validate=False)
+        return under_settings(score, instances, seed=seed)
+
+    def _sample(self, sizes: tf.Tensor, seed: tf.Tensor, **cells: tf.Tensor) -> Tensors:
         holds = tf.reduce_all(sizes >= 0) & (tf.size(sizes) > 0)
         sizes = checked(sizes, holds, "sizes must have an entry for each set: its size, or 0 to draw one")
-        given = read_cells(own_columns, cells, "set_", limited(model, tf.maximum(sizes, 1)) * tf.sign(sizes))
-        counts = [len(column.categories) if column.is_listed else np.inf for column in own_columns]
-        given = checked(
-            given, ~tf.reduce_any(given[:, :-1] >= counts), "set_categories has a category that the fit did not"
-        )
+        given = self._own_cells.read(cells, self._within_limits(tf.maximum(sizes, 1)) * tf.sign(sizes))
+        counts = [len(column.categories) if column.is_listed else np.inf for column in self._own_cells.columns]
+        are_known = ~tf.reduce_any(given[:, :-1] >= counts)
+        given = checked(given, are_known, "set_categories has a category that the fit did not")
+
+        def draw_own_columns(given: tf.Tensor, seed: tf.Tensor) -> Tensors:
+            sets = tf.range(tf.shape(given)[0])
+            own = Rows(given, ~tf.math.is_nan(given), sets)
+            return {
+                "own": tf.ensure_shape(self._model.draw_own_columns(own, tf.cast(sets, tf.int64), seed), given.shape)
+            }
+
+        def draw_rows(own: tf.Tensor, sizes: tf.Tensor, seed: tf.Tensor) -> Tensors:
+            return {"rows": self._model.draw_rows(own, sizes, tf.range(tf.size(sizes, tf.int64)), seed)}
+
         own = under_settings(draw_own_columns, {"given": given}, seed=seed)["own"]
-        sizes = limited(model, tf.cast(own[:, -1], tf.int32))
+        sizes = self._within_limits(tf.cast(own[:, -1], tf.int32))
         rows = under_settings(draw_rows, {"own": own, "sizes": sizes}, seed=seed)["rows"]
-        written = written_cells(own_columns, own, "set_")
-        if "set_categories" in written:  # A set's own hidden category comes only from the request.
-            drawn, asked_with = written["set_categories"], cells["set_categories"]
-            written["set_categories"] = tf.where((drawn == RARE) & (asked_with != ""), asked_with, drawn)
-        return {"sizes": sizes, **written_cells(row_columns, rows, ""), **written}
+        reply = {"sizes": sizes} | self._row_cells.written(rows) | self._own_cells.written(own)
+        if "set_categories" in reply:  # The text of a set's own hidden category comes only from the request.
+            asked_with = cells["set_categories"]
+            is_hidden = (reply["set_categories"] == RARE) & (asked_with != "")
+            reply["set_categories"] = tf.where(is_hidden, asked_with, reply["set_categories"])
+        return reply
 
-    def draw_own_columns(given: tf.Tensor, seed: tf.Tensor) -> Cells:
-        sets = tf.range(tf.shape(given)[0])
-        own = Rows(given, ~tf.math.is_nan(given), sets)
-        how = Drawing(~tf.reduce_any(own.is_known[:, labels:]), True, True)
-        names = tf.cast(sets, tf.int64)
-        drawn = model.own_model.passes.draw(own, _nothing(model, own), ~own.is_known, how, names, 2 * seed + 1)
-        return {"own": tf.ensure_shape(drawn, given.shape)}
+    def _fill(self, request: TableRequest) -> Tensors:
+        model = self._model
+        rows = request.rows._replace(is_known=~tf.math.is_nan(request.rows.values))
+        own = request.own._replace(is_known=~tf.math.is_nan(request.own.values))
+        reply = _filled(model.own_model, own, model.summaries(rows), self._own_cells, request.cells)
+        of_rows = _filled(model.row_model, rows, model.conditions(own, False), self._row_cells, request.cells)
+        for name, cells in of_rows.items():
+            reply[name] = padded(cells, request.sizes, request.length, "" if cells.dtype == tf.string else 0)
+        return reply
 
-    def draw_rows(own: tf.Tensor, sizes: tf.Tensor, seed: tf.Tensor) -> Cells:
+    def _known_rows(self, values: tf.Tensor, sizes: tf.Tensor, cells: Tensors) -> tuple[Rows, Rows]:
+        """A request's rows and its sets' own columns. Only a label that is a gap counts as not known."""
         sets = tf.range(tf.size(sizes))
-        owner = tf.repeat(sets, sizes)
-        is_wanted = tf.ones([tf.size(owner), len(row_columns)], tf.bool)
-        rows = Rows(tf.zeros_like(is_wanted, tf.float64), ~is_wanted, owner)
-        condition = model.conditions(Rows(own, tf.ones_like(own, tf.bool), sets), True)
-        how = Drawing(True, True, True)
-        names = tf.cast(sets, tf.int64)
-        return {"rows": model.row_model.passes.draw(rows, condition, is_wanted, how, names, 2 * seed)}
+        own = self._own_cells.read(cells, sizes)
+        is_label = np.arange(own.shape[1]) < len(self._model.schema.features)
+        rows = Rows(values, tf.ones_like(values, tf.bool), tf.repeat(sets, sizes))
+        return rows, Rows(own, ~(tf.math.is_nan(own) & is_label), sets)
 
-    shared = {"sizes": Input(tf.int32, ("sets",), 1), "seed": setting(tf.int64, "sets")}
-    shared |= cell_inputs(own_columns, ("sets",), "set_")
-    return {
-        "table_log_prob": Signature(log_prob, cell_inputs(row_columns, ("rows",), "") | shared),
-        "table_sample": Signature(sample, shared),
-    }
+    def _within_limits(self, sizes: tf.Tensor) -> tf.Tensor:
+        cells = tf.reduce_sum(tf.cast(sizes, tf.int64)) * len(self._model.schema.columns)
+        seen_rows = tf.reduce_sum(tf.cast(tf.minimum(sizes, MOST_SEEN), tf.int64))
+        network_values = seen_rows * self._model.row_model.passes.values_a_row
+        holds = (cells <= _MOST_CELLS) & (network_values <= _MOST_NETWORK_VALUES)
+        message = "the request has {} cells, too many for this model at once: send it in parts"
+        return checked(sizes, holds, message, cells)
 
 
-def known_rows(
-    model: TableModel, values: tf.Tensor, sizes: tf.Tensor, cells: dict[str, tf.Tensor]
-) -> tuple[Rows, Rows]:
-    """A request's rows and its sets' own columns. Only a label that is a gap counts as not known."""
-    own, sets = read_cells(model.schema.set_columns, cells, "set_", sizes), tf.range(tf.size(sizes))
-    is_known = ~(tf.math.is_nan(own) & (np.arange(own.shape[1]) < len(model.schema.features)))
-    return Rows(values, tf.ones_like(values, tf.bool), tf.repeat(sets, sizes)), Rows(own, is_known, sets)
+def _filled(part: RowModel, rows: Rows, conditions: tf.Tensor, tensors: CellTensors, given: Tensors) -> Tensors:
+    """The `given` cells, with each gap's typical value."""
+    filled = {}
+    for name, places in tensors.places.items():
+        columns = [_filled_column(part, rows, conditions, at, given[name][:, index]) for index, at in enumerate(places)]
+        filled[name] = tf.stack(columns, 1)
+    return filled
 
 
-def log_likelihood(model: TableModel, rows: Rows, own: Rows, seed: tf.Tensor | int = 0) -> tf.Tensor:
-    """Of each set, given its label."""
-    terms = model.row_model.passes.log_prob(rows, model.conditions(own, True), rows.owner >= 0, True, seed)
-    own_terms = model.own_model.passes.log_prob(own, _nothing(model, own), own.owner >= 0, True, seed)
-    total = tf.math.segment_sum(tf.reduce_sum(tf.cast(terms, tf.float64), 1), rows.owner)
-    return total + tf.reduce_sum(tf.cast(own_terms[:, len(model.schema.features) :], tf.float64), 1)
+def _filled_column(part: RowModel, rows: Rows, conditions: tf.Tensor, at: int, given: tf.Tensor) -> tf.Tensor:
+    column = part.columns[at]
+    is_known = rows.is_known[:, at]
+
+    def with_typical_values() -> tf.Tensor:
+        asked, *law = part.passes.law(rows, conditions, at)
+        is_named = _rows_that_name(rows, at, len(column.categories), asked) >= 0 if column.hidden else False
+        typical = CellLaws(Scales([column]), *law).typical("mean", is_named)
+        return tf.tensor_scatter_nd_update(rows.values[:, at], asked[:, None], typical)
+
+    values = tf.cond(tf.reduce_all(is_known), lambda: rows.values[:, at], with_typical_values)
+    cells = as_cells(column, values)
+    if column.hidden:  # The model does not hold such a text, but another row of the set does.
+        gaps = tf.where(~is_known)
+        categories = tf.cast(tf.gather(values, gaps[:, 0]), tf.int32)
+        sources = tf.gather(_rows_that_name(rows, at, len(column.categories), gaps[:, 0]), categories, batch_dims=1)
+        is_hidden = (tf.gather(cells, gaps[:, 0]) == RARE) & (sources >= 0)
+        cells = tf.tensor_scatter_nd_update(cells, gaps[is_hidden], tf.gather(given, sources[is_hidden]))
+    return tf.where(is_known, given, cells)
 
 
-def _nothing(model: TableModel, own: Rows) -> tf.Tensor:
-    return tf.zeros([tf.size(own.owner), len(model.summarized)])
+def _rows_that_name(rows: Rows, at: int, categories: int, asked: tf.Tensor) -> tf.Tensor:
+    """[asked, categories]: a row of the same set whose column `at` has that category, or a negative number."""
+    sets, set_of_asked = tf.unique(tf.gather(rows.owner, asked))
+    set_of_row = tf.unique(tf.concat([sets, rows.owner], 0)).idx[tf.size(sets) :]
+    names_one = rows.is_known[:, at] & (rows.values[:, at] < categories) & (set_of_row < tf.size(sets))
+    category_of_row = tf.cast(tf.where(names_one, rows.values[:, at], 0), tf.int32)
+    pairs = tf.where(names_one, set_of_row * categories + category_of_row, -1)
+    last_rows = tf.math.unsorted_segment_max(tf.range(tf.size(pairs)), pairs, tf.size(sets) * categories)
+    return tf.gather(tf.reshape(last_rows, [-1, categories]), set_of_asked)

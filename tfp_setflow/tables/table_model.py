@@ -1,17 +1,25 @@
-"""The model of a table: p(a set's own columns and its size) p(its rows | those)."""
+"""The model of a table: p(a set's own columns and its size) p(its rows | those).
+
+A set's own columns are those that it has once, such as a patient's sex. A label is the first of them, and the size the
+last. Each factor is a `RowModel`: to the first, every set is a single row.
+
+The methods that take `Rows` are TensorFlow operations on one batch, which Python and a served graph both run. Those
+that take `Records` cut the sets into such batches.
+"""
 
 import dataclasses
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import keras
 import numpy as np
+import numpy.typing as npt
 import tensorflow as tf
 
 from tfp_setflow.columns.records import Records, TableSets
 from tfp_setflow.columns.scales import BODY, Scales
 from tfp_setflow.columns.schema import Column, Schema
-from tfp_setflow.columns.segments import Rows, Segments, floats
+from tfp_setflow.columns.segments import AnyRows, Rows, Segments, floats
 from tfp_setflow.models.base import FlowModel
 from tfp_setflow.networks.dense import Parameter, exact_matmul
 from tfp_setflow.tables.cell_laws import CellLaws
@@ -19,155 +27,230 @@ from tfp_setflow.tables.classical import FARTHEST
 from tfp_setflow.tables.row_model import RowModel, RowSizes
 from tfp_setflow.tables.row_passes import Drawing
 
-_BATCH_VALUES = 24_000_000
 MOST_EMBEDDED = 16
+_BATCH_VALUES = 24_000_000  # that the network holds for the rows of one batch
+
+
+class ModelPart(NamedTuple):
+    """One of the two models, with its cells and with what it is told of the other's."""
+
+    model: RowModel
+    cells: Records
+    conditions: tf.Tensor
 
 
 @keras.saving.register_keras_serializable(package="tfp_setflow")
 class TableModel(FlowModel):
-    """Two `RowModel`s. To the one of own columns each set is a single row, which may be told a summary of its rows."""
+    """Each of its two models can be told a summary of the other's cells, so that either can fill a gap from both.
+
+    Attributes:
+        summarized: For each entry of the `summaries`, the column of the rows that it is about.
+        conditioning: For each entry of the `conditions`, the own column that it is about.
+    """
 
     likelihood = "lower_bound"
 
     def __init__(self, schema: Schema, size: Column, row_sizes: RowSizes, own_sizes: RowSizes) -> None:
         super().__init__("float32", "table")
-        self.schema, self.size = schema, size
-        self._row_scales, self._own_scales = Scales(schema.columns), Scales(own := (*schema.set_columns, size))
-        self.summarized, self.conditioning = self._row_scales.summarized_columns, self._own_scales.summarized_columns
+        self.schema = schema
+        self.size = size
+        own_columns = (*schema.set_columns, size)
+        self._row_scales = Scales(schema.columns)
+        self._own_scales = Scales(own_columns)
+        self.summarized = self._row_scales.summarized_columns
+        self.conditioning = self._own_scales.summarized_columns
         self.row_model = RowModel(schema.columns, self.conditioning.tolist(), row_sizes)
-        self.own_model = RowModel(own, self.summarized.tolist(), own_sizes)
+        self.own_model = RowModel(own_columns, self.summarized.tolist(), own_sizes)
         self.flow_layers = [*self.row_model.flow_layers, *self.own_model.flow_layers]
-        self.embedding = Parameter(
-            np.zeros((1 + len(self.summarized) + len(self.conditioning), MOST_EMBEDDED)), "float64", trainable=False
-        )
+        traits = len(self.summarized) + len(self.conditioning)
+        self.embedding = Parameter(np.zeros((1 + traits, MOST_EMBEDDED)), "float64", trainable=False)
 
-    def conditions(self, own: Any, with_size: bool) -> tf.Tensor:
-        """What the rows are told of their sets' own columns. Here and below, `Rows` and `Records` both serve."""
-        is_known = own.is_known & ((np.arange(own.values.shape[1]) < len(self.schema.set_columns)) | with_size)
-        return self._own_scales.summary(self._own_scales.cells(tf.transpose(own.values), tf.transpose(is_known)))
+    def conditions(self, own: AnyRows, with_size: bool) -> tf.Tensor:
+        """What the rows are told of their sets' own columns."""
+        is_size = np.arange(own.values.shape[1]) == len(self.schema.set_columns)
+        is_told = own.is_known & (~is_size | with_size)
+        return self._own_scales.summary(self._own_scales.cells(tf.transpose(own.values), tf.transpose(is_told)))
 
-    def summaries(self, rows: Any) -> tf.Tensor:
+    def summaries(self, rows: AnyRows) -> tf.Tensor:
         """What the own columns are told of each set's rows: the mean of their features, shrunk by one row of zeros."""
-        scales, sets = self._row_scales, Segments(rows.owner)
-        values, is_known = tf.transpose(rows.values), tf.transpose(rows.is_known)
-        totals, _ = sets.pooled(
-            lambda own: scales.summary(scales.cells(values[:, own], is_known[:, own])), len(self.summarized)
-        )
-        return tf.cast(totals / (tf.gather(sets.sum(rows.is_known), self.summarized, axis=1) + 1), tf.float32)
+        scales = self._row_scales
+        sets = Segments(rows.owner)
+        values = tf.transpose(rows.values)
+        is_known = tf.transpose(rows.is_known)
 
-    def traits(self, rows: Any, own: Any) -> tf.Tensor:
+        def features(block: slice) -> tf.Tensor:
+            return scales.summary(scales.cells(values[:, block], is_known[:, block]))
+
+        totals, _ = sets.pooled(features, len(self.summarized))
+        counts = tf.gather(sets.sum(rows.is_known), self.summarized, axis=1)
+        return tf.cast(totals / (counts + 1), tf.float32)
+
+    def traits(self, rows: AnyRows, own: AnyRows) -> tf.Tensor:
         """What each of the two models is told of the other's cells, but for a set's size and its label."""
-        is_told = self.conditioning >= len(self.schema.features)
-        return floats(tf.concat([self.summaries(rows), tf.where(is_told, self.conditions(own, False), 0)], 1))
+        is_label = self.conditioning < len(self.schema.features)
+        return floats(tf.concat([self.summaries(rows), tf.where(is_label, 0.0, self.conditions(own, False))], 1))
+
+    def embed(self, rows: AnyRows, own: AnyRows) -> tf.Tensor:
+        """The leading principal components of the `traits`, whitened over the sets that were fitted."""
+        with tf.init_scope():
+            matrix = self.embedding.weight.numpy()
+        components = max(matrix.any(0).sum(), 1)
+        return (exact_matmul(self.traits(rows, own), matrix[1:]) + matrix[0])[:, :components]
 
     def shifts(self, rows: Rows) -> tf.Tensor:
         """[sets, columns]: each set's mean of each number, in deviations of such means under the random effects."""
-        model, width = self.row_model, len(self.schema.columns)
+        model = self.row_model
 
-        def body(own: slice) -> tf.Tensor:
-            cells = model.scales.cells(*(tf.gather(tf.transpose(each[own]), model.inward) for each in rows[:2]))
+        def counts_and_totals(block: slice) -> tf.Tensor:
+            values = tf.gather(tf.transpose(rows.values[block]), model.inward)
+            is_known = tf.gather(tf.transpose(rows.is_known[block]), model.inward)
+            cells = model.scales.cells(values, is_known)
             is_body = floats(cells.is_known & (cells.level == BODY))
             return tf.transpose(tf.concat([is_body, is_body * tf.clip_by_value(cells.place, -FARTHEST, FARTHEST)], 0))
 
-        count, total = tf.split(Segments(rows.owner).pooled(body, 2 * width)[0], 2, 1)
+        sums, _ = Segments(rows.owner).pooled(counts_and_totals, 2 * len(self.schema.columns))
+        count, total = tf.split(sums, 2, 1)
         center, within, between = tf.unstack(floats(model.classical.effects)[..., 0], 3)
         between += tf.reduce_sum(floats(model.classical.fixed)[2], 1)
         shifts = (total - count * center) / tf.sqrt(tf.maximum(count, 1) * within + tf.square(count) * between)
         return tf.gather(shifts, np.argsort(model.inward), axis=1)
 
-    def embed(self, rows: Any, own: Any) -> tf.Tensor:
-        """The leading principal components of the `traits`, whitened over the sets that were fitted."""
-        with tf.init_scope():
-            matrix = self.embedding.weight.numpy()
-        return (exact_matmul(self.traits(rows, own), matrix[1:]) + matrix[0])[:, : max(matrix.any(0).sum(), 1)]
+    def log_likelihood(self, rows: Rows, own: Rows, seed: tf.Tensor | int = 0) -> tf.Tensor:
+        """Of each set, given its label. The seed draws the order of the rows, so this is a draw of a lower bound."""
+        row_terms = self.row_model.passes.log_prob(rows, self.conditions(own, True), rows.owner >= 0, True, seed)
+        own_terms = self.own_model.passes.log_prob(own, self._no_summaries(own), own.owner >= 0, True, seed)
+        of_rows = Segments(rows.owner).sum(tf.reduce_sum(floats(row_terms), 1))
+        return of_rows + tf.reduce_sum(floats(own_terms[:, len(self.schema.features) :]), 1)
 
-    def log_prob(self, sets: TableSets, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
-        """The terms of each set's log-likelihood, by the columns of its rows and by its own ones."""
-        return sets.rows.totals(self.row_log_prob(sets, True, seed=seed)), self.own_log_prob(sets.own)
+    def draw_own_columns(self, given: Rows, numbers: tf.Tensor, seed: tf.Tensor | int) -> tf.Tensor:
+        """The own columns and sizes of new sets, of which some may be `given`.
 
-    def own_log_prob(self, own: Records) -> np.ndarray:
-        return score_cells(self.own_model, own, self._nothing(own), True)
+        Here and in `draw_rows`, a set's draws depend only on the seed and on its entry in `numbers`.
+        """
+        has_given = tf.reduce_any(given.is_known[:, len(self.schema.features) :])
+        how = Drawing(in_sequence=~has_given, with_gaps=True, in_range=True)
+        return self.own_model.passes.draw(given, self._no_summaries(given), ~given.is_known, how, numbers, 2 * seed + 1)
 
-    def row_log_prob(self, sets: TableSets, in_sequence: bool, is_seen: Any = None, seed: int = 0) -> np.ndarray:
-        """[rows, columns]. Out of sequence, each row is given all others that are seen, and not its set's size."""
-        return score_cells(
-            self.row_model, sets.rows, self.conditions(sets.own, in_sequence), in_sequence, is_seen, seed
-        )
+    def draw_rows(self, own: tf.Tensor, sizes: tf.Tensor, numbers: tf.Tensor, seed: tf.Tensor | int) -> tf.Tensor:
+        """The rows of sets that have these own columns, as many of each as `sizes` says, one set after another."""
+        sets = tf.range(tf.size(sizes))
+        owner = tf.repeat(sets, sizes)
+        is_wanted = tf.ones([tf.size(owner), len(self.schema.columns)], tf.bool)
+        blank = Rows(tf.fill(tf.shape(is_wanted), np.float64(np.nan)), ~is_wanted, owner)
+        conditions = self.conditions(Rows(own, tf.ones_like(own, tf.bool), sets), True)
+        how = Drawing(in_sequence=True, with_gaps=True, in_range=True)
+        return self.row_model.passes.draw(blank, conditions, is_wanted, how, numbers, 2 * seed)
+
+    def score_sets(self, sets: TableSets) -> np.ndarray:
+        """`log_likelihood` of any number of sets."""
+        scores = np.zeros(len(sets.rows.sizes))
+        for chosen, _, rows in batches(self.row_model, sets.rows):
+            own = sets.own.take(chosen)
+            scores[chosen] = self.log_likelihood(rows, Rows(own.values, own.is_known, own.owner))
+        return scores
+
+    def score_classes(self, sets: TableSets) -> np.ndarray:
+        """Each set's log-likelihood under each class, [sets, classes]."""
+        own = Records(sets.own.values.copy(), sets.own.is_known.copy(), sets.own.sizes)
+        own.is_known[:, 0] = True
+        scores = []
+        for label in range(len(self.schema.classes)):
+            own.values[:, 0] = label
+            scores.append(self.score_sets(TableSets(sets.rows, own)))
+        return np.transpose(scores)
 
     def sample_own(self, given: Records, seed: int) -> Records:
-        """The own columns and sizes of new sets, of which some may be `given`."""
-        in_sequence = not given.is_known[:, len(self.schema.features) :].any()
-        drawn = draw_cells(
-            self.own_model, given, self._nothing(given), ~given.is_known, 2 * seed + 1, Drawing(in_sequence, True, True)
-        )
-        return Records.of(drawn)
+        """`draw_own_columns` of any number of sets."""
+        values = given.values.copy()
+        for chosen, _, own in batches(self.own_model, given, ~given.is_known.all(1)):
+            values[chosen] = self.draw_own_columns(own, chosen, seed)
+        return Records.of(values)
 
     def sample_rows(self, own: Records, seed: int, most: float = np.inf) -> TableSets:
-        """Of each set as many as its size, or the `most`."""
-        rows = Records.unknown(np.minimum(own.values[:, -1], most).astype(int), len(self.schema.columns))
-        drawn = draw_cells(
-            self.row_model, rows, self.conditions(own, True), ~rows.is_known, 2 * seed, Drawing(True, True, True)
-        )
-        return TableSets(Records.of(drawn, rows.sizes), own)
+        """`draw_rows` of any number of sets: of each as many as its size, or the `most`."""
+        sizes = np.minimum(own.values[:, -1], most).astype(int)
+        blank = Records.unknown(sizes, len(self.schema.columns))
+        values = blank.values.copy()
+        for chosen, places, _ in batches(self.row_model, blank):
+            values[places] = self.draw_rows(own.values[chosen], sizes[chosen], chosen, seed)
+        return TableSets(Records.of(values, sizes), own)
 
-    def part(self, sets: TableSets, is_own: bool) -> tuple[RowModel, Records, tf.Tensor]:
-        """One of the two models, with its cells and its conditions, for questions about cells given all the rest."""
+    def part(self, sets: TableSets, is_own: bool) -> ModelPart:
+        """For questions about some cells given all the rest."""
         if is_own:
-            return self.own_model, sets.own, self.summaries(sets.rows)
-        return self.row_model, sets.rows, self.conditions(sets.own, False)
+            return ModelPart(self.own_model, sets.own, self.summaries(sets.rows))
+        return ModelPart(self.row_model, sets.rows, self.conditions(sets.own, False))
 
-    def _nothing(self, own: Records) -> np.ndarray:
-        return np.zeros((len(own.sizes), len(self.summarized)), np.float32)
+    def _no_summaries(self, own: Rows) -> tf.Tensor:
+        """In the likelihood the own columns come first, so they are told nothing of the rows."""
+        return tf.zeros([tf.size(own.owner), len(self.summarized)])
 
     def _settings(self) -> dict[str, Any]:
-        parts: tuple[Any, ...] = self.schema, self.size, self.row_model.sizes, self.own_model.sizes
-        return dict(zip(("schema", "size", "row_sizes", "own_sizes"), map(dataclasses.asdict, parts), strict=True))
+        return {
+            "schema": dataclasses.asdict(self.schema),
+            "size": dataclasses.asdict(self.size),
+            "row_sizes": dataclasses.asdict(self.row_model.sizes),
+            "own_sizes": dataclasses.asdict(self.own_model.sizes),
+        }
 
     @classmethod
-    def _from_settings(cls, settings: dict[str, Any]) -> Any:
-        sizes = (RowSizes(**settings[name]) for name in ("row_sizes", "own_sizes"))
-        return cls(Schema.from_dict(settings["schema"]), Column.from_dict(settings["size"]), *sizes)
+    def _from_settings(cls, settings: dict[str, Any]) -> Self:
+        return cls(
+            Schema.from_dict(settings["schema"]),
+            Column.from_dict(settings["size"]),
+            RowSizes(**settings["row_sizes"]),
+            RowSizes(**settings["own_sizes"]),
+        )
 
 
 def score_cells(
-    model: RowModel, records: Records, conditions: Any, in_sequence: bool, is_seen: Any = None, seed: int = 0
+    model: RowModel,
+    records: Records,
+    conditions: npt.ArrayLike,
+    in_sequence: bool,
+    is_seen: np.ndarray | None = None,
+    seed: int = 0,
 ) -> np.ndarray:
-    is_seen = records.is_known.any(1) | in_sequence if is_seen is None else is_seen
+    """[rows, columns]. Out of sequence, each row is given all the others of its set that are seen."""
+    if is_seen is None:
+        is_seen = records.is_known.any(1) | in_sequence
     terms = np.zeros(records.values.shape, np.float32)
-    for sets, at, rows in batches(model, records):
-        terms[at] = model.passes.log_prob(rows, tf.gather(conditions, sets), is_seen[at], in_sequence, seed)
+    for sets, places, rows in batches(model, records):
+        terms[places] = model.passes.log_prob(rows, tf.gather(conditions, sets), is_seen[places], in_sequence, seed)
     return terms
 
 
 def draw_cells(
-    model: RowModel,
-    records: Records,
-    conditions: Any,
-    is_wanted: np.ndarray,
-    seed: int,
-    how: Drawing,
+    model: RowModel, records: Records, conditions: npt.ArrayLike, is_wanted: np.ndarray, seed: int, how: Drawing
 ) -> np.ndarray:
+    """The values, with the wanted cells drawn jointly."""
     values = records.values.copy()
-    for sets, at, rows in batches(model, records, is_wanted.any(1)):
-        values[at] = model.passes.draw(rows, tf.gather(conditions, sets), is_wanted[at], how, sets, seed)
+    for sets, places, rows in batches(model, records, is_wanted.any(1)):
+        values[places] = model.passes.draw(rows, tf.gather(conditions, sets), is_wanted[places], how, sets, seed)
     return values
 
 
 def laws_of_cells(
-    model: RowModel, records: Records, conditions: Any, column: int
+    model: RowModel, records: Records, conditions: npt.ArrayLike, column: int
 ) -> Iterator[tuple[np.ndarray, CellLaws]]:
-    """Of one column's cells that are not known, in parts, each with its rows."""
+    """Of one column's cells that are not known, in parts, each with the places of its rows."""
     scales = Scales([model.columns[column]])
-    for sets, at, rows in batches(model, records, ~records.is_known[:, column]):
+    for sets, places, rows in batches(model, records, ~records.is_known[:, column]):
         asked, *parameters = map(np.asarray, model.passes.law(rows, tf.gather(conditions, sets), column))
-        yield from ((at[asked[part]], laws) for part, laws in CellLaws.in_parts(scales, *parameters))
+        for part, laws in CellLaws.in_parts(scales, *parameters):
+            yield places[asked[part]], laws
 
 
-def batches(model: RowModel, records: Records, is_asked: Any = None) -> Iterator[tuple[np.ndarray, np.ndarray, Rows]]:
+def batches(
+    model: RowModel, records: Records, is_asked: np.ndarray | None = None
+) -> Iterator[tuple[np.ndarray, np.ndarray, Rows]]:
     """The sets, the places of their rows, and those rows. A set in which no row is asked about is left out."""
     asked = np.arange(len(records.sizes)) if is_asked is None else np.unique(records.owner[is_asked])
-    order = asked[np.argsort(records.sizes[asked], kind="stable")]
-    ends = np.cumsum(records.sizes[order]) * model.passes.values_a_row // _BATCH_VALUES
-    for sets in np.split(order, np.flatnonzero(np.diff(ends)) + 1) if len(order) else ():
-        at, owner = records.rows_of(sets), np.repeat(np.arange(len(sets), dtype=np.int32), records.sizes[sets])
-        yield sets, at, Rows(records.values[at], records.is_known[at], owner)
+    if not len(asked):
+        return
+    by_size = asked[np.argsort(records.sizes[asked], kind="stable")]
+    batch_of_set = np.cumsum(records.sizes[by_size]) * model.passes.values_a_row // _BATCH_VALUES
+    for sets in np.split(by_size, np.flatnonzero(np.diff(batch_of_set)) + 1):
+        places = records.rows_of(sets)
+        owner = np.repeat(np.arange(len(sets), dtype=np.int32), records.sizes[sets])
+        yield sets, places, Rows(records.values[places], records.is_known[places], owner)

@@ -1,13 +1,21 @@
-"""How a fitted model compares with baselines on held-out data."""
+"""How a fitted model compares with baselines on held-out data.
+
+A fit stores its findings as a dict of plain data. `Report` gives users those as DataFrames, and prints them.
+"""
 
 import dataclasses
 import textwrap
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 import pandas as pd
 
-_SHOWN_COLUMNS, _SHOWN_CLASSES, _SHOWN_FEATURES = 40, 20, 15
+_SHOWN_COLUMNS = 40
+_SHOWN_CLASSES = 20
+_SHOWN_FEATURES = 15
+_STILL_IMPROVING = 0.8  # of the steps taken, after which the best ones say that a run was cut short
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -53,71 +61,97 @@ class Report:
     importances: pd.DataFrame | None = None
 
     @classmethod
-    def from_dict(cls, fields: dict[str, Any], likelihood: str) -> "Report | None":
-        if not fields:
+    def from_dict(cls, stored: dict[str, Any], likelihood: str) -> "Report | None":
+        if not stored:
             return None
-        scores = pd.DataFrame.from_dict(fields["scores"], "index", columns=["log_prob", "lead", "margin"])
-        fields = fields | {name: pd.DataFrame(**fields[name]) for name in ("columns", "importances") if name in fields}
-        if found := fields.get("predictions"):
-            fields["predicted"] = found["about"]
-            fields["predictions"] = pd.DataFrame.from_dict(found["scores"], "index", columns=found["columns"])
-            if classes := found.get("classes"):
-                both = [pd.DataFrame(counts, classes, classes) for counts in found["confusion"]]
-                fields["confusion"] = pd.concat(both, axis=1, keys=list(found["scores"]))
-        return cls(scores, likelihood, **{name: fields[name] for name in fields.keys() - {"scores", "preset"}})
+        fields = {name: value for name, value in stored.items() if name != "preset"}
+        fields["scores"] = pd.DataFrame.from_dict(stored["scores"], "index", columns=["log_prob", "lead", "margin"])
+        for name in ("columns", "importances"):
+            if name in stored:
+                fields[name] = pd.DataFrame(**stored[name])
+        if stored.get("predictions"):
+            fields |= _prediction_fields(stored["predictions"])
+        return cls(likelihood=likelihood, **fields)
 
     def __str__(self) -> str:
-        (model, score, *_), *baselines = self.scores.itertuples()
-        lines = [f"Held-out log-likelihood, in nats a row, of {self.held_out}:"]
-        lines.append(f"  {model:26} {score:9.3f}  {self.likelihood.replace('_', ' ')}")
-        for name, own, lead, margin in baselines:
+        return "\n".join([*self._likelihood_lines(), *self._remarks(), *self._tables()])
+
+    def _likelihood_lines(self) -> Iterator[str]:
+        model, *baselines = self.scores.itertuples()
+        yield f"Held-out log-likelihood, in nats a row, of {self.held_out}:"
+        yield f"  {model.Index:26} {model.log_prob:9.3f}  {self.likelihood.replace('_', ' ')}"
+        for name, log_prob, lead, margin in baselines:
             kind = "lower bound" if name in self.bounds else "exact"
-            lines.append(f"  {name:26} {own:9.3f}  {kind}; the model leads by {lead:.3f} +- {margin:.3f} (2 s.e.)")
-        name, _, lead, margin = max(baselines, key=lambda baseline: baseline[1])
-        verdict = "better than" if lead > margin else "not clearly different from" if lead >= -margin else "worse than"
-        lines.append(f"The model is {verdict} the best baseline, {name}.")
-        lines += [
-            f"For the {part} it falls back to {name}, which beat its network." for part, name in self.fallbacks.items()
-        ]
+            yield f"  {name:26} {log_prob:9.3f}  {kind}; the model leads by {lead:.3f} +- {margin:.3f} (2 s.e.)"
+
+        best = max(baselines, key=lambda baseline: baseline.log_prob)
+        if best.lead > best.margin:
+            verdict = "better than"
+        elif best.lead >= -best.margin:
+            verdict = "not clearly different from"
+        else:
+            verdict = "worse than"
+        yield f"The model is {verdict} the best baseline, {best.Index}."
+
+    def _remarks(self) -> Iterator[str]:
+        for part, baseline in self.fallbacks.items():
+            yield f"For the {part} it falls back to {baseline}, which beat its network."
         if self.key:
-            lines.append(f"It reads each set's rows in the order of {self.key}, which was best in validation.")
-        if wild := self.wild_rows:
-            lines.append(f"Wild rows, left out of the fit and of these figures: {wild:,}. Anomaly scores find them.")
+            yield f"It reads each set's rows in the order of {self.key}, which was best in validation."
+        if self.wild_rows:
+            yield f"Wild rows, left out of the fit and of these figures: {self.wild_rows:,}. Anomaly scores find them."
         if self.coverage is not None:
-            lines.append(f"Its 90% intervals cover {self.coverage:.1%} of those rows.")
-        if self.importances is not None:
-            table = self.importances.nlargest(_SHOWN_FEATURES, "nats").to_string(float_format="{:.3f}".format)
-            lines += [
-                "The features that matter most, by the nats a row that shuffling costs:",
-                textwrap.indent(table, "  "),
-            ]
+            yield f"Its 90% intervals cover {self.coverage:.1%} of those rows."
         if self.steps:
             kept, taken, planned = self.steps
-            advice = " It was still improving: more minutes would help." * (taken < planned and kept > 0.8 * taken)
-            lines.append(f"It keeps the weights of step {kept:,} of {taken:,}, which were best in validation.{advice}")
+            line = f"It keeps the weights of step {kept:,} of {taken:,}, which were best in validation."
+            if taken < planned and kept > _STILL_IMPROVING * taken:
+                line += " It was still improving: more minutes would help."
+            yield line
+
+    def _tables(self) -> Iterator[str]:
+        if self.importances is not None:
+            yield "The features that matter most, by the nats a row that shuffling costs:"
+            yield _indented(self.importances.nlargest(_SHOWN_FEATURES, "nats"))
         if self.columns is not None:
-            table = self.columns.to_string(float_format="{:.3f}".format, max_rows=_SHOWN_COLUMNS)
-            lines += ["Each column's part, given those before it:", textwrap.indent(table, "  ")]
+            yield "Each column's part, given those before it:"
+            yield _indented(self.columns, max_rows=_SHOWN_COLUMNS)
         if self.predictions is not None:
-            lines += [
-                f"{self.predicted}:",
-                textwrap.indent(self.predictions.to_string(float_format="{:.3f}".format), "  "),
-            ]
+            yield f"{self.predicted}:"
+            yield _indented(self.predictions)
         if self.confusion is not None:
-            table = self.confusion.to_string(max_rows=_SHOWN_COLUMNS, max_cols=_SHOWN_CLASSES)
-            lines += ["Each true class, by the class that was predicted:", textwrap.indent(table, "  ")]
-        return "\n".join(lines)
+            yield "Each true class, by the class that was predicted:"
+            yield _indented(self.confusion, max_rows=_SHOWN_COLUMNS, max_cols=_SHOWN_CLASSES)
 
 
-def compared(scores: pd.DataFrame, sizes: np.ndarray) -> dict[str, Any]:
+def compared(scores: Mapping[str, npt.ArrayLike] | pd.DataFrame, sizes: np.ndarray) -> dict[str, Any]:
     """From log-likelihoods of groups of `sizes` rows: the model's first, and then each baseline's.
 
     For each, its nats a row, the model's lead over it and two standard errors of that lead.
     """
-    results, count = {}, len(sizes)
-    for name, own in scores.items():
-        differences = scores.iloc[:, 0].to_numpy() - own.to_numpy()
-        lead = differences.sum() / sizes.sum()
+    of_groups = {name: np.asarray(values) for name, values in scores.items()}
+    of_model = next(iter(of_groups.values()))
+    count = len(sizes)
+    rows = sizes.sum()
+    results = {}
+    for name, values in of_groups.items():
+        differences = of_model - values
+        lead = differences.sum() / rows
         scatter = np.square(differences - lead * sizes).sum() * count / (count - 1) if count > 1 else np.inf
-        results[name] = [float(own.sum() / sizes.sum()), float(lead), float(2 * np.sqrt(scatter) / sizes.sum())]
+        results[name] = [float(values.sum() / rows), float(lead), float(2 * np.sqrt(scatter) / rows)]
     return {"scores": results}
+
+
+def _prediction_fields(stored: dict[str, Any]) -> dict[str, Any]:
+    fields = {
+        "predicted": stored["about"],
+        "predictions": pd.DataFrame.from_dict(stored["scores"], "index", columns=stored["columns"]),
+    }
+    if stored.get("classes"):
+        tables = [pd.DataFrame(counts, stored["classes"], stored["classes"]) for counts in stored["confusion"]]
+        fields["confusion"] = pd.concat(tables, axis=1, keys=list(stored["scores"]))
+    return fields
+
+
+def _indented(table: pd.DataFrame, **limits: int) -> str:
+    return textwrap.indent(table.to_string(float_format="{:.3f}".format, **limits), "  ")

@@ -1,0 +1,9 @@
+"""Pads a reply, so that each set is one instance of it."""
+
+import tensorflow as tf
+
+
+def padded(rows: tf.Tensor, sizes: tf.Tensor, length: tf.Tensor, blank: float | str) -> tf.Tensor:
+    """[sets, length, ...] from the rows of one set after another."""
+    sets = tf.RaggedTensor.from_row_lengths(rows, sizes, validate=False)
+    return sets.to_tensor(tf.constant(blank, rows.dtype), shape=tf.stack([tf.size(sizes), length, *rows.shape[1:]]))
