@@ -16,7 +16,7 @@ from tfp_setflow.tables.fitted_table import FittedTable
 def load(path: str | os.PathLike[str]) -> SetDensity | SetFlow | FlowRegressor | RegressionFlow:
     """What `save` wrote. No code from the file is run.
 
-    The model of a table comes as its `SetDensity`. A flow comes as its `SetFlow`; `SetDensity.load` gives its estimator.
+    The model of a table comes as its `SetDensity`. A flow comes as a `SetFlow`, which `SetDensity.load` takes.
     A Keras model comes compiled, with its optimizer's state, if that optimizer and its schedule are Keras's own.
     """
     model = read_model(path, MODEL_CLASSES)

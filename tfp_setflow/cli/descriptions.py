@@ -1,54 +1,71 @@
 """What `setflow fit` and `setflow info` say of a model."""
 
-from typing import Any
-
 import tfp_setflow as sf
 
+_FRAMINGS = {"center": "centred", "scale": "centred and scaled", "pose": "centred, scaled and turned"}
 
-def describe(model: Any) -> str:
+
+def describe(model: "sf.SetDensity | sf.FlowRegressor | sf.RegressionFlow") -> str:
     if isinstance(model, sf.SetDensity):
-        facts, report = _of_sets(model), model.report_
+        facts = _of_sets(model)
     elif isinstance(model, sf.FlowRegressor):
-        facts, report = _of_regressor(model), model.report_
+        facts = _of_regressor(model)
     else:
-        facts, report = (
-            {"Model": f"RegressionFlow of {model.feature_size} features and {model.target_size} targets"},
-            None,
-        )
-    lines = [f"{name + ':':15}{fact}".replace(" " * 7 + "\n", "\n") for name, fact in facts.items() if fact]
-    return "\n".join(lines + [str(report)] * bool(report))
+        return _line("Model", f"RegressionFlow of {model.feature_size} features and {model.target_size} targets")
+    lines = [_line(title, fact) for title, fact in facts.items() if fact]
+    if model.report_:
+        lines.append(str(model.report_))
+    return "\n".join(lines)
 
 
-def _of_sets(model: "sf.SetDensity") -> dict[str, Any]:
-    flow, schema, report = model.flow_, model.schema_, model.report_
-    how = {None: "", "center": "centred", "scale": "centred and scaled", "pose": "centred, scaled and turned"}[
-        flow and flow.normalize
-    ]
-    positions = ", ".join(schema.names[at] for at in (flow and flow.position_columns) or ())
-    is_table = bool(schema.order)
-    return {
-        "Model": f"sets of {len(schema.names)} columns" + f", preset {model.preset_}" * bool(report and not is_table),
-        "Columns": report and ("\n" + schema.listed() if is_table else ", ".join(schema.names)),
-        "Arrays have": is_table and flow and ", ".join(flow.columns),
-        "Set column": not is_table and schema.set_column,
-        "Classes": ", ".join(f"{index} = {name}" for index, name in enumerate(schema.classes)),
-        "Predicts": model.set_target,
-        "Each set is": how and how + f", in {positions}" * bool(positions),
-        "Fitted on": report and f"{report.sets:,} sets, {report.rows:,} rows",
-        "Least p-value": model.least_p_value_ and f"{model.least_p_value_:.2g}",
-    }
+def _line(title: str, fact: str) -> str:
+    """A fact that begins with a line break stands below its title."""
+    return f"{title}:{fact}" if fact.startswith("\n") else f"{title + ':':15}{fact}"
 
 
-def _of_regressor(model: "sf.FlowRegressor") -> dict[str, Any]:
+def _of_sets(model: "sf.SetDensity") -> dict[str, str | None]:
     schema = model.schema_
-    return {
+    report = model.report_
+    facts: dict[str, str | None] = {"Model": f"sets of {len(schema.names)} columns"}
+    if is_of_table(model):
+        facts["Columns"] = "\n" + schema.listed()
+        facts["Arrays have"] = ", ".join(model.array_columns_)
+    elif report:
+        facts["Model"] = f"{facts['Model']}, preset {model.preset_}"
+        facts["Columns"] = ", ".join(schema.names)
+        facts["Set column"] = schema.set_column
+    facts["Classes"] = ", ".join(f"{index} = {name}" for index, name in enumerate(schema.classes))
+    facts["Predicts"] = model.set_target
+
+    flow = model.flow_
+    if flow and flow.normalize:
+        positions = ", ".join(schema.names[at] for at in flow.position_columns or ())
+        how = _FRAMINGS[flow.normalize]
+        facts["Each set is"] = f"{how}, in {positions}" if positions else how
+    if report:
+        facts["Fitted on"] = f"{report.sets:,} sets, {report.rows:,} rows"
+    if model.least_p_value_:
+        facts["Least p-value"] = f"{model.least_p_value_:.2g}"
+    return facts
+
+
+def _of_regressor(model: "sf.FlowRegressor") -> dict[str, str | None]:
+    schema = model.schema_
+    texts = [column.name if column.is_listed else f"{column.name} ({column.kind}s)" for column in schema.text_features]
+    facts: dict[str, str | None] = {
         "Model": f"regressor, flow {model.flow}",
         "Targets": ", ".join(schema.names),
         "Kinds": "; ".join(map(str, schema.columns)),
         "Numbers": ", ".join(column.name for column in schema.numeric_features),
-        "Categories": ", ".join(
-            column.name + f" ({column.kind}s)" * (not column.is_listed) for column in schema.text_features
-        ),
-        "Fitted on": model.report_ and f"{model.report_.rows:,} rows",
-        "Neighbours": model.n_neighbor_rows_ and f"its file holds {model.n_neighbor_rows_:,} training rows",
+        "Categories": ", ".join(texts),
     }
+    if model.report_:
+        facts["Fitted on"] = f"{model.report_.rows:,} rows"
+    if model.n_neighbor_rows_:
+        facts["Neighbours"] = f"its file holds {model.n_neighbor_rows_:,} training rows"
+    return facts
+
+
+def is_of_table(model: "sf.SetDensity") -> bool:
+    """Whether it is the model of a whole table, and not a flow. Only that remembers the order of a table's columns."""
+    return bool(model.schema_.order)

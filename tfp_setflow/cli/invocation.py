@@ -68,7 +68,8 @@ class Invocation:
     def claim(self, outputs: Iterable[Path]) -> None:
         """Checks, before the work, that these files can be written and that none is an input."""
         inputs = list_files([*self.paths, *filter(None, map(self.path, ("reference", "set_table", "schema")))])
-        taken, seen = {_identity(path) for path in inputs if path.exists()}, set()
+        taken = {_identity(path) for path in inputs if path.exists()}
+        seen = set()
         for output in outputs:
             folder = next(parent for parent in output.resolve().parents if parent.exists())
             if output.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
@@ -86,7 +87,8 @@ class Invocation:
         self.claim(outputs)
 
     def emit(self, table: pd.DataFrame, flag: str = "output") -> None:
-        if path := self.path(flag):
+        path = self.path(flag)
+        if path:
             writing.write_table(path, table)
             note(f"Wrote {len(table):,} rows to {path}")
         else:

@@ -29,7 +29,8 @@ def running(interrupted: str, distributed: bool, worded: Callable[[str], str] = 
     said: set[str] = set()
 
     def show(message: Any, *args: Any, **kwargs: Any) -> None:
-        if (line := f"Warning: {worded(str(message))}") not in said:
+        line = f"Warning: {worded(str(message))}"
+        if line not in said:
             said.add(line)
             print(line, file=sys.stderr)
 

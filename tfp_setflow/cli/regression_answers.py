@@ -1,6 +1,7 @@
-"""What the subcommands answer with a regressor. Results keep the order of the table's rows."""
+"""The subcommands of a regressor. Results keep the order of the table's rows."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,17 +13,27 @@ from tfp_setflow.io.tables import Table, naming
 from tfp_setflow.regression.table_columns import Censoring, later_features, table_targets
 
 
+class _Rows(NamedTuple):
+    heads: pd.DataFrame  # the columns that tell which row a result is of
+    features: pd.DataFrame
+    targets: pd.DataFrame
+    uppers: np.ndarray | None  # the most that censored targets can be
+
+
 def predict(call: Invocation, model: FlowRegressor) -> None:
-    levels, times = call.numbers("quantiles"), call.numbers("times")
-    heads, features, *_ = _read(call, model)
-    quantiles = model.predict_quantiles(features, levels).swapaxes(0, 1)
-    names = ["mean", "std", *(f"q{level:g}" for level in levels), *(f"above_{time:g}" for time in times)]
-    survival = list(model.predict_survival(features, times).T) if times else []
-    results = zip(names, [*model.predict(features, True), *quantiles, *survival], strict=True)
-    parts = [
-        pd.DataFrame(values, columns=[f"{target}_{name}" for target in _targets(model)]) for name, values in results
-    ]
-    call.emit(pd.concat([heads, *parts], axis=1))
+    levels = call.numbers("quantiles")
+    times = call.numbers("times")
+    rows = _read(call, model)
+    quantiles = model.predict_quantiles(rows.features, levels)
+    mean, std = model.predict(rows.features, return_std=True)
+    results = [("mean", mean), ("std", std)]
+    results += [(f"q{level:g}", quantiles[:, at]) for at, level in enumerate(levels)]
+    if times:
+        survival = model.predict_survival(rows.features, times)
+        results += [(f"above_{time:g}", survival[:, at]) for at, time in enumerate(times)]
+    targets = _target_names(model)
+    parts = [pd.DataFrame(values, columns=[f"{target}_{name}" for target in targets]) for name, values in results]
+    call.emit(pd.concat([rows.heads, *parts], axis=1))
 
 
 def score(call: Invocation, model: FlowRegressor) -> None:
@@ -33,19 +44,20 @@ def score(call: Invocation, model: FlowRegressor) -> None:
             "this model's target is censored, so --event_column or --upper_column must say in which rows; "
             "if it is in none, pass an empty --event_column="
         )
-    heads, features, targets, uppers = _read(call, model, call["target"] or model.schema_.names)
-    scores = model.anomalies(features, targets.to_numpy(), y_upper=uppers)
-    call.emit(pd.concat([heads, targets, scores], axis=1))
+    rows = _read(call, model, call["target"] or model.schema_.names)
+    scores = model.anomalies(rows.features, rows.targets.to_numpy(), y_upper=rows.uppers)
+    call.emit(pd.concat([rows.heads, rows.targets, scores], axis=1))
 
 
 def sample(call: Invocation, model: FlowRegressor) -> None:
-    (heads, features, *_), count = _read(call, model), call["count"] or 1
-    drawn = model.sample(features, count, call["seed"]).reshape(len(heads) * count, -1)
-    heads = heads.loc[heads.index.repeat(count)].reset_index(drop=True)
-    call.emit(pd.concat([heads, pd.DataFrame(drawn, columns=_targets(model))], axis=1))
+    rows = _read(call, model)
+    count = call["count"] or 1
+    drawn = model.sample(rows.features, count, call["seed"]).reshape(len(rows.heads) * count, -1)
+    heads = rows.heads.loc[rows.heads.index.repeat(count)].reset_index(drop=True)
+    call.emit(pd.concat([heads, pd.DataFrame(drawn, columns=_target_names(model))], axis=1))
 
 
-def _targets(model: FlowRegressor) -> list[str]:
+def _target_names(model: FlowRegressor) -> list[str]:
     """A regressor without a report was fitted from Python, perhaps on an array."""
     return [name if model.report_ else f"y{index + 1}" for index, name in enumerate(model.schema_.names)]
 
@@ -55,23 +67,29 @@ def _kept(call: Invocation, table: Table, name: str) -> pd.Series:
     return typed_without_loss(cells, table.habits) if table.is_text and not call.writes_text else cells
 
 
-def _read(
-    call: Invocation, model: FlowRegressor, names: Sequence[str] = ()
-) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame, np.ndarray | None]:
-    """The columns that tell a result's row, the features, the targets and the most that censored ones can be."""
+def _read(call: Invocation, model: FlowRegressor, target_names: Sequence[str] = ()) -> _Rows:
     call.claim_tables()
-    path, columns, keep = call.only_table(call.paths[1:]), model.schema_.features, call["keep"] or []
-    censoring = Censoring(call["event_column"], call["upper_column"])
-    own = list(getattr(model, "feature_names_in_", []))
-    if len(wanted := call["columns"] or own) != len(columns):
+    path = call.only_table(call.paths[1:])
+    columns = model.schema_.features
+    fitted_names = list(getattr(model, "feature_names_in_", []))
+    names = call["columns"] or fitted_names
+    if len(names) != len(columns):
         raise ValueError(f"--columns must name this model's {len(columns)} features, in the order of fitting")
+    keep = call["keep"] or []
+    censoring = Censoring(call["event_column"], call["upper_column"])
+
     with naming(path):
-        table = Table.read(path, call.text_options, [*wanted, *names, *keep, *filter(None, censoring)])
-        features = later_features(table, dict(zip(wanted, columns, strict=True)))
-        targets, uppers, is_whole = table_targets(table, names, call["drop_gaps"], censoring)
+        table = Table.read(path, call.text_options, [*names, *target_names, *keep, *filter(None, censoring)])
+        features = later_features(table, dict(zip(names, columns, strict=True)))
+        targets, uppers, has_target = table_targets(table, target_names, call["drop_gaps"], censoring)
         heads = pd.DataFrame({name: _kept(call, table, name) for name in keep}, features.index)
     heads.insert(0, "row", heads.index + 1, allow_duplicates=True)
-    note(*[f"Left out {(~is_whole).sum():,} rows without a target."] * (not is_whole.all()))
-    parts = heads, features.set_axis(own or range(len(columns)), axis=1), targets
-    heads, features, targets = (part[is_whole].reset_index(drop=True) for part in parts)
-    return heads, features, targets, None if uppers is None else uppers[is_whole]
+    features = features.set_axis(fitted_names or range(len(columns)), axis=1)
+    if not has_target.all():
+        note(f"Left out {(~has_target).sum():,} rows without a target.")
+    return _Rows(
+        heads[has_target].reset_index(drop=True),
+        features[has_target].reset_index(drop=True),
+        targets[has_target].reset_index(drop=True),
+        None if uppers is None else uppers[has_target],
+    )

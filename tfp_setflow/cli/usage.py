@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import re
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -13,18 +14,21 @@ from absl import flags
 import tfp_setflow
 from tfp_setflow.arguments import AUTO, FAMILY_NAMES, PRESET_NAMES
 
-_TEXT, _LIST, _SWITCH = flags.DEFINE_string, flags.DEFINE_list, flags.DEFINE_bool
+_TEXT = flags.DEFINE_string
+_LIST = flags.DEFINE_list
+_SWITCH = flags.DEFINE_bool
 
 
-def _whole(least: int, most: int = 2**31 - 1) -> Any:
+def _whole(least: int, most: int = 2**31 - 1) -> Callable[..., flags.FlagHolder]:
     return functools.partial(flags.DEFINE_integer, lower_bound=least, upper_bound=most)
 
 
-def _one_of(*choices: str) -> Any:
+def _one_of(*choices: str) -> Callable[..., flags.FlagHolder]:
     return functools.partial(flags.DEFINE_enum, enum_values=choices)
 
 
-_FLAGS = {
+# Each flag's definition, its default and its help.
+_FLAGS: dict[str, tuple[Callable[..., Any], Any, str]] = {
     "output": (_TEXT, None, "Where to write; the name's ending gives the format. Tables are printed without it."),
     "set_column": (_TEXT, None, "The column that names each row's set. If there is none, a file is one set."),
     "columns": (_LIST, None, "The columns to model, or with --target the features. Default: all that can be."),
@@ -44,7 +48,12 @@ _FLAGS = {
         None,
         "Centre each set's positions, also scale them, or also turn them to a standard pose. The model remembers this.",
     ),
-    "preset": (_one_of(AUTO, *PRESET_NAMES), AUTO, "The model of sets; auto is default for surfaces, and else latent."),
+    "preset": (
+        _one_of(AUTO, *PRESET_NAMES),
+        AUTO,
+        "Fit this flow to the numbers alone. With auto, a table is modelled whole, surfaces get default, and other "
+        "sets latent.",
+    ),
     "folds": (
         _whole(0, 20),
         None,
@@ -85,7 +94,7 @@ _FLAGS = {
 }
 _READING = "set_column set_table columns label key encoding decimal drop_gaps skip_bad_files"
 SET_FITTING = "set_table label set_target skip_bad_files points_per_mesh normalize preset folds max_megabytes"
-TABLE_FITTING = "target flow event_column upper_column neighbors"
+REGRESSION_FITTING = "target flow event_column upper_column neighbors"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -99,7 +108,7 @@ _COMMANDS = {
     "fit": _Usage(
         "DATA...",
         "Fits a model of sets, or with --target a regressor, and reports on held-out data.",
-        f"output {_READING} {SET_FITTING} {TABLE_FITTING} schema categorical bounds max_minutes max_steps seed",
+        f"output {_READING} {SET_FITTING} {REGRESSION_FITTING} schema categorical bounds max_minutes max_steps seed",
     ),
     "score": _Usage(
         "MODEL DATA...",
@@ -144,14 +153,17 @@ def parse(argv: list[str]) -> tuple[str, list[Path], flags.FlagValues]:
         _help().parse_args([name, "--help"])
     if name not in _COMMANDS:
         sys.exit(f"Error: {name!r} is not a command. The commands are {', '.join(_COMMANDS)}.")
-    values, arguments = _flags_of(name), _COMMANDS[name].arguments
+    values = _flags_of(name)
+    arguments = _COMMANDS[name].arguments
     try:
         values.set_gnu_getopt()
         paths = values(argv)[1:]  # absl also takes --drop_gaps=false and --bounds -5,5, which argparse does not.
     except flags.Error as error:
         _refuse(name, str(error))
     words = arguments.split()
-    if len(paths) < sum("[" not in word for word in words) or (len(paths) > len(words) and "..." not in words[-1]):
+    are_too_few = len(paths) < sum("[" not in word for word in words)
+    are_too_many = len(paths) > len(words) and "..." not in words[-1]
+    if are_too_few or are_too_many:
         _refuse(name, f"it takes {arguments}, but got {' '.join(paths) or 'nothing'}")
     return name, [Path(path).expanduser() for path in paths], values
 
@@ -166,7 +178,8 @@ def _flags_of(name: str) -> flags.FlagValues:
     for flag in dict.fromkeys(_COMMANDS[name].flags.split()):
         define, default, text = _FLAGS[flag]
         if (name, flag) == ("fill", "quantiles"):
-            default, text = None, "Quantiles to add as columns for each number that has gaps, such as 0.05,0.95."
+            default = None
+            text = "Quantiles to add as columns for each number that has gaps, such as 0.05,0.95."
         define(flag, default, help=text, flag_values=values)
     return values
 
@@ -182,11 +195,9 @@ def _help() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
     for name, each in _COMMANDS.items():
         usage = f"setflow {name} {each.arguments} [options]"
-        command, values = (
-            commands.add_parser(name, usage=usage, help=each.about, description=each.about),
-            _flags_of(name),
-        )
+        command = commands.add_parser(name, usage=usage, help=each.about, description=each.about)
+        values = _flags_of(name)
         for flag in (values[key] for key in values):
-            text = flag.help + f" Default: {flag.default_unparsed}." * bool(flag.default)
+            text = f"{flag.help} Default: {flag.default_unparsed}." if flag.default else flag.help
             command.add_argument(f"--{flag.name}", help=text, action="store_true" if flag.boolean else "store")
     return parser

@@ -63,7 +63,8 @@ def by_set(answers: np.ndarray, X: Any, data: NamedSets, set_column: str | None,
 
 def by_row(answers: pd.DataFrame, X: Any, data: NamedSets) -> pd.DataFrame:
     """If `X` is DataFrames, answers that come set by set get the order and the index of its rows."""
-    frames, rows = _frames(X), np.asarray(data.places["row"])
+    frames = _frames(X)
+    rows = np.asarray(data.places["row"])
     if isinstance(X, pd.DataFrame):
         order = np.argsort(rows)
         return answers.iloc[order].set_axis(X.index[rows[order]])

@@ -169,7 +169,7 @@ class TableAnswers:
         return data.with_own(label, [each.label for each in sets.sets]) if label else data
 
     def _names(self) -> dict[str, str]:
-        """The data's name for each column that is to be read. `columns` may name some of them, or rename the numbers."""
+        """The data's name for each column to read. `columns` may name some of them, or rename the numbers."""
         schema = self._schema
         names = {column.name: column.name for column in (*schema.columns, *schema.own_columns)}
         label = {schema.features[0].name: self._options.label} if schema.features and self._options.label else {}

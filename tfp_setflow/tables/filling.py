@@ -12,7 +12,7 @@ from tfp_setflow.tables.table_model import ModelPart, TableModel, draw_cells, la
 def summarized(
     model: TableModel, sets: TableSets, statistic: str, levels: Sequence[float]
 ) -> tuple[TableSets, dict[str, np.ndarray]]:
-    """With each unknown cell's "mean" or "likeliest" value; and by name, the quantiles [rows, levels] of such numbers."""
+    """With each unknown cell's "mean" or "likeliest" value; and by name, such numbers' quantiles [rows, levels]."""
     rows, quantiles = _summarized_part(model.part(sets, is_own=False), statistic, levels)
     own, own_quantiles = _summarized_part(model.part(sets, is_own=True), statistic, levels)
     quantiles |= {name: of_sets[sets.rows.owner] for name, of_sets in own_quantiles.items()}
