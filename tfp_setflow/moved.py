@@ -22,7 +22,7 @@ _PACKAGE = "tfp_setflow"
 
 # What the classes below need of today's code, as "module:name".
 MODEL_FROM_BYTES = "models.files:model_from_bytes"
-DENSITY_MODEL_CLASSES = "loading:_MODELS"
+DENSITY_MODEL_CLASSES = "density.files:MODEL_CLASSES"
 REFERENCE_FROM_DICT = "anomalies.reference:Reference.from_dict"
 
 
