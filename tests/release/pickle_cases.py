@@ -9,6 +9,7 @@ the path and with the same prefix. It never replaces a file.
 """
 
 import contextlib
+import copy
 import functools
 import io
 import json
@@ -31,6 +32,7 @@ STORED = Path(__file__).parent / "stored"
 NEW_ARRAYS = [cases.ARRAYS[0] + 0.5, cases.ARRAYS[5] - 0.5, cases.ARRAYS[9]]
 ROWS = np.sin(np.arange(24.0) ** 2).reshape(12, 2)
 HOUSES = inputs.houses()
+DOSES = cases.MEASURED[["batch", "dose"]].drop_duplicates()
 
 
 class Case(NamedTuple):
@@ -128,14 +130,17 @@ def _detector(*reference):
     return Case(make, lambda detector, prefix: _anomaly_answers(detector.score(NEW_ARRAYS), prefix))
 
 
-def _read(name, source):
-    """The case of what a stored model reads from `source()`."""
+def _read(name, source, **parameters):
+    """The case of what a stored model, with these `parameters`, reads from `source()`."""
+
+    def make(prefix):
+        return copy.copy(stored_density(prefix, name)).set_params(**parameters).read(source())
 
     def answers(sets, prefix):
         scores = stored_density(prefix, name).score_samples(sets)
         return {"names": sets.names, "sizes": sets.sizes, "score_samples": scores}
 
-    return Case(lambda prefix: stored_density(prefix, name).read(source()), answers)
+    return Case(make, answers)
 
 
 def _file_with_decimal_commas():
@@ -201,6 +206,7 @@ CASES = {
     "read_frame": _read("table", lambda: cases.GAPPY[:40]),
     "read_indexed_frame": _read("table", lambda: cases.GAPPY[:40].set_index("batch")),
     "read_file": _read("table", _file_with_decimal_commas),
+    "read_joined": _read("set_target", lambda: cases.MEASURED[:40].drop(columns="dose"), set_table=DOSES),
     "set_flow": Case(_set_flow, _set_flow_answers),
     "regression_flow": Case(_regression_flow, regression_flow_answers),
     "sample_quality": Case(_sample_quality, _quality_answers),

@@ -18,7 +18,8 @@ import tfp_setflow as sf
 from tfp_setflow import moved
 
 EXPECTED = json.loads((STORED / "v6_pickles_expected.json").read_text())
-SLOW = ("set_target", "table_and_flow", "flow_of_a_table", "detector", "read_frame", "read_indexed_frame", "read_file")
+SLOW = ["set_target", "table_and_flow", "flow_of_a_table", "detector"]
+SLOW += ["read_frame", "read_indexed_frame", "read_file", "read_joined"]
 
 
 def pickled(name):
