@@ -24,7 +24,7 @@ from tfp_setflow.regression.assessment import assess, log_likelihoods
 from tfp_setflow.regression.ensemble import Ensemble, RegressorRecord
 from tfp_setflow.regression.features import as_table, read_features, warn_of_unseen
 from tfp_setflow.regression.fitting import Data, checkpoint_of, fit_ensemble
-from tfp_setflow.regression.plan import EnsemblePlan
+from tfp_setflow.regression.plan import chosen_settings
 from tfp_setflow.regression.predictive import Predictive
 from tfp_setflow.regression.targets import read_bounds, read_targets, require_within
 from tfp_setflow.regression.training_rows import (
@@ -173,9 +173,8 @@ class FlowRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         unseen = later.ends[later.is_present] if later else given.ends[:0]
         data = read(examples, unseen, said)
         parameters = as_stored({**self.get_params(), "schema": as_dict(said)})
-        plan = EnsemblePlan.of(len(data[0]), self.get_params())
+        stored, plan = checkpoint_of(checkpoint, parameters, data, chosen_settings(self.get_params()))
         plan = dataclasses.replace(plan, max_minutes=plan.max_minutes / (1 + report))
-        stored, plan = checkpoint_of(checkpoint, parameters, data, plan)
         job = Job(stored, Progress.if_asked(self.verbose))
         seed = stored.plan.setdefault("seed", seed_of(self.random_state))
         job.progress.say(f"Columns:\n{data[2].listed()}")

@@ -16,7 +16,7 @@ from tfp_setflow.regression.folds import Rows, fingerprint_of, split
 from tfp_setflow.regression.hinting import fit_hints
 from tfp_setflow.regression.kriging import OUTPUTS
 from tfp_setflow.regression.members import Recipe, fit_members
-from tfp_setflow.regression.plan import EnsemblePlan
+from tfp_setflow.regression.plan import EnsemblePlan, settings_for, settings_of_format_4
 from tfp_setflow.regression.support import Support
 from tfp_setflow.regression.training_targets import Lessons, cell_lessons, spread_lessons, stand_ins
 from tfp_setflow.training.checkpoint import Checkpoint
@@ -26,7 +26,7 @@ Data: TypeAlias = tuple[Rows, Rows | None, Schema]  # The second rows are only v
 
 
 def checkpoint_of(
-    path: Any, parameters: dict[str, Any], data: Data, plan: EnsemblePlan
+    path: Any, parameters: dict[str, Any], data: Data, chosen: dict[str, Any]
 ) -> tuple[Checkpoint, EnsemblePlan]:
     """The run at `path`, if it was of the same rows and parameters, and the plan by which to go on with it."""
     rows, given, schema = data
@@ -34,22 +34,32 @@ def checkpoint_of(
     settings["rows"] = path and fingerprint_of(rows, given) + str([column.limits for column in schema.columns])
     del settings["neighbors"]
     checkpoint = Checkpoint(path, settings)
-    if checkpoint.plan and not _can_go_on(checkpoint, rows, plan):
-        warnings.warn(
-            f"{checkpoint.path} holds a run that cannot go on with `neighbors` {plan.neighbors}, since it keeps "
-            f"{'less' if plan.neighbors else 'more'} of its training rows, so that run is given up",
-            stacklevel=2,
-        )
-        checkpoint.plan, checkpoint.runs = {}, {}
-    checkpoint.settings["neighbors"] = plan.neighbors
-    has_trees = checkpoint.plan.setdefault("trees", not checkpoint.plan)  # A run of format 4 began without any.
-    return checkpoint, dataclasses.replace(plan, trees=has_trees)
+    if checkpoint.plan:
+        plan = _stored_plan(checkpoint, len(rows), chosen)
+        if not _can_go_on(checkpoint, rows, plan):
+            warnings.warn(
+                f"{checkpoint.path} holds a run that cannot go on with `neighbors` {plan.neighbors}, since it keeps "
+                f"{'less' if plan.neighbors else 'more'} of its training rows, so that run is given up",
+                stacklevel=2,
+            )
+            checkpoint.plan = {}
+            checkpoint.runs = {}
+    if not checkpoint.plan:
+        checkpoint.plan["defaults"] = settings_for(len(rows))._asdict()
+    checkpoint.settings["neighbors"] = chosen["neighbors"]
+    return checkpoint, _stored_plan(checkpoint, len(rows), chosen)
+
+
+def _stored_plan(checkpoint: Checkpoint, rows: int, chosen: dict[str, Any]) -> EnsemblePlan:
+    """A run keeps the defaults with which it began. One of format 4 does not store them, and began without trees."""
+    format_4 = settings_of_format_4(rows)._asdict() | {"trees": False}
+    return EnsemblePlan(**(checkpoint.plan.get("defaults", format_4) | chosen))
 
 
 def _can_go_on(checkpoint: Checkpoint, rows: Rows, plan: EnsemblePlan) -> bool:
     """Whether the stored members read their features as this plan's would."""
     had_neighbors = checkpoint.settings.get("neighbors", True)
-    is_of_format_4 = "trees" not in checkpoint.plan
+    is_of_format_4 = "defaults" not in checkpoint.plan
     if plan.neighbors or not is_of_format_4:
         return bool(had_neighbors == plan.neighbors)
     # Neighbours were then allowed by default. A run that found some tried one more member than it keeps.

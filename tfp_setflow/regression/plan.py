@@ -1,30 +1,90 @@
-"""How an ensemble is built and trained, by the number of rows."""
+"""The settings with which an ensemble is built and trained, which follow the number of rows.
+
+Three sets of settings were tuned, for small, medium and large tables. Few rows leave each member noisy, so a small
+table gets many members. A large one gets two wide members that train for long. Between two of those sizes, each
+setting moves smoothly from one value to the other.
+"""
 
 import dataclasses
 import math
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tfp_setflow.arguments import FAMILY_NAMES, MAX_WIDTH, one_of, positive_number, whole_number
+from tfp_setflow.training.sizing import by_size
 
-_FEW_ROWS, _WIDE_FROM_ROWS = 500, 6000
-_LARGEST = {"n_members": 100, "width": MAX_WIDTH, "max_steps": 10_000_000}
+
+class SizedSettings(NamedTuple):
+    """The settings that depend on the number of rows."""
+
+    n_members: int
+    width: int
+    max_steps: int
+    learning_rate: float
+    weight_decay: float
+    batch_size: int
+    steps_per_call: int  # Each call of the compiled steps ends with a validation.
+
+
+_SMALL = SizedSettings(
+    n_members=10, width=64, max_steps=5000, learning_rate=0.012, weight_decay=0.1, batch_size=64, steps_per_call=25
+)
+_MEDIUM = _SMALL._replace(n_members=5, max_steps=2500)
+_LARGE = SizedSettings(
+    n_members=2, width=128, max_steps=6000, learning_rate=0.006, weight_decay=0.02, batch_size=256, steps_per_call=100
+)
+_ANCHORS = {350: _SMALL, 700: _MEDIUM, 4000: _MEDIUM, 8000: _LARGE}  # by the number of rows
+
+# Whole settings are multiples of these, so that tables of about one size share what XLA has compiled.
+ROUNDING = {"n_members": 1, "width": 16, "max_steps": 100, "batch_size": 16, "steps_per_call": 25}
+
+_ROWS_PER_STEP = 5  # A very large table gets a step for this many rows, up to `_MOST_DEFAULT_STEPS`.
+_MOST_DEFAULT_STEPS = 30_000
+_LARGEST_ARGUMENTS = {"n_members": 100, "width": MAX_WIDTH, "max_steps": 10_000_000}
+
+
+def settings_for(rows: int) -> SizedSettings:
+    """The defaults for this many rows."""
+    values: dict[str, Any] = {}
+    for name in SizedSettings._fields:
+        value = by_size(rows, {size: getattr(settings, name) for size, settings in _ANCHORS.items()})
+        if name in ROUNDING:
+            value = ROUNDING[name] * round(value / ROUNDING[name])
+        values[name] = value
+    return _with_enough_steps(SizedSettings(**values), rows)
+
+
+def settings_of_format_4(rows: int) -> SizedSettings:
+    """The defaults with which a checkpoint of format 4 began. That format does not store them."""
+    if rows <= 500:
+        return _SMALL
+    if rows <= 6000:
+        return _MEDIUM
+    return _with_enough_steps(_LARGE, rows)
+
+
+def _with_enough_steps(settings: SizedSettings, rows: int) -> SizedSettings:
+    needed = min(rows // _ROWS_PER_STEP, _MOST_DEFAULT_STEPS)
+    return settings._replace(max_steps=max(settings.max_steps, needed))
 
 
 @dataclasses.dataclass(frozen=True)
 class EnsemblePlan:
+    """All the settings of one fit: the user's arguments, and defaults in the place of those that are None."""
+
     flow: str
-    n_members: int = 5
-    width: int = 64
-    max_steps: int = 2500
-    learning_rate: float = 0.012
-    weight_decay: float = 0.1
-    batch_size: int = 64
-    steps_per_call: int = 25  # Each call ends with a validation.
+    n_members: int
+    width: int
+    max_steps: int
+    learning_rate: float
+    weight_decay: float
+    batch_size: int
+    steps_per_call: int
     max_minutes: float = math.inf
     neighbors: bool = False
-    trees: bool = True  # whether they may stand in for neighbours
+    trees: bool = True  # whether boosted trees are tried where neighbours are not allowed
 
     @property
     def conceals(self) -> bool:
@@ -37,21 +97,22 @@ class EnsemblePlan:
         return min(0.4 * self.max_steps, max(1000, 0.2 * self.max_steps))
 
     @classmethod
-    def of(cls, rows: int, parameters: dict[str, Any]) -> "EnsemblePlan":
-        """The estimator's `parameters`, and for those that are None what suits this many rows."""
-        plan = cls(one_of(parameters["flow"], "flow", FAMILY_NAMES))
-        if rows <= _FEW_ROWS:
-            plan = cls(plan.flow, 10, max_steps=5000)
-        if rows > _WIDE_FROM_ROWS:
-            plan = cls(plan.flow, 2, 128, min(max(rows // 5, 6000), 30_000), 0.006, 0.02, 256, 100)
-        chosen: dict[str, Any] = {
-            name: whole_number(parameters[name], name, 1, most)
-            for name, most in _LARGEST.items()
-            if parameters[name] is not None
-        }
-        for name in ("learning_rate", "max_minutes"):
-            if (value := parameters[name]) is not None:
-                chosen[name] = positive_number(value, name)
-        if not isinstance(neighbors := parameters["neighbors"], bool | np.bool_):
-            raise ValueError(f"neighbors is {neighbors!r}, but must be True or False")
-        return dataclasses.replace(plan, **chosen, neighbors=bool(neighbors))
+    def of(cls, rows: int, parameters: Mapping[str, Any]) -> "EnsemblePlan":
+        """The plan for this many rows and the estimator's `parameters`."""
+        return cls(**(settings_for(rows)._asdict() | chosen_settings(parameters)))
+
+
+def chosen_settings(parameters: Mapping[str, Any]) -> dict[str, Any]:
+    """Checks the estimator's parameters, and returns the fields of a plan that they set."""
+    chosen: dict[str, Any] = {"flow": one_of(parameters["flow"], "flow", FAMILY_NAMES)}
+    for name, largest in _LARGEST_ARGUMENTS.items():
+        if parameters[name] is not None:
+            chosen[name] = whole_number(parameters[name], name, 1, largest)
+    for name in ("learning_rate", "max_minutes"):
+        if parameters[name] is not None:
+            chosen[name] = positive_number(parameters[name], name)
+    neighbors = parameters["neighbors"]
+    if not isinstance(neighbors, bool | np.bool_):
+        raise ValueError(f"neighbors is {neighbors!r}, but must be True or False")
+    chosen["neighbors"] = bool(neighbors)
+    return chosen
