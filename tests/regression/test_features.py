@@ -9,9 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tfp_setflow as sf
-from tfp_setflow.regression.effects import effects_of
-from tfp_setflow.regression.kriging import krige, nearest
-from tfp_setflow.regression.screening import screen
+from tfp_setflow.regression.feature_statistics import effects_of, screen
+from tfp_setflow.regression.neighbors import krige, nearest
 
 
 def pupils(seed, ids=600, each=4):

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import tfp_setflow as sf
-from tfp_setflow.regression.folds import canonical, split
+from tfp_setflow.regression.training_rows import canonical, split
 
 EFFECTS = {"north": -2.0, "south": 2.0}
 

@@ -14,9 +14,8 @@ import tensorflow as tf
 
 import tfp_setflow as sf
 from tfp_setflow.networks.encoder import FeatureEncoder
-from tfp_setflow.regression.boosting import LEAF_ROWS, fit_trees
-from tfp_setflow.regression.ranges import ranges_of, with_inner_ends
-from tfp_setflow.regression.trees import points_of
+from tfp_setflow.regression.feature_statistics import ranges_of, with_inner_ends
+from tfp_setflow.regression.trees import LEAST_LEAF_ROWS, fit_trees, points_of
 
 ROWS, NOTE, BONUS = 600, "call 555-0142", 73_219.4375
 
@@ -107,6 +106,13 @@ def test_the_stored_ranges_do_not_lead_back_to_an_extreme(houses):
     assert not np.isclose(stored[:, :3], features[:, :3].min(0), rtol=1e-4).any()
 
 
+def test_the_stored_range_of_a_rare_category_still_holds_it():
+    one_hot = (np.arange(ROWS)[:, None] < [1, 2, 5]).astype(float)
+    center, width, low, high = with_inner_ends(ranges_of(one_hot, conceals=True), one_hot)
+    assert (low <= np.arcsinh((0 - center) / width)).all()
+    assert (np.arcsinh((1 - center) / width) <= high).all()
+
+
 def test_the_encoders_statistics_do_not_depend_on_a_row_that_stands_alone():
     """The correlations of a category with one member would tell that row's other features."""
     features = np.random.default_rng(0).normal(size=(300, 5))
@@ -146,7 +152,7 @@ def test_trees_have_large_leaves_and_hint_at_a_row_without_its_target():
     for _ in range(trees.sizes.depth):
         is_greater = np.take_along_axis(points, coordinate[at].astype(int), 1) > threshold[at]
         at = children[at, is_greater.astype(int)].astype(int)
-    assert np.unique(at, return_counts=True)[1].min() >= LEAF_ROWS == 10
+    assert np.unique(at, return_counts=True)[1].min() >= LEAST_LEAF_ROWS == 10
     assert fit_trees(rows, rng.normal(size=500), parts, 0.8, rng) is None
 
 

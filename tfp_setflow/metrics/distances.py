@@ -1,4 +1,8 @@
-"""Distances between two clouds, each [points, D]."""
+"""Distances between two clouds, each [points, D].
+
+The Chamfer distance pairs each point with its nearest one in the other cloud. The earth mover's distance pairs the
+points one to one, which costs far more, and also notices where two clouds differ in density.
+"""
 
 import numpy as np
 import numpy.typing as npt
@@ -11,11 +15,14 @@ MAX_MATCHED_POINTS = 8192  # A matching holds n^2 costs and takes up to n^3 step
 
 def chamfer(first: npt.ArrayLike, second: npt.ArrayLike) -> float:
     """The mean squared distance to the other cloud's nearest point, summed over both directions."""
-    return chamfer_of_trees(*map(KDTree, as_clouds(first=first, second=second)))
+    first, second = as_clouds(first=first, second=second)
+    return chamfer_of_trees(KDTree(first), KDTree(second))
 
 
 def chamfer_of_trees(first: KDTree, second: KDTree) -> float:
-    return float(np.mean(first.query(second.data)[0] ** 2) + np.mean(second.query(first.data)[0] ** 2))
+    to_first, _ = first.query(second.data)
+    to_second, _ = second.query(first.data)
+    return float(np.mean(to_first**2) + np.mean(to_second**2))
 
 
 def emd(first: npt.ArrayLike, second: npt.ArrayLike) -> float:
@@ -30,7 +37,8 @@ def partners(first: np.ndarray, second: np.ndarray, cost: str) -> np.ndarray:
         raise ValueError(f"a matching needs sets of one size, but got {len(first)} and {len(second)}; take a subset")
     if len(first) > MAX_MATCHED_POINTS:
         raise ValueError(f"{len(first):,} points are past a matching's limit of {MAX_MATCHED_POINTS:,}; take a subset")
-    return linear_sum_assignment(cdist(first, second, cost))[1]
+    _, rows_of_second = linear_sum_assignment(cdist(first, second, cost))
+    return rows_of_second
 
 
 def as_clouds(**named: npt.ArrayLike) -> list[np.ndarray]:

@@ -1,10 +1,14 @@
-"""MMD, coverage and 1-NNA between a collection of generated clouds and one of real clouds."""
+"""The quality of generated clouds beside real ones: minimum matching distance, coverage and 1-NNA.
+
+All three need only each cloud's nearest sample and nearest reference. So cheap lower bounds on the distances rule most
+pairs out, and the result is still exact.
+"""
 
 import dataclasses
 import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 import numpy.typing as npt
@@ -13,8 +17,10 @@ from scipy.spatial.distance import cdist
 
 from tfp_setflow.metrics.distances import as_clouds, chamfer_of_trees, emd
 
+Cloud = TypeVar("Cloud")
+
 EMD_POINTS = 256
-_ANCHORS = 16_384
+_ANCHORS = 16_384  # the most points by which the Chamfer distances are bounded
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,14 +46,14 @@ def sample_quality(
         trees = list(map(KDTree, clouds))
         distances = _pairwise(chamfer_of_trees, trees, _least_chamfer(trees))
     elif distance == "emd":
-        rng, size = np.random.default_rng(seed), min(EMD_POINTS, *map(len, clouds))
+        rng = np.random.default_rng(seed)
+        size = min(EMD_POINTS, *map(len, clouds))
         clouds = [rng.choice(cloud, size, replace=False) for cloud in clouds]
-        # No matching moves points less along an axis than the one in sorted order does.
-        along = [cdist(own, own, "cityblock") / size for own in np.sort(clouds, 1).transpose(2, 0, 1)]
-        distances = _pairwise(emd, clouds, np.linalg.norm(along, axis=0))
+        distances = _pairwise(emd, clouds, _least_emd(clouds))
     else:
         raise ValueError(f"distance is {distance!r}, but must be 'chamfer' or 'emd'")
-    across, is_sample = distances[:count, count:], np.arange(2 * count) < count
+    across = distances[:count, count:]  # [samples, references]
+    is_sample = np.arange(2 * count) < count
     return SampleQuality(
         mmd=float(across.min(0).mean()),
         coverage=len(set(across.argmin(1))) / count,
@@ -57,14 +63,27 @@ def sample_quality(
 
 def _least_chamfer(trees: list[KDTree]) -> np.ndarray:
     """Lower bounds for all pairs: a point is no nearer to a cloud than an anchor is, less the way to that anchor."""
-    points, sizes = np.concatenate([tree.data for tree in trees]), [tree.n for tree in trees]
-    anchors, owners = points[:: len(points) // _ANCHORS + 1], np.repeat(np.arange(len(trees)), sizes)
-    way, anchor = KDTree(anchors).query(points)
-    one_way = [np.bincount(owners, (tree.query(anchors)[0][anchor] - way).clip(0) ** 2) / sizes for tree in trees]
+    points = np.concatenate([tree.data for tree in trees])
+    sizes = [tree.n for tree in trees]
+    cloud_of_point = np.repeat(np.arange(len(trees)), sizes)
+    anchors = points[:: len(points) // _ANCHORS + 1]
+    to_anchor, anchor_of_point = KDTree(anchors).query(points)
+    one_way = []
+    for tree in trees:
+        from_anchors, _ = tree.query(anchors)
+        least = (from_anchors[anchor_of_point] - to_anchor).clip(0)
+        one_way.append(np.bincount(cloud_of_point, least**2) / sizes)
     return np.add(one_way, np.transpose(one_way))
 
 
-def _pairwise(distance: Callable[[Any, Any], float], clouds: list[Any], least: np.ndarray) -> np.ndarray:
+def _least_emd(clouds: list[np.ndarray]) -> np.ndarray:
+    """Lower bounds for all pairs: no matching moves points less along an axis than the one in sorted order does."""
+    by_axis = np.sort(clouds, 1).transpose(2, 0, 1)  # [D, clouds, points]
+    moves = [cdist(coordinates, coordinates, "cityblock") / len(clouds[0]) for coordinates in by_axis]
+    return np.linalg.norm(moves, axis=0)
+
+
+def _pairwise(distance: Callable[[Cloud, Cloud], float], clouds: list[Cloud], least: np.ndarray) -> np.ndarray:
     """The distances from each cloud to its nearest in either half of the list, and some others; the rest are infinite.
 
     `least` has lower bounds, by which pairs are ruled out. Each thread holds one pair at a time.

@@ -40,7 +40,7 @@ def scales_of(features: np.ndarray, conceals: bool = True) -> tuple[np.ndarray, 
     deviation = power_of_two(deviation)
     varies = np.isfinite(deviation)
     step = np.where(varies, _CENTER_STEP * deviation, 1)
-    return varies * step * np.round(center / step), deviation
+    return np.where(varies, step * np.round(center / step), 0), deviation
 
 
 def whitening_of(standard: np.ndarray, is_left_out: np.ndarray) -> np.ndarray:
@@ -51,12 +51,12 @@ def whitening_of(standard: np.ndarray, is_left_out: np.ndarray) -> np.ndarray:
         standard = standard[~is_left_out] - standard[~is_left_out].mean(0)
     variances, axes = np.linalg.eigh(standard.T @ standard / len(standard))
     # Nothing can be learned of a direction in which no row differs, so it is left out.
-    gains = (variances > 1e-10) / np.sqrt(np.maximum(variances, _LEAST_VARIANCE))
+    gains = np.where(variances > 1e-10, 1 / np.sqrt(np.maximum(variances, _LEAST_VARIANCE)), 0)
     return axes * gains @ axes.T
 
 
 def exposed_rows(features: np.ndarray) -> np.ndarray:
-    """Those that stand alone, and those that would once these are left out."""
+    """Which rows must be left out of correlations: those that stand alone, and those that then would."""
     is_exposed = np.zeros(len(features), bool)
     while True:
         others = np.flatnonzero(~is_exposed)

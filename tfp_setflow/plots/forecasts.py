@@ -1,7 +1,10 @@
-"""Pictures of predictive distributions."""
+"""Pictures of predictive distributions of one target: ours, or any of TFP's with one batch member a row.
+
+Each function draws on the given Matplotlib axes, or on new ones, and returns those.
+"""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import numpy.typing as npt
@@ -9,10 +12,13 @@ import scipy.stats
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+if TYPE_CHECKING:
+    from tensorflow_probability.python.distributions import Distribution
+
 
 def fan_chart(
     x: npt.ArrayLike,
-    distribution: Any,
+    distribution: "Distribution",
     observed: tuple[npt.ArrayLike, npt.ArrayLike] | None = None,
     levels: Sequence[float] = (0.5, 0.8, 0.95),
     axes: Axes | None = None,
@@ -27,35 +33,39 @@ def fan_chart(
             f"x has shape {list(x.shape)}, but needs one value for each of {distribution.batch_shape} rows"
         )
     axes = axes or _new_axes()
-    order, widths = np.argsort(x), np.sort(levels)[::-1]
-    probabilities = np.concatenate([[0.5], (1 - widths) / 2, (1 + widths) / 2])
-    median, *ends = np.reshape(distribution.quantile(probabilities[:, None]), (-1, len(x)))[:, order]
+    order = np.argsort(x)
+    widest_first = np.sort(levels)[::-1]
+    probabilities = np.concatenate([[0.5], (1 - widest_first) / 2, (1 + widest_first) / 2])
+    quantiles = np.reshape(distribution.quantile(probabilities[:, None]), (-1, len(x)))[:, order]
+    median = quantiles[0]
+    lowers, uppers = np.split(quantiles[1:], 2)
     if observed is not None:
         axes.plot(*observed, ".", color="0.25", markersize=3, zorder=3)
-    for index, level in enumerate(widths):
-        shade = (index + 1) / (len(widths) + 1)
+    for index, level in enumerate(widest_first):
+        shade = (index + 1) / (len(levels) + 1)
         color = (1 - 0.85 * shade, 1 - 0.55 * shade, 1 - 0.25 * shade)
-        axes.fill_between(x[order], ends[index], ends[len(widths) + index], color=color, label=f"{100 * level:g}%")
+        axes.fill_between(x[order], lowers[index], uppers[index], color=color, label=f"{100 * level:g}%")
     axes.plot(x[order], median, color="navy", label="median")
     axes.legend(frameon=False)
     return axes
 
 
 def survival_plot(
-    times: npt.ArrayLike, distribution: Any, labels: Sequence[str] | None = None, axes: Axes | None = None
+    times: npt.ArrayLike, distribution: "Distribution", labels: Sequence[str] | None = None, axes: Axes | None = None
 ) -> Axes:
     """For each of a distribution's rows, the probability that its one target is greater than each of the `times`."""
     times = np.sort(np.ravel(times)).astype(distribution.dtype.as_numpy_dtype)
-    curves = np.reshape(
-        distribution.survival_function(times[:, None, *[None] * distribution.event_shape.rank]), (len(times), -1)
-    )
+    events = times[:, None, None] if distribution.event_shape.rank else times[:, None]
+    curves = np.reshape(distribution.survival_function(events), (len(times), -1))
     if labels is not None and len(labels) != curves.shape[1]:
         raise ValueError(f"there are {len(labels)} labels, but the distribution has {curves.shape[1]} rows")
     axes = axes or _new_axes()
     lines = axes.plot(times, curves, drawstyle="steps-post")
     axes.set(xlabel="time", ylabel="probability of lasting longer", ylim=(0, 1.02))
-    for text in () if labels is None else axes.legend(lines, list(map(str, labels)), frameon=False).get_texts():
-        text.set_parse_math(False)
+    if labels is not None:
+        legend = axes.legend(lines, list(map(str, labels)), frameon=False)
+        for text in legend.get_texts():
+            text.set_parse_math(False)  # A label may hold dollar signs.
     return axes
 
 
@@ -68,7 +78,8 @@ def calibration_plot(pit: npt.ArrayLike, axes: Axes | None = None) -> Axes:
     if not (values.size and values[0] >= 0 and values[-1] <= 1):
         raise ValueError("pit must hold probabilities from 0 to 1, as metrics.pit returns")
     axes = axes or _new_axes()
-    ends, band = np.array([0, 1]), scipy.stats.kstwo.ppf(0.95, len(values))
+    ends = np.array([0, 1])
+    band = scipy.stats.kstwo.ppf(0.95, len(values))
     axes.fill_between(ends, ends - band, ends + band, color="0.88")
     axes.plot(ends, ends, color="0.5", linewidth=0.8)
     axes.step([0, *values, 1], [*np.linspace(0, 1, len(values) + 1), 1], where="post", color="navy")

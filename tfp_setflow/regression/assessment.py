@@ -1,88 +1,206 @@
-"""Fits a regressor on most of a table, to report on the rest."""
+"""A regressor's report: one more fit on most of the rows, scored on the rest.
+
+The report sets the held-out likelihood beside that of a ridge regression with normal errors, which is scored in the
+same way. It also has the coverage of the 90% intervals, and each feature's permutation importance.
+"""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import scipy.special
+import scipy.stats
+import tensorflow as tf
+from sklearn.linear_model import RidgeCV
 from sklearn.model_selection import GroupShuffleSplit
+from sklearn.preprocessing import TargetEncoder
 
 from tfp_setflow.columns.encoding import code_levels, encode_features
+from tfp_setflow.columns.schema import Column, Schema
+from tfp_setflow.distributions.column_laws import IMPOSSIBLE
 from tfp_setflow.metrics.forecasts import interval_coverage, pit
-from tfp_setflow.regression import target_quantiles
+from tfp_setflow.regression import summaries
 from tfp_setflow.regression.ensemble import Ensemble
+from tfp_setflow.regression.feature_statistics import standardized
 from tfp_setflow.regression.features import read_features
-from tfp_setflow.regression.linear import linear_log_prob
-from tfp_setflow.regression.predictive import Predictive
+from tfp_setflow.regression.target_cells import (
+    FIRST_ATOM,
+    LOG_FACTOR,
+    LOWER,
+    UPPER,
+    TargetCells,
+    log_likelihood,
+    relative_to,
+)
 from tfp_setflow.regression.training_rows import Examples
 from tfp_setflow.training.report import compared
 
-_LEAST_ROWS, _HELD_SHARE, _MOST_HELD_ROWS = 10, 0.2, 5000
-_SHUFFLED_ROWS, _MOST_SHUFFLED_ROWS, _MOST_SHUFFLED_FEATURES, _BLOCK_ROWS = 1000, 40_000, 500, 4096
+_LEAST_ROWS = 10
+_HELD_SHARE = 0.2
+_MOST_HELD_ROWS = 5000
+
+_SHUFFLED_ROWS = 1000  # for each feature
+_MOST_SHUFFLED_ROWS = 40_000  # for all features together
+_MOST_SHUFFLED_FEATURES = 500
+_BLOCK_ROWS = 4096
+
+_RIDGE_PENALTIES = np.geomspace(0.01, 1e4, 7)
+_EM_ROUNDS = 20
+_NARROW_CELL = 1e-3  # in deviations: the linear model takes a narrower one for a point
+
+
+class HeldOut(NamedTuple):
+    """What a report's figure shows. No file or pickle keeps it."""
+
+    ends: np.ndarray  # of the targets, [rows, D, 2]
+    quantiles: np.ndarray  # at 5%, 50% and 95%, [rows, 3, D]
 
 
 def assess(
     fit: Callable[[Examples, np.ndarray], Ensemble], examples: Examples, seed: int
-) -> tuple[dict[str, Any], np.ndarray, np.ndarray]:
-    """The report; and the held-out targets' ends [rows, D, 2], with the 5%, 50% and 95% quantiles [rows, 3, D]."""
-    ends, groups = examples.targets.ends, examples.groups
-    owners = np.arange(len(ends)) if groups is None else pd.factorize(groups)[0]
-    if (count := owners.max() + 1) < _LEAST_ROWS:
-        unit = "rows" if groups is None else "groups"
-        raise ValueError(f"there are {count} {unit} with a target, but a report needs {_LEAST_ROWS}")
-    splitter = GroupShuffleSplit(1, test_size=min(_HELD_SHARE, _MOST_HELD_ROWS / len(owners)), random_state=seed)
-    seen, unseen = next(splitter.split(ends, ends, owners))
-    trial = fit(examples.take(seen), held := ends[unseen])
+) -> tuple[dict[str, Any], HeldOut]:
+    """The report as plain data. `fit` takes examples, and the ends of later targets that its bounds must hold."""
+    ends = examples.targets.ends
+    units = np.arange(len(ends)) if examples.groups is None else pd.factorize(examples.groups)[0]
+    if units.max() + 1 < _LEAST_ROWS:
+        unit = "rows" if examples.groups is None else "groups"
+        raise ValueError(f"there are {units.max() + 1} {unit} with a target, but a report needs {_LEAST_ROWS}")
+    splitter = GroupShuffleSplit(1, test_size=min(_HELD_SHARE, _MOST_HELD_ROWS / len(units)), random_state=seed)
+    seen, held = next(splitter.split(ends, ends, units))
+    trial = fit(examples.take(seen), ends[held])
 
     numbers, texts = read_features(trial.schema, examples.table)
-    distribution = trial.distribution(numbers[unseen], texts[unseen])
-    own, encoded = log_likelihoods(distribution, held), encode_features(trial.schema, numbers, texts).numpy()
-    linear = linear_log_prob(trial.schema, encoded, code_levels(trial.schema), ends, seen, unseen)
-    grouped = pd.DataFrame({"this model": own, "linear Gaussian": linear}).groupby(owners[unseen])
-    quantiles = target_quantiles.quantiles(distribution, scipy.special.ndtri([[0.05], [0.5], [0.95]]))
-    quantiles = distribution.support.snap(quantiles).numpy().swapaxes(0, 1)
+    distribution = trial.distribution(numbers[held], texts[held])
+    scores = summaries.log_likelihoods(distribution, ends[held])
+    encoded = encode_features(trial.schema, numbers, texts).numpy()
+    linear_scores = _linear_log_prob(trial.schema, encoded, ends, seen, held)
+    by_unit = pd.DataFrame({"this model": scores, "linear Gaussian": linear_scores}).groupby(units[held])
+
+    quantiles = summaries.quantiles(distribution, scipy.special.ndtri([[0.05], [0.5], [0.95]])).numpy().swapaxes(0, 1)
     if examples.targets.is_censored.any():  # A censored row counts by the chance that it is covered.
-        lower, upper = (each.reshape(-1, *distribution.event_shape) for each in held.T)
+        lower, upper = summaries.as_events(distribution, ends[held])
         coverage = float(np.mean(np.abs(pit(distribution, lower, y_upper=upper) - 0.5) <= 0.45))
     else:
-        coverage = interval_coverage(quantiles[:, ::2], held[..., 0])
+        coverage = interval_coverage(quantiles[:, ::2], ends[held, :, 0])
+
+    manner = "" if examples.groups is None else " in whole groups"
     report = {
         "rows": len(ends),
-        "held_out": f"{len(unseen):,} rows{' in whole groups' * (groups is not None)}, by a fit on the others",
+        "held_out": f"{len(held):,} rows{manner}, by a fit on the others",
         "coverage": coverage,
-        **compared(grouped.sum(), grouped.size().to_numpy()),
+        **compared(by_unit.sum(), by_unit.size().to_numpy()),
     }
     if len(trial.schema.features) <= _MOST_SHUFFLED_FEATURES:
-        report["importances"] = _importances(trial, numbers[unseen], texts[unseen], held, own, seed)
-    return report, held, quantiles
-
-
-def log_likelihoods(distribution: Predictive, ends: np.ndarray) -> np.ndarray:
-    """Of targets' ends [rows, D, 2]."""
-    lower, upper = (each.reshape(-1, *distribution.event_shape) for each in np.moveaxis(ends, -1, 0))
-    found = distribution.log_prob_between(lower, upper) if (lower < upper).any() else distribution.log_prob(lower)
-    return found.numpy()
+        report["importances"] = _importances(trial, numbers[held], texts[held], ends[held], scores, seed)
+    return report, HeldOut(ends[held], quantiles)
 
 
 def _importances(
     ensemble: Ensemble, numbers: np.ndarray, texts: np.ndarray, ends: np.ndarray, scores: np.ndarray, seed: int
 ) -> dict[str, Any]:
-    """What each feature's value from another row costs, with two standard errors. Features may stand in for others."""
-    schema, rng = ensemble.schema, np.random.default_rng(seed)
+    """The nats that a row loses when one feature comes from another row, with two standard errors."""
+    schema = ensemble.schema
     used = schema.numeric_features + schema.text_features
-    chosen = rng.permutation(len(ends))[: min(_SHUFFLED_ROWS, _MOST_SHUFFLED_ROWS // len(used))]
-    table, others, losses = np.hstack([numbers, texts]), np.roll(chosen, 1), []
-    for block in np.array_split(np.arange(len(used)), len(used) * len(chosen) // _BLOCK_ROWS + 1):
-        is_shuffled = np.arange(len(used)) == block[:, None, None]
-        mixed = np.split(
-            np.where(is_shuffled, table[others], table[chosen]).reshape(-1, len(used)), numbers.shape[1:], 1
-        )
-        distribution = ensemble.distribution(mixed[0].astype(float), mixed[1])
-        shuffled = log_likelihoods(distribution, np.tile(ends[chosen], (len(block), 1, 1)))
-        losses += list(scores[chosen] - shuffled.reshape(len(block), -1))
-    found = {
-        id(column): [own.mean(), 2 * own.std() / np.sqrt(len(own))] for column, own in zip(used, losses, strict=True)
+    count = min(_SHUFFLED_ROWS, _MOST_SHUFFLED_ROWS // len(used))
+    chosen = np.random.default_rng(seed).permutation(len(ends))[:count]
+    table = np.hstack([numbers, texts])
+
+    losses: list[np.ndarray] = []  # for each used feature, of each chosen row
+    columns = np.arange(len(used))
+    for block in np.array_split(columns, len(used) * len(chosen) // _BLOCK_ROWS + 1):
+        is_shuffled = columns == block[:, None, None]
+        mixed = np.where(is_shuffled, table[np.roll(chosen, 1)], table[chosen]).reshape(-1, len(used))
+        mixed_numbers, mixed_texts = np.split(mixed, [numbers.shape[1]], 1)
+        distribution = ensemble.distribution(mixed_numbers.astype(float), mixed_texts)
+        shuffled_scores = summaries.log_likelihoods(distribution, np.tile(ends[chosen], (len(block), 1, 1)))
+        losses.extend(scores[chosen] - shuffled_scores.reshape(len(block), -1))
+
+    by_column = {
+        id(column): [float(loss.mean()), float(2 * loss.std() / np.sqrt(len(loss)))]
+        for column, loss in zip(used, losses, strict=True)
     }
-    data = [list(map(float, found.get(id(column), (0, 0)))) for column in schema.features]
-    return {"data": data, "index": [column.name for column in schema.features], "columns": ["nats", "margin"]}
+    return {
+        "data": [by_column.get(id(column), [0.0, 0.0]) for column in schema.features],
+        "index": [column.name for column in schema.features],
+        "columns": ["nats", "margin"],
+    }
+
+
+def _linear_log_prob(
+    schema: Schema, encoded: np.ndarray, ends: np.ndarray, seen: np.ndarray, held: np.ndarray
+) -> np.ndarray:
+    """Of the `held` rows, under a line that is fitted to the `seen` ones. Codes are replaced by their mean ranks."""
+    plain, codes = np.split(encoded, [encoded.shape[1] - len(code_levels(schema))], 1)
+    mean_ranks = np.zeros_like(codes)
+    if codes.size:
+        encoder = TargetEncoder(target_type="continuous")
+        mean_ranks[seen] = encoder.fit_transform(codes[seen], scipy.stats.rankdata(ends[:, 0, 0])[seen])
+        mean_ranks[held] = encoder.transform(codes[held])
+    features = standardized(np.hstack([plain, mean_ranks]))
+    if schema.columns[0].scale:
+        return _linear_log_prob_of_cells(schema.columns[0], features, ends[:, 0], seen, held)
+
+    values = ends[..., 0]
+    deviation = values[seen].std(0)
+    standard = (values - values[seen].mean(0)) / deviation
+    predicted = RidgeCV(_RIDGE_PENALTIES).fit(features[seen], standard[seen]).predict(features)
+    errors = standard - predicted.reshape(standard.shape)
+    covariance = errors[seen].T @ errors[seen] / len(seen) + 1e-8 * np.eye(errors.shape[1])
+    return scipy.stats.multivariate_normal(cov=covariance).logpdf(errors[held]) - np.log(deviation).sum()
+
+
+def _linear_log_prob_of_cells(
+    column: Column, features: np.ndarray, ends: np.ndarray, seen: np.ndarray, held: np.ndarray
+) -> np.ndarray:
+    """The line predicts the target's position.
+
+    An atom that the grid does not account for has its share of the rows, whatever their features.
+    """
+    observed = TargetCells(column).observe(*tf.unstack(ends, 2, 1)).numpy()
+    grid = column.grid
+    is_rating = grid is not None and grid.greatest - grid.least < 2 * len(column.atoms) * grid.step
+    is_exact = ends[seen, :1] == ends[seen, 1:]
+    is_atom = (observed[seen, FIRST_ATOM:] == 0) & is_exact & (not is_rating)
+    body = seen[~is_atom.any(1) & (observed[seen, LOG_FACTOR] > IMPOSSIBLE / 2)]
+    counts = np.append(len(body), is_atom.sum(0)) + 0.5
+    means, deviation = _line_through_cells(features, body, observed[body, LOWER], observed[body, UPPER])
+
+    def to_noise(errors: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        return errors / deviation, tf.zeros_like(errors[..., 0]) - np.log(deviation)
+
+    log_levels = tf.constant(np.log(counts / counts.sum()))
+    errors = relative_to(tf.constant(observed[held]), means[held])
+    return log_likelihood(to_noise, log_levels, errors, has_intervals=True).numpy()
+
+
+def _line_through_cells(
+    features: np.ndarray, fitted: np.ndarray, lower: np.ndarray, upper: np.ndarray
+) -> tuple[np.ndarray, float]:
+    """Each row's mean and the errors' deviation, by expectation and maximisation over the `fitted` rows' cells."""
+    means = np.zeros(len(features))
+    deviation = 1.0
+    if len(fitted) < 2:
+        return means, deviation
+    is_wide = upper - lower > _NARROW_CELL
+    for _ in range(_EM_ROUNDS if is_wide.any() else 1):
+        center = means[fitted[is_wide]]
+        start = np.clip((lower[is_wide] - center) / deviation, -30, 30)
+        stop = np.clip((upper[is_wide] - center) / deviation, -30, 30)
+        mean_within, variance_within = _truncated_moments(start, np.maximum(stop, start + _NARROW_CELL))
+        positions = lower.copy()
+        positions[is_wide] = center + deviation * mean_within
+        variances = np.zeros(len(fitted))
+        variances[is_wide] = deviation**2 * variance_within
+
+        means = RidgeCV(_RIDGE_PENALTIES).fit(features[fitted], positions).predict(features)
+        deviation = np.sqrt(np.mean(np.square(positions - means[fitted]) + variances) + 1e-8)
+    return means, deviation
+
+
+def _truncated_moments(start: np.ndarray, stop: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and variance of a standard normal between two ends. SciPy's own take a Python call for each row."""
+    at_start = scipy.stats.truncnorm.pdf(start, start, stop)
+    at_stop = scipy.stats.truncnorm.pdf(stop, start, stop)
+    mean = at_start - at_stop
+    return mean, np.maximum(1 + start * at_start - stop * at_stop - mean**2, 0)

@@ -1,15 +1,21 @@
-"""The scikit-learn estimator of predictive distributions."""
+"""`FlowRegressor`, the scikit-learn estimator of predictive distributions.
+
+It checks the user's arguments, has `fitting.py` train an `Ensemble`, and answers every question from that ensemble's
+predictive distributions, a block of rows at a time. The ensemble holds all that was fitted, so a saved file and a
+pickle both store only that.
+"""
 
 import dataclasses
 import numbers
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import numpy.typing as npt
 import pandas as pd
 import scipy.special
+import tensorflow as tf
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
@@ -19,22 +25,20 @@ from tfp_setflow.columns.declarations import Declaration, as_dict, regressor_dec
 from tfp_setflow.columns.row_labels import in_order_of, index_of, paired
 from tfp_setflow.columns.schema import Schema
 from tfp_setflow.io.summary_rows import refuse_summary_rows
-from tfp_setflow.regression import intervals, summaries, target_quantiles
-from tfp_setflow.regression.assessment import assess, log_likelihoods
+from tfp_setflow.regression import summaries
+from tfp_setflow.regression.assessment import HeldOut, assess
 from tfp_setflow.regression.ensemble import Ensemble, RegressorRecord
-from tfp_setflow.regression.features import as_table, read_features, warn_of_unseen
-from tfp_setflow.regression.fitting import Data, checkpoint_of, fit_ensemble
+from tfp_setflow.regression.features import Features, as_table, read_features, warn_of_unseen
+from tfp_setflow.regression.fitting import TrainingData, fit_ensemble, open_checkpoint
 from tfp_setflow.regression.plan import chosen_settings
 from tfp_setflow.regression.predictive import Predictive
-from tfp_setflow.regression.targets import read_bounds, read_targets, require_within
+from tfp_setflow.regression.targets import Targets, read_later_targets, read_targets, require_within, with_codes_as_gaps
 from tfp_setflow.regression.training_rows import (
     Examples,
-    concealed_schema,
-    encoded_rows,
     read_examples,
-    read_observed,
     training_rows,
-    without_codes,
+    validation_rows,
+    without_rare_values,
 )
 from tfp_setflow.training.loop import Job
 from tfp_setflow.training.progress import Progress
@@ -43,7 +47,10 @@ from tfp_setflow.training.report import Report
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_BLOCK_ROWS, _BLOCK_VALUES, _MAX_SAMPLED_NUMBERS = 4096, 2**18, 300_000_000
+_BLOCK_ROWS = 4096
+_BLOCK_VALUES = 2**18
+_MAX_SAMPLED_NUMBERS = 300_000_000
+_FITTED_ATTRIBUTES = ("n_features_in_", "feature_names_in_", "n_dropped_rows_", "n_steps_")
 
 
 class FlowRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
@@ -90,7 +97,7 @@ class FlowRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         self,
         flow: str = "spline",
         *,
-        bounds: Any = None,
+        bounds: str | Sequence[object] | None = None,
         missing_targets: str = "error",
         n_members: int | None = None,
         width: int | None = None,
@@ -99,7 +106,7 @@ class FlowRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         max_minutes: float | None = None,
         random_state: int | np.random.RandomState | None = None,
         verbose: bool = False,
-        schema: Any = None,
+        schema: Mapping[str, object] | Schema | str | os.PathLike[str] | None = None,
         categorical: Sequence[str] | None = None,
         neighbors: bool = False,
     ) -> None:
@@ -119,14 +126,14 @@ class FlowRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     def fit(
         self,
-        X: Any,
-        y: Any,
-        sample_weight: Any = None,
+        X: Features,
+        y: npt.ArrayLike,
+        sample_weight: npt.ArrayLike | None = None,
         *,
-        y_upper: Any = None,
-        groups: Any = None,
-        X_val: Any = None,
-        y_val: Any = None,
+        y_upper: npt.ArrayLike | None = None,
+        groups: npt.ArrayLike | None = None,
+        X_val: Features | None = None,
+        y_val: npt.ArrayLike | None = None,
         report: bool = False,
         checkpoint: str | os.PathLike[str] | None = None,
     ) -> Self:
@@ -149,53 +156,50 @@ class FlowRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
             raise ValueError("give both X_val and y_val, or groups, or none of them")
         if report and (X_val is not None or sample_weight is not None):
             raise ValueError("a report holds out unweighted rows of its own: leave out X_val and sample_weight")
-        # Another instance learns the columns, so that a fit that fails leaves this one as it was.
-        fresh, table, drop = FlowRegressor(), as_table(X), self.missing_targets == "drop"
-        validate_data(fresh, table, skip_check_array=True)
+
+        # Another instance learns the columns' names, so that a fit that fails leaves this one as it was.
+        fresh = FlowRegressor()
+        table = validate_data(fresh, as_table(X), skip_check_array=True)
         y, y_upper, sample_weight, groups = paired(
             index_of(X), "y", y, y_upper=y_upper, sample_weight=sample_weight, groups=groups
         )
-        y_val = in_order_of(index_of(X_val), y_val, "y_val")
-        given = read_targets(y, len(table), "y", y_upper)
-        said = regressor_declarations(self.schema, self.categorical, [*map(str, table.columns), *given.names])
-        given = without_codes(given, self.bounds, said, drop)
-        examples = read_examples(table, given, sample_weight, groups, self.bounds, drop)
+        targets = read_targets(y, len(table), "y", y_upper)
+        names = [*map(str, table.columns), *targets.names]
+        declarations = regressor_declarations(self.schema, self.categorical, names)
+        drop_missing = self.missing_targets == "drop"
+        targets = with_codes_as_gaps(targets, self.bounds, declarations, drop_missing)
+        examples = read_examples(table, targets, sample_weight, groups, self.bounds, drop_missing)
         if isinstance(X, pd.DataFrame):
-            refuse_summary_rows(table.assign(**{f"target {at}": own for at, own in enumerate(given.ends[..., 0].T)}))
-        later = None if X_val is None else read_observed(y_val, None, len(as_table(X_val)), given.names, "y_val", drop)
-        if later:
-            require_within(later, read_bounds(self.bounds, len(given.names)))
+            target_columns = {f"target {index}": values for index, values in enumerate(targets.ends[..., 0].T)}
+            refuse_summary_rows(table.assign(**target_columns))
 
-        def read(examples: Examples, unseen: np.ndarray, said: dict[str, Declaration]) -> Data:
-            rows, schema = training_rows(examples, said, self.bounds, unseen)
-            return rows, later and encoded_rows(schema, fresh._table(X_val), later), schema
+        later = None if X_val is None else self._validation_targets(X_val, y_val, targets.names)
+        later_ends = targets.ends[:0] if later is None else later.ends[later.is_present]
+        rows, schema = training_rows(examples, declarations, self.bounds, later_ends)
+        validation = None if later is None else validation_rows(schema, fresh._table(X_val), later)
+        data = TrainingData(rows, validation, schema, targets.is_scalar)
 
-        unseen = later.ends[later.is_present] if later else given.ends[:0]
-        data = read(examples, unseen, said)
-        parameters = as_stored({**self.get_params(), "schema": as_dict(said)})
-        stored, plan = checkpoint_of(checkpoint, parameters, data, chosen_settings(self.get_params()))
-        plan = dataclasses.replace(plan, max_minutes=plan.max_minutes / (1 + report))
-        job = Job(stored, Progress.if_asked(self.verbose))
+        parameters = as_stored({**self.get_params(), "schema": as_dict(declarations)})
+        stored, plan = open_checkpoint(checkpoint, parameters, data, chosen_settings(self.get_params()))
+        if report:
+            plan = dataclasses.replace(plan, max_minutes=plan.max_minutes / 2)
         seed = stored.plan.setdefault("seed", seed_of(self.random_state))
-        job.progress.say(f"Columns:\n{data[2].listed()}")
-        attributes = {name: value for name, value in vars(fresh).items() if name.endswith("_")}
+        job = Job(stored, Progress.if_asked(self.verbose))
+        job.progress.say(f"Columns:\n{schema.listed()}")
 
-        def fitted(data: Data, title: str) -> Ensemble:
-            ensemble, steps = fit_ensemble(*data, given.is_scalar, plan, seed, job, title)
-            found = {**attributes, "n_dropped_rows_": int((~given.is_present).sum()), "n_steps_": steps}
-            ensemble.record = RegressorRecord(parameters, as_stored(found))
-            return ensemble
+        def fit_trial(seen: Examples, held_ends: np.ndarray) -> Ensemble:
+            kinds = {column.name: Declaration(column.kind) for column in schema.features}  # Fewer rows may mislead.
+            seen_rows, seen_schema = training_rows(seen, declarations | kinds, self.bounds, held_ends)
+            seen_data = TrainingData(seen_rows, None, seen_schema, targets.is_scalar)
+            return fit_ensemble(seen_data, plan, seed, job, "report's member")[0]
 
-        def trial(seen: Examples, unseen: np.ndarray) -> Ensemble:
-            kinds = {column.name: Declaration(column.kind) for column in data[2].features}  # Fewer rows may mislead.
-            return fitted(read(seen, unseen, said | kinds), "report's member")
-
-        found, *held_out = assess(trial, examples, seed) if report else ({},)
-        ensemble = fitted(data, "member")
-        ensemble.schema = concealed_schema(ensemble.schema, examples, unseen)
-        self._adopt(ensemble)
-        self._ensemble.record.report, self._held_out = found, held_out
-        return self
+        findings, held_out = assess(fit_trial, examples, seed) if report else ({}, None)
+        ensemble, steps = fit_ensemble(data, plan, seed, job, "member")
+        attributes = {name: value for name, value in vars(fresh).items() if name in _FITTED_ATTRIBUTES}
+        attributes |= {"n_dropped_rows_": int((~targets.is_present).sum()), "n_steps_": steps}
+        ensemble.record = RegressorRecord(parameters, as_stored(attributes), report=findings)
+        ensemble.schema = without_rare_values(schema, examples, later_ends)
+        return self._adopt(ensemble, held_out)
 
     @property
     def schema_(self) -> Schema:
@@ -210,12 +214,13 @@ class FlowRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     @property
     def n_neighbor_rows_(self) -> int:
         """The training rows that the model keeps, and predicts from. It is 0 unless `neighbors=True` helped."""
-        return 0 if (hints := self._fitted().hints) is None else hints.sizes.near_rows
+        return self._fitted().neighbor_rows
 
     @property
     def feature_importances_(self) -> np.ndarray:
         """The nats a held-out row that shuffling each feature costs, after `fit(report=True)`."""
-        if not (report := self.report_) or report.importances is None:
+        report = self.report_
+        if report is None or report.importances is None:
             raise AttributeError("feature_importances_ are measured on held-out rows: call fit with report=True")
         return report.importances["nats"].to_numpy()
 
@@ -223,16 +228,18 @@ class FlowRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         """The figure "report", of the held-out rows and their intervals. No file or pickle keeps those rows."""
         from tfp_setflow.plots.fits import plot_regression_fit
 
-        if not getattr(self, "_held_out", None):
+        held_out = getattr(self, "_held_out", None)
+        if not held_out:
             raise ValueError("there are no held-out rows to plot: call fit with report=True")
-        return {"report": plot_regression_fit(self._held_out[0], self._held_out[1], self.schema_.names)}
+        ends, quantiles = held_out
+        return {"report": plot_regression_fit(ends, quantiles, self.schema_.names)}
 
-    def predict(self, X: Any, return_std: bool = False) -> Any:
+    def predict(self, X: Features, return_std: bool = False) -> np.ndarray | tuple[np.ndarray, np.ndarray]:
         """Gives each row's mean, or with `return_std` the mean and the standard deviation."""
-        mean, variance = np.concatenate([block.mean_and_variance() for block, _ in self._blocks(X)], 1)
+        mean, variance = np.concatenate([block.mean_and_variance() for block in self._blocks(X)], 1)
         return (mean, np.sqrt(variance)) if return_std else mean
 
-    def predict_distribution(self, X: Any) -> Predictive:
+    def predict_distribution(self, X: Features) -> Predictive:
         """Gives a float64 `tfd.Distribution` with one batch member for each row.
 
         For one target it also has `cdf`, `quantile` and `log_prob_between(low, high)`.
@@ -241,89 +248,96 @@ class FlowRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         distribution.row_index = index_of(X)
         return distribution
 
-    def predict_quantiles(self, X: Any, quantiles: npt.ArrayLike = (0.05, 0.5, 0.95)) -> np.ndarray:
+    def predict_quantiles(self, X: Features, quantiles: npt.ArrayLike = (0.05, 0.5, 0.95)) -> np.ndarray:
         """Gives an array [rows, quantiles]. They never cross. Of several targets, they are each one's own."""
         scores = scipy.special.ndtri(_probabilities(quantiles, "quantiles"))[:, None]
-        blocks = self._blocks(X, values=len(scores))
-        return self._join([block.support.snap(target_quantiles.quantiles(block, scores)) for block, _ in blocks])
+        return self._join([summaries.quantiles(block, scores) for block in self._blocks(X, len(scores))])
 
-    def predict_interval(self, X: Any, level: float = 0.9, *, conformal: bool = False) -> np.ndarray:
+    def predict_interval(self, X: Features, level: float = 0.9, *, conformal: bool = False) -> np.ndarray:
         """Gives the ends [rows, 2] of the central intervals that hold the share `level` of each distribution.
 
         With `conformal`, which needs `calibrate`, the ends are moved so that the coverage is guaranteed.
         """
         level = _level(level)
         if conformal:
-            reach = intervals.conformal_reach(self._fitted().record.calibration, level, len(self.schema_.columns))
-            return self._join([intervals.conformal(block, reach) for block, _ in self._blocks(X)])
-        reach = scipy.special.ndtri([(1 + level) / 2])
-        return self._join([intervals.central(block, reach) for block, _ in self._blocks(X)])
+            calibration = self._fitted().record.calibration
+            critical = summaries.conformal_critical_values(calibration, level, len(self.schema_.columns))
+            return self._join([summaries.conformal_intervals(block, critical) for block in self._blocks(X)])
+        critical = scipy.special.ndtri([(1 + level) / 2])
+        return self._join([summaries.central_intervals(block, critical) for block in self._blocks(X)])
 
-    def predict_survival(self, X: Any, times: npt.ArrayLike) -> np.ndarray:
+    def predict_survival(self, X: Features, times: npt.ArrayLike) -> np.ndarray:
         """Gives an array [rows, times] of the probability that one target is greater than each of the `times`."""
-        if (
-            (values := np.atleast_1d(np.asarray(times, np.float64))).ndim != 1
-            or np.isnan(values).any()
-            or not len(values)
-        ):
+        values = np.atleast_1d(np.asarray(times, np.float64))
+        if values.ndim != 1 or not len(values) or np.isnan(values).any():
             raise ValueError(f"times is {times!r}, but must be a list of numbers")
         if len(self.schema_.columns) > 1:
             raise ValueError(f"survival curves need one target, but there are {len(self.schema_.columns)}")
-        values, blocks = values[:, None, *[None] * (not self._ensemble.is_scalar)], self._blocks(X, values=len(values))
-        return np.concatenate([block.survival_function(values) for block, _ in blocks], 1).T
+        events = values[:, None] if self._ensemble.is_scalar else values[:, None, None]
+        return np.concatenate([block.survival_function(events) for block in self._blocks(X, len(values))], 1).T
 
-    def calibrate(self, X: Any, y: Any, *, y_upper: Any = None) -> Self:
+    def calibrate(self, X: Features, y: npt.ArrayLike, *, y_upper: npt.ArrayLike | None = None) -> Self:
         """Prepares conformal intervals at any level, from rows that `fit` did not see."""
-        blocks = list(self._blocks(X, y, y_upper, with_targets=True))
-        is_censored = any((ends[..., 0] < ends[..., 1]).any() for _, ends in blocks)
-        reaches = np.concatenate([intervals.least_reaches(*block) for block in blocks])
-        self._ensemble.record.calibration = intervals.calibration(reaches, is_censored)
+        scores = []
+        is_censored = False
+        for block, ends in self._blocks_with_targets(X, y, y_upper):
+            scores.append(summaries.conformity_scores(block, ends))
+            is_censored |= bool((ends[..., 0] < ends[..., 1]).any())
+        self._ensemble.record.calibration = summaries.calibration(np.concatenate(scores), is_censored)
         return self
 
-    def predict_mode(self, X: Any) -> np.ndarray:
+    def predict_mode(self, X: Features) -> np.ndarray:
         """Gives each row's most likely value. For several targets, that is their most likely combination."""
-        modes = [block.support.snap(summaries.mode(block)[None]) for block, _ in self._blocks(X, values=256)]
-        return self._join(modes)[:, 0]
+        blocks = self._blocks(X, summaries.MODE_CANDIDATES)
+        return self._join([block.support.snap(summaries.mode(block)[None]) for block in blocks])[:, 0]
 
-    def predict_regions(self, X: Any, level: float = 0.9) -> list[np.ndarray]:
+    def predict_regions(self, X: Features, level: float = 0.9) -> list[np.ndarray]:
         """Gives for each row the ends [pieces, 2] of the smallest region that holds the share `level` of one target."""
-        blocks, level = self._blocks(X, values=1024), _level(level)
-        return [region for block, _ in blocks for region in summaries.highest_density_regions(block, level)]
+        level = _level(level)
+        blocks = self._blocks(X, summaries.REGION_PIECES)
+        return [region for block in blocks for region in summaries.highest_density_regions(block, level)]
 
-    def log_prob(self, X: Any, y: Any, *, y_upper: Any = None) -> np.ndarray:
+    def log_prob(self, X: Features, y: npt.ArrayLike, *, y_upper: npt.ArrayLike | None = None) -> np.ndarray:
         """Each row's exact log-likelihood in nats, and -inf outside bounds that were declared.
 
         It is that of a mass for a count, an atom or a censored value, and else of a density in the targets' units.
         """
-        return np.concatenate([log_likelihoods(*block) for block in self._blocks(X, y, y_upper, with_targets=True)])
+        blocks = self._blocks_with_targets(X, y, y_upper)
+        return np.concatenate([summaries.log_likelihoods(block, ends) for block, ends in blocks])
 
-    def anomalies(self, X: Any, y: Any, *, y_upper: Any = None) -> pd.DataFrame:
+    def anomalies(self, X: Features, y: npt.ArrayLike, *, y_upper: npt.ArrayLike | None = None) -> pd.DataFrame:
         """Each row's `log_prob` and, for one target, its `cdf` and a two-sided `p_value`, under the index of `X`."""
         parts = []
-        for block, ends in self._blocks(X, y, y_upper, with_targets=True):
-            scores = {"log_prob": log_likelihoods(block, ends)}
-            if block.size == 1:  # A value with a mass of its own, or an interval, counts toward both tails.
-                lower, upper = (each.reshape(-1, *block.event_shape) for each in ends.T)
-                start = np.where((lower < upper).ravel(), block.normal_score(lower), block.normal_score_below(lower))
-                scores["cdf"] = block.cdf(upper).numpy()
-                scores["p_value"] = np.minimum(2 * np.minimum(scores["cdf"], scipy.special.ndtr(-start)), 1)
+        for block, ends in self._blocks_with_targets(X, y, y_upper):
+            scores = {"log_prob": summaries.log_likelihoods(block, ends)}
+            if block.size == 1:
+                at_most, at_least = summaries.tail_probabilities(block, ends)
+                scores |= {"cdf": at_most, "p_value": np.minimum(2 * np.minimum(at_most, at_least), 1)}
             parts.append(pd.DataFrame(scores))
-        table, index = pd.concat(parts, ignore_index=True), index_of(X, y)
+        table = pd.concat(parts, ignore_index=True)
+        index = index_of(X, y)
         return table if index is None else table.set_axis(index)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: Features, y: npt.ArrayLike, sample_weight: npt.ArrayLike | None = None) -> float:
         """The R² of `predict`. `metrics.likelihood_scorer` scores the whole distribution."""
         return super().score(X, *paired(index_of(X), "y", y, sample_weight=sample_weight))
 
-    def sample(self, X: Any, n_samples: int = 1, random_state: Any = None, *, reverse_sde: bool = False) -> np.ndarray:
+    def sample(
+        self,
+        X: Features,
+        n_samples: int = 1,
+        random_state: int | np.random.RandomState | None = None,
+        *,
+        reverse_sde: bool = False,
+    ) -> np.ndarray:
         """Draws an array [rows, n_samples]. With `reverse_sde`, the family "sde" draws along random paths."""
         most = _MAX_SAMPLED_NUMBERS // (len(as_table(X)) * len(self.schema_.columns))
-        count, rng = whole_number(n_samples, "n_samples", 1, most), check_random_state(random_state)
-        blocks = self._blocks(X, values=count)
-        samples = [
-            block.sample(count, seed=rng.randint(2**31, size=2, dtype=np.int32), reverse_sde=reverse_sde)
-            for block, _ in blocks
-        ]
+        count = whole_number(n_samples, "n_samples", 1, most)
+        rng = check_random_state(random_state)
+        samples = []
+        for block in self._blocks(X, count):
+            seed = rng.randint(2**31, size=2, dtype=np.int32)
+            samples.append(block.sample(count, seed=seed, reverse_sde=reverse_sde))
         return np.concatenate(samples, 1).swapaxes(0, 1)
 
     def save(self, filepath: str | os.PathLike[str], overwrite: bool = True) -> None:
@@ -336,16 +350,22 @@ class FlowRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        tags.input_tags.allow_nan = True
+        tags.input_tags.sparse = True
         return tags
 
     @classmethod
     def _restore(cls, ensemble: Ensemble) -> "FlowRegressor":
+        """The estimator whose file held this ensemble."""
         return cls(**ensemble.record.parameters)._adopt(ensemble)
 
-    def _adopt(self, ensemble: Ensemble) -> Self:
-        self._ensemble, attributes = ensemble, ensemble.record.attributes
-        self.n_features_in_, self.n_dropped_rows_ = attributes["n_features_in_"], attributes["n_dropped_rows_"]
+    def _adopt(self, ensemble: Ensemble, held_out: HeldOut | None = None) -> Self:
+        """Takes on a fitted ensemble, with the attributes in its record."""
+        attributes = ensemble.record.attributes
+        self._ensemble = ensemble
+        self._held_out = held_out
+        self.n_features_in_ = attributes["n_features_in_"]
+        self.n_dropped_rows_ = attributes["n_dropped_rows_"]
         self.n_steps_ = np.array(attributes["n_steps_"])
         if "feature_names_in_" in attributes:
             self.feature_names_in_ = np.array(attributes["feature_names_in_"], object)
@@ -357,29 +377,42 @@ class FlowRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         check_is_fitted(self)
         return self._ensemble
 
-    def _table(self, X: Any) -> pd.DataFrame:
+    def _validation_targets(self, X_val: Features, y_val: npt.ArrayLike | None, names: Sequence[str]) -> Targets:
+        y_val = in_order_of(index_of(X_val), y_val, "y_val")
+        allow_missing = self.missing_targets == "drop"
+        targets = read_later_targets(y_val, None, len(as_table(X_val)), names, "y_val", allow_missing)
+        require_within(targets, self.bounds)
+        return targets
+
+    def _table(self, X: Features) -> pd.DataFrame:
         return validate_data(self, as_table(X), reset=False, skip_check_array=True)
 
-    def _read(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
+    def _read(self, X: Features) -> tuple[np.ndarray, np.ndarray]:
         numbers, texts = read_features(self.schema_, self._table(X))
         warn_of_unseen(self.schema_, texts)
         return numbers, texts
 
-    def _blocks(
-        self, X: Any, y: Any = None, y_upper: Any = None, *, with_targets: bool = False, values: int = 1
-    ) -> Iterator[tuple[Predictive, np.ndarray]]:
-        """The distributions of a few rows at a time, which bounds the memory, with their targets' ends [rows, D, 2].
+    def _blocks(self, X: Features, values_per_row: int = 1) -> Iterator[Predictive]:
+        """The distributions of a few rows at a time, which bounds the memory of mapping that many values for each."""
+        numbers, texts = self._read(X)
+        for rows in self._slices(len(texts), values_per_row):
+            yield self._ensemble.distribution(numbers[rows], texts[rows])
 
-        `values` is how many values of a row's targets are to be mapped at once.
-        """
+    def _blocks_with_targets(
+        self, X: Features, y: npt.ArrayLike, y_upper: npt.ArrayLike | None
+    ) -> Iterator[tuple[Predictive, np.ndarray]]:
+        """As `_blocks`, each with its targets' ends [rows, D, 2]."""
         numbers, texts = self._read(X)
         y, y_upper = paired(index_of(X), "y", y, y_upper=y_upper)
-        observed = read_observed(y, y_upper, len(texts), self.schema_.names).ends if with_targets else numbers[:, :0]
-        rows = max(min(_BLOCK_ROWS, _BLOCK_VALUES // values) // len(self.schema_.columns), 1)
-        for block in (slice(start, start + rows) for start in range(0, len(texts), rows)):
-            yield self._ensemble.distribution(numbers[block], texts[block]), observed[block]
+        ends = read_later_targets(y, y_upper, len(texts), self.schema_.names).ends
+        for rows in self._slices(len(texts), 1):
+            yield self._ensemble.distribution(numbers[rows], texts[rows]), ends[rows]
 
-    def _join(self, blocks: list[Any]) -> np.ndarray:
+    def _slices(self, rows: int, values_per_row: int) -> list[slice]:
+        size = max(min(_BLOCK_ROWS, _BLOCK_VALUES // values_per_row) // len(self.schema_.columns), 1)
+        return [slice(start, start + size) for start in range(0, rows, size)]
+
+    def _join(self, blocks: Sequence[tf.Tensor | np.ndarray]) -> np.ndarray:
         """Blocks of [count, rows, D], as [rows, count] or [rows, count, D]."""
         values = np.concatenate(blocks, 1).swapaxes(0, 1)
         return values[..., 0] if self._ensemble.is_scalar else values

@@ -1,99 +1,129 @@
-"""From a regressor's rows to its trained ensemble."""
+"""From a regressor's rows to its trained ensemble: the derived features, then the folds, and then the members.
+
+A fit with a checkpoint goes on from there if that was of the same rows and parameters. Only the members' training is
+stored. All that comes before it follows from the rows and the seed, and is computed again.
+"""
 
 import dataclasses
+import os
 import warnings
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.stats
 import tensorflow as tf
 
 from tfp_setflow.columns.encoding import code_levels
-from tfp_setflow.columns.schema import Schema
+from tfp_setflow.columns.schema import Column, Schema
 from tfp_setflow.networks.standardizing import stand_alone
+from tfp_setflow.regression.derived_features import fit_derived_features
 from tfp_setflow.regression.ensemble import Ensemble, RegressorRecord
-from tfp_setflow.regression.families import MATCHED
-from tfp_setflow.regression.folds import Rows, fingerprint_of, split
-from tfp_setflow.regression.hinting import fit_hints
-from tfp_setflow.regression.kriging import OUTPUTS
-from tfp_setflow.regression.members import Recipe, fit_members
+from tfp_setflow.regression.families import LEARN_FROM_DRAWS
+from tfp_setflow.regression.members import TrainingTargets, Variant, cell_targets, fit_members, spread_targets
+from tfp_setflow.regression.neighbors import LOCAL_FEATURES
 from tfp_setflow.regression.plan import EnsemblePlan, settings_for, settings_of_format_4
 from tfp_setflow.regression.support import Support
-from tfp_setflow.regression.training_targets import Lessons, cell_lessons, spread_lessons, stand_ins
+from tfp_setflow.regression.target_cells import TargetCells
+from tfp_setflow.regression.training_rows import Rows, fingerprint_of, split
 from tfp_setflow.training.checkpoint import Checkpoint
 from tfp_setflow.training.loop import Job
 
-Data: TypeAlias = tuple[Rows, Rows | None, Schema]  # The second rows are only validated on.
+_FARTHEST_POSITION = 6.0  # deviations: an outlier counts as no farther in the derived features
 
 
-def checkpoint_of(
-    path: Any, parameters: dict[str, Any], data: Data, chosen: dict[str, Any]
+class TrainingData(NamedTuple):
+    rows: Rows
+    validation: Rows | None  # the user's own, if any
+    schema: Schema
+    is_scalar: bool  # whether the targets came as a vector
+
+
+def open_checkpoint(
+    path: str | os.PathLike[str] | None, parameters: dict[str, Any], data: TrainingData, chosen: dict[str, Any]
 ) -> tuple[Checkpoint, EnsemblePlan]:
-    """The run at `path`, if it was of the same rows and parameters, and the plan by which to go on with it."""
-    rows, given, schema = data
-    settings = {name: value for name, value in parameters.items() if name != "bounds"}  # The rows tell those.
-    settings["rows"] = path and fingerprint_of(rows, given) + str([column.limits for column in schema.columns])
-    del settings["neighbors"]
+    """The run at `path`, or else a new one, and the plan to follow. `chosen` has the fields that the user set."""
+    # The rows tell the bounds, and `_can_go_on` judges `neighbors`.
+    settings = {name: value for name, value in parameters.items() if name not in ("bounds", "neighbors")}
+    if path is not None:
+        limits = [column.limits for column in data.schema.columns]
+        settings["rows"] = fingerprint_of(data.rows, data.validation) + str(limits)
     checkpoint = Checkpoint(path, settings)
-    if checkpoint.plan:
-        plan = _stored_plan(checkpoint, len(rows), chosen)
-        if not _can_go_on(checkpoint, rows, plan):
-            warnings.warn(
-                f"{checkpoint.path} holds a run that cannot go on with `neighbors` {plan.neighbors}, since it keeps "
-                f"{'less' if plan.neighbors else 'more'} of its training rows, so that run is given up",
-                stacklevel=2,
-            )
-            checkpoint.plan = {}
-            checkpoint.runs = {}
+
+    neighbors = chosen["neighbors"]
+    if checkpoint.plan and not _can_go_on(checkpoint, data.rows, _plan_of(checkpoint, data.rows, chosen)):
+        warnings.warn(
+            f"{checkpoint.path} holds a run that cannot go on with `neighbors` {neighbors}, since it keeps "
+            f"{'less' if neighbors else 'more'} of its training rows, so that run is given up",
+            stacklevel=2,
+        )
+        checkpoint.plan = {}
+        checkpoint.runs = {}
     if not checkpoint.plan:
-        checkpoint.plan["defaults"] = settings_for(len(rows))._asdict()
-    checkpoint.settings["neighbors"] = chosen["neighbors"]
-    return checkpoint, _stored_plan(checkpoint, len(rows), chosen)
+        checkpoint.plan["defaults"] = settings_for(len(data.rows))._asdict()
+    checkpoint.settings["neighbors"] = neighbors
+    return checkpoint, _plan_of(checkpoint, data.rows, chosen)
 
 
-def _stored_plan(checkpoint: Checkpoint, rows: int, chosen: dict[str, Any]) -> EnsemblePlan:
+def _plan_of(checkpoint: Checkpoint, rows: Rows, chosen: dict[str, Any]) -> EnsemblePlan:
     """A run keeps the defaults with which it began. One of format 4 does not store them, and began without trees."""
-    format_4 = settings_of_format_4(rows)._asdict() | {"trees": False}
-    return EnsemblePlan(**(checkpoint.plan.get("defaults", format_4) | chosen))
+    of_format_4 = settings_of_format_4(len(rows))._asdict() | {"trees": False}
+    return EnsemblePlan(**(checkpoint.plan.get("defaults", of_format_4) | chosen))
 
 
 def _can_go_on(checkpoint: Checkpoint, rows: Rows, plan: EnsemblePlan) -> bool:
     """Whether the stored members read their features as this plan's would."""
-    had_neighbors = checkpoint.settings.get("neighbors", True)
     is_of_format_4 = "defaults" not in checkpoint.plan
     if plan.neighbors or not is_of_format_4:
-        return bool(had_neighbors == plan.neighbors)
+        return bool(checkpoint.settings.get("neighbors", True) == plan.neighbors)
     # Neighbours were then allowed by default. A run that found some tried one more member than it keeps.
-    found_some = any(name.endswith(f" of {plan.n_members + 1}") for name in checkpoint.runs)
-    return not found_some and not stand_alone(rows.features).any()
+    found_neighbors = any(name.endswith(f" of {plan.n_members + 1}") for name in checkpoint.runs)
+    return not found_neighbors and not stand_alone(rows.features).any()
 
 
-def fit_ensemble(
-    rows: Rows, given: Rows | None, schema: Schema, is_scalar: bool, plan: EnsemblePlan, seed: int, job: Job, title: str
-) -> tuple[Ensemble, list[int]]:
-    """The ensemble, and the step whose weights each member keeps. `given` rows are only validated on."""
+def fit_ensemble(data: TrainingData, plan: EnsemblePlan, seed: int, job: Job, title: str) -> tuple[Ensemble, list[int]]:
+    """The ensemble, and the step whose weights each member keeps. `title` names the members' runs."""
+    rows, validation, schema, is_scalar = data
     lone = schema.columns[0] if schema.columns[0].scale else None
-    if lone and lone.is_censored and plan.flow in MATCHED:
+    needs_draws = plan.flow in LEARN_FROM_DRAWS
+    if lone and lone.is_censored and needs_draws:
         raise ValueError(f"the family {plan.flow!r} cannot learn from censored targets: choose another, such as 'ode'")
-    outputs, are_places = stand_ins(rows, lone)
-    hints, features, gates = fit_hints(rows, outputs, code_levels(schema), plan, seed)
-    if given:
-        given = dataclasses.replace(given, features=hints(tf.constant(given.features)).numpy())
-    rows, folds = split(
-        dataclasses.replace(rows, features=features), given, plan.n_members, np.random.RandomState(seed)
-    )
 
-    def lessons(origin: np.ndarray | float) -> Lessons:
+    outputs, are_positions = _normalized_targets(rows, lone)
+    derived, features, gates = fit_derived_features(rows, outputs, code_levels(schema), plan, seed)
+    rows = dataclasses.replace(rows, features=features)
+    if validation:
+        validation = dataclasses.replace(validation, features=derived(tf.constant(validation.features)).numpy())
+    rows, folds = split(rows, validation, plan.n_members, np.random.RandomState(seed))
+
+    def training_targets(origin: np.ndarray | float) -> TrainingTargets:
         if lone is None:
-            return spread_lessons(rows, Support(schema.columns))
-        return cell_lessons(rows, lone, origin, plan.flow in MATCHED)
+            return spread_targets(rows, Support(schema.columns))
+        return cell_targets(rows, lone, origin, needs_draws)
 
-    recipes = [Recipe(gates, lessons(0.0))]
-    if hints.estimator is not None:  # Where a network does better alone, a local estimate only misleads it.
-        deaf = Recipe(np.append(gates[:-OUTPUTS], np.zeros(OUTPUTS)), recipes[0].lessons)
-        recipes = [deaf, Recipe(gates, lessons(rows.features[:, -1] * are_places))]
-    members = fit_members(rows, folds, recipes, plan, seed, job, title)
-    if len(recipes) > 1 and not any(member.recipe for member in members):
-        hints = hints.without_estimator()
-    anchored = [bool(member.recipe and are_places) for member in members]
-    ensemble = Ensemble([member.flow for member in members], schema, is_scalar, RegressorRecord(), hints, anchored)
+    targets = training_targets(0.0)
+    variants = [Variant(gates, targets)]
+    if derived.estimator is not None:  # Where a network does better alone, a local estimate only misleads it.
+        without_estimate = Variant(np.append(gates[:-LOCAL_FEATURES], np.zeros(LOCAL_FEATURES)), targets)
+        with_estimate = Variant(gates, training_targets(rows.features[:, -1]) if are_positions else targets)
+        variants = [without_estimate, with_estimate]
+    members = fit_members(rows, folds, variants, plan, seed, job, title)
+
+    reads_estimate = [member.variant == 1 for member in members]
+    if derived.estimator is not None and not any(reads_estimate):
+        derived = derived.without_estimator()
+    anchored = [reads and are_positions for reads in reads_estimate]
+    ensemble = Ensemble([member.flow for member in members], schema, is_scalar, RegressorRecord(), derived, anchored)
     return ensemble, [member.step for member in members]
+
+
+def _normalized_targets(rows: Rows, lone: Column | None) -> tuple[np.ndarray, bool]:
+    """About standard normal numbers [rows, D] for the targets, and whether they are a lone target's positions.
+
+    Otherwise they are the normal scores of the targets' ranks, which atoms and censored values have too.
+    """
+    lower, upper = np.moveaxis(rows.targets, -1, 0)
+    if lone and not lone.atoms and (lower == upper).all():
+        positions = TargetCells(lone).position(tf.constant(lower))
+        return np.clip(positions, -_FARTHEST_POSITION, _FARTHEST_POSITION), True
+    ranks = (scipy.stats.rankdata(lower, axis=0) + scipy.stats.rankdata(upper, axis=0)) / 2
+    return scipy.stats.norm.ppf(ranks / (len(rows) + 1)), False

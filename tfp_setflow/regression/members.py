@@ -1,9 +1,18 @@
-"""Trains the members of an ensemble, each until its held-out rows stop improving."""
+"""Trains the members of an ensemble, each until its held-out rows stop improving.
+
+A member is a `RegressionFlow` with a fold of its own. Its steps read `TrainingTargets`, which draw a rounded or tied
+value anew within its cell each time, so that the density cannot win by spikes.
+
+Where the derived features hold a local estimate, members come in two variants, of which one ignores that estimate.
+Both are tried on the first fold. The other members are of the better variant, or of each in turn if neither is clearly
+better.
+"""
 
 import dataclasses
+import functools
 import json
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -11,90 +20,141 @@ import joblib
 import numpy as np
 import tensorflow as tf
 
+from tfp_setflow.columns.schema import Column
+from tfp_setflow.distributions.column_laws import IMPOSSIBLE
 from tfp_setflow.regression.families import RowArchitecture, family
-from tfp_setflow.regression.folds import Fold, Rows
 from tfp_setflow.regression.plan import EnsemblePlan
 from tfp_setflow.regression.regression_flow import RegressionFlow
-from tfp_setflow.regression.training_targets import Lessons
+from tfp_setflow.regression.support import Support
+from tfp_setflow.regression.target_cells import FIRST_ATOM, LOG_FACTOR, LOWER, UPPER, TargetCells, relative_to
+from tfp_setflow.regression.training_rows import Fold, Rows
 from tfp_setflow.regression.xla_steps import XlaSteps, compiled_for
 from tfp_setflow.training.loop import Diverged, Job, train
 from tfp_setflow.training.schedule import Schedule
 from tfp_setflow.training.weights import seeded
 
-_MOST_VALIDATION_ROWS, _BLOCK_ROWS, _OTHER_WORK = 8192, 4096, 8
+_NARROW_CELL = 0.05  # in deviations. The ends of a narrower one would cancel in float32.
+_MOST_VALIDATION_ROWS = 8192
+_BLOCK_ROWS = 4096
+_OTHER_WORK = 8  # what a deadline must leave time for besides the training, as `Job.allot` takes it
 
 
-class Recipe(NamedTuple):
+class TrainingTargets(NamedTuple):
+    """The targets as training steps take them: plain values on the real line, or observations of `target_cells`."""
+
+    draw: Callable[[np.ndarray, np.random.Generator], np.ndarray]  # for the rows with these indices
+    typical: Callable[[np.ndarray], np.ndarray]  # of those rows: values whose mean and deviation a member takes away
+    level_shares: np.ndarray  # of the body and each atom to start from. It is empty for plain values.
+    has_intervals: bool = False
+
+
+def spread_targets(rows: Rows, support: Support) -> TrainingTargets:
+    """For several targets. Each value is drawn within its cell, and moved to the real line."""
+    spread = support.spread()
+
+    @tf.function(input_signature=[tf.TensorSpec([None, None, rows.targets.shape[1]], tf.float64)], autograph=False)
+    def to_real_line(values: tf.Tensor) -> tf.Tensor:
+        return spread.to_real_line(values)[0]
+
+    traced = to_real_line.get_concrete_function()  # before several threads call it
+
+    def draw(indices: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        cells = rows.targets[np.atleast_2d(indices)]
+        values = rng.uniform(cells[..., 0], cells[..., 1])
+        return traced(tf.constant(values)).numpy().reshape(*indices.shape, -1)
+
+    def typical(indices: np.ndarray) -> np.ndarray:
+        middles = rows.targets[indices].mean(-1)
+        return traced(tf.constant(middles[None])).numpy()[0]
+
+    return TrainingTargets(draw, typical, np.zeros(0))
+
+
+def cell_targets(rows: Rows, column: Column, origin: np.ndarray | float, needs_draws: bool) -> TrainingTargets:
+    """For a lone target, whose positions count from `origin`.
+
+    A wide cell teaches by its mass, and a narrow one by a draw within it. For a family that `needs_draws`, every cell
+    is closed and drawn from.
+    """
+    lower, upper = tf.unstack(rows.targets[:, 0], 2, 1)
+    observed = relative_to(TargetCells(column).observe(lower, upper), origin).numpy()
+    has_atom = observed[:, FIRST_ATOM:] == 0
+    if needs_draws:
+        observed[has_atom.any(1), LOG_FACTOR] = IMPOSSIBLE
+        start, stop = observed[:, [LOWER, UPPER]].T
+        observed[:, LOWER] = np.where(start > -np.inf, start, stop - 1)
+        observed[:, UPPER] = np.where(stop < np.inf, stop, start + 1)
+    observed[observed[:, LOG_FACTOR] < IMPOSSIBLE / 2, : UPPER + 1] = 0
+
+    widths = observed[:, UPPER] - observed[:, LOWER]
+    is_drawn = (widths > 0) & (widths < (np.inf if needs_draws else _NARROW_CELL))
+    observed[is_drawn, UPPER] = observed[is_drawn, LOWER]
+    observed[is_drawn, LOG_FACTOR] += np.log(widths[is_drawn])
+    drawn_widths = np.where(is_drawn, widths, 0)
+    has_intervals = bool((widths[~is_drawn] > 0).any())
+    is_plain = not (has_intervals or column.atoms)
+
+    def draw(indices: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        drawn = observed[indices]
+        drawn[..., : UPPER + 1] += (drawn_widths[indices] * rng.random(indices.shape))[..., None]
+        return drawn[..., : LOWER + 1] if is_plain else drawn
+
+    def typical(_: np.ndarray) -> np.ndarray:
+        return np.array([[-1.0], [1.0]])  # Positions are standardised already.
+
+    level_shares = np.zeros(0) if is_plain else _level_shares(has_atom, rows.weights, column)
+    return TrainingTargets(draw, typical, level_shares, has_intervals)
+
+
+def _level_shares(has_atom: np.ndarray, weights: np.ndarray, column: Column) -> np.ndarray:
+    by_row = has_atom / np.maximum(has_atom.sum(1, keepdims=True), 1)
+    # On a grid the body can give an atom too, and it needs fewer rows to learn how the features move that.
+    of_atoms = np.average(by_row, 0, weights) * (0.5 if column.grid else 0.99)
+    return np.append(1 - of_atoms.sum(), of_atoms + 1e-4)
+
+
+class Variant(NamedTuple):
     """One way to make a member."""
 
-    gates: np.ndarray  # of the features
-    lessons: Lessons
+    gates: np.ndarray  # the factor with which each feature enters at first. At 0 it is ignored for good.
+    targets: TrainingTargets
 
 
 class Member(NamedTuple):
     flow: RegressionFlow
-    recipe: int
+    variant: int
     step: int  # whose weights it keeps
     scores: np.ndarray  # of its held-out rows
 
 
+class _Batches:
+    """Reads rows as the training steps of one variant take them: standardised, in float32."""
+
+    def __init__(self, flow: RegressionFlow, features: np.ndarray, targets: TrainingTargets) -> None:
+        blocks = np.split(features, range(_BLOCK_ROWS, len(features), _BLOCK_ROWS))
+        prepared = [flow.bijector.encoder.prepare(tf.constant(block)) for block in blocks]
+        self._prepared = np.concatenate(prepared, dtype=np.float32)
+        self._center, self._scale = flow.bijector.center_and_scale()
+        self._targets = targets
+
+    def read(self, indices: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        standard = (self._targets.draw(indices, rng) - self._center) / self._scale
+        return self._prepared[indices], standard.astype(np.float32)
+
+
 def fit_members(
-    rows: Rows, folds: list[Fold], recipes: list[Recipe], plan: EnsemblePlan, seed: int, job: Job, title: str
+    rows: Rows, folds: list[Fold], variants: list[Variant], plan: EnsemblePlan, seed: int, job: Job, title: str
 ) -> list[Member]:
-    """A member for each fold. Two recipes are both tried on the first, and take turns unless one is clearly better."""
-    sizes, lessons = (rows.features.shape[1], rows.targets.shape[1]), recipes[0].lessons
-    layers = dataclasses.asdict(family(plan.flow, *sizes, plan.width)) | {"levels": len(lessons.level_shares)}
-    layers, count = job.checkpoint.plan.setdefault(title, layers), len(folds) + len(recipes) - 1
-    with seeded(0):
-        compiled = compiled_for(*sizes, json.dumps(layers), any(each.lessons.has_intervals for each in recipes))
-    with seeded(seed):
-        flows = [RegressionFlow(*sizes, RowArchitecture.from_dict(layers), name="member") for _ in range(count)]
-    seen = np.unique(np.concatenate([fold.training for fold in folds]))
-    readers = [
-        _adapt(flow, rows.features, seen, recipe, plan.conceals) for flow, recipe in zip(flows, recipes, strict=False)
-    ]
-
-    # XLA releases the interpreter's lock, and one small step cannot keep several cores busy.
-    threads, validations = min(count, joblib.cpu_count()), -(-plan.max_steps // plan.steps_per_call)
-    job.begin(None)
-    minutes = job.allot(title, plan.max_minutes, _OTHER_WORK)
-    minutes /= math.ceil(len(recipes) / threads) + math.ceil((count - len(recipes)) / threads)
-    schedule = Schedule(plan.learning_rate, plan.max_steps, minutes, validations, plan.patience)
-
-    def fit(index: int, recipe: int) -> Member:
-        flow, read, number = flows[index], readers[recipe], max(index - len(recipes) + 1, 0)
-        for own, shared in zip(flow.non_trainable_weights, flows[recipe].non_trainable_weights, strict=True):
-            own.assign(shared)
-        if flow.level_logits is not None and flow.level_logits.bias is not None:
-            flow.level_logits.bias.assign(np.log(lessons.level_shares))
-        fold, rng = folds[number], np.random.default_rng([seed, number])
-        held, cumulative = (
-            rng.permutation(fold.validation)[:_MOST_VALIDATION_ROWS],
-            np.cumsum(rows.weights[fold.training]),
-        )
-        validation = read(held, rng)
-
-        def draw(step: int) -> tuple[np.ndarray, np.ndarray]:
-            rng = np.random.default_rng([seed, number, step + 1])
-            return read(fold.training[_resample(cumulative, (plan.steps_per_call, plan.batch_size), rng)], rng)
-
-        def validate() -> float:
-            return float(np.average(steps.log_prob(*validation), weights=rows.weights[held]))
-
-        steps = XlaSteps(flow, compiled, draw, plan.steps_per_call, plan.weight_decay)
-        state = train(steps, schedule, validate, job, f"{title} {index + 1} of {count}")
-        return Member(flow, recipe, state.best_step, compiled.log_prob(tf.constant(state.best_weights), *validation))
-
-    def fit_all(pool: ThreadPoolExecutor, first: int, chosen: Iterable[int]) -> list[Member]:
-        return list(pool.map(fit, range(first, count), chosen))
-
-    with ThreadPoolExecutor(threads) as pool:
+    """A member for each fold, of one variant or two. `title` names their runs in the checkpoint and the progress."""
+    trainer = _Trainer(rows, folds, variants, plan, seed, job, title)
+    runs = range(trainer.runs)
+    with ThreadPoolExecutor(trainer.threads) as pool:
         try:
-            if len(recipes) == 1:
-                return fit_all(pool, 0, [0] * count)
-            tried = _better_first(*fit_all(pool, 0, range(2)))
-            others = [tried[number % len(tried)].recipe for number in range(1, len(folds))]
-            return [tried[0], *fit_all(pool, 2, others)]
+            if len(variants) == 1:
+                return list(pool.map(functools.partial(trainer.fit, variant=0), runs))
+            tried = _better_first(*pool.map(trainer.fit, runs[:2], [0, 1]))
+            chosen = [tried[fold % len(tried)].variant for fold in range(1, len(folds))]
+            return [tried[0], *pool.map(trainer.fit, runs[2:], chosen)]
         except BaseException as error:
             job.stop.set()  # So an interrupt does not wait for the others.
             if isinstance(error, Diverged):
@@ -102,29 +162,102 @@ def fit_members(
             raise
 
 
-def _adapt(
-    flow: RegressionFlow, features: np.ndarray, seen: np.ndarray, recipe: Recipe, conceals: bool
-) -> Callable[[np.ndarray, np.random.Generator], tuple[np.ndarray, np.ndarray]]:
-    """Gives the flow the scale of the `seen` rows. Returns what reads rows as its training steps take them."""
-    flow.bijector.adapt(features[seen], recipe.lessons.usual(seen), recipe.gates)
-    if not conceals:
-        flow.bijector.encoder.adapt(features[seen], recipe.gates, conceals=False)
-    flow.adapted.assign(1)
-    blocks = np.split(features, range(_BLOCK_ROWS, len(features), _BLOCK_ROWS))
-    prepared = np.concatenate([flow.bijector.encoder.prepare(tf.constant(each)) for each in blocks], dtype=np.float32)
-    center, scale = flow.bijector.center_and_scale()
-    return lambda index, rng: (prepared[index], ((recipe.lessons.read(index, rng) - center) / scale).astype(np.float32))
+class _Trainer:
+    """What the runs of one ensemble share. The first fold has a run for each variant, and every other fold has one."""
+
+    def __init__(
+        self,
+        rows: Rows,
+        folds: list[Fold],
+        variants: list[Variant],
+        plan: EnsemblePlan,
+        seed: int,
+        job: Job,
+        title: str,
+    ) -> None:
+        self._weights = rows.weights
+        self._folds = folds
+        self._variants = variants
+        self._plan = plan
+        self._seed = seed
+        self._job = job
+        self._title = title
+        self.runs = len(folds) + len(variants) - 1
+        # XLA releases the interpreter's lock, and one small step cannot keep several cores busy.
+        self.threads = min(self.runs, joblib.cpu_count())
+
+        sizes = (rows.features.shape[1], rows.targets.shape[1])
+        levels = len(variants[0].targets.level_shares)
+        default = dataclasses.replace(family(plan.flow, *sizes, plan.width), levels=levels)
+        layers = job.checkpoint.plan.setdefault(title, dataclasses.asdict(default))
+        has_intervals = any(variant.targets.has_intervals for variant in variants)
+        with seeded(0):
+            self._compiled = compiled_for(*sizes, json.dumps(layers), has_intervals)
+        with seeded(seed):
+            architecture = RowArchitecture.from_dict(layers)
+            self._flows = [RegressionFlow(*sizes, architecture, name="member") for _ in range(self.runs)]
+
+        # The first flow of each variant takes the rows' statistics, and the later ones copy them.
+        seen = np.unique(np.concatenate([fold.training for fold in folds]))
+        self._batches = []
+        for flow, variant in zip(self._flows, variants, strict=False):
+            flow.bijector.adapt(rows.features[seen], variant.targets.typical(seen), variant.gates)
+            if not plan.conceals:
+                flow.bijector.encoder.adapt(rows.features[seen], variant.gates, conceals=False)
+            flow.adapted.assign(1)
+            self._batches.append(_Batches(flow, rows.features, variant.targets))
+
+        job.begin(None)
+        rounds = math.ceil(len(variants) / self.threads) + math.ceil((self.runs - len(variants)) / self.threads)
+        minutes = job.allot(title, plan.max_minutes, _OTHER_WORK) / rounds
+        validations = math.ceil(plan.max_steps / plan.steps_per_call)
+        self._schedule = Schedule(plan.learning_rate, plan.max_steps, minutes, validations, plan.patience)
+
+    def fit(self, run: int, variant: int) -> Member:
+        """Several threads may each call it for a run of their own."""
+        plan = self._plan
+        flow = self._started_flow(run, variant)
+        batches = self._batches[variant]
+        fold_number = max(run - len(self._variants) + 1, 0)
+        fold = self._folds[fold_number]
+        rng = np.random.default_rng([self._seed, fold_number])
+        held = rng.permutation(fold.validation)[:_MOST_VALIDATION_ROWS]
+        validation = batches.read(held, rng)
+        cumulative_weights = np.cumsum(self._weights[fold.training])
+
+        def draw(step: int) -> tuple[np.ndarray, np.ndarray]:
+            rng = np.random.default_rng([self._seed, fold_number, step + 1])
+            chosen = _resample(cumulative_weights, (plan.steps_per_call, plan.batch_size), rng)
+            return batches.read(fold.training[chosen], rng)
+
+        def validate() -> float:
+            return float(np.average(steps.log_prob(*validation), weights=self._weights[held]))
+
+        steps = XlaSteps(flow, self._compiled, draw, plan.steps_per_call, plan.weight_decay)
+        state = train(steps, self._schedule, validate, self._job, f"{self._title} {run + 1} of {self.runs}")
+        scores = self._compiled.log_prob(tf.constant(state.best_weights), *validation)
+        return Member(flow, variant, state.best_step, scores)
+
+    def _started_flow(self, run: int, variant: int) -> RegressionFlow:
+        flow = self._flows[run]
+        statistics = self._flows[variant].non_trainable_weights
+        for weight, shared in zip(flow.non_trainable_weights, statistics, strict=True):
+            weight.assign(shared)
+        if flow.level_logits is not None and flow.level_logits.bias is not None:
+            flow.level_logits.bias.assign(np.log(self._variants[0].targets.level_shares))
+        return flow
 
 
 def _better_first(first: Member, second: Member) -> list[Member]:
     """Without the other one, if that is behind by a standard error."""
     gains = first.scores - second.scores
     ranked = [first, second] if gains.mean() > 0 else [second, first]
-    return ranked[:1] if abs(gains.mean()) > gains.std() / np.sqrt(len(gains)) else ranked
+    standard_error = gains.std() / np.sqrt(len(gains))
+    return ranked[:1] if abs(gains.mean()) > standard_error else ranked
 
 
-def _resample(cumulative: np.ndarray, shape: tuple[int, int], rng: np.random.Generator) -> np.ndarray:
-    """Shuffled indices, each as nearly in proportion to its weight as whole counts allow."""
-    count = shape[0] * shape[1]
-    places = (np.arange(count) + rng.random()) / count * cumulative[-1]
-    return rng.permutation(np.searchsorted(cumulative[:-1], places)).reshape(shape)
+def _resample(cumulative_weights: np.ndarray, shape: tuple[int, int], rng: np.random.Generator) -> np.ndarray:
+    """Shuffled indices, each as nearly in proportion to its weight as whole counts allow (systematic resampling)."""
+    count = math.prod(shape)
+    marks = (np.arange(count) + rng.random()) / count * cumulative_weights[-1]
+    return rng.permutation(np.searchsorted(cumulative_weights[:-1], marks)).reshape(shape)

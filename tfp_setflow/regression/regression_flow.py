@@ -1,8 +1,13 @@
-"""The Keras model of targets given features."""
+"""`RegressionFlow`, the Keras model of targets given features.
+
+It serves two callers. A user trains it with Keras's `fit`, on plain targets. A `FlowRegressor` trains several as its
+members by `xla_steps.py`, and then it may also have levels: the probabilities of a lone target's body and atoms.
+"""
 
 import dataclasses
 import functools
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
@@ -16,11 +21,20 @@ from tfp_setflow.keras_hooks import require_compiled
 from tfp_setflow.models.base import FlowModel, training_count, untuned
 from tfp_setflow.networks.dense import Linear, Parameter
 from tfp_setflow.regression.families import RowArchitecture, family
-from tfp_setflow.regression.predictive import Predictive
+from tfp_setflow.regression.predictive import Predictive, Values
 from tfp_setflow.regression.support import Support
 from tfp_setflow.regression.target_cells import log_likelihood
 
-_ADAPTATION_BATCHES, _PREDICTION_ROWS = 32, 4096
+_ADAPTATION_BATCHES = 32  # of a dataset, from which the first fit takes the scales
+_PREDICTION_ROWS = 4096
+
+
+class _Batch(NamedTuple):
+    """Checked rows, in float64."""
+
+    features: tf.Tensor
+    targets: tf.Tensor
+    weights: tf.Tensor
 
 
 @keras.saving.register_keras_serializable(package="tfp_setflow")
@@ -62,7 +76,8 @@ class RegressionFlow(FlowModel):
         self.target_size = whole_number(target_size, "target_size", 1, MAX_TARGETS)
         if not isinstance(flow, RowArchitecture):
             flow = family(flow, self.feature_size, self.target_size, whole_number(width, "width", 1, MAX_WIDTH))
-        self._architecture, self._flow = flow, flow.build(self.feature_size, self.target_size, self.dtype)
+        self._architecture = flow
+        self._flow = flow.build(self.feature_size, self.target_size, self.dtype)
         self.flow_layers = list(self._flow.layers)  # A file stores the weights under this name.
         self.adapted = Parameter(0, "float32", trainable=False)
         self.level_logits = Linear([flow.encoder["width"]], flow.levels, self.dtype, 0.01) if flow.levels > 1 else None
@@ -72,42 +87,44 @@ class RegressionFlow(FlowModel):
         """The map from standard normal noise [..., D] to targets. Bind the features with `.given(features)`."""
         return self._flow
 
-    def distribution(self, features: Any) -> Predictive:
+    def distribution(self, features: Values) -> Predictive:
         """The float64 distribution of each row's targets. Its event is a scalar for one target."""
         conditions = self._flow._condition_tensor(features, tf.float64)[..., None, :]
-        return Predictive([self._flow], conditions, Support([Column("")] * self.target_size), self.target_size == 1)
+        unbounded = Support([Column("")] * self.target_size)
+        return Predictive([self._flow], conditions, unbounded, is_scalar=self.target_size == 1)
 
-    def log_prob(self, features: Any, targets: Any) -> tf.Tensor:
+    def log_prob(self, features: Values, targets: Values) -> tf.Tensor:
         """Each row's log-density in nats. It has gradients, so it serves in a training loop of your own."""
-        return self._log_prob(*self._read(features, targets)[:2])
+        rows = self._read(features, targets)
+        return self._log_prob(rows.features, rows.targets)
 
-    def call(self, features: Any) -> tf.Tensor:
+    def call(self, features: Values) -> tf.Tensor:
         return self.distribution(features).mean()
 
-    def predict(self, x: Any, **_: Any) -> np.ndarray:
+    def predict(self, x: Values, **_: Any) -> np.ndarray:
         """Each row's mean."""
         batches = tf.data.Dataset.from_tensor_slices(self._flow.read_features(x)).batch(_PREDICTION_ROWS)
         return np.concatenate([self.call(batch) for batch in batches])
 
-    def adapt(self, features: Any, targets: Any) -> None:
+    def adapt(self, features: Values, targets: Values) -> None:
         """Takes the scale of the features and targets. The first `fit` does, unless this was called before."""
-        features, targets, _ = self._read(features, targets)
+        rows = self._read(features, targets)
         with self.distribute_strategy.scope():
-            self._flow.adapt(features.numpy(), targets.numpy())
+            self._flow.adapt(rows.features.numpy(), rows.targets.numpy())
             self._finish_adapting()
 
     def fit(
         self,
-        x: Any,
-        y: Any = None,
+        x: Values | tf.data.Dataset,
+        y: Values | None = None,
         batch_size: int = 64,
         epochs: int = 1,
         *,
-        sample_weight: Any = None,
-        validation_data: Any = None,
+        sample_weight: Values | None = None,
+        validation_data: Sequence[Values] | tf.data.Dataset | None = None,
         validation_split: float = 0.0,
         shuffle: bool = True,
-        callbacks: Any = None,
+        callbacks: Sequence[keras.callbacks.Callback] | None = None,
         **kwargs: Any,
     ) -> keras.callbacks.History:
         """As in Keras, on arrays or on a batched dataset of (features, targets) or (features, targets, weights)."""
@@ -116,8 +133,9 @@ class RegressionFlow(FlowModel):
             if isinstance(x, tf.data.Dataset):
                 raise ValueError("validation_split cannot split a dataset: pass validation_data")
             rows = self._read(x, y, sample_weight)
-            kept = training_count(len(rows[0]), validation_split, "rows")
-            (x, y, sample_weight), validation_data = [part[:kept] for part in rows], [part[kept:] for part in rows]
+            kept = training_count(len(rows.features), validation_split, "rows")
+            x, y, sample_weight = (part[:kept] for part in rows)
+            validation_data = [part[kept:] for part in rows]
         if validation_data is not None:
             validation_data = self._batches(batch_size, False, *keras.utils.unpack_x_y_sample_weight(validation_data))
         batches = self._batches(batch_size, shuffle, x, y, sample_weight)
@@ -130,12 +148,17 @@ class RegressionFlow(FlowModel):
         )
 
     def evaluate(
-        self, x: Any = None, y: Any = None, batch_size: int | None = None, sample_weight: Any = None, **kwargs: Any
-    ) -> Any:
+        self,
+        x: Values | tf.data.Dataset | None = None,
+        y: Values | None = None,
+        batch_size: int | None = None,
+        sample_weight: Values | None = None,
+        **kwargs: Any,
+    ) -> float | dict[str, float]:
         """The loss: the weighted mean of minus the log-likelihood, in nats a row."""
         return super().evaluate(self._batches(batch_size or 64, False, x, y, sample_weight), **kwargs)
 
-    def train_step(self, data: Any) -> dict[str, tf.Tensor]:
+    def train_step(self, data: Sequence[tf.Tensor]) -> dict[str, tf.Tensor]:
         features, targets, weights, total = self._weigh(data)
 
         def loss(seed: tf.Tensor, features: tf.Tensor, targets: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
@@ -143,12 +166,12 @@ class RegressionFlow(FlowModel):
 
         return self._track(self._descend(loss, features, targets, weights), total)
 
-    def test_step(self, data: Any) -> dict[str, tf.Tensor]:
+    def test_step(self, data: Sequence[tf.Tensor]) -> dict[str, tf.Tensor]:
         features, targets, weights, total = self._weigh(data)
         loss = -tf.reduce_sum(weights * self._log_prob(features, targets))
         return self._track(tf.distribute.get_replica_context().all_reduce("sum", loss), total)
 
-    def _weigh(self, data: Any) -> tuple[tf.Tensor, ...]:
+    def _weigh(self, data: Sequence[tf.Tensor]) -> tuple[tf.Tensor, ...]:
         """A batch whose weights add up to 1 over all replicas, and what they added up to before."""
         features, targets, weights = self._read(*data)
         total = tf.distribute.get_replica_context().all_reduce("sum", tf.reduce_sum(weights))
@@ -160,22 +183,26 @@ class RegressionFlow(FlowModel):
             return tf.zeros_like(condition[..., :1])
         return tf.nn.log_softmax(self.level_logits(condition))
 
-    def _lesson_log_prob(self, prepared: tf.Tensor, lessons: tf.Tensor, has_intervals: bool, seed: Any) -> tf.Tensor:
+    def _member_log_prob(
+        self, prepared: tf.Tensor, targets: tf.Tensor, has_intervals: bool, seed: tf.Tensor | None
+    ) -> tf.Tensor:
         """What an estimator trains, of standardised targets or, with levels, of a lone target's observations."""
         if not self._architecture.levels:
-            return self._flow.standard_log_prob(prepared, lessons, seed)
+            return self._flow.standard_log_prob(prepared, targets, seed)
         condition = self._flow.encoder(prepared)
         to_noise = functools.partial(self._flow.standard_to_noise, condition, seed=seed)
-        return log_likelihood(to_noise, self._log_levels(condition), lessons, has_intervals)
+        return log_likelihood(to_noise, self._log_levels(condition), targets, has_intervals)
 
-    def _log_prob(self, features: tf.Tensor, targets: tf.Tensor, seed: Any = None) -> tf.Tensor:
+    def _log_prob(self, features: tf.Tensor, targets: tf.Tensor, seed: tf.Tensor | None = None) -> tf.Tensor:
         standard, log_det = self._flow.standardize(targets)
         prepared = tf.cast(self._flow.encoder.prepare(features), self.dtype)
         return self._flow.standard_log_prob(prepared, standard, seed) + log_det
 
-    def _read(self, features: Any, targets: Any, weights: Any = None) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-        features, targets = self._flow.read_features(features), as_float64(targets, "targets")
-        targets = targets[:, None] if targets.shape.rank == 1 else targets
+    def _read(self, features: Values, targets: Values, weights: Values | None = None) -> _Batch:
+        features = self._flow.read_features(features)
+        targets = as_float64(targets, "targets")
+        if targets.shape.rank == 1:
+            targets = targets[:, None]
         if features.shape.rank != 2 or not targets.shape.is_compatible_with([features.shape[0], self.target_size]):
             raise ValueError(
                 f"features have shape {features.shape} and targets {targets.shape}, but this model takes "
@@ -187,24 +214,31 @@ class RegressionFlow(FlowModel):
         wrong = tf.where(~tf.math.is_finite(targets))
         require(tf.size(wrong) == 0, "targets hold NaN or infinity, first at {}", wrong[:1])
         require(tf.reduce_all((weights >= 0) & (weights < np.inf)), "sample_weight must be finite and not negative")
-        return features, targets, weights
+        return _Batch(features, targets, weights)
 
-    def _batches(self, batch_size: int, shuffle: bool, x: Any, y: Any, weights: Any) -> tf.data.Dataset:
+    def _batches(
+        self, batch_size: int, shuffle: bool, x: Values | tf.data.Dataset, y: Values | None, weights: Values | None
+    ) -> tf.data.Dataset:
         if isinstance(x, tf.data.Dataset):
             if y is not None or weights is not None or not isinstance(x.element_spec, tuple):
                 raise ValueError("a dataset brings its own targets: make its elements (features, targets[, weights])")
-            return x.map(tf.autograph.experimental.do_not_convert(lambda *batch: self._read(*batch)))
+            return x.map(tf.autograph.experimental.do_not_convert(lambda *batch: tuple(self._read(*batch))))
         # Keras would cast arrays to float32 before they are centred.
         rows = self._read(x, y, weights)
-        require(len(rows[0]) > 0, "features have no rows")
-        dataset = untuned(tf.data.Dataset.from_tensor_slices(rows))
-        return (dataset.shuffle(len(dataset), self._shared_seed()) if shuffle else dataset).batch(
-            whole_number(batch_size, "batch_size", 1)
-        )
+        require(len(rows.features) > 0, "features have no rows")
+        dataset = untuned(tf.data.Dataset.from_tensor_slices(tuple(rows)))
+        if shuffle:
+            dataset = dataset.shuffle(len(dataset), self._shared_seed())
+        return dataset.batch(whole_number(batch_size, "batch_size", 1))
 
     def _settings(self) -> dict[str, Any]:
-        sizes = {"feature_size": self.feature_size, "target_size": self.target_size}
-        return {**sizes, "dtype": self.dtype, "name": self.name, "architecture": dataclasses.asdict(self._architecture)}
+        return {
+            "feature_size": self.feature_size,
+            "target_size": self.target_size,
+            "dtype": self.dtype,
+            "name": self.name,
+            "architecture": dataclasses.asdict(self._architecture),
+        }
 
     @classmethod
     def _from_settings(cls, settings: dict[str, Any]) -> "RegressionFlow":
