@@ -25,6 +25,7 @@ from tfp_setflow.columns.declarations import Declaration, as_dict, regressor_dec
 from tfp_setflow.columns.row_labels import in_order_of, index_of, paired
 from tfp_setflow.columns.schema import Schema
 from tfp_setflow.io.summary_rows import refuse_summary_rows
+from tfp_setflow.models.files import model_bytes, model_from_bytes
 from tfp_setflow.regression import summaries
 from tfp_setflow.regression.assessment import HeldOut, assess
 from tfp_setflow.regression.ensemble import Ensemble, RegressorRecord
@@ -51,6 +52,7 @@ _BLOCK_ROWS = 4096
 _BLOCK_VALUES = 2**18
 _MAX_SAMPLED_NUMBERS = 300_000_000
 _FITTED_ATTRIBUTES = ("n_features_in_", "feature_names_in_", "n_dropped_rows_", "n_steps_")
+_LACKING_IN_FIRST_RELEASE = {"verbose": False, "schema": None, "categorical": None, "neighbors": False}
 
 
 class FlowRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
@@ -90,8 +92,9 @@ class FlowRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         >>> low, high = model.predict_interval(new_houses, 0.9).T
     """
 
+    __module__ = "tfp_setflow"  # A pickle names the class by this public path, which outlasts any move of this file.
+
     likelihood: ClassVar[str] = "exact"
-    verbose, schema, categorical, neighbors = False, None, None, False  # for a pickle from before these settings
 
     def __init__(
         self,
@@ -345,8 +348,24 @@ class FlowRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         self._fitted().save(filepath, overwrite)
 
     def __getstate__(self) -> dict[str, Any]:
-        """A pickle does not hold the targets of a report's held-out rows."""
-        return {name: value for name, value in super().__getstate__().items() if name != "_held_out"}
+        """The parameters and the bytes of the model file, which has none of a report's held-out rows."""
+        left_out = ("_ensemble", "_held_out", *_FITTED_ATTRIBUTES)
+        state = {name: value for name, value in super().__getstate__().items() if name not in left_out}
+        if isinstance(self.schema, Schema):  # As plain data, it names no class that might move.
+            state["_schema_fields"] = dataclasses.asdict(state.pop("schema"))
+        if hasattr(self, "_ensemble"):
+            state["_model_file"] = model_bytes(self._ensemble)
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Also takes the state of a released pickle, which holds the ensemble and the fitted attributes themselves."""
+        state = _LACKING_IN_FIRST_RELEASE | state
+        if "_schema_fields" in state:
+            state["schema"] = Schema.from_dict(state.pop("_schema_fields"))
+        model_file = state.pop("_model_file", None)
+        super().__setstate__(state)
+        if model_file is not None:
+            self._adopt(model_from_bytes(model_file, {"Ensemble": Ensemble}))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
