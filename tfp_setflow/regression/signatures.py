@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfp_setflow.checks import checked, require
-from tfp_setflow.columns.encoding import listed_spelling
+from tfp_setflow.columns.encoding import known_spelling, listed_spelling
 from tfp_setflow.columns.schema import Column
 from tfp_setflow.regression import summaries
 from tfp_setflow.regression.ensemble import Ensemble
@@ -129,4 +129,8 @@ def _ensemble_inputs(model: Ensemble) -> tuple[dict[str, Input], Callable[..., P
 
 def _as_in_training(column: Column, texts: tf.Tensor) -> tf.Tensor:
     """A request's texts as `read_features` would give them."""
-    return listed_spelling(column, texts) if column.is_listed else tf.strings.strip(texts)
+    if column.kind == "category":
+        return known_spelling(column, texts)
+    if column.kind == "boolean":  # Other words for true and false take one more look-up.
+        return listed_spelling(column, texts)
+    return tf.strings.strip(texts)
