@@ -35,6 +35,12 @@ def test_ids_without_an_effect_do_not_leak_the_target(quick_regressor):
     assert quick_regressor().fit(X, y).log_prob(X, later).mean() > -1.419 - 0.05
 
 
+def test_one_seed_gives_one_report_of_a_table_with_ids(quick_regressor):
+    X, y = pupils(1, each=2)
+    first, second = (quick_regressor(max_steps=1).fit(X, y, report=True)._ensemble.record.report for _ in range(2))
+    assert first == second
+
+
 def test_effects_are_the_posterior_means_of_a_mixed_model():
     rng = np.random.default_rng(0)
     codes = rng.integers(3000, size=12_000)

@@ -13,7 +13,7 @@ import scipy.special
 import scipy.stats
 import tensorflow as tf
 from sklearn.linear_model import RidgeCV
-from sklearn.model_selection import GroupShuffleSplit
+from sklearn.model_selection import GroupShuffleSplit, KFold
 from sklearn.preprocessing import TargetEncoder
 
 from tfp_setflow.columns.encoding import code_levels, encode_features
@@ -74,7 +74,7 @@ def assess(
     distribution = trial.distribution(numbers[held], texts[held])
     scores = summaries.log_likelihoods(distribution, ends[held])
     encoded = encode_features(trial.schema, numbers, texts).numpy()
-    linear_scores = _linear_log_prob(trial.schema, encoded, ends, seen, held)
+    linear_scores = _linear_log_prob(trial.schema, encoded, ends, seen, held, seed)
     by_unit = pd.DataFrame({"this model": scores, "linear Gaussian": linear_scores}).groupby(units[held])
 
     quantiles = summaries.quantiles(distribution, scipy.special.ndtri([[0.05], [0.5], [0.95]])).numpy().swapaxes(0, 1)
@@ -128,16 +128,13 @@ def _importances(
 
 
 def _linear_log_prob(
-    schema: Schema, encoded: np.ndarray, ends: np.ndarray, seen: np.ndarray, held: np.ndarray
+    schema: Schema, encoded: np.ndarray, ends: np.ndarray, seen: np.ndarray, held: np.ndarray, seed: int
 ) -> np.ndarray:
     """Of the `held` rows, under a line that is fitted to the `seen` ones. Codes are replaced by their mean ranks."""
     plain, codes = np.split(encoded, [encoded.shape[1] - len(code_levels(schema))], 1)
-    mean_ranks = np.zeros_like(codes)
     if codes.size:
-        encoder = TargetEncoder(target_type="continuous")
-        mean_ranks[seen] = encoder.fit_transform(codes[seen], scipy.stats.rankdata(ends[:, 0, 0])[seen])
-        mean_ranks[held] = encoder.transform(codes[held])
-    features = standardized(np.hstack([plain, mean_ranks]))
+        codes = _target_encoded(codes, scipy.stats.rankdata(ends[:, 0, 0]), seen, held, seed)
+    features = standardized(np.hstack([plain, codes]))
     if schema.columns[0].scale:
         return _linear_log_prob_of_cells(schema.columns[0], features, ends[:, 0], seen, held)
 
@@ -148,6 +145,20 @@ def _linear_log_prob(
     errors = standard - predicted.reshape(standard.shape)
     covariance = errors[seen].T @ errors[seen] / len(seen) + 1e-8 * np.eye(errors.shape[1])
     return scipy.stats.multivariate_normal(cov=covariance).logpdf(errors[held]) - np.log(deviation).sum()
+
+
+def _target_encoded(codes: np.ndarray, ranks: np.ndarray, seen: np.ndarray, held: np.ndarray, seed: int) -> np.ndarray:
+    """Each code's mean rank among the `seen` rows, and for one of those, among the rows of the other folds.
+
+    `TargetEncoder.fit_transform` does the same, but no one way to seed it works in all the supported scikit-learns.
+    """
+    folds = KFold(shuffle=True, random_state=seed).split(seen)
+    pairs = [(seen, held), *((seen[others], seen[own]) for others, own in folds)]
+    mean_ranks = np.zeros_like(codes)
+    for fitted, encoded in pairs:
+        encoder = TargetEncoder(target_type="continuous").fit(codes[fitted], ranks[fitted])
+        mean_ranks[encoded] = encoder.transform(codes[encoded])
+    return mean_ranks
 
 
 def _linear_log_prob_of_cells(
