@@ -12,7 +12,7 @@ from tfp_setflow.cli.setflow import main
 from tfp_setflow.columns.declarations import Declaration, read_declarations, regressor_declarations
 from tfp_setflow.columns.privacy import concealed
 from tfp_setflow.columns.schema import RARE, Column, Schema
-from tfp_setflow.io import grouping
+from tfp_setflow.io import grouped
 from tfp_setflow.io.grouped_cells import as_series, read_column, read_table_sets
 from tfp_setflow.io.grouped_reading import read_grouped
 from tfp_setflow.io.options import ReadOptions
@@ -310,7 +310,7 @@ def test_years_of_two_digits_stay_in_the_century_of_the_fit():
 
 @pytest.mark.parametrize("read", [read_sets, read_grouped])
 def test_a_set_past_the_limit_is_refused_by_its_name(monkeypatch, read):
-    monkeypatch.setattr(grouping, "MOST_SET_ROWS", 3)
+    monkeypatch.setattr(grouped, "MOST_SET_ROWS", 3)
     frame = pd.DataFrame({"site": [*"abbbbc"], "u": 0.5})
     with pytest.raises(ValueError, match="the set 'b' has 4 rows, past the limit of 3"):
         read(frame, ReadOptions(set_column="site"))

@@ -7,7 +7,7 @@ import pytest
 from matplotlib.path import Path as Outline
 from scipy.spatial.transform import Rotation
 
-from tfp_setflow.io import polygons
+from tfp_setflow.io import meshes
 from tfp_setflow.io.geometry import read_points
 
 SHAPES = {  # with their areas
@@ -67,7 +67,7 @@ def test_the_triangles_have_the_area_of_the_face_from_any_corner_and_either_way_
     for start in range(len(outline)):
         for direction in (1, -1):
             face = np.roll(np.arange(len(outline)), start)[::direction].tolist()
-            triangles = polygons.fans(polygons.with_concave_faces_cut(vertices, [face]))
+            triangles = meshes.fans(meshes.with_concave_faces_cut(vertices, [face]))
             assert area(vertices, triangles) == pytest.approx(expected, rel=1e-6)
 
 

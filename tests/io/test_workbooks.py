@@ -9,7 +9,7 @@ import openpyxl
 import pytest
 from openpyxl.utils.datetime import CALENDAR_MAC_1904
 
-from tfp_setflow.io import workbook_parts
+from tfp_setflow.io import workbooks
 from tfp_setflow.io.options import ReadOptions
 from tfp_setflow.io.tables import Table
 
@@ -94,7 +94,7 @@ def test_merged_cells_of_a_binary_workbook(tmp_path):
         "xl/_rels/workbook.bin.rels": '<Relationships><Relationship Id="rId1" Target="s.bin"/></Relationships>',
         "xl/s.bin": b"\x07\x82\x01" + bytes(130) + b"\xb0\x01\x10" + struct.pack("<4I", 1, 3, 0, 2),
     }
-    assert workbook_parts.details_of(zipped(tmp_path / "a.xlsb", parts), "März").merged == [((1, 0), (3, 2))]
+    assert workbooks.details_of(zipped(tmp_path / "a.xlsb", parts), "März").merged == [((1, 0), (3, 2))]
 
 
 @pytest.mark.parametrize("stored", ["<v />", "<v>0</v>"], ids=["openpyxl", "XlsxWriter"])

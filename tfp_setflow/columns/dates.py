@@ -6,12 +6,64 @@ Two things about a column are settled in training and must be kept for later tab
 
 import datetime
 import re
+import zoneinfo
 from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 import pandas as pd
 
-from tfp_setflow.columns import zones
+_OFFSET = r"(?P<sign>[-+\u2212])(?P<hours>\d\d?)(?::?(?P<minutes>[0-5]\d))?"
+_NAME = r"[a-z]+(?:/[-+\w]+)*"
+# Z, +02, UTC+02:00, (GMT+2), CEST, Europe/Berlin; and an offset with a name, such as +02:00[Europe/Berlin].
+ZONE = rf"\(?(?:(?:(?P<utc>utc|gmt|ut) ?)?{_OFFSET}\)?(?: ?\[[^]]*\]| \([^)]*\)| {_NAME})?|(?P<zone_name>{_NAME})\)?)"
+
+_ABBREVIATIONS = {
+    -10: "HST",
+    -9: "AKST",
+    -8: "PST AKDT",
+    -7: "MST PDT",
+    -6: "MDT",
+    -5: "EST CDT",
+    -4: "EDT",
+    0: "Z UT UTC GMT WET",
+    1: "CET WEST BST WAT MEZ",
+    2: "CEST EET SAST CAT MESZ",
+    3: "EEST MSK EAT",
+    8: "HKT SGT AWST",
+    9: "JST KST",
+    9.5: "ACST",
+    10: "AEST",
+    10.5: "ACDT",
+    11: "AEDT",
+    12: "NZST",
+    13: "NZDT",
+}
+_HOURS = {name: hours for hours, names in _ABBREVIATIONS.items() for name in names.split()}
+_SHARED_ABBREVIATIONS = ("CST", "IST", "AST")  # Chicago or China; India, Ireland or Israel; Halifax or Arabia
+
+
+def seconds_ahead(written: re.Match[str], local: datetime.datetime) -> int | None:
+    """For a match of a pattern that holds `ZONE`. It is 0 without a zone, and None for one that is not known."""
+    if written["sign"]:
+        seconds = 3600 * int(written["hours"]) + 60 * int(written["minutes"] or 0)
+        if seconds > 14 * 3600:
+            return None
+        return seconds if written["sign"] == "+" else -seconds
+    name = written["zone_name"] or "UTC"
+    if "/" not in name:
+        hours = _HOURS.get(name.upper())
+        return None if hours is None else round(3600 * hours)
+    try:
+        offset = zoneinfo.ZoneInfo(name).utcoffset(local)
+    except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
+        return None
+    return None if offset is None else round(offset.total_seconds())
+
+
+def is_shared(written: re.Match[str]) -> bool:
+    """Whether its zone is an abbreviation that several zones have."""
+    return (written["zone_name"] or "").upper() in _SHARED_ABBREVIATIONS
+
 
 YEAR_DAYS = 365.2425
 USUAL_FIRST_YEAR = 1950
@@ -30,7 +82,7 @@ _MONTH = rf"(?P<month>(?:{'|'.join(_MONTH_NUMBERS)})[a-z]*)\.?"
 _YEAR = r"(?P<year>\d{4}|\d\d)"
 _CLOCK = (
     r"(?P<hour>\d\d?):(?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d|60)(?:[.,](?P<fraction>\d+))?)?"
-    rf"(?:\s?(?P<half>[ap])\.?m\b\.?)?(?:\s*{zones.ZONE})?"
+    rf"(?:\s?(?P<half>[ap])\.?m\b\.?)?(?:\s*{ZONE})?"
 )
 _DAYS = (
     r"(?P<year>\d{4})[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?)",
@@ -219,7 +271,7 @@ def _local_time(
 def _utc_seconds(written: Written | None, is_day_first: bool | None, first_year: int = USUAL_FIRST_YEAR) -> float:
     """Since 1970, or since midnight for a time of day. NaN for what cannot be read."""
     local = _local_time(written, is_day_first, first_year) if written else None
-    ahead = zones.seconds_ahead(written, local) if written and local else None
+    ahead = seconds_ahead(written, local) if written and local else None
     if written is None or local is None or ahead is None:
         return np.nan
     seconds = (local - _EPOCH).total_seconds() - ahead
@@ -237,8 +289,8 @@ def _refuse_unread(texts: np.ndarray, seconds: np.ndarray, demand: str, place: C
     text = str(texts[unread[0]])
     message = f"{demand}, but {place(int(unread[0]))} has {text!r}"
     written = _date(text) or _time_of_day(text)
-    if written and zones.seconds_ahead(written, _EPOCH) is None:
-        cause = "stands for several zones" if zones.is_shared(written) else "is not known"
+    if written and seconds_ahead(written, _EPOCH) is None:
+        cause = "stands for several zones" if is_shared(written) else "is not known"
         message += f", whose zone {cause}: write its offset, such as +02:00"
     raise ValueError(message)
 
@@ -266,7 +318,7 @@ def _respelled(
         local = _EPOCH + datetime.timedelta(seconds=seconds)
         ahead = 0
         for _ in range(2):  # A place's offset goes by its local time, which goes by the offset.
-            ahead = zones.seconds_ahead(model, local + datetime.timedelta(seconds=ahead)) or 0
+            ahead = seconds_ahead(model, local + datetime.timedelta(seconds=ahead)) or 0
         local += datetime.timedelta(seconds=ahead)
     except OverflowError:
         return None

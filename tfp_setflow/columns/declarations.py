@@ -132,7 +132,8 @@ def _checked_fields(name: str, entry: object) -> Fields:
         or any(fields.get(switch) not in (None, True, False) for switch in ("own", "hide_rare"))
     ):
         raise ValueError(
-            f"`schema` has {fields!r} for {name!r}, but takes a kind, or some of 'kind', 'bounds', 'own' and 'hide_rare'"
+            f"`schema` has {fields!r} for {name!r}, but takes a kind, "
+            "or some of 'kind', 'bounds', 'own' and 'hide_rare'"
         )
     if fields.get("kind"):
         one_of(fields["kind"], f"the kind of {name!r} in `schema`", KINDS)

@@ -13,8 +13,8 @@ import tensorflow as tf
 
 from tfp_setflow.checks import checked
 from tfp_setflow.columns import numerals, spelling
-from tfp_setflow.columns.digests import digests_in_graph
 from tfp_setflow.columns.schema import Column, Schema
+from tfp_setflow.columns.spelling import digests_in_graph
 
 _FEW_LEVELS, _CALENDAR_LEVELS = 10, (12 * 31, 12 * 5 * 7)
 _GAP = f"(?i) *({'|'.join(map(re.escape, numerals.GAPS))}) *"

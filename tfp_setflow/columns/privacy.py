@@ -12,11 +12,10 @@ import math
 import numpy as np
 import pandas as pd
 
-from tfp_setflow.columns.digests import digests
 from tfp_setflow.columns.grids import LEAST_OWNERS, Grid, count_owners, round_step
 from tfp_setflow.columns.records import Records, TableSets
 from tfp_setflow.columns.schema import Bound, Column, Schema
-from tfp_setflow.columns.spelling import folded
+from tfp_setflow.columns.spelling import digests, folded
 
 _OWNERS_A_RANK = 10  # Among fewer owners, the second or third most extreme one would be an ordinary one.
 _STEPS_IN_RANGE = 20

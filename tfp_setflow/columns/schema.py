@@ -8,9 +8,8 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from tfp_setflow.columns.digests import digests
 from tfp_setflow.columns.grids import Grid
-from tfp_setflow.columns.spelling import TRUTHS, folded, respelled
+from tfp_setflow.columns.spelling import TRUTHS, digests, folded, respelled
 
 Kind = Literal["number", "category", "boolean", "date", "time", "ignore"]
 RARE = "(rare)"  # is written for a category whose text is hidden

@@ -13,7 +13,6 @@ import pandas as pd
 
 from tfp_setflow.columns.numerals import TEXT, is_numeral
 from tfp_setflow.columns.spelling import folded
-from tfp_setflow.io.formulas import unguarded
 from tfp_setflow.io.summary_rows import refuse_summary_rows
 
 _SEPARATORS = ("\t", ";", "|", ",", " ")  # the least likely to occur inside a cell first
@@ -283,3 +282,24 @@ def _frame(lines: Iterator[Line], header: list[str] | None) -> pd.DataFrame:
         blocks.append(pd.DataFrame(rows, [line.number for line in block], dtype=TEXT))
     table = pd.concat(blocks)
     return (table.set_axis(names, axis=1) if header else table).rename_axis("line")
+
+
+_SIGNS = "=+-@\uff1d\uff0b\uff0d\uff20"  # Spreadsheets in East Asia take the wide forms too.
+_DIGITS = r"\d(?:[\d.,'\u2019 \u00a0\u202f]*)"
+# Signs alone, and numbers: -1.5e3, -0,5, -$5 and +12%. They hold no operation and no name.
+_HARMLESS = re.compile(rf"[-+]+|[-+](?:inf|nan|[$€£¥]? ?[.,]?{_DIGITS}(?:e[-+]?\d+)?[%$€£¥°]?)", re.IGNORECASE)
+
+
+def guarded(text: str) -> str:
+    """With an apostrophe before what would run. Text that looks guarded gets another, so that it reads back too."""
+    return f"'{text}" if _needs_guard(text) else text
+
+
+def unguarded(text: str) -> str:
+    """The inverse of `guarded`. Other apostrophes stay, as in 't Hooft."""
+    return text[1:] if text.startswith("'") and _needs_guard(text) else text
+
+
+def _needs_guard(text: str) -> bool:
+    bare = text.lstrip("'").strip()
+    return bare.startswith(tuple(_SIGNS)) and not _HARMLESS.fullmatch(bare)

@@ -11,7 +11,7 @@ import numpy as np
 import trimesh
 
 from tfp_setflow.columns.positions import COLOURS, NORMALS, is_attribute, standard_name
-from tfp_setflow.io import meshes, polygons, scanner_files
+from tfp_setflow.io import meshes, scanner_files
 from tfp_setflow.io.ply import parse_ply
 
 Geometry = tuple[Any, Any]  # vertices [count, 3] or their properties by name, and faces; a cloud has none
@@ -40,7 +40,7 @@ def read_points(path: Path, points_per_mesh: int, columns: Sequence[str], notes:
     if notes is not None and (more := [name for own in (NORMALS, COLOURS) if has >= set(own) for name in own]):
         notes.append(f"Only positions are read. To model the rest too, choose the columns x,y,z,{','.join(more)}.")
     values, positions = _chosen(vertices, columns), _chosen(vertices, "xyz")
-    faces = polygons.fans(polygons.with_concave_faces_cut(positions, faces))
+    faces = meshes.fans(meshes.with_concave_faces_cut(positions, faces))
     if not len(faces):
         return values
     points, sources = meshes.surface_points(positions[faces], points_per_mesh, np.random.default_rng(0))

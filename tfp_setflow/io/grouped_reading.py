@@ -10,10 +10,9 @@ import numpy as np
 import pandas as pd
 
 from tfp_setflow.columns.spelling import folded, tidied
-from tfp_setflow.io import grouping
+from tfp_setflow.io import grouped as grouping
 from tfp_setflow.io.folders import each_read, list_files, warn_of_skipped
-from tfp_setflow.io.grouped import GroupedTable
-from tfp_setflow.io.grouping import Part, Source
+from tfp_setflow.io.grouped import GroupedTable, Part, Source
 from tfp_setflow.io.options import FOLDER, ReadOptions
 from tfp_setflow.io.sets import SetCollection
 from tfp_setflow.io.table_formats import require_few_values, suffix_of

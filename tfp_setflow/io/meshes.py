@@ -1,12 +1,11 @@
 """Turns triangle meshes into point clouds."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import trimesh
-
-from tfp_setflow.io.polygons import with_concave_faces_cut
 
 # Some ModelNet files have no line break after the keyword: `OFF490 518 0`. Its prefixes announce further
 # numbers after each vertex's position.
@@ -67,3 +66,94 @@ def _corners(line: str) -> list[int]:
     if len(cells) < int(count):
         raise ValueError("a face is cut short, with fewer corners than it declares")
     return list(map(int, cells[: int(count)]))
+
+
+Faces = np.ndarray | Sequence[Sequence[int]]  # each face's corners, as indices of vertices
+
+
+def with_concave_faces_cut(vertices: np.ndarray, faces: Faces) -> Faces:
+    """A face that a fan from its first corner would overshoot, such as an L, is replaced by its triangles."""
+    if isinstance(faces, np.ndarray) and faces.shape[1:] == (3,):
+        _require_vertices(faces, vertices)
+        return faces
+    sizes = np.array([len(face) for face in faces], int)
+    cut: dict[int, list[list[int]]] = {}
+    for size in np.unique(sizes[sizes >= 3]):
+        members = np.flatnonzero(sizes == size).tolist()
+        corners = np.array([faces[member] for member in members], np.int64)
+        _require_vertices(corners, vertices)
+        spokes = vertices[corners[:, 1:]] - vertices[corners[:, :1]]  # [faces, size - 1, 3]
+        fan_normals = np.cross(spokes[:, :-1], spokes[:, 1:])
+        normals = fan_normals.sum(axis=1)
+        shares = np.einsum("ftd,fd->ft", fan_normals, normals)
+        for at in np.flatnonzero(shares.min(axis=1) < -1e-9 * shares.sum(axis=1)):
+            outline = _flattened(vertices[corners[at]], normals[at])
+            cut[members[at]] = corners[at][_ears(outline)].tolist()
+    if not cut:
+        return faces
+    return [part for index, face in enumerate(faces) for part in cut.get(index, [face])]
+
+
+def fans(faces: Faces) -> np.ndarray:
+    """[triangles, 3], each with the first corner of its face."""
+    if isinstance(faces, np.ndarray) and faces.shape[1:] == (3,):
+        return faces.astype(int)
+    return np.array([(face[0], *face[at : at + 2]) for face in faces for at in range(1, len(face) - 1)], int)
+
+
+def strip_triangles(strips: Faces) -> np.ndarray:
+    """[triangles, 3]: every three corners in a row. A corner of -1 starts a new strip."""
+    corners = np.concatenate([np.append(strip, -1) for strip in strips]).astype(int)
+    triangles = np.column_stack([corners[:-2], corners[1:-1], corners[2:]])
+    return triangles[(triangles != -1).all(axis=1)]
+
+
+def _require_vertices(corners: np.ndarray, vertices: np.ndarray) -> None:
+    if corners.size and (corners.min() < 0 or corners.max() >= len(vertices)):
+        raise ValueError(f"a face has an index that is not among its {len(vertices)} vertices")
+    if corners.size and not np.isfinite(vertices).all():
+        raise ValueError("a vertex holds NaN or infinity")
+
+
+def _flattened(points: np.ndarray, normal: np.ndarray) -> np.ndarray:
+    """[corners, 2], running anticlockwise."""
+    axis = int(np.abs(normal).argmax())
+    kept = [(axis + 1) % 3, (axis + 2) % 3]
+    return (points - points[0])[:, kept if normal[axis] > 0 else kept[::-1]]
+
+
+def _ears(outline: np.ndarray) -> np.ndarray:
+    """Cuts off one corner after another whose triangle holds no other corner. Returns [corners - 2, 3]."""
+    tolerance = 1e-12 * np.ptp(outline, axis=0).max() ** 2
+    remaining = list(range(len(outline)))
+    triangles = []
+    at = failures = 0
+    while len(remaining) > 3:
+        at %= len(remaining)
+        ear = [remaining[at - 1], remaining[at], remaining[(at + 1) % len(remaining)]]
+        # Only an outline that crosses itself has no ear, and it has no inside to keep to.
+        if failures > len(remaining) or _is_ear(outline[ear], outline[remaining], tolerance):
+            triangles.append(ear)
+            del remaining[at]
+            failures = 0
+        else:
+            at += 1
+            failures += 1
+    return np.array([*triangles, remaining])
+
+
+def _is_ear(triangle: np.ndarray, corners: np.ndarray, tolerance: float) -> bool:
+    turn = _leftness(triangle[0], triangle[1], triangle[2])
+    if turn <= tolerance:
+        return bool(turn >= -tolerance)  # A corner on a straight line takes no area with it.
+    # An outline that is led around a hole meets some corners twice.
+    others = corners[~(corners[:, None] == triangle).all(axis=2).any(axis=1)]
+    sides = [_leftness(triangle[at - 1], triangle[at], others) for at in range(3)]
+    return not (np.min(sides, axis=0) >= -tolerance).any()
+
+
+def _leftness(start: np.ndarray, end: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """Twice the area between a line and each point, which is positive on the line's left."""
+    along = end - start
+    offsets = points - start
+    return along[0] * offsets[..., 1] - along[1] * offsets[..., 0]

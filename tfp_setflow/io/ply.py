@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfp_setflow.columns.positions import COLOURS, standard_name
-from tfp_setflow.io.polygons import strip_triangles
+from tfp_setflow.io.meshes import strip_triangles
 
 _ORDERS = {"ascii": "", "binary_little_endian": "<", "binary_big_endian": ">"}
 _NAMES = "char int8 uchar uint8 short int16 ushort uint16 int int32 uint uint32 float float32 double float64"

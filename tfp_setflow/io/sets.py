@@ -13,11 +13,11 @@ from tfp_setflow.columns import kinds
 from tfp_setflow.columns.cells import Cells
 from tfp_setflow.columns.positions import default_names
 from tfp_setflow.columns.spelling import folded
-from tfp_setflow.io import arrays, geometry, grouping
+from tfp_setflow.io import arrays, geometry
+from tfp_setflow.io import grouped as grouping
 from tfp_setflow.io.folders import SUFFIXES, each_read, list_files, warn_of_skipped
-from tfp_setflow.io.grouped import GroupedTable
+from tfp_setflow.io.grouped import GroupedTable, Part, Source
 from tfp_setflow.io.grouped_cells import each_sets_text
-from tfp_setflow.io.grouping import Part, Source
 from tfp_setflow.io.options import FOLDER, ReadOptions
 from tfp_setflow.io.options import SET_COLUMN as SET_COLUMN
 from tfp_setflow.io.table_formats import require_few_values, suffix_of
