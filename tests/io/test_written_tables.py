@@ -32,7 +32,7 @@ def tables(draw):
 def test_any_table_of_text_reads_back(tmp_path_factory, table, name):
     path = tmp_path_factory.getbasetemp() / name
     writing.write_table(path, table)
-    found = read_cells(read_text(path, "utf-8"), (), keeps_spaces=True)
+    found = read_cells(read_text(path, "utf-8"), ())
     assert [list(found.columns), *found.to_numpy().tolist()] == [list(table.columns), *table.to_numpy().tolist()]
 
 

@@ -48,6 +48,12 @@ def matches(cells: pd.Series, pattern: str) -> np.ndarray:
     return np.asarray(pyarrow.compute.match_substring_regex(pyarrow.array(cells), f"^(?:{pattern})$"), bool)
 
 
+def replaced(cells: pd.Series, pattern: str, replacement: str) -> pd.Series:
+    """With every match of the pattern replaced."""
+    texts = pyarrow.compute.replace_substring_regex(pyarrow.array(cells), pattern, replacement)
+    return pd.Series(pd.array(texts, TEXT), cells.index, name=cells.name)
+
+
 def is_gap(cells: pd.Series) -> pd.Series:
     return cells.str.lower().isin(GAPS)
 
@@ -79,8 +85,7 @@ def split_amounts(cells: pd.Series) -> pd.DataFrame:
 
 def with_leading_minus(cells: pd.Series) -> pd.Series:
     """In place of the signs of a `DEBIT`."""
-    signed = pyarrow.compute.replace_substring_regex(pyarrow.array(cells), f"^(?:{DEBIT})$", r"-\1\2")
-    return pd.Series(pd.array(signed, TEXT), cells.index, name=cells.name)
+    return replaced(cells, f"^(?:{DEBIT})$", r"-\1\2")
 
 
 def fits_either_mark(cells: pd.Series) -> np.ndarray:

@@ -88,13 +88,13 @@ class Table:
             frame = formats.read_parquet(path) if suffix == ".parquet" else formats.read_fcs(path)
             return cls(frame, pd.RangeIndex(1, len(frame) + 1, name="row"), options)
         if suffix in formats.WORKBOOKS:
-            cells = read_cells(formats.sheet_as_text(path, options.key), wanted, separator="\t", keeps_spaces=True)
+            cells = read_cells(formats.sheet_as_text(path, options.key), wanted, is_sheet=True)
             return cls(cells, cells.index, options, is_text=True)
         text = formats.read_text(path, options.encoding)
         if suffix in formats.JSON_LINES:
             frame = formats.read_json_lines(text)
             return cls(frame, frame.index, options)
-        cells = read_cells(text, wanted, is_xyz=suffix == ".xyz", keeps_spaces=True)
+        cells = read_cells(text, wanted, is_xyz=suffix == ".xyz")
         return cls(cells, cells.index, options, is_text=True, separator=_separator_of(text, cells))
 
     @classmethod

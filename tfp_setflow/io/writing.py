@@ -14,7 +14,8 @@ import pyarrow
 from tfp_setflow.columns.numerals import TEXT, is_numeral
 from tfp_setflow.columns.positions import COLOURS, standard_name
 from tfp_setflow.io.atomic import atomic_write
-from tfp_setflow.io.delimited import COMMENT, guarded
+from tfp_setflow.io.delimited import guarded
+from tfp_setflow.io.headers import COMMENT
 from tfp_setflow.io.ply import ply_content
 from tfp_setflow.io.sets import SetCollection
 
