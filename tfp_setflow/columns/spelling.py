@@ -11,6 +11,7 @@ import numpy as np
 # A code that has been through a column of floats. Three zeros are left alone, since they may be thousands.
 WHOLE_CODE = r"^(-?[0-9]+)[.,](00?|0000+)$"
 TRUTHS = ("false", "true", "no", "yes", "n", "y", "f", "t", "0", "1")  # in pairs
+TRUE_WORDS = TRUTHS[1::2]
 _RARE_SPELLING = 0.1  # of the rows that have the usual one
 _DOMINANT = 0.9  # of all rows
 _INVISIBLE = dict.fromkeys(map(ord, "\u200b\u2060\ufeff"))

@@ -60,7 +60,8 @@ def _put_in_place(new: Path, target: Path) -> None:
         new.replace(target)
         return
     if target.is_dir() != new.is_dir():
-        found, needed = ("folder", "file") if target.is_dir() else ("file", "folder")
+        found = "folder" if target.is_dir() else "file"
+        needed = "folder" if new.is_dir() else "file"
         raise FileExistsError(f"{target} is a {found}, but a {needed} is to be written there: choose another path")
     if target.is_dir():
         _replace_folder(new, target)

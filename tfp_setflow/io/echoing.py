@@ -36,9 +36,11 @@ def typed_without_loss(texts: pd.Series, habits: Habits, are_codes: bool = False
 
 
 def _keeps_digits(texts: pd.Series, values: np.ndarray) -> bool:
+    """Whether the floats have every significant digit of the texts that they were read from."""
     digits = texts.str.replace("[eE].*|[^0-9]", "", regex=True).str.strip("0")
     is_long = (digits.str.len() > _MOST_DIGITS).to_numpy(bool)
-    return all(
-        f"{abs(decimal.Decimal(value)):.{len(given) - 1}e}".partition("e")[0].replace(".", "") == given
-        for given, value in zip(digits[is_long], values[is_long].tolist(), strict=True)
-    )
+    for given, value in zip(digits[is_long], values[is_long].tolist(), strict=True):
+        scientific = f"{abs(decimal.Decimal(value)):.{len(given) - 1}e}"
+        if scientific.partition("e")[0].replace(".", "") != given:
+            return False
+    return True

@@ -7,10 +7,13 @@ type, where FCS 3.2 lets each have its own, and does not compare their number wi
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
+
+if TYPE_CHECKING:
+    import flowio
 
 _BYTE_ORDERS = {"1,2,3,4": "<", "1,2": "<", "1": "<", "4,3,2,1": ">", "2,1": ">"}
 _CODES = {("F", 32): "f4", ("D", 64): "f8", ("I", 8): "u1", ("I", 16): "u2", ("I", 32): "u4", ("I", 64): "u8"}
@@ -29,7 +32,8 @@ def read_events(path: Path) -> pd.DataFrame:
         if int(data.text.get("nextdata", 0)):
             raise ValueError("it holds several data sets: export each to a file of its own")
         record = _record_type(data.text)
-        data.events = _events(_data_segment(path.read_bytes(), data, record.itemsize), record, data.pnr_values)
+        segment = _data_segment(path.read_bytes(), data, record.itemsize)
+        data.events = _events(segment, record, data.pnr_values)
         return pd.DataFrame(data.as_array(), columns=data.pnn_labels)
     except KeyError as error:
         raise ValueError(f"it is not readable FCS: it lacks the keyword ${str(error.args[0]).upper()}") from error
@@ -56,19 +60,19 @@ def _record_type(keywords: Mapping[str, str]) -> np.dtype:
     return np.dtype([(f"channel {index}", order + code) for index, code in enumerate(codes)])
 
 
-def _data_segment(content: bytes, data: Any, event_bytes: int) -> bytes:
+def _data_segment(content: bytes, data: "flowio.FlowData", event_bytes: int) -> bytes:
     """The header and the keywords each say where it lies. The number of events tells which is right."""
-    places = [(data.header["data_start"], data.header["data_stop"])]
+    spans = [(data.header["data_start"], data.header["data_stop"])]
     if "begindata" in data.text:
-        places.insert(0, (int(data.text["begindata"]), int(data.text["enddata"])))
-    places = [(start, end) for start, end in places if start > 0]  # A header cannot point past 99,999,999.
+        spans.insert(0, (int(data.text["begindata"]), int(data.text["enddata"])))
+    spans = [(start, end) for start, end in spans if start > 0]  # A header cannot point past 99,999,999.
     size = data.event_count * event_bytes
     # Many instruments give the end as one past the last byte.
-    starts = {start for start, end in places if size in (end - start + 1, end - start)}
+    starts = {start for start, end in spans if size in (end - start + 1, end - start)}
     if len(starts) > 1:
         raise ValueError(f"its header and its keywords put the events at different bytes: {sorted(starts)}")
     if not starts:
-        held = (places[0][1] - places[0][0] + 1) / event_bytes if places else 0
+        held = (spans[0][1] - spans[0][0] + 1) / event_bytes if spans else 0
         raise ValueError(f"it promises {data.event_count:,} events ($TOT), but its data has room for {held:,.10g}")
     start = starts.pop()
     if start + size > len(content):

@@ -1,11 +1,14 @@
-"""Reads files of clouds and meshes, with the checks that trimesh leaves out."""
+"""Reads a file of a cloud or a mesh as points, with the checks that trimesh leaves out.
+
+Each format's parser gives vertices, with their properties by name, and faces. A cloud has no faces, and its vertices
+are the points. A mesh gets points drawn on its surface.
+"""
 
 import io
 import re
 import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import trimesh
@@ -14,7 +17,11 @@ from tfp_setflow.columns.positions import COLOURS, NORMALS, is_attribute, standa
 from tfp_setflow.io import meshes, scanner_files
 from tfp_setflow.io.ply import parse_ply
 
-Geometry = tuple[Any, Any]  # vertices [count, 3] or their properties by name, and faces; a cloud has none
+Properties = dict[str, np.ndarray]  # of the vertices, such as x and red
+Geometry = tuple[np.ndarray | Properties, meshes.Faces]  # An array has the vertices' positions, [count, 3].
+
+# What the parsers raise for a file that is damaged.
+_PARSE_ERRORS = (LookupError, TypeError, AttributeError, OverflowError, ImportError, trimesh.exchange.stl.HeaderError)
 
 
 def read_points(path: Path, points_per_mesh: int, columns: Sequence[str], notes: list[str] | None = None) -> np.ndarray:
@@ -22,46 +29,59 @@ def read_points(path: Path, points_per_mesh: int, columns: Sequence[str], notes:
 
     The `notes` are told of normals and colours.
     """
+    properties, faces = _parse(path)
+    names = set(map(standard_name, properties))
+    if not set("xyz") <= names:
+        raise ValueError(f"its points have no x, y and z; they have {', '.join(properties)}")
+    attributes = [name for group in (NORMALS, COLOURS) if names >= set(group) for name in group]
+    if notes is not None and attributes:
+        notes.append(
+            f"Only positions are read. To model the rest too, choose the columns x,y,z,{','.join(attributes)}."
+        )
+    values = _chosen(properties, columns)
+    positions = _chosen(properties, "xyz")
+    triangles = meshes.fans(meshes.with_concave_faces_cut(positions, faces))
+    if not len(triangles):
+        return values
+
+    points, triangle_of_point = meshes.surface_points(positions[triangles], points_per_mesh, np.random.default_rng(0))
+    if np.array_equal(values, positions):
+        return points
+    corners = triangles[triangle_of_point]
+    weights = trimesh.triangles.points_to_barycentric(positions[corners], points)
+    return _with_unit_normals(np.einsum("pc,pcd->pd", weights, values[corners]), columns)
+
+
+def _parse(path: Path) -> tuple[Properties, meshes.Faces]:
     try:
         vertices, faces = _READERS[path.suffix.lower()](path.read_bytes())
-    except (
-        LookupError,
-        TypeError,
-        AttributeError,
-        OverflowError,
-        ImportError,
-        trimesh.exchange.stl.HeaderError,
-    ) as error:
+    except _PARSE_ERRORS as error:
         raise ValueError(f"it is damaged, or is not {path.suffix[1:].upper()} ({error})") from error
     if not isinstance(vertices, dict):
         vertices = dict(zip("xyz", np.asarray(vertices, np.float64).T, strict=True))
-    if not set("xyz") <= (has := set(map(standard_name, vertices))):
-        raise ValueError(f"its points have no x, y and z; they have {', '.join(vertices)}")
-    if notes is not None and (more := [name for own in (NORMALS, COLOURS) if has >= set(own) for name in own]):
-        notes.append(f"Only positions are read. To model the rest too, choose the columns x,y,z,{','.join(more)}.")
-    values, positions = _chosen(vertices, columns), _chosen(vertices, "xyz")
-    faces = meshes.fans(meshes.with_concave_faces_cut(positions, faces))
-    if not len(faces):
-        return values
-    points, sources = meshes.surface_points(positions[faces], points_per_mesh, np.random.default_rng(0))
-    if np.array_equal(values, positions):
-        return points
-    shares = trimesh.triangles.points_to_barycentric(positions[faces[sources]], points)
-    blended, names = np.einsum("pc,pcd->pd", shares, values[faces[sources]]), list(map(standard_name, columns))
-    if set(NORMALS) <= set(names):  # A blend of directions is shorter than they are.
-        lengths = np.linalg.norm(blended[:, at := list(map(names.index, NORMALS))], axis=1, keepdims=True)
-        blended[:, at] /= np.where(lengths > 0, lengths, 1)
-    return blended
+    return vertices, faces
 
 
-def _chosen(properties: dict[str, np.ndarray], columns: Sequence[str]) -> np.ndarray:
+def _with_unit_normals(values: np.ndarray, columns: Sequence[str]) -> np.ndarray:
+    """A blend of directions is shorter than they are."""
+    names = [standard_name(name) for name in columns]
+    if set(NORMALS) <= set(names):
+        normal = [names.index(name) for name in NORMALS]
+        lengths = np.linalg.norm(values[:, normal], axis=1, keepdims=True)
+        values[:, normal] /= np.where(lengths > 0, lengths, 1)
+    return values
+
+
+def _chosen(properties: Properties, columns: Sequence[str]) -> np.ndarray:
     """By name. Three names that say nothing of a point, such as east, north and height, stand for its position."""
     named = {standard_name(name): values for name, values in properties.items()}
-    if missing := [name for name in columns if standard_name(name) not in named]:
+    missing = [name for name in columns if standard_name(name) not in named]
+    if missing:
         if not len(missing) == len(columns) == 3 or any(map(is_attribute, columns)):
             raise ValueError(f"its points have no {missing[0]!r}; they have {', '.join(properties)}")
         warnings.warn(f"a point's x, y and z are read as {', '.join(columns)}", stacklevel=1)
-    return np.column_stack([named[standard_name(name)] for name in ("xyz" if missing else columns)])
+        columns = "xyz"
+    return np.column_stack([named[standard_name(name)] for name in columns])
 
 
 def _obj(content: bytes) -> Geometry:
@@ -81,7 +101,9 @@ def _obj(content: bytes) -> Geometry:
 
 
 def _stl(content: bytes) -> Geometry:
-    if len(content) != 84 + 50 * int.from_bytes(content[80:84], "little"):
+    # A binary file has a header of 80 bytes, the number of triangles, and 50 bytes for each.
+    is_binary = len(content) == 84 + 50 * int.from_bytes(content[80:84], "little")
+    if not is_binary:
         text = _text(content).lower()
         if not re.search(r"endsolid[^\n]*\s*$", text):
             raise ValueError("it is cut short, or is not STL")

@@ -1,4 +1,8 @@
-"""Turns triangle meshes into point clouds."""
+"""Turns meshes into point clouds: it cuts faces into triangles, and draws points on those by area.
+
+A convex face is cut as a fan from its first corner. A concave one, such as an L, is cut by ear clipping, so that its
+triangles lie inside it. The parser of OFF, which is ModelNet's format, is here too.
+"""
 
 import re
 from collections.abc import Sequence
@@ -7,9 +11,11 @@ from pathlib import Path
 import numpy as np
 import trimesh
 
+Faces = np.ndarray | Sequence[Sequence[int]]  # each face's corners, as indices of vertices
+
 # Some ModelNet files have no line break after the keyword: `OFF490 518 0`. Its prefixes announce further
 # numbers after each vertex's position.
-_HEADER = re.compile(r"\s*(?:ST)?C?N?OFF\s*(\d+)[ \t]+(\d+).*\n?")
+_OFF_HEADER = re.compile(r"\s*(?:ST)?C?N?OFF\s*(\d+)[ \t]+(\d+).*\n?")
 
 
 def surface_points(triangles: np.ndarray, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
@@ -24,7 +30,7 @@ def surface_points(triangles: np.ndarray, count: int, rng: np.random.Generator) 
 def sample_surface(triangles: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
     """`surface_points`, centred on their mean."""
     points, _ = surface_points(triangles, count, rng)
-    # The protocol's range spans all axes at once, so it would depend on where the mesh stands.
+    # The protocol's range spans all axes index once, so it would depend on where the mesh stands.
     return (points - points.mean(axis=0)).astype(np.float32)
 
 
@@ -42,10 +48,11 @@ def sample_off(path: Path, count: int, rng: np.random.Generator) -> np.ndarray:
 def parse_off(text: str) -> tuple[np.ndarray, np.ndarray]:
     """The vertices and the triangles' indices. trimesh checks too little, and cuts every face as a fan."""
     text = re.sub(r"#.*", "", text)
-    header = _HEADER.match(text)
+    header = _OFF_HEADER.match(text)
     if header is None:
         raise ValueError(f"it starts with {text[:20]!r}, not with OFF and the numbers of vertices and faces")
-    vertices, faces = int(header[1]), int(header[2])
+    vertices = int(header[1])
+    faces = int(header[2])
     if vertices == 0:
         raise ValueError(f"it has {vertices} vertices and {faces} faces, so no surface")
     lines = [line for line in text[header.end() :].splitlines() if line.strip()]
@@ -54,21 +61,18 @@ def parse_off(text: str) -> tuple[np.ndarray, np.ndarray]:
     positions = np.loadtxt(lines[:vertices], usecols=range(3), ndmin=2)
     if faces == 0:
         return positions, np.empty((0, 3), int)
-    polygons = [corners for corners in map(_corners, lines[vertices:]) if len(corners) >= 3]
+    polygons = [corners for corners in map(_off_corners, lines[vertices:]) if len(corners) >= 3]
     if not polygons:
         raise ValueError("none of its faces has three corners, so it has no surface")
     return positions, trimesh.geometry.triangulate_quads(with_concave_faces_cut(positions, polygons))
 
 
-def _corners(line: str) -> list[int]:
+def _off_corners(line: str) -> list[int]:
     """A face's line has their number first, and may end in a colour."""
     count, *cells = line.split()
     if len(cells) < int(count):
         raise ValueError("a face is cut short, with fewer corners than it declares")
     return list(map(int, cells[: int(count)]))
-
-
-Faces = np.ndarray | Sequence[Sequence[int]]  # each face's corners, as indices of vertices
 
 
 def with_concave_faces_cut(vertices: np.ndarray, faces: Faces) -> Faces:
@@ -86,9 +90,9 @@ def with_concave_faces_cut(vertices: np.ndarray, faces: Faces) -> Faces:
         fan_normals = np.cross(spokes[:, :-1], spokes[:, 1:])
         normals = fan_normals.sum(axis=1)
         shares = np.einsum("ftd,fd->ft", fan_normals, normals)
-        for at in np.flatnonzero(shares.min(axis=1) < -1e-9 * shares.sum(axis=1)):
-            outline = _flattened(vertices[corners[at]], normals[at])
-            cut[members[at]] = corners[at][_ears(outline)].tolist()
+        for index in np.flatnonzero(shares.min(axis=1) < -1e-9 * shares.sum(axis=1)):
+            outline = _flattened(vertices[corners[index]], normals[index])
+            cut[members[index]] = corners[index][_ears(outline)].tolist()
     if not cut:
         return faces
     return [part for index, face in enumerate(faces) for part in cut.get(index, [face])]
@@ -98,7 +102,7 @@ def fans(faces: Faces) -> np.ndarray:
     """[triangles, 3], each with the first corner of its face."""
     if isinstance(faces, np.ndarray) and faces.shape[1:] == (3,):
         return faces.astype(int)
-    return np.array([(face[0], *face[at : at + 2]) for face in faces for at in range(1, len(face) - 1)], int)
+    return np.array([(face[0], *face[index : index + 2]) for face in faces for index in range(1, len(face) - 1)], int)
 
 
 def strip_triangles(strips: Faces) -> np.ndarray:
@@ -127,17 +131,18 @@ def _ears(outline: np.ndarray) -> np.ndarray:
     tolerance = 1e-12 * np.ptp(outline, axis=0).max() ** 2
     remaining = list(range(len(outline)))
     triangles = []
-    at = failures = 0
+    index = 0
+    failures = 0
     while len(remaining) > 3:
-        at %= len(remaining)
-        ear = [remaining[at - 1], remaining[at], remaining[(at + 1) % len(remaining)]]
+        index %= len(remaining)
+        ear = [remaining[index - 1], remaining[index], remaining[(index + 1) % len(remaining)]]
         # Only an outline that crosses itself has no ear, and it has no inside to keep to.
         if failures > len(remaining) or _is_ear(outline[ear], outline[remaining], tolerance):
             triangles.append(ear)
-            del remaining[at]
+            del remaining[index]
             failures = 0
         else:
-            at += 1
+            index += 1
             failures += 1
     return np.array([*triangles, remaining])
 
@@ -148,7 +153,7 @@ def _is_ear(triangle: np.ndarray, corners: np.ndarray, tolerance: float) -> bool
         return bool(turn >= -tolerance)  # A corner on a straight line takes no area with it.
     # An outline that is led around a hole meets some corners twice.
     others = corners[~(corners[:, None] == triangle).all(axis=2).any(axis=1)]
-    sides = [_leftness(triangle[at - 1], triangle[at], others) for at in range(3)]
+    sides = [_leftness(triangle[index - 1], triangle[index], others) for index in range(3)]
     return not (np.min(sides, axis=0) >= -tolerance).any()
 
 

@@ -1,9 +1,7 @@
-"""How to find the sets or the table in a user's files."""
+"""The settings that say how to find the sets or the table in a user's files."""
 
 import codecs
 import dataclasses
-from collections.abc import Iterable
-from pathlib import Path
 
 from tfp_setflow.arguments import whole_number
 from tfp_setflow.io.portions import Rest, Sample
@@ -29,9 +27,6 @@ class ReadOptions:
     most_columns: int | None = None  # More are refused before any is parsed.
     is_for_fit: bool = False
     portion: Sample | Rest | None = None  # none: every set of every file
-
-    def wanted(self, files: Iterable[Path]) -> list[Path]:
-        return [path for path in files if not self.portion or self.portion.wants(path)]
 
     def __post_init__(self) -> None:
         try:

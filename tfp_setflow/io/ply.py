@@ -1,5 +1,8 @@
 """Reads and writes PLY files.
 
+A file's header lists elements, such as vertex and face. Each has a number of records, and each record has the same
+properties, which are numbers or lists of numbers. The body is text or binary.
+
 trimesh rounds their text to 7 digits, refuses mixed faces and elements without properties, and writes float32, which
 steps by 0.5 at 5,000,000.
 """
@@ -13,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfp_setflow.columns.positions import COLOURS, standard_name
-from tfp_setflow.io.meshes import strip_triangles
+from tfp_setflow.io.meshes import Faces, strip_triangles
 
 _ORDERS = {"ascii": "", "binary_little_endian": "<", "binary_big_endian": ">"}
 _NAMES = "char int8 uchar uint8 short int16 ushort uint16 int int32 uint uint32 float float32 double float64"
@@ -26,22 +29,25 @@ class _Property(NamedTuple):
     length_code: str  # "" unless it is a list
 
 
+_Columns = dict[str, np.ndarray | list[Any]]  # each property of an element, with a number or a list for each record
+
+
 class _Element(NamedTuple):
     name: str
     records: int
     properties: list[_Property]
 
 
-def parse_ply(content: bytes) -> tuple[dict[str, np.ndarray], Any]:
+def parse_ply(content: bytes) -> tuple[dict[str, np.ndarray], Faces]:
     """Each number that a vertex has, by its name; and the faces' corners."""
     header, end, rest = content.partition(b"end_header")
     if not end:
         raise ValueError("it has no PLY header")
     order, elements = _header(header.decode("utf-8-sig", errors="replace"))
     body = rest.partition(b"\n")[2]
-    found = dict(_binary(body, elements, order) if order else _text(body, elements))
+    found = _binary_body(body, elements, order) if order else _text_body(body, elements)
     properties = next((element.properties for element in elements if element.name == "vertex"), [])
-    scalars = [each.name for each in properties if not each.length_code]
+    scalars = [field.name for field in properties if not field.length_code]
     if not set("xyz") <= set(scalars):
         raise ValueError("it has no vertices with x, y and z")
     faces = _corners(found, "face")
@@ -51,7 +57,7 @@ def parse_ply(content: bytes) -> tuple[dict[str, np.ndarray], Any]:
     return {name: np.asarray(found["vertex"][name], np.float64) for name in scalars}, faces
 
 
-def _corners(found: dict[str, dict[str, Any]], element: str) -> Any:
+def _corners(found: dict[str, _Columns], element: str) -> Faces:
     if element not in found:
         return []
     for name in ("vertex_indices", "vertex_index"):
@@ -75,7 +81,9 @@ def ply_content(points: np.ndarray, columns: Sequence[str]) -> bytes:
 
 
 def _header(text: str) -> tuple[str, list[_Element]]:
-    order, elements = "", []
+    """The order of bytes, which is "" for text, and the elements that hold anything."""
+    order = ""
+    elements = []
     for keyword, *words in filter(None, map(str.split, text.splitlines())):
         if keyword == "format":
             order = _ORDERS[words[0]]
@@ -87,68 +95,85 @@ def _header(text: str) -> tuple[str, list[_Element]]:
     return order, [element for element in elements if element.properties and element.records > 0]
 
 
-def _text(body: bytes, elements: list[_Element]) -> Iterator[tuple[str, dict[str, Any]]]:
+def _text_body(body: bytes, elements: list[_Element]) -> dict[str, _Columns]:
     lines = [line for line in body.splitlines() if line.strip()]
-    if (promised := sum(element.records for element in elements)) != len(lines):
+    promised = sum(element.records for element in elements)
+    if promised != len(lines):
         raise ValueError(f"its header promises {promised} lines, but {len(lines)} follow")
     remaining = iter(lines)
-    for name, count, properties in elements:
-        columns: dict[str, list[Any]] = {each.name: [] for each in properties}
-        for index, cells in enumerate(map(bytes.split, itertools.islice(remaining, count))):
-            at = 0
-            for each in properties:
-                length = int(cells[at]) if each.length_code and at < len(cells) else 0
-                if at + length < len(cells):
-                    listed = cells[at + 1 : at + 1 + length]
-                    columns[each.name].append(list(map(float, listed)) if each.length_code else float(cells[at]))
-                at += 1 + length
-            if at != len(cells):
-                raise ValueError(f"{name} {index} has {len(cells)} numbers, but needs {at}")
-        yield name, columns
+    return {element.name: _text_element(element, itertools.islice(remaining, element.records)) for element in elements}
 
 
-def _binary(body: bytes, elements: list[_Element], order: str) -> Iterator[tuple[str, dict[str, Any]]]:
-    at = 0
-    columns: dict[str, Any]
+def _text_element(element: _Element, lines: Iterator[bytes]) -> _Columns:
+    columns: dict[str, list[float | list[float]]] = {field.name: [] for field in element.properties}
+    for index, line in enumerate(lines):
+        cells = line.split()
+        start = 0
+        for field in element.properties:
+            length = int(cells[start]) if field.length_code and start < len(cells) else 0
+            end = start + 1 + length
+            if end <= len(cells):
+                value = list(map(float, cells[start + 1 : end])) if field.length_code else float(cells[start])
+                columns[field.name].append(value)
+            start = end
+        if start != len(cells):
+            raise ValueError(f"{element.name} {index} has {len(cells)} numbers, but needs {start}")
+    return dict(columns)
+
+
+def _binary_body(body: bytes, elements: list[_Element], order: str) -> dict[str, _Columns]:
+    found = {}
+    offset = 0
     try:
-        for name, count, properties in elements:
-            if (table := _uniform_records(body, at, count, properties, order)) is not None:
-                columns, at = {each.name: table[each.name] for each in properties}, at + table.nbytes
-            else:
-                columns = {each.name: [] for each in properties}
-                for _ in range(count):
-                    record, at = _record(body, at, properties, order)
-                    for each, values in zip(properties, record, strict=True):
-                        columns[each.name].append(values if each.length_code else values[0])
-            yield name, columns
+        for element in elements:
+            found[element.name], offset = _binary_element(body, offset, element, order)
     except struct.error as error:
         raise ValueError("it is cut short: its length is less than its header promises") from error
-    if body[at:].strip():
-        raise ValueError(f"its length is {len(body) - at:,} bytes more than its header promises")
+    if body[offset:].strip():
+        raise ValueError(f"its length is {len(body) - offset:,} bytes more than its header promises")
+    return found
 
 
-def _uniform_records(body: bytes, at: int, count: int, properties: list[_Property], order: str) -> np.ndarray | None:
-    """All at once, if every list is as long as in the first record."""
-    fields: list[tuple[Any, ...]] = []
+def _binary_element(body: bytes, offset: int, element: _Element, order: str) -> tuple[_Columns, int]:
+    """Its columns, and the offset after them."""
+    table = _uniform_records(body, offset, element, order)
+    if table is not None:
+        return {field.name: table[field.name] for field in element.properties}, offset + table.nbytes
+    columns: dict[str, list[float | tuple[float, ...]]] = {field.name: [] for field in element.properties}
+    for _ in range(element.records):
+        record, offset = _record(body, offset, element, order)
+        for field, values in zip(element.properties, record, strict=True):
+            columns[field.name].append(values if field.length_code else values[0])
+    return dict(columns), offset
+
+
+def _uniform_records(body: bytes, offset: int, element: _Element, order: str) -> np.ndarray | None:
+    """All records at once, if every list is as long as in the first."""
+    layout: list[tuple[str, str, tuple[int, ...]]] = []
     lengths = {}
-    for each, values in zip(properties, _record(body, at, properties, order)[0], strict=True):
-        if each.length_code:
-            lengths[f"{each.name} length"] = len(values)
-            fields.append((f"{each.name} length", order + each.length_code))
-        fields.append((each.name, order + each.code, (len(values),) * bool(each.length_code)))
-    if at + count * np.dtype(fields).itemsize > len(body):
+    first, _ = _record(body, offset, element, order)
+    for field, values in zip(element.properties, first, strict=True):
+        if field.length_code:
+            lengths[f"{field.name} length"] = len(values)
+            layout.append((f"{field.name} length", order + field.length_code, ()))
+        layout.append((field.name, order + field.code, (len(values),) if field.length_code else ()))
+    if offset + element.records * np.dtype(layout).itemsize > len(body):
         if not lengths:
             raise struct.error
         return None
-    table = np.frombuffer(body, fields, count, at)
+    table = np.frombuffer(body, layout, element.records, offset)
     return table if all((table[name] == length).all() for name, length in lengths.items()) else None
 
 
-def _record(body: bytes, at: int, properties: list[_Property], order: str) -> tuple[list[tuple[Any, ...]], int]:
+def _record(body: bytes, offset: int, element: _Element, order: str) -> tuple[list[tuple[float, ...]], int]:
+    """The numbers of each property, and the offset after them."""
     record = []
-    for each in properties:
-        (length,) = struct.unpack_from(order + each.length_code, body, at) if each.length_code else (1,)
-        at += struct.calcsize(order + each.length_code)
-        record.append(struct.unpack_from(layout := f"{order}{length}{each.code}", body, at))
-        at += struct.calcsize(layout)
-    return record, at
+    for field in element.properties:
+        length = 1
+        if field.length_code:
+            (length,) = struct.unpack_from(order + field.length_code, body, offset)
+            offset += struct.calcsize(order + field.length_code)
+        layout = f"{order}{length}{field.code}"
+        record.append(struct.unpack_from(layout, body, offset))
+        offset += struct.calcsize(layout)
+    return record, offset

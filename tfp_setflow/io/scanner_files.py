@@ -4,7 +4,7 @@ import importlib
 import io
 import re
 import struct
-from typing import Any
+from types import ModuleType
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,7 @@ from tfp_setflow.columns.positions import COLOURS, NORMALS
 from tfp_setflow.io.table_formats import require_few_values
 
 _PACKED_COLOURS = ("rgb", "rgba")
+# What follows x, y and z, by the number of columns.
 _PTS_COLUMNS = {3: (), 4: ("intensity",), 6: COLOURS, 7: ("intensity", *COLOURS), 10: ("intensity", *COLOURS, *NORMALS)}
 
 
@@ -21,13 +22,15 @@ def parse_las(content: bytes) -> dict[str, np.ndarray]:
     laspy = _extra("laspy", "LAS and LAZ")
     try:
         with laspy.open(io.BytesIO(content)) as file:
-            require_few_values(3 * (promised := file.header.point_count))
+            promised = file.header.point_count
+            require_few_values(3 * promised)
             points = file.read()
     except (laspy.LaspyException, RuntimeError, struct.error) as error:
         raise ValueError(f"it is damaged, or is not LAS ({error})") from error
     _require_count(promised, len(points))
     names = ["x", "y", "z", *(name for name in points.point_format.dimension_names if name not in ("X", "Y", "Z"))]
-    found = {name: own for name in names if (own := np.asarray(points[name], np.float64)).ndim == 1}
+    dimensions = {name: np.asarray(points[name], np.float64) for name in names}
+    found = {name: values for name, values in dimensions.items() if values.ndim == 1}
     if "red" in found and max(found[name].max(initial=0) for name in COLOURS) > 255:  # Some writers use 8 bits.
         found |= {name: found[name] // 256 for name in COLOURS}
     return found
@@ -45,14 +48,15 @@ def parse_pcd(content: bytes) -> dict[str, np.ndarray]:
             cloud = library.PointCloud.from_fileobj(io.BytesIO(metadata.compose_header().encode() + body))
             fields = {name: cloud.pc_data[name] for name in cloud.pc_data.dtype.names}
     except (RuntimeError, ValueError, struct.error) as error:
-        raise ValueError(f"it is damaged, or is not PCD ({str(error).partition(chr(10))[0]})") from error
+        first_line = str(error).partition("\n")[0]
+        raise ValueError(f"it is damaged, or is not PCD ({first_line})") from error
     _require_count(metadata.points, len(next(iter(fields.values()))))
     found = {name: values for name, values in fields.items() if name[0] != "#"}  # Those are padding.
     for name in set(_PACKED_COLOURS) & set(found):
         packed = found.pop(name)
         bits = packed.astype(np.float32).view(np.uint32) if packed.dtype.kind == "f" else packed.astype(np.int64)
         found |= {colour: bits >> shift & 255 for colour, shift in zip(COLOURS, (16, 8, 0), strict=True)}
-    return {name: own.astype(np.float64) for name, own in found.items()}
+    return {name: values.astype(np.float64) for name, values in found.items()}
 
 
 def _pcd_parts(content: bytes) -> tuple[list[str], bytes]:
@@ -95,28 +99,33 @@ def parse_pts(content: bytes) -> dict[str, np.ndarray]:
     """Blocks of points, each after a line with its count. The number of columns says what they are."""
     if not content.strip():
         raise ValueError("it is empty")
-    width = max(len(line.split()) for line in content.split(b"\n", 2)[:2])
-    options: dict[str, Any] = {
-        "sep": r"\s+",
-        "names": range(max(*_PTS_COLUMNS, width)),
-        "float_precision": "round_trip",
-    }
-    lines = pd.read_csv(io.BytesIO(content), dtype=float, skip_blank_lines=False, **options).to_numpy()
+    first_width = max(len(line.split()) for line in content.split(b"\n", 2)[:2])
+    lines = pd.read_csv(
+        io.BytesIO(content),
+        sep=r"\s+",
+        names=range(max(*_PTS_COLUMNS, first_width)),
+        dtype=float,
+        float_precision="round_trip",
+        skip_blank_lines=False,
+    ).to_numpy()
     widths = np.where(np.isnan(lines), 0, np.arange(1, lines.shape[1] + 1)).max(1)
-    if not len(rows := np.flatnonzero(widths > 1)):
+    rows = np.flatnonzero(widths > 1)
+    if not len(rows):
         raise ValueError("it has no points")
-    for row in rows[widths[rows] != (width := widths[rows[0]])][:1]:
-        raise ValueError(f"line {row + 1} has {widths[row]} numbers, but line {rows[0] + 1} has {width}")
+    width = widths[rows[0]]
+    ragged = rows[widths[rows] != width]
+    if len(ragged):
+        raise ValueError(f"line {ragged[0] + 1} has {widths[ragged[0]]} numbers, but line {rows[0] + 1} has {width}")
     if width not in _PTS_COLUMNS:
         raise ValueError(f"its lines have {width} numbers, but those of PTS have {', '.join(map(str, _PTS_COLUMNS))}")
-    if (widths == 1).any():
-        _require_count(int(lines[widths == 1, 0].sum()), len(rows))
-    names = (
-        NORMALS
-        if width == 6 and np.allclose(np.linalg.norm(lines[rows, 3:6], axis=1), 1, atol=0.02)
-        else _PTS_COLUMNS[width]
-    )
-    return dict(zip(("x", "y", "z", *names), lines[rows].T, strict=False))
+    counts = lines[widths == 1, 0]
+    if len(counts):
+        _require_count(int(counts.sum()), len(rows))
+
+    points = lines[rows, :width]
+    has_normals = width == 6 and np.allclose(np.linalg.norm(points[:, 3:], axis=1), 1, atol=0.02)
+    names = ("x", "y", "z", *(NORMALS if has_normals else _PTS_COLUMNS[width]))
+    return dict(zip(names, points.T, strict=True))
 
 
 def _require_count(promised: int, found: int) -> None:
@@ -124,7 +133,7 @@ def _require_count(promised: int, found: int) -> None:
         raise ValueError(f"it promises {promised:,} points, but holds {found:,}")
 
 
-def _extra(module: str, formats: str) -> Any:
+def _extra(module: str, formats: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ImportError:

@@ -1,4 +1,8 @@
-"""Puts columns of different types one below the other, without changing any cell."""
+"""Changes the pandas types of columns without changing any cell.
+
+`pd.concat` would turn whole numbers beside a gap into floats, which rounds long ids. Results that repeat a user's
+table must give each cell back as it was, so they are put together here.
+"""
 
 from collections.abc import Sequence
 

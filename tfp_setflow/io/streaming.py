@@ -1,4 +1,4 @@
-"""Sets from more files than memory holds."""
+"""`stream_sets`: a `tf.data.Dataset` of the sets in more files than memory holds, for training a `SetFlow`."""
 
 import dataclasses
 import os
@@ -38,7 +38,8 @@ def stream_sets(
         seed: Decides the order.
     """
     listed = [Path(path).expanduser() for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
-    if not (files := list(list_files(listed))):
+    files = list(list_files(listed))
+    if not files:
         raise ValueError("paths is empty; give at least one file or folder")
     warn_of_skipped(listed)
     options = ReadOptions(tuple(columns), set_column=set_column, key=key)
@@ -48,7 +49,7 @@ def stream_sets(
     def read(index: int, order_seed: int) -> Iterator[np.ndarray]:
         sets = read_sets(files[index], options).sets
         order = np.random.default_rng(order_seed).permutation(len(sets)) if shuffle else range(len(sets))
-        return (sets[at].rows for at in order)
+        return (sets[position].rows for position in order)
 
     @tf.autograph.experimental.do_not_convert
     def open_shard(*arguments: tf.Tensor) -> tf.data.Dataset:

@@ -1,7 +1,8 @@
-"""Finds the totals and averages that a spreadsheet puts among a table's rows.
+"""Finds the totals and averages that a spreadsheet puts among a table's rows, so that they are not read as data.
 
 A word alone proves nothing, since "Average" is also a rating and "Total" a company. So a row is taken for a summary
-when its numbers are the sums or the means of other rows, more closely than chance explains.
+when its numbers are the sums or the means of other rows, more closely than chance explains. A label is such a word in
+a cell. The terms are the rows that a summary may be made of, and a block is some consecutive terms.
 """
 
 import dataclasses
@@ -22,10 +23,15 @@ _MEAN_WORDS = "averages?|avg|means?|mittelwert|durchschnitt|moyenne|promedio|med
 _OTHER_WORDS = "median|min|minimum|max|maximum|sd|std|stdev|count"  # They are no terms of a sum, but prove nothing.
 _LABEL = rf"(?:^|[ (])(?:{_SUM_WORDS}|{_MEAN_WORDS}|{_OTHER_WORDS})(?:$|[ .:)])"
 _ORNAMENTS = "[$€£¥% '\u00a0\u202f]"  # of a number
-_MOST_COLUMNS, _MOST_CELLS = 60, 2_000_000  # that are compared
-_SHOWN_ROWS, _MOST_TESTED, _LEAST_UNLABELLED_TERMS = 30, 200, 5
+_MOST_COLUMNS = 60  # that are compared
+_MOST_CELLS = 2_000_000  # that are compared
+_SCREENED_ROWS = 30  # whose sizes tell whether the first or the last row may be a total
+_MOST_TESTED = 200  # of the rows that have one label
+_LEAST_UNLABELLED_TERMS = 5
 # The greatest probability that ordinary rows would agree as well.
-_CHANCE_OF_USUAL_TOTALS, _CHANCE_WITH_LABEL, _CHANCE_WITHOUT_LABEL = 0.1, 0.005, 1e-3
+_CHANCE_OF_USUAL_TOTALS = 0.1  # that are labelled as sums, and repeat or stand position an end
+_CHANCE_WITH_LABEL = 0.005
+_CHANCE_WITHOUT_LABEL = 1e-3
 
 
 @dataclasses.dataclass
@@ -60,7 +66,7 @@ def refuse_summary_rows(table: pd.DataFrame) -> None:
         return
     table = table.iloc[:, :_MOST_COLUMNS]
     labels = _labels(table)
-    sizes = _shown_sizes(table)
+    sizes = _screened_sizes(table)
     has_large_end = (np.maximum(sizes[0], sizes[-1]) > 2 * sizes[1:-1].max(axis=0)).any()
     if not labels and not has_large_end:  # This spares reading most tables' numbers.
         return
@@ -83,8 +89,8 @@ def _labels(table: pd.DataFrame) -> list[_Label]:
     cells = pyarrow.array(pd.concat(texts, ignore_index=True))
     has_word = pyarrow.compute.match_substring_regex(cells, _LABEL, ignore_case=True).fill_null(False)
     labels: dict[tuple[int, str, bool], _Label] = {}
-    for at, text in zip(np.flatnonzero(has_word).tolist(), cells.filter(has_word).to_pylist(), strict=True):
-        column, row = divmod(at, len(table))
+    for position, text in zip(np.flatnonzero(has_word).tolist(), cells.filter(has_word).to_pylist(), strict=True):
+        column, row = divmod(position, len(table))
         match = re.search(_LABEL, text.lower())
         if match:
             word = match[0].strip(" ().:")
@@ -93,10 +99,11 @@ def _labels(table: pd.DataFrame) -> list[_Label]:
     return list(labels.values())
 
 
-def _shown_sizes(table: pd.DataFrame) -> np.ndarray:
+def _screened_sizes(table: pd.DataFrame) -> np.ndarray:
     """[rows, columns, 2]: the `_rough_sizes` of the first row, the last, and some between them."""
-    shown = table.iloc[np.linspace(0, len(table) - 1, min(len(table), _SHOWN_ROWS)).round().astype(int)]
-    return np.array([[_rough_sizes(cell) for cell in row] for row in shown.to_numpy(object)])
+    rows = np.linspace(0, len(table) - 1, min(len(table), _SCREENED_ROWS)).round().astype(int)
+    screened = table.iloc[rows]
+    return np.array([[_rough_sizes(cell) for cell in row] for row in screened.to_numpy(object)])
 
 
 def _rough_sizes(cell: object) -> tuple[float, float]:
@@ -104,29 +111,34 @@ def _rough_sizes(cell: object) -> tuple[float, float]:
     text = re.sub(f"{_ORNAMENTS}|^-", "", str(cell))
     if not re.fullmatch(r"[0-9][0-9.,]*", text):
         return 0.0, 0.0
-    readings = text.replace(",", ""), text.replace(".", "").replace(",", ".")
-    with_point, with_comma = (float(each) if each.count(".") < 2 else 0.0 for each in readings)
-    return with_point, with_comma
+    with_point = text.replace(",", "")
+    with_comma = text.replace(".", "").replace(",", ".")
+    return _float_or_zero(with_point), _float_or_zero(with_comma)
+
+
+def _float_or_zero(digits: str) -> float:
+    return float(digits) if digits.count(".") < 2 else 0.0
 
 
 def _numbers(table: pd.DataFrame) -> np.ndarray:
     """[rows, columns], with NaN for what is no number. Text is read with the decimal mark that more cells allow."""
-    is_typed = np.array([types.is_integer_dtype(each) or types.is_float_dtype(each) for each in table.dtypes], bool)
+    is_typed = np.array([types.is_integer_dtype(own) or types.is_float_dtype(own) for own in table.dtypes], bool)
     numbers = np.full(table.shape, np.nan)
     numbers[:, is_typed] = table.loc[:, is_typed].astype("Float64").to_numpy(float, na_value=np.nan)
     if not is_typed.all():
         texts = pd.concat([cells.astype(TEXT) for _, cells in table.loc[:, ~is_typed].items()], ignore_index=True)
         texts = texts.str.replace(_ORNAMENTS, "", regex=True)
-        with_point = _read(texts, ".", ",").reshape(-1, len(table))
-        with_comma = _read(texts, ",", ".").reshape(-1, len(table))
+        with_point = _parse(texts, ".", ",").reshape(-1, len(table))
+        with_comma = _parse(texts, ",", ".").reshape(-1, len(table))
         has_commas = np.isnan(with_comma).sum(axis=1) < np.isnan(with_point).sum(axis=1)
         numbers[:, ~is_typed] = np.where(has_commas[:, None], with_comma, with_point).T
     return np.where(np.isfinite(numbers), numbers, np.nan)
 
 
-def _read(texts: pd.Series, decimal: str, thousands: str) -> np.ndarray:
+def _parse(texts: pd.Series, decimal: str, thousands: str) -> np.ndarray:
     pattern = f"-?[0-9]+(?:[{thousands}][0-9]{{3}})*(?:[{decimal}][0-9]+)?(?:[eE][-+]?[0-9]{{1,2}})?"
-    plain = texts.where(texts.str.fullmatch(pattern, na=False)).str.replace(thousands, "").str.replace(decimal, ".")
+    numerals = texts.where(texts.str.fullmatch(pattern, na=False))
+    plain = numerals.str.replace(thousands, "").str.replace(decimal, ".")
     return plain.astype("float64[pyarrow]").to_numpy(float, na_value=np.nan)
 
 
@@ -137,14 +149,15 @@ def _summaries(label: _Label, numbers: np.ndarray, labelled: list[int]) -> list[
     rows = list(label.texts)
     is_sum = re.fullmatch(_SUM_WORDS, label.word) is not None
     # Other labels may be summaries too, or may be data.
-    for left_out in (labelled, rows)[: 1 + (len(labelled) > len(rows))]:
+    choices = [labelled, rows] if len(labelled) > len(rows) else [labelled]
+    for left_out in choices:
         terms = _Terms(numbers, left_out)
         if not len(terms.rows):
             continue
         tested = rows[:_MOST_TESTED]
         # "Overall" may be a mean, and a row of totals often has means for its prices and rates.
         agreements = {row: terms.best_agreement(row, may_be_sum=is_sum) for row in tested}
-        holding = {row: each.chance for row, each in agreements.items() if each.holds}
+        holding = {row: found.chance for row, found in agreements.items() if found.holds}
         is_usual_total = is_sum and (len(rows) > 1 or not terms.rows[0] < rows[0] < terms.rows[-1])
         most_chance = _CHANCE_OF_USUAL_TOTALS if is_usual_total else _CHANCE_WITH_LABEL
         # Each has several blocks to agree with, and the rows that agree might have been others.
@@ -173,35 +186,40 @@ class _Terms:
     def __init__(self, numbers: np.ndarray, left_out: list[int]) -> None:
         self.numbers = numbers
         self.rows = np.setdiff1d(np.arange(len(numbers)), left_out)
-        self._values = values = numbers[self.rows]
+        values = numbers[self.rows]
+        self._values = values
         self.least = np.fmin.reduce(values, axis=0, initial=np.inf)
         self.greatest = np.fmax.reduce(values, axis=0, initial=-np.inf)
         self.largest = np.fmax.reduce(np.abs(values), axis=0, initial=0)
-        self.steps = _steps(values[:1000])
+        self.steps = _decimal_steps(values[:1000])
         self._sorted = np.sort(values, axis=0)
         self._run_starts = np.flatnonzero(np.diff(self.rows, prepend=-2) > 1)
         # Each is [rows + 1, columns], so that a block's is a difference.
-        self._sums = _running(np.nan_to_num(values))
-        self._counts = _running(~np.isnan(values))
-        self._nonzeros = _running(np.nan_to_num(values) != 0)
-        self._changes = _running(pd.DataFrame(values).ffill().diff().fillna(0).to_numpy() != 0)
+        self._sums = _running_sums(np.nan_to_num(values))
+        self._counts = _running_sums(~np.isnan(values))
+        self._nonzeros = _running_sums(np.nan_to_num(values) != 0)
+        differences = pd.DataFrame(values).ffill().diff().fillna(0)
+        self._changes = _running_sums(differences.to_numpy() != 0)
 
     def best_agreement(self, row: int, may_be_sum: bool) -> _Agreement:
         """With the run of rows above it, the run below it, all rows above it, or all below it."""
-        at, count = int(np.searchsorted(self.rows, row)), len(self.rows)
-        run_start = self._run_starts[self._run_starts < at].max(initial=0)
-        run_end = self._run_starts[self._run_starts > at].min(initial=count)
-        blocks = {(run_start, at), (at, run_end), (0, at), (at, count)}
+        position = int(np.searchsorted(self.rows, row))
+        count = len(self.rows)
+        run_start = self._run_starts[self._run_starts < position].max(initial=0)
+        run_end = self._run_starts[self._run_starts > position].min(initial=count)
+        blocks = {(run_start, position), (position, run_end), (0, position), (position, count)}
         agreements = [self.agreement(self.numbers[row], start, end, may_be_sum) for start, end in blocks if start < end]
-        return min((each for each in agreements if each.holds), key=lambda each: each.chance, default=_Agreement())
+        holding = [agreement for agreement in agreements if agreement.holds]
+        return min(holding, key=lambda agreement: agreement.chance, default=_Agreement())
 
     def agreement(self, claimed: np.ndarray, start: int, end: int, may_be_sum: bool) -> _Agreement:
+        """Compares a row's `claimed` numbers with the sums and the means of the terms from `start` to `end`."""
         sums = self._sums[end] - self._sums[start]
         counts = self._counts[end] - self._counts[start]
         is_compared = ~np.isnan(claimed) & (counts > 0) & (self.least < self.greatest)
         # Terms with decimals may have been rounded after they were added up.
         rounding = np.where(self.steps < 1, self.steps, 0) * np.sqrt(counts)
-        own_steps = _steps(claimed[None])
+        own_steps = _decimal_steps(claimed[None])
         slack = 1e-9 * np.abs(claimed)
         sum_tolerance = np.maximum(rounding, np.minimum(own_steps, 0.01)) / 2 + slack
         mean_tolerance = np.minimum(own_steps, np.maximum(self.steps, 0.01)) / 2 + slack
@@ -228,7 +246,7 @@ class _Terms:
         claimed = self.numbers[row]
         if agreement.holds:  # Small whole numbers may agree by chance, but data has no other gaps or decimals.
             is_always_given = self._counts[-1] == len(self.rows)
-            is_finer = _steps(claimed[None]) < self.steps
+            is_finer = _decimal_steps(claimed[None]) < self.steps
             if (is_always_given & np.isnan(claimed)).any() or is_finer.any():
                 return True
         # A total that is out of date, or whose terms were rounded.
@@ -239,16 +257,18 @@ class _Terms:
         """Of an ordinary cell's being this value."""
         given = self._sorted[: int(self._counts[-1, column]), column]
         share = (np.searchsorted(given, value, "right") - np.searchsorted(given, value, "left")) / len(given)
-        span = max(self.greatest[column] - self.least[column], abs(value) * (abs(value) > self.largest[column]))
-        step = min(self.steps[column], _steps(np.array([[value]]))[0])
+        span = self.greatest[column] - self.least[column]
+        if abs(value) > self.largest[column]:
+            span = max(span, abs(value))
+        step = min(self.steps[column], _decimal_steps(np.array([[value]]))[0])
         return float(max(share, 2 * step / span))
 
 
-def _running(values: np.ndarray) -> np.ndarray:
+def _running_sums(values: np.ndarray) -> np.ndarray:
     return np.concatenate([np.zeros((1, values.shape[1])), np.cumsum(values, axis=0)])
 
 
-def _steps(values: np.ndarray) -> np.ndarray:
+def _decimal_steps(values: np.ndarray) -> np.ndarray:
     """For each column, the worth of the last decimal that it is written with: from 1 to 1e-6."""
     steps = np.full(values.shape[1], 1e-6)
     given = np.nan_to_num(values).clip(-1e15, 1e15)
@@ -258,14 +278,17 @@ def _steps(values: np.ndarray) -> np.ndarray:
 
 
 def _message(table: pd.DataFrame, found: list[int], labelled: dict[int, str]) -> str:
-    def place(row: int) -> str:
+    def row_name(row: int) -> str:
         return f"{table.index.name} {table.index[row]}" if table.index.name in ("line", "row") else f"row {row}"
+
+    def label(row: int) -> str:
+        return f" ({labelled[row]!r})" if row in labelled else ""
 
     following = itertools.takewhile(labelled.__contains__, itertools.count(found[0] + 1))
     others = sorted({*found[1:], *itertools.islice(following, 5)})
-    name = f" ({labelled[found[0]]!r})" if found[0] in labelled else ""
-    message = f"{place(found[0])} looks like a summary{name}, not data: its numbers sum up other rows"
+    message = f"{row_name(found[0])} looks like a summary{label(found[0])}, not data: its numbers sum up other rows"
     if not others:
         return f"{message}. Remove it"
-    listed = ", ".join(place(row) + (f" ({labelled[row]!r})" if row in labelled else "") for row in others[:3])
-    return f"{message}. Remove it and the others: {listed}{', ...' * (len(others) > 3)}"
+    listed = ", ".join(row_name(row) + label(row) for row in others[:3])
+    more = ", ..." if len(others) > 3 else ""
+    return f"{message}. Remove it and the others: {listed}{more}"

@@ -1,4 +1,8 @@
-"""Opens the files of tables that are compressed or are not delimited text, each by its own library."""
+"""The formats of tables, their limits of size, and the readers of those that are not delimited text.
+
+`read_text` unpacks and decodes any text file. Parquet and JSON Lines keep their types. A workbook's sheet becomes
+text, so that its header is found as a CSV file's is.
+"""
 
 import bz2
 import contextlib
@@ -9,19 +13,21 @@ import lzma
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import pandas as pd
 import pyarrow
 import pyarrow.parquet
 
-from tfp_setflow.io import fcs, workbooks
+from tfp_setflow.io import workbooks
 from tfp_setflow.io.summary_rows import refuse_summary_rows
 
-MAX_FILE_BYTES, MAX_VALUES = 2 * 1024**3, 500_000_000
-DELIMITED, JSON_LINES = (".csv", ".tsv", ".txt", ".xyz"), (".jsonl", ".ndjson")
+MAX_FILE_BYTES = 2 * 1024**3  # also once it is unpacked
+MAX_VALUES = 500_000_000  # in memory at once: 4 GB of float64
+DELIMITED = (".csv", ".tsv", ".txt", ".xyz")
+JSON_LINES = (".jsonl", ".ndjson")
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 
 
@@ -30,7 +36,7 @@ def _members(archive: zipfile.ZipFile) -> list[str]:
     return [name for name in archive.namelist() if not re.search(r"/$|^__MACOSX/|(^|/)\.[^./]", name)]
 
 
-def _open_only_member(path: Path) -> Any:
+def _open_only_member(path: Path) -> IO[bytes]:
     with zipfile.ZipFile(path) as archive:
         names = _members(archive)
         if len(names) != 1:
@@ -38,18 +44,23 @@ def _open_only_member(path: Path) -> Any:
         return archive.open(names[0])
 
 
-_OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open, ".zip": _open_only_member}
+_OPENERS: dict[str, Callable[[Path], IO[bytes] | io.BufferedIOBase]] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+    ".zip": _open_only_member,
+}
 
 
 def suffix_of(path: Path) -> str:
     """In lower case. That of a compressed table is the one before the last, as in a.csv.gz, or that inside a zip."""
     suffix = path.suffix.lower()
-    inner = [path.stem] if is_compressed(path) else []
+    inner_names = [path.stem] if is_compressed(path) else []
     if suffix == ".zip":
         with contextlib.suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
-            inner += _members(archive)
-    suffixes = (Path(name).suffix.lower() for name in inner)
-    return next((each for each in suffixes if each in DELIMITED + JSON_LINES), suffix)
+            inner_names += _members(archive)
+    suffixes = (Path(name).suffix.lower() for name in inner_names)
+    return next((inner for inner in suffixes if inner in DELIMITED + JSON_LINES), suffix)
 
 
 def is_compressed(path: Path) -> bool:
@@ -63,9 +74,7 @@ def require_few_values(count: int) -> None:
 
 def read_text(path: Path, encoding: str) -> str:
     try:
-        with _OPENERS[path.suffix.lower()](path) if is_compressed(path) else path.open("rb") as file:
-            _require_small(len(content := file.read(MAX_FILE_BYTES + 1) if is_compressed(path) else file.read()))
-        text = content.decode(encoding).removeprefix("\ufeff")
+        text = _read_bytes(path).decode(encoding).removeprefix("\ufeff")
         if "\0" in text:
             raise UnicodeError("it holds null characters")
     except UnicodeError as error:
@@ -78,11 +87,20 @@ def read_text(path: Path, encoding: str) -> str:
     return text
 
 
+def _read_bytes(path: Path) -> bytes:
+    if not is_compressed(path):
+        return path.read_bytes()
+    with _OPENERS[path.suffix.lower()](path) as file:
+        content = file.read(MAX_FILE_BYTES + 1)
+    _require_small(len(content))
+    return content
+
+
 def sheet_as_text(path: Path, name: str | None) -> str:
     """Separated by tabs, with a line for each of its rows, so that its title and its header are found as in text."""
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
-            _require_small(sum(each.file_size for each in archive.infolist()))
+            _require_small(sum(member.file_size for member in archive.infolist()))
     return workbooks.sheet_as_text(path, name)
 
 
@@ -101,7 +119,8 @@ def read_json_lines(text: str) -> pd.DataFrame:
             raise ValueError(f"line {number} must be one JSON object: {getattr(error, 'msg', error)}") from error
     names = dict.fromkeys(name for record in records.values() for name in record)
     columns = {name: _json_column([record.get(name) for record in records.values()]) for name in names}
-    table = pd.DataFrame(columns, pd.RangeIndex(len(records))).set_axis(pd.Index(list(records), name="line"))
+    lines = pd.Index(list(records), name="line")
+    table = pd.DataFrame(columns, pd.RangeIndex(len(records))).set_axis(lines)
     refuse_summary_rows(table)
     return table
 
@@ -137,8 +156,3 @@ def read_parquet(path: Path) -> pd.DataFrame:
         raise ValueError(f"it is not readable Parquet: {error}") from error
     refuse_summary_rows(table.set_axis(pd.RangeIndex(1, len(table) + 1, name="row")))
     return table.loc[:, ~table.columns.str.startswith("__index_level_")]
-
-
-def read_fcs(path: Path) -> pd.DataFrame:
-    """A cytometer's events, with the gain and the logarithmic amplification that the file states undone."""
-    return fcs.read_events(path)

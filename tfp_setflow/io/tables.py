@@ -1,4 +1,8 @@
-"""A user's table, from a file or a DataFrame, whose columns are found by name."""
+"""The one reader of tables: a file of any tabular format, or a DataFrame, becomes a `Table`.
+
+A `Table` keeps the cells as they were given, finds columns by name, and hands each out as `Cells`, which read it as
+numbers or as text. Flows, models of tables and regressors all get their columns here.
+"""
 
 import contextlib
 import copy
@@ -15,6 +19,7 @@ from tfp_setflow.columns.cells import Cells, Habits, Written
 from tfp_setflow.columns.positions import default_names
 from tfp_setflow.columns.schema import Column
 from tfp_setflow.columns.spelling import folded, tidied
+from tfp_setflow.io import fcs
 from tfp_setflow.io import table_formats as formats
 from tfp_setflow.io.delimited import read_cells
 from tfp_setflow.io.options import ReadOptions
@@ -22,7 +27,7 @@ from tfp_setflow.io.summary_rows import refuse_summary_rows
 from tfp_setflow.io.table_formats import MAX_FILE_BYTES, require_few_values, suffix_of
 
 TABLE_SUFFIXES = (*formats.DELIMITED, ".parquet", ".fcs", *formats.JSON_LINES, *formats.WORKBOOKS)
-_MARKS = {"point": ".", "comma": ","}
+_DECIMAL_MARKS = {"point": ".", "comma": ","}
 
 
 @contextlib.contextmanager
@@ -35,7 +40,8 @@ def naming(path: Path | str) -> Iterator[None]:
 
 
 def require_readable_size(path: Path) -> None:
-    if (size := path.stat().st_size) > MAX_FILE_BYTES:
+    size = path.stat().st_size
+    if size > MAX_FILE_BYTES:
         raise ValueError(f"it has {size:,} bytes, past the limit of {MAX_FILE_BYTES:,} a file")
 
 
@@ -49,8 +55,10 @@ class Table:
 
     Attributes:
         given: The cells as the file or the DataFrame has them. No reading changes them.
+        is_file: Whether they are a file's, and not a DataFrame's.
         is_text: Whether they are a text file's, and so have no types of their own.
         names: Of its columns. They start with any levels of a DataFrame's index that name the sets or their classes.
+        habits: What all its numbers show of the way in which it was written.
     """
 
     def __init__(
@@ -75,7 +83,8 @@ class Table:
         self._levels = levels
         self._rows = rows
         self._columns = self._written_columns()
-        self.habits = Habits(self._columns, options.decimal and _MARKS[options.decimal], separator)
+        decimal_mark = _DECIMAL_MARKS[options.decimal] if options.decimal else None
+        self.habits = Habits(self._columns, decimal_mark, separator)
 
     @classmethod
     def read(cls, path: Path, options: ReadOptions, wanted: Sequence[str] = ()) -> "Table":
@@ -85,7 +94,7 @@ class Table:
         if suffix not in TABLE_SUFFIXES:
             raise ValueError(f"a table's name must end in one of {', '.join(TABLE_SUFFIXES)}")
         if suffix in (".parquet", ".fcs"):
-            frame = formats.read_parquet(path) if suffix == ".parquet" else formats.read_fcs(path)
+            frame = formats.read_parquet(path) if suffix == ".parquet" else fcs.read_events(path)
             return cls(frame, pd.RangeIndex(1, len(frame) + 1, name="row"), options)
         if suffix in formats.WORKBOOKS:
             cells = read_cells(formats.sheet_as_text(path, options.key), wanted, is_sheet=True)
@@ -124,18 +133,22 @@ class Table:
         return self.names[len(self._levels) :]
 
     def place(self, row: int) -> str:
+        """Where a row is, for a message: "line 7" or "row 6"."""
         return f"{self._rows.name} {self._rows[row]}"
 
     def find(self, name: str) -> str:
         """The table's own spelling of a name."""
         matches = self.matches(name)
         if len(matches) != 1:
-            listed = ", ".join(map(repr, self.names[:30])) + ", ..." * (len(self.names) > 30)
+            listed = ", ".join(map(repr, self.names[:30])) + (", ..." if len(self.names) > 30 else "")
             raise ValueError(f"it has {len(matches) or 'no'} columns named {name!r}; its columns are {listed}")
         return matches[0]
 
     def matches(self, name: str) -> list[str]:
-        return [name] * self.names.count(name) or [own for own in self.names if folded(own) == folded(name)]
+        """Its names that are spelled exactly so, or else those that differ only in case and spacing."""
+        if name in self.names:
+            return [name] * self.names.count(name)
+        return [other for other in self.names if folded(other) == folded(name)]
 
     def others(self, besides: Sequence[str | None]) -> list[str]:
         """The names of its columns, but for those."""
@@ -167,8 +180,8 @@ class Table:
             raise ValueError(f"column {name!r} is empty in {self.place(empty[0])}, but every row needs a value")
         return keys
 
-    def are_rules(self, has_sets: bool) -> np.ndarray:
-        """The lines of a text file that are no rows: those of dashes, and those of gaps that name no set."""
+    def are_dividers(self, has_sets: bool) -> np.ndarray:
+        """Which lines of a text file only set rows apart: those of dashes, and those of gaps that name no set."""
         is_blank = np.full(len(self), self.is_text and len(self.names) > 1)
         for column in self._columns:
             if not is_blank.any():

@@ -1,10 +1,12 @@
-"""Writes tables and sets, atomically and at full precision."""
+"""Writes tables and sets, atomically and at full precision. The ending of a path gives the format.
+
+Tables go to CSV, TSV or Parquet. Sets may also go to NPZ or HDF5, or one to a file in a format of clouds.
+"""
 
 import itertools
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 import h5py
 import numpy as np
@@ -20,8 +22,11 @@ from tfp_setflow.io.ply import ply_content
 from tfp_setflow.io.sets import SetCollection
 
 RESULT_SUFFIXES = (".csv", ".tsv", ".parquet")
-_MANY_SETS, _ONE_SET = (*RESULT_SUFFIXES, ".npz", ".h5", ".hdf5"), (".ply", ".obj", ".xyz", ".npy")
-_GREY, _RED, _FIRST_AND_LAST_TINT = np.array([170, 170, 170]), np.array([230, 0, 0]), (0.05, 0.002)  # p-values
+_MANY_SETS = (*RESULT_SUFFIXES, ".npz", ".h5", ".hdf5")
+_ONE_SET = (".ply", ".obj", ".xyz", ".npy")
+_GREY = np.array([170, 170, 170])
+_RED = np.array([230, 0, 0])
+_TINTED_P_VALUES = (0.05, 0.002)  # at which a point starts to turn red, and is fully red
 
 
 def require_suffix(path: Path, known: Sequence[str]) -> None:
@@ -35,7 +40,8 @@ def write_table(path: Path, table: pd.DataFrame) -> None:
         if path.suffix.lower() == ".parquet":
             table.apply(_of_one_type).to_parquet(temporary, index=False)
         else:
-            temporary.write_text(as_text(table, "\t" if path.suffix.lower() == ".tsv" else ","), "utf-8", newline="")
+            separator = "\t" if path.suffix.lower() == ".tsv" else ","
+            temporary.write_text(as_text(table, separator), "utf-8", newline="")
 
 
 def _of_one_type(cells: pd.Series) -> pd.Series:
@@ -52,7 +58,9 @@ def _of_one_type(cells: pd.Series) -> pd.Series:
 def as_text(table: pd.DataFrame, separator: str = ",") -> str:
     """CSV or TSV that `delimited.read_cells` reads back cell for cell, and in which no text runs as a formula."""
     # The reader finds the separator by itself, so whatever it would try sooner stands in quotes.
-    marks = "\t;|, " if table.shape[1] == 1 else "\t" if separator == "\t" else "\t;|,"
+    marks = "\t" if separator == "\t" else "\t;|,"
+    if table.shape[1] == 1:
+        marks = "\t;|, "
     needs_quotes = re.compile(rf'["\r\n{marks}]|^\s|\s$')
 
     def written(text: str) -> str:
@@ -87,17 +95,24 @@ def _quoted(text: str) -> str:
 def set_paths(path: Path, count: int, columns: Sequence[str]) -> list[Path]:
     """The files that `write_sets` will write: numbered ones, if the format holds only one set."""
     require_suffix(path, (*_ONE_SET, *_MANY_SETS))
-    suffix, has_position = path.suffix.lower(), set("xyz") <= set(map(standard_name, columns))
+    suffix = path.suffix.lower()
+    has_position = set("xyz") <= set(map(standard_name, columns))
     if suffix in (".ply", ".obj", ".xyz") and len(columns) != 3 and not (has_position and suffix == ".ply"):
         other = ".ply" if has_position else ".csv"
         raise ValueError(f"cannot write {path}: that format holds 3 columns, not {len(columns)}; write a {other}")
     if count == 1 or suffix in _MANY_SETS:
         return [path]
-    return [path.with_stem(f"{path.stem}_{index + 1:0{len(str(count))}}") for index in range(count)]
+    return [path.with_stem(name) for name in _numbered(path.stem, count)]
+
+
+def _numbered(stem: str, count: int) -> list[str]:
+    """Names that sort in their order, such as set_01 to set_12."""
+    width = len(str(count))
+    return [f"{stem}_{number:0{width}}" for number in range(1, count + 1)]
 
 
 def sets_as_table(
-    names: Sequence[Any], sets: Sequence[np.ndarray], columns: Sequence[str], set_column: str
+    names: Sequence[object], sets: Sequence[np.ndarray], columns: Sequence[str], set_column: str
 ) -> pd.DataFrame:
     table = pd.DataFrame(np.concatenate(sets), columns=columns)
     table.insert(0, set_column, pd.Series(names).repeat(list(map(len, sets))).array)
@@ -106,35 +121,43 @@ def sets_as_table(
 
 def write_sets(path: Path, table: pd.DataFrame) -> list[Path]:
     """The table's first column names each row's set. Returns the files."""
-    suffix, values = path.suffix.lower(), table.iloc[:, 1:].to_numpy()
-    sets = [values[rows] for rows in table.groupby(table.iloc[:, 0].to_numpy(), sort=False).indices.values()]
-    paths = set_paths(path, len(sets), columns := list(table.columns[1:]))
-    if suffix in RESULT_SUFFIXES:
+    columns = list(table.columns[1:])
+    values = table.iloc[:, 1:].to_numpy()
+    rows_by_set = table.groupby(table.iloc[:, 0].to_numpy(), sort=False).indices
+    sets = [values[rows] for rows in rows_by_set.values()]
+    paths = set_paths(path, len(sets), columns)
+    if path.suffix.lower() in RESULT_SUFFIXES:
         write_table(path, table)
-    elif suffix in _MANY_SETS:
-        # Numbered, since a user's name may hold a slash.
-        arrays = {f"set_{index + 1:0{len(str(len(sets)))}}": rows for index, rows in enumerate(sets)}
-        with atomic_write(path) as temporary, temporary.open("w+b") as file:
-            if suffix == ".npz":
-                np.savez(file, allow_pickle=False, **arrays)
-            else:
-                with h5py.File(file, "w") as store:
-                    store.update(arrays)
+    elif path.suffix.lower() in _MANY_SETS:
+        _write_arrays(path, sets)
     else:
-        for own, rows in zip(paths, sets, strict=True):
-            _write_cloud(own, rows, columns)
+        for set_path, rows in zip(paths, sets, strict=True):
+            _write_cloud(set_path, rows, columns)
     return paths
+
+
+def _write_arrays(path: Path, sets: list[np.ndarray]) -> None:
+    arrays = dict(zip(_numbered("set", len(sets)), sets, strict=True))  # A user's own name may hold a slash.
+    with atomic_write(path) as temporary, temporary.open("w+b") as file:
+        if path.suffix.lower() == ".npz":
+            np.savez(file, allow_pickle=False, **arrays)
+        else:
+            with h5py.File(file, "w") as store:
+                store.update(arrays)
 
 
 def write_scored_clouds(path: Path, sets: SetCollection, scores: pd.DataFrame) -> list[Path]:
     """A PLY file for each set, in their order. Points are grey, and turn red as their `p_value` falls."""
     names = list(map(standard_name, sets.columns))
-    positions = np.concatenate(sets.arrays)[:, [0, 1, 2] if len(names) == 3 else list(map(names.index, "xyz"))]
-    oddness = np.interp(-np.log(scores["p_value"]), -np.log(_FIRST_AND_LAST_TINT), [0, 1])[:, None]
-    colours, kept = np.round((1 - oddness) * _GREY + oddness * _RED), scores[["p_value", "score", "log_prob"]]
-    parts = np.split(np.hstack([positions, colours, kept]), np.cumsum(sets.sizes)[:-1])
-    for own, rows in zip(paths := set_paths(path, len(parts), "xyz"), parts, strict=True):
-        _write_cloud(own, rows, [*"xyz", *COLOURS, *kept.columns])
+    position_columns = [0, 1, 2] if len(names) == 3 else [names.index(axis) for axis in "xyz"]
+    positions = np.concatenate(sets.arrays)[:, position_columns]
+    redness = np.interp(-np.log(scores["p_value"]), -np.log(_TINTED_P_VALUES), [0, 1])[:, None]
+    colours = np.round((1 - redness) * _GREY + redness * _RED)
+    properties = scores[["p_value", "score", "log_prob"]]
+    clouds = np.split(np.hstack([positions, colours, properties]), np.cumsum(sets.sizes)[:-1])
+    paths = set_paths(path, len(clouds), "xyz")
+    for set_path, points in zip(paths, clouds, strict=True):
+        _write_cloud(set_path, points, [*"xyz", *COLOURS, *properties.columns])
     return paths
 
 
@@ -145,4 +168,5 @@ def _write_cloud(path: Path, points: np.ndarray, columns: Sequence[str]) -> None
         elif path.suffix.lower() == ".ply":
             file.write(ply_content(points, "xyz" if len(columns) == 3 else columns))
         else:
-            np.savetxt(file, points, "v " * (path.suffix.lower() == ".obj") + "%.17g %.17g %.17g")
+            keyword = "v " if path.suffix.lower() == ".obj" else ""
+            np.savetxt(file, points, keyword + "%.17g %.17g %.17g")
