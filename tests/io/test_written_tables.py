@@ -36,6 +36,12 @@ def test_any_table_of_text_reads_back(tmp_path_factory, table, name):
     assert [list(found.columns), *found.to_numpy().tolist()] == [list(table.columns), *table.to_numpy().tolist()]
 
 
+@pytest.mark.parametrize("name", ["1,5", ",1", "1,000"])
+def test_a_name_that_is_a_number_with_a_comma_is_no_row(name):
+    found = read_cells(writing.as_text(pd.DataFrame({name: ["2,5", "3"]})), ())
+    assert found.to_dict("list") == {name: ["2,5", "3"]}
+
+
 def as_a_spreadsheet_sees(cells):
     return [row[0] for row in csv.reader(io.StringIO(writing.as_text(pd.DataFrame({"a": cells, "b": 1})), newline=""))]
 

@@ -142,7 +142,12 @@ def _is_quoted_header(sample: list[Line]) -> bool:
     # Some programs quote every cell, and a decimal comma needs its quotes.
     quoted = (cell for line in rows for cell in _QUOTED.findall(line.text))
     quotes_numbers = any(is_numeral(cell) and not re.search(r"[,\s]", cell) for cell in quoted)
-    return not quotes_numbers and not any("," in cell and is_numeral(cell) for cell in first.cells)
+    return not quotes_numbers and not any(map(is_comma_numeral, first.cells))
+
+
+def is_comma_numeral(cell: str) -> bool:
+    """Whether it is a number such as 1,5, whose quotes do not make it a name. With a space after it, it is none."""
+    return "," in cell and is_numeral(cell) and not cell.endswith(" ")
 
 
 def _is_all_quoted(line: Line) -> bool:

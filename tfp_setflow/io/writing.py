@@ -17,7 +17,7 @@ from tfp_setflow.columns.numerals import TEXT, is_numeral
 from tfp_setflow.columns.positions import COLOURS, standard_name
 from tfp_setflow.io.atomic import atomic_write
 from tfp_setflow.io.delimited import guarded
-from tfp_setflow.io.headers import COMMENT
+from tfp_setflow.io.headers import COMMENT, is_comma_numeral
 from tfp_setflow.io.ply import ply_content
 from tfp_setflow.io.sets import SetCollection
 
@@ -69,7 +69,7 @@ def as_text(table: pd.DataFrame, separator: str = ",") -> str:
 
     names = [str(name) for name in table.columns]
     if any(is_numeral(name) or COMMENT.match(name) for name in names):  # They would pass for a row or a comment.
-        header = [_quoted(guarded(name)) for name in names]
+        header = [_quoted(guarded(name) + (" " if is_comma_numeral(name) else "")) for name in names]
     else:
         header = list(map(written, names))
     columns = [_texts(cells, written) for _, cells in table.items()]
