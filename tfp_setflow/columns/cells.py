@@ -1,9 +1,14 @@
-"""A column of a user's table, from a file or a DataFrame, as numbers or as text."""
+"""A column of a user's table, from a file or a DataFrame, as numbers or as text.
+
+- `Written` is what one column's cells look like. A mark is a text that may stand for a gap, such as NA. A word is a
+  cell that is neither a mark nor a numeral. `numerals` defines numerals and amounts.
+- `Habits` is what all of a table's columns show together, such as its decimal mark.
+- `Cells` has both, and so can read the column. It refuses where a number might be meant in two ways.
+"""
 
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,15 +17,15 @@ from pandas.api import types
 from tfp_setflow.columns import numerals
 from tfp_setflow.columns.numerals import TEXT
 from tfp_setflow.columns.schema import Column
-from tfp_setflow.columns.spelling import TRUTHS
+from tfp_setflow.columns.spelling import TRUE_WORDS, TRUTHS
 
 GREATEST_EXACT = 2**53  # Float64 holds every whole number up to this.
-_FEW_CODES = 30
-_FEW_WORDS = 5
+_FEW_CODES = 30  # A column with no more different cells may be one of codes.
+_FEW_WORDS = 5  # different ones, among numbers, that may be mistakes or units
 _MOST_MISTAKES = 2  # Among a few codes, more words than this are codes too.
 _WHOLE = r"[-+]?[0-9]+(?:[.,](?:00?|0000+))?"
 _TYPES_OF_NUMBERS = ("integer", "integer-na", "floating", "mixed-integer-float", "decimal")
-_WITH_POINTS = ("$", "£", "¥")  # So $1,022 is a thousand and more.
+_CURRENCIES_WITH_POINTS = ("$", "£", "¥")  # So $1,022 is a thousand and more.
 
 
 def as_text(values: pd.Series) -> np.ndarray:
@@ -32,9 +37,10 @@ def as_text(values: pd.Series) -> np.ndarray:
     return np.array([*map(_text_of, distinct), ""], object)[codes]  # A gap's code is -1.
 
 
-def _text_of(value: Any) -> str:
-    is_whole_float = isinstance(value, float | np.floating) and value.is_integer()
-    return str(int(value) if is_whole_float else value)
+def _text_of(value: object) -> str:
+    if isinstance(value, float | np.floating) and value.is_integer():
+        return str(int(value))
+    return str(value)
 
 
 class Written:
@@ -54,9 +60,8 @@ class Written:
             return True
         if isinstance(self.given.dtype, pd.StringDtype | pd.CategoricalDtype):
             return False
-        return types.infer_dtype(self.given) in _TYPES_OF_NUMBERS and self._are_short()
-
-    def _are_short(self) -> bool:
+        if types.infer_dtype(self.given) not in _TYPES_OF_NUMBERS:
+            return False
         return all(isinstance(cell, float) or abs(cell) <= GREATEST_EXACT for cell in self.given.dropna())
 
     @functools.cached_property
@@ -159,6 +164,7 @@ class Written:
 
     @functools.cached_property
     def decimal_proofs(self) -> dict[str, str]:
+        """Each decimal mark that some cell can only be read with, and that cell."""
         return {} if self.is_typed else numerals.decimal_proofs(self.bare)
 
     def values(self, mark: str = ".") -> np.ndarray:
@@ -229,8 +235,9 @@ class Habits:
         """For each mark, a cell of each column that needs it."""
         proofs: dict[str, list[str]] = {}
         for column in self._columns:
-            for mark, cell in column.decimal_proofs.items() if column.holds_numbers else ():
-                proofs.setdefault(mark, []).append(cell)
+            if column.holds_numbers:
+                for mark, cell in column.decimal_proofs.items():
+                    proofs.setdefault(mark, []).append(cell)
         return proofs
 
     @property
@@ -268,6 +275,7 @@ class Cells:
         return self.written.name
 
     def place(self, row: int) -> str:
+        """Where a row is, for a message: "line 7" or "row 6"."""
         return self.locate(row) if self.locate else f"{self.written.rows.name} {self.written.rows[row]}"
 
     def texts(self) -> np.ndarray:
@@ -278,7 +286,8 @@ class Cells:
         if self.written.is_typed:
             values = self.written.values()
         elif fitted and self._are_truths(fitted):
-            values = np.where(self.written.is_mark, np.nan, self.written.text.str.lower().isin(TRUTHS[1::2]))
+            is_true = self.written.text.str.lower().isin(TRUE_WORDS)
+            values = np.where(self.written.is_mark, np.nan, is_true)
         else:
             self._require_one_unit(fitted)
             values = self.written.values(self.decimal(fitted) or ".")
@@ -310,10 +319,11 @@ class Cells:
         remembered = fitted.decimal if fitted else None
         has_comma = is_doubtful & numerals.matches(cells, ".*,.*")
         if has_comma.any():
-            mark = remembered or ("." if set(self.written.units) & set(_WITH_POINTS) else None)
+            has_telling_currency = any(unit in _CURRENCIES_WITH_POINTS for unit in self.written.units)
+            mark = remembered or ("." if has_telling_currency else None)
         elif self.habits.separator == ";":  # Those who write semicolons often group thousands with points.
             mark = remembered
-        else:
+        else:  # In a file with tabs, 1.033 beside 950 is more likely a thousand and more.
             is_mixed = self.habits.separator == "\t" and numerals.matches(cells, "[0-9]{3}").any()
             mark = None if remembered == "," or (is_mixed and not remembered) else "."
         if mark is None:
@@ -329,7 +339,8 @@ class Cells:
         words = TRUTHS if fitted.kind == "boolean" else TRUTHS[:2]
         if self.written.holds_numbers:
             return False
-        return bool((self.written.text.str.lower().isin(words).to_numpy(bool) | self.written.is_mark).all())
+        is_truth = self.written.text.str.lower().isin(words).to_numpy(bool)
+        return bool((is_truth | self.written.is_mark).all())
 
     def _require_one_unit(self, fitted: Column | None) -> None:
         units = self.written.units

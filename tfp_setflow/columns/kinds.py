@@ -1,4 +1,8 @@
-"""Decides what a column holds, from its name and its cells. Sets, flows and regressors all ask here."""
+"""The one inferrer of kinds: it decides what a column holds, from its name and its cells.
+
+Flows, models of tables and regressors all ask `kind_of`, and then have `describe` note what it takes to read the
+column again. Each `why_...` function gives the reason to leave a column out, or None to keep it.
+"""
 
 import dataclasses
 import re
@@ -11,12 +15,12 @@ from tfp_setflow.columns.cells import Cells
 from tfp_setflow.columns.schema import Column, Kind
 from tfp_setflow.columns.spelling import TRUTHS, WHOLE_CODE, folded, usual_spellings
 
-_FEW_TEXTS = 20
-_FEW_ROWS = 9
-_LONG_TEXT = 40  # characters
-_TRUTH_PAIRS = [TRUTHS[at : at + 2] for at in range(0, len(TRUTHS), 2)]
+_FEW_TEXTS = 20  # So many different texts may always be categories.
+_FEW_ROWS = 9  # So many may all differ, or count upward, by chance.
+_LONG_TEXT = 40  # characters, on average, of free text
+_TRUTH_PAIRS = [TRUTHS[start : start + 2] for start in range(0, len(TRUTHS), 2)]
 _PROGRAM_MARKS = ("#n/a", "nan", "-nan", "null", "<na>", "\\n")  # No person means a category by these.
-_NAMES = ("Nan", "Null")
+_PERSONAL_NAMES = ("Nan", "Null")  # Spelled so, they may be people.
 _CODE_WORDS = {"id", "code", "zip", "zipcode", "postal", "postalcode", "postcode", "fips"}
 _COUNT_WORDS = {"of", "per", "num", "count", "lines", "total"}
 _TIME_NAME = re.compile("year|month|week|day|date|time|epoch", re.IGNORECASE)
@@ -29,7 +33,7 @@ def kind_of(cells: Cells) -> Kind:
     if written.holds_numbers:
         if written.is_zero_or_one:
             return "boolean"
-        return "category" if are_codes(cells) else "number"
+        return "category" if _are_codes(cells) else "number"
     texts = numerals.blank_gaps(pd.unique(cells.texts()))
     if len(texts) <= _FEW_TEXTS and _are_truths(set(cells.written.text.unique()) - gap_marks(cells)):
         return "boolean"
@@ -38,7 +42,7 @@ def kind_of(cells: Cells) -> Kind:
     return "date" if dates.are_dates(texts) else "category"
 
 
-def are_codes(cells: Cells) -> bool:
+def _are_codes(cells: Cells) -> bool:
     """Whether its numerals name things: 00501, an id of 19 digits, or whole numbers in shop_id but not in yearID."""
     written = cells.written
     if written.is_padded:
@@ -49,7 +53,8 @@ def are_codes(cells: Cells) -> bool:
 
 
 def _is_code_name(name: str) -> bool:
-    words = re.split(r"[ _.-]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)  # shopId has two words.
+    words = re.split(r"[ _.-]+", spaced.lower())
     return words[-1] in _CODE_WORDS and not set(words) & _COUNT_WORDS
 
 
@@ -73,7 +78,7 @@ def gap_marks(cells: Cells) -> set[str]:
             return False
         if mark in cells.habits.gap_marks:
             return True
-        if mark.lower() in _PROGRAM_MARKS and mark not in _NAMES:
+        if mark.lower() in _PROGRAM_MARKS and mark not in _PERSONAL_NAMES:
             return True
         return not (has_other_gaps or mark.lower() == "none" or _looks_like(mark, others))
 
@@ -111,7 +116,8 @@ def describe(cells: Cells, kind: Kind) -> Column:
 
 def _with_spelling_of_numbers(cells: Cells, column: Column) -> Column:
     """The decimal mark is kept only where the table has a habit that a later one may share."""
-    written, habits = cells.written, cells.habits
+    written = cells.written
+    habits = cells.habits
     if written.is_typed:
         return column
     is_telling = habits.given_decimal or habits.separator == ";" or written.bare.str.contains(",", regex=False).any()
@@ -121,7 +127,8 @@ def _with_spelling_of_numbers(cells: Cells, column: Column) -> Column:
 
 def _counts(cells: Cells) -> dict[str, int]:
     """Of each text that is no gap, the commonest first."""
-    counts = cells.written.text.value_counts().sort_index().sort_values(ascending=False, kind="stable")
+    alphabetical = cells.written.text.value_counts().sort_index()
+    counts = alphabetical.sort_values(ascending=False, kind="stable")
     gaps = gap_marks(cells)
     return {text: count for text, count in zip(counts.index, counts.tolist(), strict=True) if text not in gaps}
 
@@ -157,6 +164,7 @@ def why_units_differ(cells: Cells) -> str | None:
 def why_no_numbers(cells: Cells) -> str | None:
     """The reason to leave out a column of numbers that nobody asked for, if there is one."""
     written = cells.written
+    # The second cell of a row number is 1 or 2, which spares reading most columns.
     if len(written.rows) > _FEW_ROWS and written.is_plain and str(written.given.iloc[1])[:1] in "012":
         values = cells.numbers()
         if values[0] in (0, 1) and (np.diff(values) == 1).all():
@@ -164,13 +172,13 @@ def why_no_numbers(cells: Cells) -> str | None:
     return why_units_differ(cells)
 
 
-def why_no_categories(column: Column, places: np.ndarray, is_drawn: bool) -> str | None:
-    """The same for categories. A model that `is_drawn` from needs more of each than one that only reads them."""
-    filled = places[~np.isnan(places)]
+def why_no_categories(column: Column, indices: np.ndarray, is_drawn: bool) -> str | None:
+    """The same for categories. A column that `is_drawn` needs more rows of each than one that is only read."""
+    filled = indices[~np.isnan(indices)]
     distinct = len(np.unique(filled))
     if is_drawn and distinct > _FEW_TEXTS and np.mean([0, *map(len, column.categories)]) > _LONG_TEXT:
         return "free text"
-    count = len(filled) if is_drawn else len(places)  # Where the gaps are may tell something to one that reads them.
+    count = len(filled) if is_drawn else len(indices)  # Where the gaps are may tell something to one that reads them.
     most = max(_FEW_TEXTS, (0.5 if is_drawn else 0.8) * count)
     return "names or ids, not categories" if distinct > most or distinct == count > _FEW_ROWS else None
 

@@ -1,5 +1,6 @@
 """Reads and writes numbers as people do: with a decimal point or comma, in groups of three, and with a unit.
 
+A numeral is a number's text, such as 1,022.41. An amount is a numeral with a currency or a unit, such as $5 or 3 mm.
 Cells are a Series of `TEXT`, whose index has the name "line" or "row", for messages.
 """
 
@@ -18,22 +19,22 @@ _MINUS = "\u2212"
 _SIGN = f"[-+{_MINUS}]?"
 _EXPONENT = "(?:[eE][-+]?[0-9]+)?"
 _GROUP_SPACES = " '\u00a0\u2009\u202f\u2019"
-_OTHER = {".": ",", ",": "."}
+_OTHER_MARK = {".": ",", ",": "."}
 
 
-def _pattern(decimal: str) -> str:
-    whole = f"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:[{_OTHER[decimal]}{_GROUP_SPACES}][0-9]{{3}})+)"
+def _numeral_pattern(decimal: str) -> str:
+    whole = f"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:[{_OTHER_MARK[decimal]}{_GROUP_SPACES}][0-9]{{3}})+)"
     return f"{_SIGN}(?:{whole}(?:[{decimal}][0-9]*)?|[{decimal}][0-9]+){_EXPONENT}"
 
 
-_WITH = {decimal: _pattern(decimal) for decimal in ".,"}
-NUMERAL = f"(?:{_WITH['.']}|{_WITH[',']}|{_SIGN}(?:[nN]a[nN]|[iI]nf))"
+_NUMERAL_WITH = {decimal: _numeral_pattern(decimal) for decimal in ".,"}
+NUMERAL = f"(?:{_NUMERAL_WITH['.']}|{_NUMERAL_WITH[',']}|{_SIGN}(?:[nN]a[nN]|[iI]nf))"
 
 _CURRENCY = r"[A-Z]{0,2}\p{Sc}|USD|EUR|GBP|CHF|JPY|CNY|CAD|AUD|INR"
 _UNIT = r"\p{Sc}|[%‰]|°[CF]?|\pL{1,8}(?:/\pL{1,4})?[²³23]?"
 _AMOUNT = (
     rf"^(?P<sign>{_SIGN})(?P<before>(?:(?:{_CURRENCY})\pZ?)?)"
-    rf"(?P<numeral>{_WITH['.']}|{_WITH[',']})(?P<after>(?:\pZ?(?:{_UNIT}))?)$"
+    rf"(?P<numeral>{_NUMERAL_WITH['.']}|{_NUMERAL_WITH[',']})(?P<after>(?:\pZ?(?:{_UNIT}))?)$"
 )
 _UNSIGNED = rf"(?:(?:{_CURRENCY})\pZ?)?[0-9][0-9.,{_GROUP_SPACES}]*(?:%|\p{{Sc}})?"
 DEBIT = rf"\(({_UNSIGNED})\)|({_UNSIGNED})-"  # (5.00) and 5.00-, as accountants write a negative sum
@@ -59,10 +60,12 @@ def is_gap(cells: pd.Series) -> pd.Series:
 
 
 def blank_gaps(texts: np.ndarray) -> np.ndarray:
-    return np.where(is_gap(pd.Series(texts, dtype=TEXT).str.strip()).to_numpy(bool), "", texts)
+    """With "" for each text that is among the `GAPS`."""
+    cells = pd.Series(texts, dtype=TEXT).str.strip()
+    return np.where(is_gap(cells).to_numpy(bool), "", texts)
 
 
-def place(cells: pd.Series, row: int) -> str:
+def _row_name(cells: pd.Series, row: int) -> str:
     return f"{cells.index.name} {cells.index[row]}"
 
 
@@ -74,9 +77,10 @@ def split_amounts(cells: pd.Series) -> pd.DataFrame:
     found = pyarrow.compute.extract_regex(pyarrow.array(cells), _AMOUNT)
     fields = {field.name: pyarrow.compute.struct_field(found, field.name) for field in found.type}
     parts = pd.DataFrame({name: pd.array(field, TEXT) for name, field in fields.items()}, cells.index).fillna("")
+    units = (parts.before + parts.after).str.strip()
     amounts = {
         "numeral": parts.sign + parts.numeral,
-        "unit": (parts.before + parts.after).str.strip().str.replace(r"^([a-z]{3,})s$", r"\1", regex=True),
+        "unit": units.str.replace(r"^([a-z]{3,})s$", r"\1", regex=True),  # 1 day and 2 days have one unit.
         "before": parts.before,
         "after": parts.after,
     }
@@ -95,26 +99,27 @@ def fits_either_mark(cells: pd.Series) -> np.ndarray:
 
 def decimal_proofs(cells: pd.Series) -> dict[str, str]:
     """Each decimal mark that some cell can only be read with, and that cell for a message."""
-    fits = {decimal: matches(cells, pattern) for decimal, pattern in _WITH.items()}
-    are_proofs = {decimal: fits[decimal] & ~fits[other] for decimal, other in _OTHER.items()}
-    return {decimal: quoted(cells, int(own.argmax())) for decimal, own in are_proofs.items() if own.any()}
+    fits = {decimal: matches(cells, pattern) for decimal, pattern in _NUMERAL_WITH.items()}
+    are_proofs = {decimal: fits[decimal] & ~fits[other] for decimal, other in _OTHER_MARK.items()}
+    return {decimal: quoted(cells, int(found.argmax())) for decimal, found in are_proofs.items() if found.any()}
 
 
 def quoted(cells: pd.Series, row: int) -> str:
-    return f"{cells.iloc[row]!r} (column {cells.name!r}, {place(cells, row)})"
+    """A cell and where it is, for a message."""
+    return f"{cells.iloc[row]!r} (column {cells.name!r}, {_row_name(cells, row)})"
 
 
 def parse(cells: pd.Series, decimal: str) -> np.ndarray:
     """Float64, with NaN in gaps."""
-    is_numeral = matches(cells, _WITH[decimal])
+    is_numeral = matches(cells, _NUMERAL_WITH[decimal])
     others = np.flatnonzero(~is_numeral)
     wrong = others[~is_gap(cells.iloc[others]).to_numpy(bool)]
     if len(wrong):
         raise ValueError(
-            f"column {cells.name!r} must hold numbers, but {place(cells, wrong[0])} has {cells.iloc[wrong[0]]!r}"
+            f"column {cells.name!r} must hold numbers, but {_row_name(cells, wrong[0])} has {cells.iloc[wrong[0]]!r}"
         )
     texts = pyarrow.compute.if_else(is_numeral, pyarrow.array(cells), "nan")
-    texts = pyarrow.compute.replace_substring_regex(texts, f"[{_OTHER[decimal]}{_GROUP_SPACES}+]", "")
+    texts = pyarrow.compute.replace_substring_regex(texts, f"[{_OTHER_MARK[decimal]}{_GROUP_SPACES}+]", "")
     texts = pyarrow.compute.replace_substring(texts, _MINUS, "-")
     texts = pyarrow.compute.replace_substring(texts, ",", ".")
     return np.array(texts.cast(pyarrow.float64()))
@@ -127,8 +132,9 @@ def written_like(values: np.ndarray, examples: pd.Series, decimal: str) -> np.nd
     before = max(amounts.before.unique(), key=len, default="")
     after = max(amounts.after.unique(), key=len, default="")
     spellings = amounts.numeral.unique()[:1000].tolist()
-    least_decimals = min((len(re.split("[eE]", text.partition(decimal)[2])[0]) for text in spellings), default=0)
-    separator = re.search(f"[{_OTHER[decimal]}{_GROUP_SPACES}]", "".join(spellings))
+    fractions = [re.split("[eE]", text.partition(decimal)[2])[0] for text in spellings]
+    least_decimals = min(map(len, fractions), default=0)
+    separator = re.search(f"[{_OTHER_MARK[decimal]}{_GROUP_SPACES}]", "".join(spellings))
 
     def text_of(value: float) -> str:
         digits = repr(abs(value))

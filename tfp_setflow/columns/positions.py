@@ -8,7 +8,8 @@ import numpy as np
 from tfp_setflow.columns.spelling import folded
 
 _ATTRIBUTE = re.compile(r"n ?[xyz]|normal(s| ?[xyz])?|(diffuse )?(red|green|blue)|[rgb]|alpha|intensity|curvature")
-NORMALS, COLOURS = ("nx", "ny", "nz"), ("red", "green", "blue")
+NORMALS = ("nx", "ny", "nz")
+COLOURS = ("red", "green", "blue")
 _SPELLINGS = {
     **{spelling + name[1]: name for name in NORMALS for spelling in ("n ", "normal ", "normal")},
     **{spelling: name for name in COLOURS for spelling in (name[0], f"diffuse {name}")},
@@ -17,7 +18,8 @@ _SPELLINGS = {
 
 def standard_name(name: str) -> str:
     """As PLY files usually spell it: nx for normal_x, and red for R."""
-    return _SPELLINGS.get(plain := folded(name), plain)
+    plain = folded(name)
+    return _SPELLINGS.get(plain, plain)
 
 
 def default_names(count: int) -> list[str]:
@@ -35,25 +37,31 @@ def position_columns(names: Sequence[str], rows: np.ndarray) -> tuple[int, ...]:
     is_unnamed = list(names) == default_names(len(names))
     if set("xyz") <= set(plain) and not is_unnamed:
         return tuple(sorted(map(plain.index, "xyz")))
-    attributes = {at for at, name in enumerate(names) if is_attribute(name)}
-    for start in range(0, len(names) - 2, 3) if len(names) > 3 else ():
-        is_normal = _are_directions(triple := rows[:, start : start + 3])
-        is_colour = is_unnamed and start > 0 and np.isin(triple, np.arange(256)).all()
-        attributes |= set(range(start, start + 3)) if is_normal or is_colour else set()
-    others = [at for at in range(len(names)) if at not in attributes]
+    attributes = {index for index, name in enumerate(names) if is_attribute(name)}
+    if len(names) > 3:
+        for start in range(0, len(names) - 2, 3):
+            triples = rows[:, start : start + 3]
+            is_colour = is_unnamed and start > 0 and np.isin(triples, np.arange(256)).all()
+            if is_colour or _are_directions(triples):
+                attributes.update(range(start, start + 3))
+    others = [index for index in range(len(names)) if index not in attributes]
     is_cloud = len(attributes) >= 3 and (len(others) == 3 or (is_unnamed and len(others) > 3))
     return tuple(others[:3] if is_cloud else range(len(names)))
 
 
 def normal_columns(names: Sequence[str], rows: np.ndarray) -> int | None:
     """The first of three columns after the position that hold a normal: by name, or else by their length of 1."""
-    starts, plain = range(3, len(names) - 2), tuple(map(standard_name, names))
-    named = (start for start in starts if plain[start : start + 3] == NORMALS)
-    unnamed = (
-        start for start in starts if not is_attribute(names[start]) and _are_directions(rows[:, start : start + 3])
-    )
-    return next(named, next(unnamed, None))
+    standard = tuple(map(standard_name, names))
+    starts = range(3, len(names) - 2)
+    for start in starts:
+        if standard[start : start + 3] == NORMALS:
+            return start
+    for start in starts:
+        if not is_attribute(names[start]) and _are_directions(rows[:, start : start + 3]):
+            return start
+    return None
 
 
 def _are_directions(triples: np.ndarray) -> bool:
-    return bool(np.mean(np.abs(np.linalg.norm(triples, axis=1) - 1) < 0.02) > 0.95)
+    has_unit_length = np.abs(np.linalg.norm(triples, axis=1) - 1) < 0.02
+    return bool(has_unit_length.mean() > 0.95)

@@ -13,24 +13,24 @@ import numpy as np
 import pandas as pd
 
 from tfp_setflow.columns.grids import LEAST_OWNERS, Grid, count_owners, round_step
-from tfp_setflow.columns.records import Records, TableSets
+from tfp_setflow.columns.records import TableSets
 from tfp_setflow.columns.schema import Bound, Column, Schema
 from tfp_setflow.columns.spelling import digests, folded
 
 _OWNERS_A_RANK = 10  # Among fewer owners, the second or third most extreme one would be an ordinary one.
-_STEPS_IN_RANGE = 20
+_STEPS_IN_RANGE = 20  # An end is rounded inward by at most this part of the range.
 
 
 def concealed_schema(schema: Schema, sets: TableSets) -> Schema:
     """Of a table of sets. Its label keeps the names of all its classes."""
-
-    def each(columns: tuple[Column, ...], records: Records, first: int = 0) -> tuple[Column, ...]:
-        return tuple(
-            concealed(column, records.values[:, at], records.owner) for at, column in enumerate(columns, first)
-        )
-
-    own_columns = each(schema.own_columns, sets.own, len(schema.features))
-    return dataclasses.replace(schema, columns=each(schema.columns, sets.rows), own_columns=own_columns)
+    columns = [
+        concealed(column, sets.rows.values[:, index], sets.rows.owner) for index, column in enumerate(schema.columns)
+    ]
+    own_columns = [
+        concealed(column, sets.own.values[:, index], sets.own.owner)
+        for index, column in enumerate(schema.own_columns, start=len(schema.features))
+    ]
+    return dataclasses.replace(schema, columns=tuple(columns), own_columns=tuple(own_columns))
 
 
 def concealed_sizes(column: Column, sizes: np.ndarray) -> Column:
@@ -38,13 +38,14 @@ def concealed_sizes(column: Column, sizes: np.ndarray) -> Column:
     if column.high:
         step = round_step(column.high.at)
         column = dataclasses.replace(column, high=Bound(column.high.at // step * step))
-    return concealed(column, sizes * 1.0, np.arange(len(sizes)))
+    return concealed(column, sizes.astype(float), np.arange(len(sizes)))
 
 
 def concealed(column: Column, values: np.ndarray, owners: np.ndarray) -> Column:
-    """`values` are the fitted ones, with NaN in gaps; for a category they are places in its list."""
+    """`values` are the fitted ones, with NaN in gaps; for a category they are indices in its list."""
     is_there = np.isfinite(values) & ~np.isin(values, column.codes)
-    values, owners = values[is_there], owners[is_there]
+    values = values[is_there]
+    owners = owners[is_there]
     if column.kind == "boolean" or not len(values):
         return column
     if column.is_listed:
@@ -56,9 +57,9 @@ def revealed(column: Column, texts: np.ndarray) -> Column:
     """With the names of those hidden categories that the user's `texts` supply."""
     named = dict(zip(column.places(texts).tolist(), texts, strict=True))
     categories = list(column.categories)
-    for place in named.keys() & set(column.hidden):
-        categories[place] = named[place]
-    hidden = tuple(place for place in column.hidden if place not in named)
+    for index in named.keys() & set(column.hidden):
+        categories[index] = named[index]
+    hidden = tuple(index for index in column.hidden if index not in named)
     return dataclasses.replace(column, categories=tuple(categories), hidden=hidden)
 
 
@@ -69,8 +70,9 @@ def inner_range(values: np.ndarray, owners: np.ndarray) -> tuple[float, float]:
     follow an outlier.
     """
     is_there = np.isfinite(values)
-    values, owners = values[is_there], owners[is_there]
-    distinct, holders = count_owners(values, owners)
+    values = values[is_there]
+    owners = owners[is_there]
+    distinct, owner_counts = count_owners(values, owners)
     by_owner = pd.Series(values).groupby(owners)
     rank = min(by_owner.ngroups // _OWNERS_A_RANK, LEAST_OWNERS - 1)
     usual_low = np.sort(by_owner.min())[rank]
@@ -79,7 +81,7 @@ def inner_range(values: np.ndarray, owners: np.ndarray) -> tuple[float, float]:
     low = max(distinct[0], usual_low - usual_width)
     high = min(distinct[-1], usual_high + usual_width)
 
-    shared = distinct[holders >= LEAST_OWNERS]
+    shared = distinct[owner_counts >= LEAST_OWNERS]
     step = round_step((high - low or abs(high) or 1) / _STEPS_IN_RANGE)
     if low not in shared:
         low = _multiple(math.floor(low / step + 1e-6) + 1, step)
@@ -88,10 +90,10 @@ def inner_range(values: np.ndarray, owners: np.ndarray) -> tuple[float, float]:
     return float(min(low, high)), float(max(low, high))
 
 
-def _with_digests(column: Column, places: np.ndarray, owners: np.ndarray) -> Column:
-    distinct, holders = count_owners(places, owners)
-    shared = set(distinct[holders >= LEAST_OWNERS].astype(int).tolist())
-    hidden = tuple(place for place in range(len(column.categories)) if place not in shared)
+def _with_digests(column: Column, indices: np.ndarray, owners: np.ndarray) -> Column:
+    distinct, owner_counts = count_owners(indices, owners)
+    shared = set(distinct[owner_counts >= LEAST_OWNERS].astype(int).tolist())
+    hidden = tuple(index for index in range(len(column.categories)) if index not in shared)
     if column.is_declared or column.hidden or not hidden:
         return column
 
@@ -102,16 +104,16 @@ def _with_digests(column: Column, places: np.ndarray, owners: np.ndarray) -> Col
     of_key = digests(keys, salt, is_exact=False)
     of_text = digests(column.categories, salt, is_exact=True)
     categories = list(column.categories)
-    for place in hidden:
-        categories[place] = of_key[place] if spellings_of_key[keys[place]] == 1 else of_text[place]
+    for index in hidden:
+        categories[index] = of_key[index] if spellings_of_key[keys[index]] == 1 else of_text[index]
     return dataclasses.replace(column, categories=tuple(categories), hidden=hidden, salt=salt)
 
 
 def _with_round_values(column: Column, values: np.ndarray, owners: np.ndarray) -> Column:
     """A rare value that the column lists gives way to a round number, and then counts as one that was not seen."""
-    distinct, holders = count_owners(values, owners)
+    distinct, owner_counts = count_owners(values, owners)
     listed = np.setdiff1d([*column.values, *column.atoms], [*column.codes, *column.limits])
-    rare = np.intersect1d(listed, distinct[holders < LEAST_OWNERS])
+    rare = np.intersect1d(listed, distinct[owner_counts < LEAST_OWNERS])
     if not len(rare):
         return column
 
@@ -125,14 +127,14 @@ def _with_round_values(column: Column, values: np.ndarray, owners: np.ndarray) -
 
 
 def _round_neighbor(value: float, distinct: np.ndarray, grid: Grid | None) -> float:
-    """Another number on the `grid`, toward the middle, that keeps the value's place among the `distinct` ones.
+    """Another number on the `grid`, toward the middle, that keeps the value's rank among the `distinct` ones.
 
     Where the grid has no room for one, the value's neighbours tell it anyway, and it stays.
     """
     if len(distinct) == 1:
         return float(f"{value:.2g}")
-    place = int(np.searchsorted(distinct, value))
-    neighbor = distinct[place + 1] if place < len(distinct) / 2 else distinct[place - 1]
+    index = int(np.searchsorted(distinct, value))
+    neighbor = distinct[index + 1] if index < len(distinct) / 2 else distinct[index - 1]
     step = round_step(abs(neighbor - value) / 5)
     direction = np.sign(neighbor - value)
     moved = _multiple(round(value / step) + direction, step)
@@ -143,11 +145,12 @@ def _with_inner_range(column: Column, values: np.ndarray, owners: np.ndarray) ->
     if not (column.grid or column.seen):
         return column
     low, high = inner_range(values, owners)
-    grid, scale = column.grid, column.scale
+    grid = column.grid
+    scale = column.scale
     if grid:
         low = _on_grid(low + 0.499 * grid.step, grid)
         high = _on_grid(high - 0.499 * grid.step, grid)
-        low, high = min(low, high), max(low, high)
+        low, high = sorted([low, high])
         if scale:  # It counts steps from the grid's least value.
             scale = dataclasses.replace(scale, center=scale.center - round((low - grid.least) / grid.step))
         grid = Grid(grid.step, low, high)

@@ -1,23 +1,29 @@
-"""Pairs the rows of pandas objects by their index."""
+"""Pairs the rows of pandas objects by their index.
+
+scikit-learn pairs `X` and `y` by position, which is silently wrong after only one of them was sorted. The estimators
+go by the index wherever both have the same labels, and refuse or warn where that may not be meant.
+"""
 
 import warnings
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import pandas as pd
 
+Values = TypeVar("Values")
 
-def index_of(*candidates: Any) -> pd.Index | None:
+
+def index_of(*candidates: object) -> pd.Index | None:
     """That of the first one that is a Series or a DataFrame."""
-    return next((each.index for each in candidates if isinstance(each, pd.Series | pd.DataFrame)), None)
+    return next((given.index for given in candidates if isinstance(given, pd.Series | pd.DataFrame)), None)
 
 
-def in_order_of(index: pd.Index | None, values: Any, name: str) -> Any:
+def in_order_of(index: pd.Index | None, values: Values, name: str) -> Values:
     """Pandas `values` that have the labels of `index` in another order are put into its order.
 
     Any others stay as they are, and so go by position, as in scikit-learn.
     """
-    own = index_of(values)
-    if index is None or own is None or own.equals(index) or not _have_same_labels(own, index):
+    labels = index_of(values)
+    if index is None or labels is None or labels.equals(index) or not _have_same_labels(labels, index):
         return values
     by_position = f"pass {name}.to_numpy() to pair them by position"
     if not index.is_unique:
@@ -25,7 +31,7 @@ def in_order_of(index: pd.Index | None, values: Any, name: str) -> Any:
             f"{name} has the rows' labels in another order, but some of them repeat: make the index unique, "
             f"or {by_position}"
         )
-    if _is_default(own):
+    if _is_default(labels):
         raise ValueError(
             f"the rows are shuffled, and {name} has the index 0, 1, 2, ..., which may be their labels or a new one: "
             f"pass {name}.loc[X.index] to pair them by label, or {by_position}"
@@ -36,7 +42,7 @@ def in_order_of(index: pd.Index | None, values: Any, name: str) -> Any:
             f"was reset, {by_position}",
             stacklevel=2,
         )
-    return values.iloc[own.get_indexer(index)]
+    return cast(pd.Series, values).iloc[labels.get_indexer(index)]
 
 
 def paired(index: pd.Index | None, name: str, y: Any, **others: Any) -> list[Any]:

@@ -1,37 +1,54 @@
-"""Places the values of a table's columns on the scales that their laws are on, and takes draws back.
+"""Puts the values of a table's columns on the scales that their laws are on, and takes draws back.
 
-A value is a float64: a number, a date or time in seconds, a category's place in its list, or NaN for a gap. Tensors
-here are [columns, rows]. A cell has a level, which is one of the three below or else a category or an atom.
+A value is a float64: a number, a date or a time in seconds, a category's index in its list, or NaN for a gap. Tensors
+here are [columns, rows]. A model first gives each cell a *level*, which is one of these:
+
+- `BODY`: any number but an atom. An atom is a value with a mass of its own, such as a spending of 0.
+- `GAP`: no value.
+- `OTHER`: what the schema does not allow for, such as a new category or a number past a bound.
+- From `FIRST_LISTED` on: each of the column's categories, or each of its atoms.
+
+A number then gets its *place*, on which the column is about standard normal, in two moves:
+
+    steps = its index on the column's grid or among its listed values; or else its image on the whole line,
+            which is a logit between two bounds and an inverse softplus beside one
+    place = (arcsinh((steps - center) / width) - mean) / deviation
 """
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
+import numpy.typing as npt
 import tensorflow as tf
 
-from tfp_setflow.columns.schema import Column, Scale
+from tfp_setflow.columns.schema import DAY_SECONDS, Column, Scale
 
-BODY, GAP, OTHER, FIRST_LISTED = range(4)  # BODY is any number but an atom; OTHER is what the schema has no place for.
-OPEN = 1e4  # the place of the open end of a cell
-_FARTHEST, _SUMMARY_WIDTH = 6.0, 1024
+BODY, GAP, OTHER, FIRST_LISTED = range(4)
+OPEN = 1e4  # stands for infinity, as the place of an interval's open end
+_FARTHEST_FEATURE = 6.0  # A network reads places squashed to within this.
+_PLAIN_FEATURES = 3  # of a number, besides waves and phases
+_SUMMARY_LEVELS = 1024  # of all columns together
 
 
 class Cells(NamedTuple):
+    """Values as a model reads them."""
+
     level: tf.Tensor  # int32
     is_known: tf.Tensor  # A cell that is not known is hidden, which says less than that it is a gap.
     is_number: tf.Tensor
-    place: tf.Tensor  # float64, on the column's scale; 0 where there is no number
-    values: tf.Tensor
+    place: tf.Tensor  # float64: the number on its column's scale, or 0 where there is no number
+    values: tf.Tensor  # with 0 in gaps
 
     def showing(self, is_shown: tf.Tensor) -> "Cells":
+        """With all other cells unknown."""
         is_number = self.is_number & is_shown
         return Cells(self.level, self.is_known & is_shown, is_number, tf.where(is_number, self.place, 0), self.values)
 
 
 class Interval(NamedTuple):
-    """What a number stands for, on its scale. Without a grid the ends are equal."""
+    """The places that a number stands for. Without a grid the ends are equal."""
 
     lower: tf.Tensor
     upper: tf.Tensor
@@ -45,117 +62,126 @@ def count_levels(column: Column) -> int:
 
 
 class Scales:
-    def __init__(self, columns: Sequence[Column]) -> None:
-        def each(describe: Any, dtype: Any = float) -> np.ndarray:
-            return np.array([[describe(column)] for column in columns], dtype)
+    """The scales of several columns, as arrays [columns, 1] that broadcast over the rows.
 
-        self.columns, self.levels = tuple(columns), each(count_levels, np.int32)
-        self.is_listed = each(lambda column: column.is_listed, bool)
-        self.has_cells = each(lambda column: bool(column.grid or column.values), bool)
-        self._has_values = each(lambda column: bool(column.values), bool)
-        self._least = each(lambda column: column.grid.least if column.grid else 0)
-        self._step = each(lambda column: column.grid.step if column.grid else 1)
-        self._digits = 10.0 ** np.maximum(5 - np.floor(np.log10(self._step)), 0)
-        self._digits[each(lambda column: column.is_discrete, bool)] = 1
-        self._log_unit = np.log(self._step) * each(lambda column: not column.is_discrete)
-        self._low, self._high = np.array([column.limits for column in columns], float).T[..., None]
-        self._softness = each(lambda column: column.softness)
-        self._first = np.where(self._has_values, 0, np.ceil((self._low - self._least) / self._step - 1e-6))
-        last = np.floor((self._high - self._least) / self._step + 1e-6)
-        self._last = np.where(self._has_values, each(lambda column: len(column.values) - 1), last)
-        scales = [list(vars(column.scale or Scale()).values()) for column in columns]
-        self._center, self._width, self._mean, self._deviation = np.array(scales, float).T[..., None]
-        self._values, self._atoms = (_padded([getattr(each, name) for each in columns]) for name in ("values", "atoms"))
-        self._slack = each(lambda column: 1e-3 * min(np.diff(column.values), default=1e-3 * abs(sum(column.values))))
-        self._is_code = self._levels_where(lambda column: np.flatnonzero(np.isin(column.atoms, column.codes)))
+    Attributes:
+        levels: How many levels each column has.
+        is_listed: Whether it holds categories.
+        has_cells: Whether its numbers stand for intervals, since it has a grid or lists its values.
+        is_hidden: [columns, levels]: the categories that are not to be drawn, since their texts are hidden.
+    """
+
+    def __init__(self, columns: Sequence[Column]) -> None:
+        self.columns = tuple(columns)
+        self.levels = _per_column([count_levels(column) for column in columns], np.int32)
+        self.is_listed = _per_column([column.is_listed for column in columns], bool)
+        self.has_cells = _per_column([bool(column.grid or column.values) for column in columns], bool)
+
+        self._low = _per_column([column.limits[0] for column in columns])
+        self._high = _per_column([column.limits[1] for column in columns])
+        self._softness = _per_column([column.softness for column in columns])
+
+        is_discrete = _per_column([column.is_discrete for column in columns], bool)
+        self._least = _per_column([column.grid.least if column.grid else 0 for column in columns])
+        self._step = _per_column([column.grid.step if column.grid else 1 for column in columns])
+        decimals = np.maximum(5 - np.floor(np.log10(self._step)), 0)  # that a drawn number keeps
+        self._rounding = np.where(is_discrete, 1, 10.0**decimals)
+        self._log_unit = np.log(self._step) * ~is_discrete
+
+        self._has_values = _per_column([bool(column.values) for column in columns], bool)
+        self._values = _padded([column.values for column in columns])
+        self._atoms = _padded([column.atoms for column in columns])
+        self._slack = _per_column([_slack(column.values) for column in columns])
+
+        # The steps that the bounds allow.
+        first_on_grid = np.ceil((self._low - self._least) / self._step - 1e-6)
+        last_on_grid = np.floor((self._high - self._least) / self._step + 1e-6)
+        last_listed = _per_column([len(column.values) - 1 for column in columns])
+        self._first = np.where(self._has_values, 0, first_on_grid)
+        self._last = np.where(self._has_values, last_listed, last_on_grid)
+
+        scales = [column.scale or Scale() for column in columns]
+        self._center = _per_column([scale.center for scale in scales])
+        self._width = _per_column([scale.width for scale in scales])
+        self._mean = _per_column([scale.mean for scale in scales])
+        self._deviation = _per_column([scale.deviation for scale in scales])
+        self._periods = DAY_SECONDS * _padded([column.periods for column in columns])[:, None, :-1]
+
+        self._is_code = self._mark_levels([np.flatnonzero(np.isin(column.atoms, column.codes)) for column in columns])
         # A column whose categories are all hidden has no others to draw.
-        self.is_hidden = self._levels_where(
-            lambda column: column.hidden * (len(column.hidden) < len(column.categories))
-        )
-        self._periods = 86_400 * _padded([column.periods for column in columns])[:, None, :-1]
+        hidden = [column.hidden if len(column.hidden) < len(column.categories) else () for column in columns]
+        self.is_hidden = self._mark_levels(hidden)
 
     def cells(self, values: tf.Tensor, is_known: tf.Tensor) -> Cells:
+        """Each value's level and place."""
         is_gap = tf.math.is_nan(values)
         values = tf.where(is_gap, np.float64(0), values)
-        steps, is_inside = self._steps(values)
-        atoms, order = tf.constant(np.sort(self._atoms)), np.argsort(self._atoms).astype(np.int32)
-        slack = np.where(self._has_values, self._slack, self.has_cells * self._step / 2)
-        at = tf.minimum(tf.searchsorted(atoms, values - slack), atoms.shape[1] - 1)
-        is_atom = tf.abs(tf.gather(atoms, at, batch_dims=1) - values) <= slack
-        level = tf.where(is_atom, FIRST_LISTED + tf.gather(order, at, batch_dims=1), tf.where(is_inside, BODY, OTHER))
-        is_category = (values >= 0) & (values < self.levels - FIRST_LISTED)
-        category = tf.where(is_category, FIRST_LISTED + tf.cast(tf.where(is_category, values, 0), tf.int32), OTHER)
-        level = tf.where(is_gap, GAP, tf.where(self.is_listed, category, level))
-        is_number = ~is_gap & ~self.is_listed & (self.has_cells | is_inside) & ~self._are_codes(level)
+        steps, is_allowed = self._steps(values)
+        level = tf.where(self.is_listed, self._category_level(values), self._number_level(values, is_allowed))
+        level = tf.where(is_gap, GAP, level)
+        is_number = ~is_gap & ~self.is_listed & (self.has_cells | is_allowed) & ~self._are_codes(level)
         return Cells(level, tf.ones_like(is_gap), is_number, self._place(steps), values).showing(is_known)
 
     def interval(self, cells: Cells) -> Interval:
+        """A number on a grid stands for half a step to either side, and for all beyond if it is on a bound."""
         steps, _ = self._steps(cells.values)
-        lower = tf.where(steps <= self._first, np.float64(-OPEN), self._place(steps - 0.5))
-        upper = tf.where(steps >= self._last, np.float64(OPEN), self._place(steps + 0.5))
-        away = self._away(cells.values)
-        slope = tf.where(
-            np.isfinite(self._low) & np.isfinite(self._high),
-            1 / (cells.values - self._low) + 1 / (self._high - cells.values),
-            -1 / (tf.math.expm1(-away) * self._softness),
+        is_first = steps <= self._first
+        is_last = steps >= self._last
+        lower = tf.where(is_first, np.float64(-OPEN), self._place(steps - 0.5))
+        upper = tf.where(is_last, np.float64(OPEN), self._place(steps + 0.5))
+
+        is_atom = cells.level >= FIRST_LISTED
+        in_body = (cells.level == BODY) | (is_atom & self.has_cells & ~self._are_codes(cells.level))
+        width = tf.where(self.has_cells, upper - lower, self._slope(cells.values, steps))
+        is_interval = self.has_cells & in_body
+        is_atom_on_bound = is_atom & (is_first | is_last)
+        return Interval(
+            lower=tf.where(is_interval, lower, cells.place),
+            upper=tf.where(is_interval, upper, cells.place),
+            log_width=tf.math.log(tf.where(in_body, width, 1) + 1e-300),
+            in_body=in_body,
+            log_unit=tf.where(in_body & ~is_atom_on_bound, self._log_unit, 0),
         )
-        slope /= tf.sqrt(tf.square(steps - self._center) + self._width**2) * self._deviation
-        is_listed = cells.level >= FIRST_LISTED
-        in_body = (cells.level == BODY) | (is_listed & self.has_cells & ~self._are_codes(cells.level))
-        is_end = is_listed & ((steps <= self._first) | (steps >= self._last))
-        log_width = tf.math.log(tf.where(in_body, tf.where(self.has_cells, upper - lower, slope), 1) + 1e-300)
-        lower, upper = (tf.where(self.has_cells & in_body, end, cells.place) for end in (lower, upper))
-        return Interval(lower, upper, log_width, in_body, tf.where(in_body & ~is_end, self._log_unit, 0))
 
     def values(self, level: tf.Tensor, place: tf.Tensor, span: slice = slice(None)) -> tf.Tensor:
-        """Of the columns in `span`. A number in the body is rounded to its grid, and never leaves its bounds."""
-
-        def own(table: np.ndarray) -> tf.Tensor:
-            return tf.constant(table)[span]
-
-        moved = tf.clip_by_value(own(self._mean) + own(self._deviation) * place, -50, 50)
-        steps = own(self._center) + own(self._width) * tf.sinh(moved)
-        whole = tf.minimum(tf.maximum(tf.round(steps), own(self._first)), own(self._last))
-        digits = own(self._digits)  # 0.3, not 0.30000000000000004. A graph would make a plain division a product.
-        on_grid = tf.math.divide_no_nan(tf.round((own(self._least) + own(self._step) * whole) * digits), digits)
-        at = tf.cast(tf.where(own(self._has_values), whole, 0), tf.int32)
-        rounded = tf.where(own(self._has_values), tf.gather(own(self._values), at, batch_dims=1), on_grid)
-        (low, high), softness = (own(self._low), own(self._high)), own(self._softness)
-        free = tf.where(
-            tf.math.is_finite(low),
-            tf.where(
-                tf.math.is_finite(high), low + (high - low) * tf.sigmoid(steps), low + softness * tf.nn.softplus(steps)
-            ),
-            tf.where(tf.math.is_finite(high), high - softness * tf.nn.softplus(-steps), steps),
-        )
-        listed = level - FIRST_LISTED
-        atom = tf.gather(own(self._atoms), tf.clip_by_value(listed, 0, self._atoms.shape[1] - 1), batch_dims=1)
-        values = tf.where(level == BODY, tf.where(own(self.has_cells), rounded, free), atom)
-        values = tf.where(own(self.is_listed), tf.cast(listed, tf.float64), values)
-        return tf.where(level == GAP, np.float64(np.nan), tf.where(values == 0, np.float64(0), values))  # and not -0
+        """The reverse of `cells`, for the columns in `span`. A number is rounded to its grid, within its bounds."""
+        arcsinh = tf.clip_by_value(_part(self._mean, span) + _part(self._deviation, span) * place, -50, 50)
+        steps = _part(self._center, span) + _part(self._width, span) * tf.sinh(arcsinh)
+        body = tf.where(_part(self.has_cells, span), self._rounded(steps, span), self._bounded(steps, span))
+        index = level - FIRST_LISTED
+        atom_index = tf.clip_by_value(index, 0, self._atoms.shape[1] - 1)
+        atom = tf.gather(_part(self._atoms, span), atom_index, batch_dims=1)
+        values = tf.where(level == BODY, body, atom)
+        values = tf.where(_part(self.is_listed, span), tf.cast(index, tf.float64), values)
+        values = tf.where(values == 0, np.float64(0), values)  # and not -0
+        return tf.where(level == GAP, np.float64(np.nan), values)
 
     def drawable(self, with_gaps: tf.Tensor) -> tf.Tensor:
         """[columns, levels]. A column that had no gaps gets none, and one that had nothing else gets only those.
 
         A code such as -999 is drawn only where gaps are.
         """
-        level, has_gaps = np.arange(self.levels.max()), np.array([[column.has_gaps] for column in self.columns])
+        level = np.arange(self.levels.max())
+        has_gaps = _per_column([column.has_gaps for column in self.columns], bool)
         is_empty = self.is_listed & (self.levels == FIRST_LISTED)
-        return tf.where(
-            level == GAP, (with_gaps & has_gaps) | is_empty, (level != OTHER) & (with_gaps | ~self._is_code)
-        )
+        may_be_gap = (with_gaps & has_gaps) | is_empty
+        may_be_value = (level != OTHER) & (with_gaps | ~self._is_code)
+        return tf.where(level == GAP, may_be_gap, may_be_value)
 
     def seen_ends(self, apply: tf.Tensor) -> tf.Tensor:
-        """[2, columns, 1]: the places between which the fitted numbers lay, or ones that limit nothing."""
-        seen, no_limits = np.array([column.seen or (np.nan, np.nan) for column in self.columns]), [-OPEN, OPEN]
+        """[2, columns, 1]: the places between which the fitted numbers lay. They limit nothing unless they `apply`."""
+        seen = np.array([column.seen or (np.nan, np.nan) for column in self.columns])
         cells = self.cells(tf.constant(seen), tf.ones(seen.shape, tf.bool))
         interval = self.interval(cells)
         ends = tf.stack([interval.lower[:, 0], interval.upper[:, 1]], 1)
-        return tf.transpose(tf.where(cells.is_number & apply, ends, np.array(no_limits)))[..., None]
+        return tf.transpose(tf.where(cells.is_number & apply, ends, np.array([-OPEN, OPEN])))[..., None]
 
     def features(self, cells: Cells, waves: int) -> tf.Tensor:
-        """Float32 [columns, rows, count] that a network reads of each number. All are 0 for any other cell."""
-        place = tf.cast(_FARTHEST * tf.tanh(cells.place / _FARTHEST), tf.float32)[..., None]
+        """Float32 [columns, rows, count] that a network reads of each number. All are 0 for any other cell.
+
+        They are 1, the place, its square, its sines and cosines at `waves` frequencies, and a date's phases.
+        """
+        place = tf.cast(_FARTHEST_FEATURE * tf.tanh(cells.place / _FARTHEST_FEATURE), tf.float32)[..., None]
         parts = [tf.ones_like(place), place, (tf.square(place) - 1) / 2]
         if waves:
             parts += [wave(place * 2.0 ** np.arange(1, waves + 1)) for wave in (tf.sin, tf.cos)]
@@ -165,68 +191,140 @@ class Scales:
         return tf.concat(parts, -1) * tf.cast(cells.is_number, tf.float32)[..., None]
 
     def count_features(self, waves: int) -> int:
-        return 3 + 2 * waves + 2 * self._periods.shape[-1]
+        return _PLAIN_FEATURES + 2 * waves + 2 * self._periods.shape[-1]
 
     def summary(self, cells: Cells) -> tf.Tensor:
         """Float32 [rows, size]: each column's `features`, and which of its commonest levels it has."""
-        column, kind = self._summarized()
-        is_level = tf.gather(tf.where(cells.is_known, cells.level, -1), column[kind >= 0]) == kind[kind >= 0, None]
-        features = tf.transpose(self.features(cells, 0), [0, 2, 1])
-        numbers = tf.gather_nd(features, np.column_stack([column, -1 - kind])[kind < 0])
-        return tf.transpose(tf.concat([numbers, tf.cast(is_level, tf.float32)], 0))
+        features = tf.transpose(self.features(cells, waves=0), [0, 2, 1])
+        numbers = tf.gather_nd(features, self._summarized_features())
+        columns, levels = self._summarized_levels().T
+        known_levels = tf.where(cells.is_known, cells.level, -1)
+        has_level = tf.gather(known_levels, columns) == levels[:, None]
+        return tf.transpose(tf.concat([numbers, tf.cast(has_level, tf.float32)], 0))
 
     @property
     def summarized_columns(self) -> np.ndarray:
         """The column that each entry of a `summary` is of."""
-        return self._summarized()[0]
+        return np.concatenate([self._summarized_features()[:, 0], self._summarized_levels()[:, 0]])
 
-    def _summarized(self) -> tuple[np.ndarray, np.ndarray]:
-        most = max(_SUMMARY_WIDTH // len(self.columns), 8)
-        numeric = [(at, column) for at, column in enumerate(self.columns) if not column.is_listed]
-        pairs = [(at, -1 - each) for at, own in numeric for each in range(self.count_features(0) if own.periods else 3)]
-        for at, column in enumerate(self.columns):
-            pairs += [
-                (at, level)
-                for level in [GAP] * column.has_gaps + list(range(FIRST_LISTED, count_levels(column)))[:most]
-            ]
-        table = np.array(pairs, np.int32).reshape(-1, 2)
-        return table[:, 0], table[:, 1]
+    def _summarized_features(self) -> np.ndarray:
+        """[entries, 2]: a column, and one of its features."""
+        pairs = []
+        for index, column in enumerate(self.columns):
+            if not column.is_listed:
+                count = self.count_features(waves=0) if column.periods else _PLAIN_FEATURES
+                pairs += [(index, feature) for feature in range(count)]
+        return np.array(pairs, np.int32).reshape(-1, 2)
 
-    def _levels_where(self, places_of: Callable[[Column], Sequence[int] | np.ndarray]) -> np.ndarray:
-        """[columns, levels]: true at the given places among each column's categories or atoms."""
+    def _summarized_levels(self) -> np.ndarray:
+        """[entries, 2]: a column, and one of its levels."""
+        most = max(_SUMMARY_LEVELS // len(self.columns), 8)
+        pairs = []
+        for index, column in enumerate(self.columns):
+            if column.has_gaps:
+                pairs.append((index, GAP))
+            pairs += [(index, level) for level in range(FIRST_LISTED, count_levels(column))[:most]]
+        return np.array(pairs, np.int32).reshape(-1, 2)
+
+    def _mark_levels(self, indices: Sequence[Sequence[int] | np.ndarray]) -> np.ndarray:
+        """[columns, levels]: true at these indices among each column's categories or atoms."""
         marks = np.zeros((len(self.columns), self.levels.max()), bool)
-        for row, column in zip(marks, self.columns, strict=True):
-            row[FIRST_LISTED + np.array(places_of(column), int)] = True
+        for row, marked in zip(marks, indices, strict=True):
+            row[FIRST_LISTED + np.array(marked, int)] = True
         return marks
 
     def _are_codes(self, level: tf.Tensor) -> tf.Tensor:
         return tf.gather(self._is_code, level, batch_dims=1) if self._is_code.any() else tf.constant(False)
 
-    def _steps(self, values: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """Each value's number on its grid, in its list or else on the whole line; and whether it has one."""
-        at = tf.minimum(tf.searchsorted(self._values, values - self._slack), self._values.shape[1] - 1)
-        is_listed = tf.abs(tf.gather(self._values, at, batch_dims=1) - values) <= self._slack
-        listed = tf.minimum(tf.cast(at, tf.float64), self._last)
-        whole = tf.where(self._has_values, listed, tf.round((values - self._least) / self._step))
-        is_whole = tf.where(self._has_values, is_listed, (whole >= self._first) & (whole <= self._last))
-        away, is_free = self._away(values), (values > self._low) & (values < self._high)
-        has_low, has_high = np.isfinite(self._low), np.isfinite(self._high)
-        beside = (away + tf.math.log(-tf.math.expm1(-away))) * np.where(has_low, 1.0, -1.0)
-        between = tf.where(has_low, tf.math.log((values - self._low) / (self._high - values)), values)
-        free = tf.where(is_free, tf.where(has_low == has_high, between, beside), 0)
-        return tf.where(self.has_cells, whole, free), tf.where(self.has_cells, is_whole, is_free)
+    def _category_level(self, values: tf.Tensor) -> tf.Tensor:
+        is_category = (values >= 0) & (values < self.levels - FIRST_LISTED)
+        index = tf.cast(tf.where(is_category, values, 0), tf.int32)
+        return tf.where(is_category, FIRST_LISTED + index, OTHER)
 
-    def _away(self, values: tf.Tensor) -> tf.Tensor:
+    def _number_level(self, values: tf.Tensor, is_allowed: tf.Tensor) -> tf.Tensor:
+        slack = np.where(self._has_values, self._slack, self.has_cells * self._step / 2)
+        rank, is_atom = _look_up(tf.constant(np.sort(self._atoms)), values, slack)
+        atom_index = tf.gather(np.argsort(self._atoms).astype(np.int32), rank, batch_dims=1)
+        return tf.where(is_atom, FIRST_LISTED + atom_index, tf.where(is_allowed, BODY, OTHER))
+
+    def _steps(self, values: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """Each value's steps, and whether the column's bounds or its list allow the value."""
+        index, is_among_values = _look_up(self._values, values, self._slack)
+        index = tf.minimum(tf.cast(index, tf.float64), self._last)
+        whole = tf.where(self._has_values, index, tf.round((values - self._least) / self._step))
+        is_whole_allowed = tf.where(self._has_values, is_among_values, (whole >= self._first) & (whole <= self._last))
+        is_within = (values > self._low) & (values < self._high)
+        unbounded = tf.where(is_within, self._unbounded(values), 0)
+        return tf.where(self.has_cells, whole, unbounded), tf.where(self.has_cells, is_whole_allowed, is_within)
+
+    def _unbounded(self, values: tf.Tensor) -> tf.Tensor:
+        """Moves values from within their bounds to the whole line."""
+        has_low = np.isfinite(self._low)
+        has_high = np.isfinite(self._high)
+        distance = self._distance_to_bound(values)
+        inverse_softplus = (distance + tf.math.log(-tf.math.expm1(-distance))) * np.where(has_low, 1.0, -1.0)
+        logit = tf.math.log((values - self._low) / (self._high - values))
+        return tf.where(has_low != has_high, inverse_softplus, tf.where(has_low, logit, values))
+
+    def _bounded(self, steps: tf.Tensor, span: slice) -> tf.Tensor:
+        """The reverse of `_unbounded`."""
+        low = _part(self._low, span)
+        high = _part(self._high, span)
+        softness = _part(self._softness, span)
+        has_high = tf.math.is_finite(high)
+        with_low = tf.where(has_high, low + (high - low) * tf.sigmoid(steps), low + softness * tf.nn.softplus(steps))
+        without_low = tf.where(has_high, high - softness * tf.nn.softplus(-steps), steps)
+        return tf.where(tf.math.is_finite(low), with_low, without_low)
+
+    def _rounded(self, steps: tf.Tensor, span: slice) -> tf.Tensor:
+        """The nearest value on the grid or in the list."""
+        whole = tf.minimum(tf.maximum(tf.round(steps), _part(self._first, span)), _part(self._last, span))
+        on_grid = _part(self._least, span) + _part(self._step, span) * whole
+        # 0.3, not 0.30000000000000004. A graph would turn a plain division into an inexact product.
+        rounding = _part(self._rounding, span)
+        on_grid = tf.math.divide_no_nan(tf.round(on_grid * rounding), rounding)
+        has_values = _part(self._has_values, span)
+        index = tf.cast(tf.where(has_values, whole, 0), tf.int32)
+        return tf.where(has_values, tf.gather(_part(self._values, span), index, batch_dims=1), on_grid)
+
+    def _distance_to_bound(self, values: tf.Tensor) -> tf.Tensor:
         return tf.minimum(values - self._low, self._high - values) / self._softness
 
     def _place(self, steps: tf.Tensor) -> tf.Tensor:
-        moved = (tf.asinh((steps - self._center) / self._width) - self._mean) / self._deviation
-        return tf.clip_by_value(moved, -OPEN / 2, OPEN / 2)
+        place = (tf.asinh((steps - self._center) / self._width) - self._mean) / self._deviation
+        return tf.clip_by_value(place, -OPEN / 2, OPEN / 2)
+
+    def _slope(self, values: tf.Tensor, steps: tf.Tensor) -> tf.Tensor:
+        """The derivative of the place by the value, for columns without cells."""
+        of_logit = 1 / (values - self._low) + 1 / (self._high - values)
+        of_inverse_softplus = -1 / (tf.math.expm1(-self._distance_to_bound(values)) * self._softness)
+        of_steps = tf.where(np.isfinite(self._low) & np.isfinite(self._high), of_logit, of_inverse_softplus)
+        return of_steps / (tf.sqrt(tf.square(steps - self._center) + self._width**2) * self._deviation)
+
+
+def _per_column(facts: Sequence[float], dtype: npt.DTypeLike = float) -> np.ndarray:
+    return np.array(facts, dtype)[:, None]
+
+
+def _part(array: np.ndarray, span: slice) -> tf.Tensor:
+    """The ends of the `span` may be tensors, which NumPy cannot slice by."""
+    return tf.constant(array)[span]
 
 
 def _padded(lists: Sequence[Sequence[float]]) -> np.ndarray:
-    """Each ends with at least one infinity."""
+    """One row for each list, which ends with at least one infinity."""
     table = np.full((len(lists), max(map(len, lists)) + 1), np.inf)
-    for row, own in zip(table, lists, strict=True):
-        row[: len(own)] = own
+    for row, entries in zip(table, lists, strict=True):
+        row[: len(entries)] = entries
     return table
+
+
+def _slack(values: tuple[float, ...]) -> float:
+    """How far a number may lie from one of a column's listed values, and still be it."""
+    return float(1e-3 * min(np.diff(values), default=1e-3 * abs(sum(values))))
+
+
+def _look_up(ordered: tf.Tensor | np.ndarray, values: tf.Tensor, slack: np.ndarray) -> tuple[tf.Tensor, tf.Tensor]:
+    """Each value's index in its column's sorted list, and whether it is within `slack` of the entry there."""
+    index = tf.minimum(tf.searchsorted(ordered, values - slack), ordered.shape[1] - 1)
+    return index, tf.abs(tf.gather(ordered, index, batch_dims=1) - values) <= slack

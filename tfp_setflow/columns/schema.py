@@ -1,8 +1,12 @@
-"""The one description of a model's columns. Python, the command and a served graph all read it from the model."""
+"""The one description of a model's columns. Python, the command and a served graph all read it from the model.
+
+A `Column` says what one column holds and how its cells are written, and a `Schema` has all of a model's columns.
+Their fields are stored in model files by name. `numbers` defines grids, atoms and codes.
+"""
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -13,6 +17,7 @@ from tfp_setflow.columns.spelling import TRUTHS, digests, folded, respelled
 
 Kind = Literal["number", "category", "boolean", "date", "time", "ignore"]
 RARE = "(rare)"  # is written for a category whose text is hidden
+DAY_SECONDS = 86_400
 _LOGARITHMIC = 10  # arcsinh(y) is all but log(2 y) past this
 
 
@@ -22,7 +27,7 @@ class Bound:
 
     at: float
     margin: float = 0.0  # how far inward that interval's middle lies, which is where such a value is scored
-    reach: float = 0.0  # how far outward the interval, and so the flow, extends
+    reach: float = 0.0  # how far that interval extends outward past the bound, and with it the flow
     is_atom: bool = False  # whether training saw such values, so that the bound has that interval's mass
 
 
@@ -36,8 +41,9 @@ class Scale:
     deviation: float = 1e-6
 
     def __str__(self) -> str:
-        is_logarithmic = abs(self.mean) > math.asinh(_LOGARITHMIC)
-        return "" if self.deviation < 0.01 else "on a log scale" if is_logarithmic else "on an arcsinh scale"
+        if self.deviation < 0.01:  # The values lie where the arcsinh is straight.
+            return ""
+        return "on a log scale" if abs(self.mean) > math.asinh(_LOGARITHMIC) else "on an arcsinh scale"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,7 +66,7 @@ class Column:
     decimal: str | None = None  # the mark that its numbers were written with, if training showed
     # Categories
     categories: tuple[str, ...] = ()
-    hidden: tuple[int, ...] = ()  # the places of those that too few had. A digest stands there in place of the text.
+    hidden: tuple[int, ...] = ()  # the indices of those that too few had. A digest stands there in place of the text.
     salt: int = 0  # of those digests
     has_others: bool = False  # too rare to be listed
     is_coded: bool = False  # whether a regressor reads its levels, or a date's days of the year, by their effects
@@ -95,35 +101,45 @@ class Column:
 
     @property
     def spellings(self) -> tuple[str, ...]:
-        """The texts that name its categories, which they go through in turn."""
-        own = set(map(folded, self.categories))
-        return self.categories + tuple(word for word in TRUTHS if self.kind == "boolean" and word not in own)
+        """Its categories, and for a boolean the other pairs of words for false and true."""
+        if self.kind != "boolean":
+            return self.categories
+        taken = set(map(folded, self.categories))
+        return self.categories + tuple(word for word in TRUTHS if word not in taken)
 
     @property
     def names(self) -> tuple[str, ...]:
         """What to write for each category."""
         hidden = set(self.hidden)
-        return tuple(RARE if place in hidden else text for place, text in enumerate(self.categories))
+        return tuple(RARE if index in hidden else text for index, text in enumerate(self.categories))
 
     def places(self, texts: Sequence[str] | np.ndarray) -> np.ndarray:
-        """Each text's place among the categories, in any of its spellings, or -1.
+        """Each text's index among the categories, or -1.
 
-        `encoding.known_spelling` does the same in a graph.
+        A text is looked for as it is, and else by its `folded` form, which ignores case and spacing. A hidden category
+        is stored as the digest of its folded form, or of its exact text if another category folds alike.
+
+        `encoding.known_spelling` follows the same rules, and tests hold the two together. Neither can serve for both:
+        a served graph cannot call Python, and a table is read and checked before TensorFlow is imported.
         """
-        index, distinct = pd.factorize(np.asarray(texts, object))
+        codes, distinct = pd.factorize(np.asarray(texts, object))
         known = pd.Index(self.spellings, object)
-        places = known.get_indexer(respelled(distinct, self.spellings))
+        indices = known.get_indexer(respelled(distinct, self.spellings))
         if self.hidden:
             by_folded = known.get_indexer(digests(list(map(folded, distinct)), self.salt, is_exact=False))
             by_text = known.get_indexer(digests(distinct, self.salt, is_exact=True))
-            places = np.where(by_text >= 0, by_text, np.where(places >= 0, places, by_folded))
-        return np.where(places >= 0, places % max(len(self.categories), 1), -1)[index]
+            indices = np.where(indices >= 0, indices, by_folded)
+            indices = np.where(by_text >= 0, by_text, indices)
+        # A boolean's further spellings alternate between false and true.
+        indices = np.where(indices >= 0, indices % max(len(self.categories), 1), -1)
+        return indices[codes]
 
     @property
     def is_daily(self) -> bool:
         """Whether its dates have no time of day."""
-        known = self.values or ((self.grid.least, self.grid.step) if self.grid else (1,))
-        return not any(each % 86_400 for each in known)
+        if self.values:
+            return not any(value % DAY_SECONDS for value in self.values)
+        return bool(self.grid and self.grid.least % DAY_SECONDS == 0 and self.grid.step % DAY_SECONDS == 0)
 
     @property
     def is_discrete(self) -> bool:
@@ -132,39 +148,52 @@ class Column:
 
     @property
     def limits(self) -> tuple[float, float]:
+        """Its bounds, with an infinity for each that it lacks."""
         return self.low.at if self.low else -math.inf, self.high.at if self.high else math.inf
 
     def __str__(self) -> str:
-        is_whole = self.scale and self.grid and self.grid.is_whole and self.kind == "number"
-        is_few = self.grid and self.grid.greatest - self.grid.least < 2 * len(self.atoms) * self.grid.step
-        levels = tuple(dict.fromkeys(self.names)) * (self.kind == "category") or tuple(map(self.shown, self.values))
-        often = tuple(self.shown(atom) for atom in self.atoms if atom not in self.codes)
-        facts = [
-            "whole " * bool(is_whole) + self.kind + f" ({_some(levels, self.has_others)})" * bool(levels),
-            self.kind == "number"
-            and self.grid
-            and not (is_whole and self.grid.step == 1)
-            and f"in steps of {self.grid.step:g}",
-            self.low and f"at least {self.shown(self.low.at)}",
-            self.high and f"at most {self.shown(self.high.at)}",
-            self.scale and not self.values and str(self.scale),
-            often and not (self.values or is_few) and f"often {_some(often)}",
-            self.codes and f"{_some(tuple(map(self.shown, self.codes)))} for no measurement",
-            self.is_coded and self.is_listed and f"{len(self.categories):,} levels",
-            self.is_censored and "censored",
-            self.has_gaps and "with gaps",
-        ]
-        return f"{self.name}: {', '.join(fact for fact in facts if fact)}"
+        return f"{self.name}: {', '.join(self._facts())}"
+
+    def _facts(self) -> Iterator[str]:
+        grid = self.grid
+        is_whole = self.kind == "number" and self.scale and grid and grid.is_whole
+        kind = "whole number" if is_whole else self.kind
+        levels = list(map(self.shown, self.values))
+        if self.kind == "category" and self.categories:
+            levels = list(dict.fromkeys(self.names))
+        yield f"{kind} ({_first_few(levels, self.has_others)})" if levels else kind
+
+        if self.kind == "number" and grid and not (is_whole and grid.step == 1):
+            yield f"in steps of {grid.step:g}"
+        if self.low:
+            yield f"at least {self.shown(self.low.at)}"
+        if self.high:
+            yield f"at most {self.shown(self.high.at)}"
+        if self.scale and str(self.scale) and not self.values:
+            yield str(self.scale)
+        atoms = [self.shown(atom) for atom in self.atoms if atom not in self.codes]
+        is_mostly_atoms = grid and grid.greatest - grid.least < 2 * len(self.atoms) * grid.step
+        if atoms and not (self.values or is_mostly_atoms):
+            yield f"often {_first_few(atoms)}"
+        if self.codes:
+            yield f"{_first_few(list(map(self.shown, self.codes)))} for no measurement"
+        if self.is_coded and self.is_listed:
+            yield f"{len(self.categories):,} levels"
+        if self.is_censored:
+            yield "censored"
+        if self.has_gaps:
+            yield "with gaps"
 
     def shown(self, value: float) -> str:
+        """A number, a date or a time of day, for a message."""
         if self.kind == "number":
             return f"{value + 0.0:g}"  # and not -0
         text = str(np.datetime64(round(value), "s"))
         return text.removesuffix("T00:00:00") if self.kind == "date" else text[-8:]
 
 
-def _some(texts: tuple[str, ...], has_others: bool = False) -> str:
-    return ", ".join(texts[:5]) + ", ..." * (len(texts) > 5 or has_others)
+def _first_few(texts: Sequence[str], has_others: bool = False) -> str:
+    return ", ".join(texts[:5]) + (", ..." if len(texts) > 5 or has_others else "")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -187,10 +216,11 @@ class Schema:
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> "Schema":
-        columns, features, own = (
-            tuple(map(Column.from_dict, fields.get(name, ()))) for name in ("columns", "features", "own_columns")
-        )
-        return cls(columns, features, fields["set_column"], own, tuple(fields.get("order", ())))
+        def columns(name: str) -> tuple[Column, ...]:
+            return tuple(map(Column.from_dict, fields.get(name, ())))
+
+        order = tuple(fields.get("order", ()))
+        return cls(columns("columns"), columns("features"), fields["set_column"], columns("own_columns"), order)
 
     @property
     def set_columns(self) -> tuple[Column, ...]:
@@ -218,10 +248,13 @@ class Schema:
     def listed(self, most: int = 40) -> str:
         """Indented, and without the middle of a long list."""
         lines = str(self).splitlines()
-        cut = [*lines[: most - 10], f"({len(lines) - most + 1} more)", *lines[-9:]]
-        return "\n".join(f"  {line}" for line in (cut if len(lines) > most else lines))
+        if len(lines) > most:
+            lines = [*lines[: most - 10], f"({len(lines) - most + 1} more)", *lines[-9:]]
+        return "\n".join(f"  {line}" for line in lines)
 
     def __str__(self) -> str:
         lines = [*map(str, self.columns), *(f"each set's {column}" for column in self.own_columns)]
         lines += [f"given {column}" for column in self.features]
-        return "\n".join(lines + [f"sets by {self.set_column}"] * bool(self.set_column))
+        if self.set_column:
+            lines.append(f"sets by {self.set_column}")
+        return "\n".join(lines)

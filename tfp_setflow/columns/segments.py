@@ -1,25 +1,35 @@
-"""Sums, ranks and quantiles within each of many sets. These run alike in Python and in a served graph."""
+"""Sums, ranks and quantiles within each of many sets, in TensorFlow, so alike in Python and in a served graph.
+
+The rows of all sets lie in one tensor without padding, each set's together. A set is a segment of that tensor, and a
+row's owner is the index of its set. Results are float64.
+"""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+import numpy.typing as npt
 import tensorflow as tf
 
 from tfp_setflow.columns.records import Records
 
-NAN, INF = np.float64(np.nan), np.float64(np.inf)  # TensorFlow would take Python's own for float32.
-_BLOCK_ROWS = 16_384
+# TensorFlow would take Python's own for float32.
+NAN = np.float64(np.nan)
+INF = np.float64(np.inf)
+_BLOCK_ROWS = 16_384  # that `Segments.pooled` has in memory at a time
+
+TensorLike = tf.Tensor | npt.ArrayLike
 
 
 class Rows(NamedTuple):
-    """The rows of several sets, each set's together. `Records` can stand in for them."""
+    """The rows of several sets, each set's together. `Records` is the same in NumPy's arrays."""
 
     values: tf.Tensor  # float64 [rows, columns], with NaN in gaps
     is_known: tf.Tensor  # [rows, columns]
     owner: tf.Tensor  # int32 [rows]: each row's set
 
-    def at(self, rows: Any) -> "Rows":
+    def at(self, rows: TensorLike) -> "Rows":
+        """The rows with these indices."""
         return Rows(*(tf.gather(part, rows) for part in self))
 
 
@@ -30,122 +40,153 @@ AnyRows = Rows | Records
 class Segments:
     """The sets that the `owner` of each row names. Rows and sets are along the first axis, unless a method says not."""
 
-    def __init__(self, owner: Any) -> None:
+    def __init__(self, owner: TensorLike) -> None:
         self.owner = tf.cast(owner, tf.int32)
         self.sizes = tf.math.segment_sum(tf.ones_like(self.owner), self.owner)
         self.starts = tf.cumsum(self.sizes, exclusive=True)
 
     @classmethod
-    def of_sizes(cls, sizes: Any) -> "Segments":
+    def of_sizes(cls, sizes: TensorLike) -> "Segments":
         return cls(tf.repeat(tf.range(tf.size(sizes)), sizes))
 
-    def sum(self, terms: Any) -> tf.Tensor:
+    def sum(self, terms: TensorLike) -> tf.Tensor:
         return tf.math.segment_sum(floats(terms), self.owner)
 
-    def max(self, terms: Any) -> tf.Tensor:
+    def max(self, terms: TensorLike) -> tf.Tensor:
         return tf.math.segment_max(floats(terms), self.owner)
 
-    def each(self, of_sets: Any) -> tf.Tensor:
-        """For each row, its set's value."""
+    def each(self, of_sets: TensorLike) -> tf.Tensor:
+        """Repeats each set's value for all its rows: [sets, ...] gives [rows, ...]."""
         return tf.gather(of_sets, self.owner)
 
-    def order(self, keys: Any) -> tf.Tensor:
-        """Indices that sort [..., rows] within each set, with NaN last."""
-        first = tf.argsort(known_or(keys, INF), stable=True)
-        return take(first, tf.argsort(tf.gather(self.owner, first), stable=True))
+    def order(self, keys: TensorLike) -> tf.Tensor:
+        """Indices that sort `keys` [..., rows] within each set, with NaN last."""
+        by_key = tf.argsort(known_or(keys, INF), stable=True)
+        by_set = tf.argsort(tf.gather(self.owner, by_key), stable=True)
+        return take(by_key, by_set)
 
-    def sorted(self, values: Any) -> tf.Tensor:
-        return take(values := floats(values), self.order(values))
+    def sorted(self, values: TensorLike) -> tf.Tensor:
+        """`values` [..., rows], sorted within each set, with NaN last."""
+        values = floats(values)
+        return take(values, self.order(values))
 
-    def quantile(self, ordered: tf.Tensor, level: Any, counts: Any = None) -> tf.Tensor:
+    def quantile(self, ordered: tf.Tensor, level: TensorLike, counts: TensorLike | None = None) -> tf.Tensor:
         """[..., sets], of `sorted` values [..., rows], among the first `counts` of each set."""
         counts = floats(self.sizes if counts is None else counts)
-        places = floats(self.starts) + level * tf.maximum(counts - 1, 0)
-        return interpolated(ordered, places + tf.zeros_like(ordered[..., :1]))
+        positions = floats(self.starts) + level * tf.maximum(counts - 1, 0)
+        return interpolated(ordered, positions + tf.zeros_like(ordered[..., :1]))
 
-    def median(self, values: Any) -> tf.Tensor:
+    def median(self, values: TensorLike) -> tf.Tensor:
         return self.quantile(self.sorted(values), 0.5)
 
     def pooled(self, describe: Callable[[slice], tf.Tensor], width: int) -> tuple[tf.Tensor, tf.Tensor]:
         """Each set's sum and maximum of what describes its rows in `width` numbers, a block of rows at a time."""
 
-        def add(at: tf.Tensor, *found: tf.TensorArray) -> tuple[Any, ...]:
-            block = slice(at * _BLOCK_ROWS, (at + 1) * _BLOCK_ROWS)
-            own, terms = self.owner[block], floats(describe(block))
-            local = Segments(own - own[0])
-            parts = tf.range(own[0], own[-1] + 1), local.sum(terms), local.max(terms)
-            return at + 1, *(each.write(at, part) for each, part in zip(found, parts, strict=True))
+        def add_block(
+            index: tf.Tensor, owners: tf.TensorArray, sums: tf.TensorArray, maxima: tf.TensorArray
+        ) -> tuple[tf.Tensor | tf.TensorArray, ...]:
+            block = slice(index * _BLOCK_ROWS, (index + 1) * _BLOCK_ROWS)
+            owner = self.owner[block]
+            terms = floats(describe(block))
+            local = Segments(owner - owner[0])
+            owners = owners.write(index, tf.range(owner[0], owner[-1] + 1))
+            return index + 1, owners, sums.write(index, local.sum(terms)), maxima.write(index, local.max(terms))
 
-        count = -(-tf.size(self.owner) // _BLOCK_ROWS)
-        start = 0, _parts(tf.int32), _parts(tf.float64, width), _parts(tf.float64, width)
-        owners, sums, peaks = (
-            each.concat() for each in tf.while_loop(lambda at, *_: at < count, add, start, parallel_iterations=1)[1:]
+        block_count = -(-tf.size(self.owner) // _BLOCK_ROWS)
+        start = (0, _pieces(tf.int32), _pieces(tf.float64, width), _pieces(tf.float64, width))
+        _, owners, sums, maxima = tf.while_loop(
+            lambda index, *_: index < block_count, add_block, start, parallel_iterations=1
         )
-        return Segments(owners).sum(sums), Segments(owners).max(peaks)
+        across_blocks = Segments(owners.concat())  # A set may lie in several.
+        return across_blocks.sum(sums.concat()), across_blocks.max(maxima.concat())
 
     def by_size(
         self,
         answer: Callable[[tf.Tensor, tf.Tensor], tuple[tf.Tensor, tf.Tensor]],
-        most_sets: Callable[[tf.Tensor], Any],
+        most_sets: Callable[[tf.Tensor], TensorLike],
         widths: tuple[int, int],
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        """`answer(sets, rows)` for sets of one size n at a time, whose rows [sets, n] need no padding.
+        """Calls `answer` on batches of sets that have one size n, and so need no padding.
 
-        It gives float64 [sets, widths[0]] and [sets, n, widths[1]]. Those come back in the order of the input.
+        Args:
+            answer: Takes the indices of some sets and of their rows, [sets] and [sets, n]. It gives float64
+                [sets, widths[0]] and [sets, n, widths[1]].
+            most_sets: How many sets of the size n a batch may have.
+            widths: Of the answers for a set and for a row.
+
+        Returns:
+            The answers for all sets and for all rows, in the order of the input.
         """
+        set_width, row_width = widths
         order = tf.argsort(self.sizes, stable=True)
         sizes = tf.gather(self.sizes, order)
-        ends = tf.searchsorted(sizes, sizes, "right")
+        ends_of_size = tf.searchsorted(sizes, sizes, "right")
 
-        def add(at: tf.Tensor, start: tf.Tensor, *found: tf.TensorArray) -> tuple[Any, ...]:
-            stop = tf.minimum(ends[start], start + tf.maximum(most_sets(size := sizes[start]), 1))
-            rows = tf.gather(self.starts, sets := order[start:stop])[:, None] + tf.range(size)
-            of_sets, of_rows = answer(sets, rows)
-            parts = tf.reshape(rows, [-1]), of_sets, tf.reshape(of_rows, [tf.size(rows), widths[1]])
-            return at + 1, stop, *(each.write(at, part) for each, part in zip(found, parts, strict=True))
+        def add_batch(
+            index: tf.Tensor, start: tf.Tensor, done: tf.TensorArray, of_sets: tf.TensorArray, of_rows: tf.TensorArray
+        ) -> tuple[tf.Tensor | tf.TensorArray, ...]:
+            size = sizes[start]
+            stop = tf.minimum(ends_of_size[start], start + tf.maximum(most_sets(size), 1))
+            sets = order[start:stop]
+            rows = tf.gather(self.starts, sets)[:, None] + tf.range(size)
+            set_answers, row_answers = answer(sets, rows)
+            done = done.write(index, tf.reshape(rows, [-1]))
+            of_sets = of_sets.write(index, set_answers)
+            of_rows = of_rows.write(index, tf.reshape(row_answers, [tf.size(rows), row_width]))
+            return index + 1, stop, done, of_sets, of_rows
 
-        first = 0, tf.constant(0), _parts(tf.int32), *(_parts(tf.float64, width) for width in widths)
-        found = tf.while_loop(lambda _, start, *__: start < tf.size(order), add, first, parallel_iterations=1)
-        rows, of_sets, of_rows = (each.concat() for each in found[2:])
-        return put_back(of_sets, order), put_back(of_rows, rows)
+        first = (0, tf.constant(0), _pieces(tf.int32), _pieces(tf.float64, set_width), _pieces(tf.float64, row_width))
+        _, _, rows, of_sets, of_rows = tf.while_loop(
+            lambda _, start, *__: start < tf.size(order), add_batch, first, parallel_iterations=1
+        )
+        return put_back(of_sets.concat(), order), put_back(of_rows.concat(), rows.concat())
 
 
-def floats(values: Any) -> tf.Tensor:
+def floats(values: TensorLike) -> tf.Tensor:
+    """The values cast to float64."""
     return tf.cast(values, tf.float64)
 
 
-def known_or(values: Any, default: Any = 0) -> tf.Tensor:
-    """With the `default` for each NaN."""
-    return tf.where(tf.math.is_nan(values := floats(values)), np.float64(default), values)
+def known_or(values: TensorLike, default: float = 0) -> tf.Tensor:
+    """The values as float64, with the `default` in the place of each NaN."""
+    values = floats(values)
+    return tf.where(tf.math.is_nan(values), np.float64(default), values)
 
 
-def take(values: Any, places: tf.Tensor) -> tf.Tensor:
-    """Along the last axis."""
-    return tf.gather(values, places, axis=places.shape.rank - 1, batch_dims=places.shape.rank - 1)
+def take(values: TensorLike, indices: tf.Tensor) -> tf.Tensor:
+    """As `np.take_along_axis` on the last axis: `values` [..., n] and `indices` [..., k] give [..., k]."""
+    last_axis = indices.shape.rank - 1
+    return tf.gather(values, indices, axis=last_axis, batch_dims=last_axis)
 
 
-def put_back(values: Any, places: Any) -> tf.Tensor:
-    """The reverse of gathering by a permutation."""
-    return tf.gather(values, tf.math.invert_permutation(places))
+def put_back(values: TensorLike, permutation: TensorLike) -> tf.Tensor:
+    """The reverse of `tf.gather(values, permutation)`."""
+    return tf.gather(values, tf.math.invert_permutation(permutation))
 
 
-def interpolated(values: tf.Tensor, places: tf.Tensor) -> tf.Tensor:
-    """Between the entries of the last axis."""
-    low, high = (take(values, tf.cast(end(places), tf.int32)) for end in (tf.floor, tf.math.ceil))
-    return low + (high - low) * (places % 1)
+def interpolated(values: tf.Tensor, positions: tf.Tensor) -> tf.Tensor:
+    """As `take`, but a position may lie between two entries, and then gives a value on the line between them."""
+    below = take(values, tf.cast(tf.floor(positions), tf.int32))
+    above = take(values, tf.cast(tf.math.ceil(positions), tf.int32))
+    return below + (above - below) * (positions % 1)
 
 
-def nearest_rows(rows: Any, known: Any, count: Any) -> tuple[tf.Tensor, tf.Tensor]:
+def nearest_rows(rows: TensorLike, known: TensorLike, count: TensorLike) -> tuple[tf.Tensor, tf.Tensor]:
     """The distances and the indices [..., rows, count] of the nearest `known` ones. All should lie around 0."""
-    rows, known = floats(rows), floats(known)
+    rows = floats(rows)
+    known = floats(known)
+    # |row - known|^2 = |row|^2 - closeness
     closeness = tf.matmul(2 * rows, known, transpose_b=True) - tf.reduce_sum(tf.square(known), -1)[..., None, :]
-    closeness, places = tf.math.top_k(known_or(closeness, -INF), count)
-    return tf.sqrt(tf.maximum(tf.reduce_sum(tf.square(rows), -1, keepdims=True) - closeness, 0)), places
+    closeness, indices = tf.math.top_k(known_or(closeness, -INF), count)
+    squared_distances = tf.reduce_sum(tf.square(rows), -1, keepdims=True) - closeness
+    return tf.sqrt(tf.maximum(squared_distances, 0)), indices
 
 
 def as_arrays(nested: Any) -> Any:
-    return tf.nest.map_structure(lambda each: each.numpy() if tf.is_tensor(each) else each, nested)
+    """The same tuples, lists and dicts, with a NumPy array for each tensor in them."""
+    return tf.nest.map_structure(lambda leaf: leaf.numpy() if tf.is_tensor(leaf) else leaf, nested)
 
 
-def _parts(dtype: tf.DType, *widths: int) -> tf.TensorArray:
+def _pieces(dtype: tf.DType, *widths: int) -> tf.TensorArray:
+    """Collects pieces of any length, to be concatenated."""
     return tf.TensorArray(dtype, 0, dynamic_size=True, infer_shape=False, element_shape=[None, *widths])

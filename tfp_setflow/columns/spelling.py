@@ -1,26 +1,34 @@
-"""Which texts are two spellings of one name or of one category."""
+"""Which texts are two spellings of one name or of one category.
+
+A text's folded form has no case, no odd spacing and no compatibility characters, so "Flow_Rate" and "flow rate" fold
+alike. A digest is a keyed hash of a text, by which a model recognises a rare category that it must not store.
+"""
 
 import collections
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+if TYPE_CHECKING:
+    import tensorflow as tf
+
 # A code that has been through a column of floats. Three zeros are left alone, since they may be thousands.
 WHOLE_CODE = r"^(-?[0-9]+)[.,](00?|0000+)$"
-TRUTHS = ("false", "true", "no", "yes", "n", "y", "f", "t", "0", "1")  # in pairs
+TRUTHS = ("false", "true", "no", "yes", "n", "y", "f", "t", "0", "1")  # in pairs of false and true
 TRUE_WORDS = TRUTHS[1::2]
 _RARE_SPELLING = 0.1  # of the rows that have the usual one
 _DOMINANT = 0.9  # of all rows
+_DIGEST_BUCKETS = 2**63 - 1
 _INVISIBLE = dict.fromkeys(map(ord, "\u200b\u2060\ufeff"))
 
 
 def folded_character(character: str) -> str:
     """Without case or compatibility forms, and with a space for any gap between words."""
     plain = unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", character).casefold())
-    return "".join(" " if each.isspace() or each == "_" else each for each in plain)
+    return "".join(" " if part.isspace() or part == "_" else part for part in plain)
 
 
 def folded(text: str) -> str:
@@ -31,16 +39,22 @@ def folded(text: str) -> str:
 
 def spellings_of(known: Iterable[str]) -> dict[str, str]:
     """Each known text by its folded form, unless another shares that: "aa" is neither "AA" nor "Aa"."""
-    alike: dict[str, list[str]] = {}
-    for text in known:
-        alike.setdefault(folded(text), []).append(text)
-    return {key: texts[0] for key, texts in alike.items() if len(texts) == 1}
+    return {key: texts[0] for key, texts in _by_folded_form(known).items() if len(texts) == 1}
+
+
+def _by_folded_form(texts: Iterable[str]) -> dict[str, list[str]]:
+    groups: dict[str, list[str]] = {}
+    for text in texts:
+        groups.setdefault(folded(text), []).append(text)
+    return groups
 
 
 def respelled(texts: Sequence[str] | np.ndarray, known: Iterable[str]) -> np.ndarray:
     """Each text in its `known` spelling, if it has one. A blank one becomes ""."""
-    spellings = {"": "", **spellings_of(known := list(known))}
-    chosen = {text: spellings.get(folded(text), text) for text in set(texts)} | {text: text for text in known}
+    known = list(known)
+    spellings = {"": "", **spellings_of(known)}
+    chosen = {text: spellings.get(folded(text), text) for text in set(texts)}
+    chosen |= {text: text for text in known}
     return np.array([chosen[text] for text in texts], object)
 
 
@@ -51,12 +65,9 @@ def tidied(name: str) -> str:
 
 def usual_spellings(counts: Mapping[str, int]) -> dict[str, str]:
     """The spelling that each text counts as. The `counts` come with the commonest first."""
-    alike: dict[str, list[str]] = {}
-    for text in counts:
-        alike.setdefault(folded(text), []).append(text)
     total = sum(counts.values())
     usual = {text: text for text in counts}
-    for texts in alike.values():
+    for texts in _by_folded_form(counts).values():
         if len(texts) > 1 and _are_one(texts, [counts[text] for text in texts], total):
             usual |= dict.fromkeys(texts, texts[0])
     return usual
@@ -81,14 +92,11 @@ def unified(texts: Sequence[str] | np.ndarray) -> np.ndarray:
     return np.array([usual.get(text, "") for text in texts], object)
 
 
-_BUCKETS = 2**63 - 1
-
-
-def digests_in_graph(texts: Any, salt: int, is_exact: bool) -> Any:
+def digests_in_graph(texts: "tf.Tensor | np.ndarray", salt: int, is_exact: bool) -> "tf.Tensor":
     """A string tensor of SipHash digests. Those of exact texts and those of folded ones have different keys."""
     import tensorflow as tf  # Only a fitted model has digests, so reading a table does not wait for this.
 
-    numbers = tf.strings.to_hash_bucket_strong(texts, _BUCKETS, key=[salt, int(is_exact)])
+    numbers = tf.strings.to_hash_bucket_strong(texts, _DIGEST_BUCKETS, key=[salt, int(is_exact)])
     return tf.strings.join(["#", tf.strings.as_string(numbers)])
 
 

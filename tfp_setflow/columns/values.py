@@ -1,4 +1,7 @@
-"""Reads cells as the values of a column that has been described: the one way from any table into any model."""
+"""Reads cells as the values of a column that has been described: the one way from any table into any model.
+
+A value is a float64: a number, seconds for a date or a time, a category's index in its list, or NaN for a gap.
+"""
 
 import numpy as np
 import pandas as pd
@@ -11,44 +14,45 @@ _LONGEST_PADDED_CODE = 12
 
 
 def read_values(cells: Cells, column: Column) -> np.ndarray:
-    """Float64, with NaN in gaps: a number, seconds, or a category's place. An unlisted one is past the list's end."""
+    """A category that the column does not list gets the index past the list's end."""
     if column.is_numeric:
         return cells.numbers(column)
     if column.is_listed:
-        texts, places = read_categories(cells, column)
-        return np.where(places >= 0, places, np.where(texts == "", np.nan, len(column.categories)))
+        texts, indices = read_categories(cells, column)
+        unlisted = np.where(texts == "", np.nan, len(column.categories))
+        return np.where(indices >= 0, indices, unlisted)
     codes, distinct = pd.factorize(cells.texts())
     texts = numerals.blank_gaps(distinct)
     what = f"column {cells.name!r}"
 
-    def place(at: int) -> str:
-        return cells.place(int(np.argmax(codes == at)))
+    def locate(index: int) -> str:
+        return cells.place(int(np.argmax(codes == index)))
 
     if column.kind == "time":
-        return dates.parse_times(texts, what, place)[codes]
+        return dates.parse_times(texts, what, locate)[codes]
     is_day_first = dates.day_first(texts, what, column.is_day_first)
-    moments = dates.parse(texts, what, is_day_first, place, column.first_year)
+    moments = dates.parse(texts, what, is_day_first, locate, column.first_year)
     return np.where(np.isnat(moments), np.nan, moments.astype(np.int64))[codes]
 
 
 def read_categories(cells: Cells, column: Column) -> tuple[np.ndarray, np.ndarray]:
-    """Each cell's text, which is "" in a gap; and its place among the categories, or -1.
+    """Each cell's text, which is "" in a gap; and its index among the categories, or -1.
 
     A mark such as `NA` is a category if the fit took it for one, and otherwise a gap.
     """
     codes, distinct = pd.factorize(cells.texts())
     texts = np.array(distinct, object)
-    places = np.array(column.places(texts))
-    _restore_zeros(texts, places, column)
-    is_gap = (places < 0) & (numerals.blank_gaps(texts) == "")
+    indices = np.array(column.places(texts))
+    _restore_zeros(texts, indices, column)
+    is_gap = (indices < 0) & (numerals.blank_gaps(texts) == "")
     if not column.has_gaps:  # This mark is a plain word too.
         is_gap &= np.array([text.lower() != "none" for text in texts], bool)
-    return np.where(is_gap, "", texts)[codes], places[codes]
+    return np.where(is_gap, "", texts)[codes], indices[codes]
 
 
-def _restore_zeros(texts: np.ndarray, places: np.ndarray, column: Column) -> None:
+def _restore_zeros(texts: np.ndarray, indices: np.ndarray, column: Column) -> None:
     """A spreadsheet or pandas turns the code 00501 into 501, before the fit or after it."""
-    unlisted = np.array([at for at in np.flatnonzero(places < 0) if texts[at].isdecimal()], int)
+    unlisted = np.array([index for index in np.flatnonzero(indices < 0) if texts[index].isdecimal()], int)
     if not len(unlisted):
         return
     widths = range(1, _LONGEST_PADDED_CODE + 1)
@@ -56,7 +60,7 @@ def _restore_zeros(texts: np.ndarray, places: np.ndarray, column: Column) -> Non
     found = column.places(spellings.ravel()).reshape(spellings.shape)
     best = found.max(1)
     is_clear = (best >= 0) & ((found < 0) | (found == best[:, None])).all(1)
-    places[unlisted[is_clear]] = best[is_clear]
+    indices[unlisted[is_clear]] = best[is_clear]
     texts[unlisted[is_clear]] = spellings[is_clear, found.argmax(1)[is_clear]]
 
 

@@ -1,4 +1,8 @@
-"""Reads ModelNet40 as prepared clouds, as the official meshes or as the HDF5 release."""
+"""Reads ModelNet40 from any of three layouts: prepared clouds, the official meshes, or the HDF5 release.
+
+Each gives normalised clouds with z up. The official layouts have no validation shapes, so a tenth of each class's
+training shapes is held out, the same ones in every run.
+"""
 
 import difflib
 import os
@@ -33,7 +37,10 @@ _ClassClouds = Sequence[np.ndarray]  # one class's train, validation and test cl
 def parse_classes(text: str) -> tuple[str, ...]:
     """Turns a class, a comma-separated list of classes or "all" into class names."""
     names = ["_".join(part.lower().split()) for part in text.split(",") if part.strip()]
-    classes = tuple(dict.fromkeys(each for name in names for each in (CLASSES if name == "all" else [name])))
+    expanded: list[str] = []
+    for name in names:
+        expanded += CLASSES if name == "all" else [name]
+    classes = tuple(dict.fromkeys(expanded))
     _check_classes(classes)
     return classes
 
@@ -86,13 +93,15 @@ def _read_npz(path: Path) -> _ClassClouds:
     with path.open("rb") as file:
         try:
             with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-                points, split = archive["points"], archive["split"].astype(str)
+                points = archive["points"]
+                split = archive["split"].astype(str)
         except (OSError, ValueError, KeyError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
             raise ValueError(f"{path} is not a readable .npz with `points` and `split`: {error}") from error
     points = _normalize_stored(points, path)
     if split.shape != (len(points),):
         raise ValueError(f"{path}: `split` has shape {list(split.shape)}, but there are {len(points)} shapes")
-    if unknown := sorted(set(split.tolist()) - set(_SPLITS)):
+    unknown = sorted(set(split.tolist()) - set(_SPLITS))
+    if unknown:
         raise ValueError(f"{path}: `split` holds {unknown[0]!r}, but may only hold {', '.join(_SPLITS)}")
     for name in _SPLITS:
         if name not in split:
@@ -137,10 +146,12 @@ def _read_hdf5(folder: Path, classes: Sequence[str]) -> list[_ClassClouds]:
     train_paths, train_shards, train_labels = collect("train")
     test_paths, test_shards, test_labels = collect("test")
     _require_one_size(train_paths + test_paths, train_shards + test_shards)
-    all_train, all_test = np.concatenate(train_shards), np.concatenate(test_shards)
+    all_train = np.concatenate(train_shards)
+    all_test = np.concatenate(test_shards)
     clouds: list[_ClassClouds] = []
     for name in classes:
-        train, test = all_train[train_labels == names.index(name)], all_test[test_labels == names.index(name)]
+        train = all_train[train_labels == names.index(name)]
+        test = all_test[test_labels == names.index(name)]
         _require_shapes(folder, name, len(train), len(test))
         clouds.append((*_hold_out(name, train), test))
     return clouds
@@ -149,7 +160,8 @@ def _read_hdf5(folder: Path, classes: Sequence[str]) -> list[_ClassClouds]:
 def _read_h5(path: Path, class_count: int) -> tuple[np.ndarray, np.ndarray]:
     try:
         with h5py.File(path, "r") as file:
-            points, labels = np.asarray(file["data"]), np.asarray(file["label"]).ravel()
+            points = np.asarray(file["data"])
+            labels = np.asarray(file["label"]).ravel()
     except (OSError, KeyError) as error:
         raise ValueError(f"{path} is not a readable HDF5 file with `data` and `label`: {error}") from error
     points = _normalize_stored(points, path, y_up=True)
@@ -182,7 +194,8 @@ def _hold_out(name: str, clouds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _require_classes(where: Path, classes: Sequence[str], present: Sequence[str]) -> None:
-    if missing := [name for name in classes if name not in present]:
+    missing = [name for name in classes if name not in present]
+    if missing:
         raise FileNotFoundError(f"{where} lacks {', '.join(missing)}; it has {', '.join(present) or 'no classes'}")
 
 

@@ -5,7 +5,7 @@ import numpy as np
 from tfp_setflow.data.shapes import Shapes
 
 TEST_SET_SIZE = 1000
-NOISE = 0.001
+NOISE = 0.001  # its standard deviation
 _LOG_SCALE_DEVIATION = 0.07
 _TURNED_SHARE = 0.15  # Most shapes of a class face one way. Turning them all blurs samples between headings.
 
@@ -48,7 +48,7 @@ def augment(clouds: np.ndarray, rng: np.random.Generator, turns: bool = True) ->
     clouds = _as_clouds(clouds)
     shapes = len(clouds)
     scales = np.exp(rng.normal(0.0, _LOG_SCALE_DEVIATION, (shapes, 1, 3)))
-    turned = rng.random((shapes, 1, 1)) < _TURNED_SHARE * turns
+    turned = rng.random((shapes, 1, 1)) < (_TURNED_SHARE if turns else 0)
     scales[..., :2] *= np.where(turned, rng.choice([-1.0, 1.0], (shapes, 1, 2)), 1)
     swap = turned & (rng.random((shapes, 1, 1)) < 0.5)
     matrices = np.where(swap, np.eye(3)[[1, 0, 2]], np.eye(3)) * scales  # [shapes, 3, 3]

@@ -29,8 +29,10 @@ class Splits:
 
 def join_classes(classes: Sequence[Sequence[np.ndarray]], source: Source) -> Splits:
     """Joins each class's (train, validation, test) clouds, labelled by the class's position."""
-    train, validation, test = (
-        Shapes(np.concatenate(clouds), np.repeat(np.arange(len(clouds), dtype=np.int32), [len(c) for c in clouds]))
-        for clouds in zip(*classes, strict=True)
-    )
+    train, validation, test = map(_labelled, zip(*classes, strict=True))
     return Splits(train, validation, test, source)
+
+
+def _labelled(clouds_by_class: Sequence[np.ndarray]) -> Shapes:
+    labels = np.arange(len(clouds_by_class), dtype=np.int32)
+    return Shapes(np.concatenate(clouds_by_class), np.repeat(labels, list(map(len, clouds_by_class))))
