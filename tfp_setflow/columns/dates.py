@@ -19,7 +19,10 @@ from tfp_setflow.columns.schema import DAY_SECONDS
 _OFFSET = r"(?P<sign>[-+\u2212])(?P<hours>\d\d?)(?::?(?P<minutes>[0-5]\d))?"
 _ZONE_NAME = r"[a-z]+(?:/[-+\w]+)*"
 # Z, +02, UTC+02:00, (GMT+2), CEST, Europe/Berlin; and an offset with a name, such as +02:00[Europe/Berlin].
-_ZONE = rf"\(?(?:(?:(?P<utc>utc|gmt|ut) ?)?{_OFFSET}\)?(?: ?\[[^]]*\]| \([^)]*\)| {_ZONE_NAME})?|(?P<zone_name>{_ZONE_NAME})\)?)"
+_ZONE = (
+    rf"\(?(?:(?:(?P<utc>utc|gmt|ut) ?)?{_OFFSET}\)?(?: ?\[[^]]*\]| \([^)]*\)| {_ZONE_NAME})?"
+    rf"|(?P<zone_name>{_ZONE_NAME})\)?)"
+)
 
 _ABBREVIATIONS = {  # by their hours ahead of UTC
     -10: "HST",
@@ -227,7 +230,7 @@ def _full_year(year: str, first_year: int) -> int:
 def _local_time(
     written: Parts, is_day_first: bool | None, first_year: int = USUAL_FIRST_YEAR
 ) -> datetime.datetime | None:
-    """What its present clock showed, to the second. None if there is no such day or hour."""
+    """What its own clock showed, to the second. None if there is no such day or hour."""
     hour = int(written["hour"] or 0)
     if written["half"] and hour <= 12:
         hour = hour % 12 + 12 * (written["half"].lower() == "p")
@@ -288,9 +291,9 @@ def _step_seconds(written: Parts) -> int:
 def _unpadded_parts(examples: Sequence[Parts]) -> set[str]:
     """The parts that are written as 5 and not as 05. A day or a month that never shows it follows the other."""
     days = {"day", "month", "left", "right"}
-    parts = [(name, text) for date in examples for name, text in date.groupdict().items() if name in {*days, "hour"}]
-    short = {name for name, text in parts if text and len(text) == 1}
-    padded = {name for name, text in parts if text and len(text) == 2 and text.startswith("0")}
+    parts = [(name, date.groupdict().get(name) or "") for date in examples for name in (*days, "hour")]
+    short = {name for name, text in parts if len(text) == 1}
+    padded = {name for name, text in parts if len(text) == 2 and text.startswith("0")}
     if short & days:
         return short | (days - padded)
     return short
@@ -323,7 +326,7 @@ def _respelled(
 def _parts_like(
     example: Parts, local: datetime.datetime, unpadded: set[str], is_day_first: bool | None, first_year: int
 ) -> dict[str, str]:
-    """A text for date part that the `example` has."""
+    """A text for each part that the `example` has."""
     present = {name: text for name, text in example.groupdict().items() if text}
     numbers = {
         "day": local.day,
