@@ -80,6 +80,8 @@ class SetCollection:
 
 def read_sets(data: object, options: ReadOptions) -> SetCollection:
     """`data` is a path or a DataFrame; or a list or dict of paths, of DataFrames or of arrays [n, D]."""
+    if isinstance(data, Iterator):  # It is gone through twice.
+        data = list(data)
     sources = list_sources(data)
     if not sources:
         raise ValueError("there are no sets; give at least one")
