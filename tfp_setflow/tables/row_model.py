@@ -13,11 +13,11 @@ from tfp_setflow.columns.schema import Column
 from tfp_setflow.columns.segments import Rows
 from tfp_setflow.models.base import FlowModel
 from tfp_setflow.networks.dense import Parameter
-from tfp_setflow.tables.chain import ANCHORS, count_inputs
 from tfp_setflow.tables.classical import Classical
-from tfp_setflow.tables.level_runs import LevelRuns
+from tfp_setflow.tables.conditionals import ANCHORS, count_inputs
+from tfp_setflow.tables.context import COLUMN_FEATURES, SET_FEATURES
+from tfp_setflow.tables.layout import LevelRuns
 from tfp_setflow.tables.network import CellNetwork
-from tfp_setflow.tables.outlook import COLUMN_FEATURES, SET_FEATURES
 from tfp_setflow.tables.row_passes import RowPasses
 from tfp_setflow.training.batches import Batch
 

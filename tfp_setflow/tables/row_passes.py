@@ -15,8 +15,8 @@ from tfp_setflow.columns.segments import Rows
 from tfp_setflow.networks.blocks import in_blocks
 from tfp_setflow.tables import arrangement
 from tfp_setflow.tables.arrangement import View
-from tfp_setflow.tables.chain import Chain
-from tfp_setflow.tables.outlook import Outlook, outlook_of, remember
+from tfp_setflow.tables.conditionals import Chain
+from tfp_setflow.tables.context import Outlook, outlook_of, remember
 
 if TYPE_CHECKING:
     from tfp_setflow.tables.row_model import RowModel

@@ -9,8 +9,8 @@ from tfp_setflow.columns.scales import BODY, Cells
 from tfp_setflow.distributions.column_laws import IMPOSSIBLE, ColumnLaws
 from tfp_setflow.networks.dense import exact_matmul, soft_bound
 from tfp_setflow.tables.classical import FARTHEST, regression
+from tfp_setflow.tables.context import COLUMN_FEATURES, MOST_COUNTED, Outlook
 from tfp_setflow.tables.network import by_column
-from tfp_setflow.tables.outlook import COLUMN_FEATURES, MOST_COUNTED, Outlook
 
 if TYPE_CHECKING:
     from tfp_setflow.tables.row_model import RowModel
