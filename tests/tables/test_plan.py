@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from tfp_setflow.columns.records import Records
+from tfp_setflow.tables.network import RowSizes
 from tfp_setflow.tables.plan import PartPlan
-from tfp_setflow.tables.row_model import RowSizes
 
 
 def plan_of(rows, columns):

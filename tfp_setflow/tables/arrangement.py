@@ -1,119 +1,168 @@
-"""The order in which a model reads a set's rows, and which of the others each row sees.
+"""The order in which a model reads a set's rows, and which of the other rows each one sees.
 
-In sequence, a row sees those before it. Otherwise it sees all the rest. Rows are in a random order, or if the model has
-a key, such as the year of an interview, sorted by that; a row then also knows its neighbours.
+A model reads a set in one of two ways. *In sequence*, a row sees those before it, which is how whole sets are scored
+and drawn. Otherwise a row sees all the rest, which is how gaps are filled and single rows are judged.
+
+The rows are in a random order. If the model has an *order column*, such as the year of an interview, they are sorted by
+that column, and a row also knows its *neighbours*: the rows before and after it, and those that are tied with it.
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from tfp_setflow.columns.segments import Rows
+from tfp_setflow.columns.segments import INF, Rows
 
 MOST_SEEN = 1024  # rows of a set. Any further ones are independent given these.
+_HASH_BITS = 40
 
 
-def _breaks() -> np.ndarray:
-    """After its first 32 rows a set is read in groups of a sixteenth, so that a large one is drawn in few steps."""
-    breaks = list(range(33))
-    while breaks[-1] < MOST_SEEN:
-        breaks.append(min(breaks[-1] * 17 // 16, MOST_SEEN))
-    return np.array(breaks, np.int32)[np.searchsorted(breaks, np.arange(MOST_SEEN + 1), "right") - 1]
+def _group_starts() -> np.ndarray:
+    """For each position in a sequence, the position at which its group starts.
+
+    After its first 32 rows a set is read in groups of a sixteenth, so that a large one is drawn in few steps.
+    """
+    starts = list(range(33))
+    while starts[-1] < MOST_SEEN:
+        starts.append(min(starts[-1] * 17 // 16, MOST_SEEN))
+    groups = np.searchsorted(starts, np.arange(MOST_SEEN + 1), "right") - 1
+    return np.array(starts, np.int32)[groups]
 
 
-_SEEN = _breaks()
+_GROUP_STARTS = _group_starts()
 
 
-class View(NamedTuple):
-    """For each row, places among the rows that are seen. A single row's place counts from 1, and 0 is none."""
+class VisibleRows(NamedTuple):
+    """What each row sees, as indices among the rows that are seen at all.
+
+    A range counts from 0 and excludes its stop. A single row counts from 1, and 0 says that there is none.
+    """
 
     start: tf.Tensor
     stop: tf.Tensor
-    itself: tf.Tensor
+    itself: tf.Tensor  # if the row lies in its own range, from which it must then be taken out
     before: tf.Tensor
     after: tf.Tensor
-    first_tie: tf.Tensor  # The rows that have its key; in sequence, those that have the key of the one before.
-    last_tie: tf.Tensor
+    tie_start: tf.Tensor  # The rows that are tied with it; in sequence, those that are tied with the row before it.
+    tie_stop: tf.Tensor
+
+    def at(self, rows: tf.Tensor) -> "VisibleRows":
+        return VisibleRows(*(tf.gather(part, rows) for part in self))
 
 
-def uniform(seed: Any, *identities: Any) -> tf.Tensor:
+def hashed_uniform(seed: tf.Tensor | int, first: tf.Tensor, *others: tf.Tensor | int) -> tf.Tensor:
     """Float64 in (0, 1), each a function of the seed and its own whole numbers alone, whatever else is in a batch."""
-    parts = [tf.broadcast_to(tf.cast(each, tf.int64), tf.shape(identities[0])) for each in (seed, *identities)]
-    return (tf.cast(_hashed(tf.stack(parts, 1)), tf.float64) + 0.5) / 2.0**40
+    parts = [tf.broadcast_to(tf.cast(part, tf.int64), tf.shape(first)) for part in (seed, first, *others)]
+    hashes = _hashed(tf.stack(parts, 1))
+    return (tf.cast(hashes, tf.float64) + 0.5) / 2.0**_HASH_BITS
 
 
-def positions(owner: tf.Tensor, counts: tf.Tensor | None = None) -> tf.Tensor:
-    """How many rows of its set, of those that count, come before each row."""
-    each = tf.ones_like(owner) if counts is None else tf.cast(counts, tf.int32)
-    before = tf.cumsum(each, exclusive=True)
-    return before - tf.gather(before, tf.searchsorted(owner, owner))
+def positions(owner: tf.Tensor, is_counted: tf.Tensor | None = None) -> tf.Tensor:
+    """How many rows of its set come before each row, of all or of those that are counted."""
+    counted = tf.ones_like(owner) if is_counted is None else tf.cast(is_counted, tf.int32)
+    before = tf.cumsum(counted, exclusive=True)
+    first_of_set = tf.searchsorted(owner, owner)
+    return before - tf.gather(before, first_of_set)
 
 
-def seen_before(position: tf.Tensor, has_key: tf.Tensor) -> tf.Tensor:
-    """How many rows the one at each position of a sequence sees."""
+def set_sizes(owner: tf.Tensor) -> tf.Tensor:
+    """The size of each row's set."""
+    return _set_totals(tf.ones_like(owner), owner)
+
+
+def count_seen_in_sequence(position: tf.Tensor, order_column: tf.Tensor) -> tf.Tensor:
+    """How many rows the one at each position sees. With an order column, rows are never read in groups."""
     position = tf.minimum(position, MOST_SEEN)
-    return tf.where(has_key, position, tf.gather(_SEEN, position))
+    return tf.where(order_column >= 0, position, tf.gather(_GROUP_STARTS, position))
 
 
-def keys_of(rows: Rows, key: tf.Tensor) -> tf.Tensor:
-    """Infinite where a row has none, as all do for the `key` -1."""
-    values, is_known = (tf.gather(part, tf.maximum(key, 0), axis=1) for part in rows[:2])
-    return tf.where(is_known & ~tf.math.is_nan(values) & (key >= 0), values, np.float64(np.inf))
+def row_order(rows: Rows, order_column: tf.Tensor, seed: tf.Tensor | int) -> tf.Tensor:
+    """Indices that sort the rows by set and by the order column.
+
+    Among ties the order is uniform over the seeds, and does not depend on the order in which the rows are given.
+    """
+    values = tf.where(rows.values != 0, rows.values, 0)  # -0 and 0 must hash alike, and so must all NaNs.
+    values = tf.where(tf.math.is_nan(rows.values), INF, values)
+    row_hashes = _hashed(tf.where(rows.is_known, values, -INF))
+    canonical = _sorted_by([row_hashes, rows.owner], tf.range(tf.size(row_hashes)))
+    set_hashes = _set_totals(row_hashes % 2**31, rows.owner)
+    noise = hashed_uniform(seed, set_hashes, positions(rows.owner))
+    shuffled = tf.gather(canonical, tf.argsort(noise, stable=True))
+    return _sorted_by([_order_values(rows, order_column), rows.owner], shuffled)
 
 
-def arranged(rows: Rows, key: tf.Tensor, seed: Any) -> tf.Tensor:
-    """An order by set and key. Among ties it is uniform over the seeds, and does not depend on the order given."""
-    values = tf.where(tf.math.is_nan(rows.values), np.float64(np.inf), tf.where(rows.values != 0, rows.values, 0))
-    marks = _hashed(tf.where(rows.is_known, values, np.float64(-np.inf)))
-    order = _sorted_by([marks, rows.owner], tf.range(tf.size(marks)))
-    of_sets = tf.gather(tf.math.segment_sum(marks % 2**31, rows.owner), rows.owner)
-    shuffled = tf.gather(order, tf.argsort(uniform(seed, of_sets, positions(rows.owner)), stable=True))
-    return _sorted_by([keys_of(rows, key), rows.owner], shuffled)
+def log_share_of_orders(rows: Rows, order_column: tf.Tensor) -> tf.Tensor:
+    """For rows in `row_order`, terms that add up in each set to the log of the share of its orders that are sorted.
+
+    That share is the product of the factorials of the sizes of its ties, over the factorial of its own size.
+    """
+    ties = _number_ties(_order_values(rows, order_column), rows.owner)
+    rank_in_tie = tf.cast(positions(ties) + 1, tf.float32)
+    rank_in_set = tf.cast(positions(rows.owner) + 1, tf.float32)
+    return tf.math.log(rank_in_tie / rank_in_set)
 
 
-def log_share_of_orders(keys: tf.Tensor, owner: tf.Tensor) -> tf.Tensor:
-    """For sorted rows, terms that add up in each set to the log of the share of its orders that are sorted."""
-    ties = positions(_runs_of_ties(keys, owner))
-    return tf.math.log(tf.cast(ties + 1, tf.float32) / tf.cast(positions(owner) + 1, tf.float32))
-
-
-def view_of(rows: Rows, is_seen: tf.Tensor, key: tf.Tensor, in_sequence: tf.Tensor) -> tuple[View, tf.Tensor]:
-    """Of arranged rows, and the rows that are seen: the first of each set that may be."""
+def visible_rows(
+    rows: Rows, is_seen: tf.Tensor, order_column: tf.Tensor, in_sequence: tf.Tensor
+) -> tuple[VisibleRows, tf.Tensor]:
+    """What each of the rows in `row_order` sees, and the indices of those that are seen: `MOST_SEEN` of a set."""
     is_seen &= positions(rows.owner, is_seen) < MOST_SEEN
-    counted, position = tf.cast(is_seen, tf.int32), positions(rows.owner, is_seen)
-    place = tf.cumsum(counted, exclusive=True)
-    start = place - position
-    end = start + tf.gather(tf.math.segment_sum(counted, rows.owner), rows.owner)
-    has_neighbors = (key >= 0) & (in_sequence | tf.math.is_finite(keys := keys_of(rows, key)))
-    runs, itself = _runs_of_ties(keys, rows.owner), tf.cast(is_seen & ~in_sequence, tf.int32)
-    first_tie = place - positions(runs, is_seen)
-    last_tie = tf.where(in_sequence, place, first_tie + tf.gather(tf.math.segment_sum(counted, runs), runs))
-    first_tie = tf.where(in_sequence, tf.where(position > 0, tf.roll(first_tie, 1, 0), place), first_tie)
-    view = View(
-        start,
-        tf.where(in_sequence, start + seen_before(position, key >= 0), end),
-        itself * (place + 1),
-        tf.where(has_neighbors & (position > 0), place, 0),
-        tf.where(has_neighbors & ~in_sequence & (place + counted < end), place + counted + 1, 0),
-        tf.where(has_neighbors, first_tie, place),
-        tf.where(has_neighbors, last_tie, place + itself),
+    seen = tf.cast(is_seen, tf.int32)
+    index = tf.cumsum(seen, exclusive=True)  # among the seen rows of all sets
+    position = positions(rows.owner, is_seen)  # among those of its own set
+    set_start = index - position
+    set_stop = set_start + _set_totals(seen, rows.owner)
+    in_own_range = tf.cast(is_seen & ~in_sequence, tf.int32)
+
+    order_values = _order_values(rows, order_column)
+    has_neighbors = (order_column >= 0) & (in_sequence | tf.math.is_finite(order_values))
+    ties = _number_ties(order_values, rows.owner)
+    own_tie_start = index - positions(ties, is_seen)
+    previous_tie_start = tf.where(position > 0, tf.roll(own_tie_start, 1, 0), index)
+    tie_start = tf.where(in_sequence, previous_tie_start, own_tie_start)
+    tie_stop = tf.where(in_sequence, index, own_tie_start + _set_totals(seen, ties))
+
+    following = index + seen
+    visible = VisibleRows(
+        start=set_start,
+        stop=tf.where(in_sequence, set_start + count_seen_in_sequence(position, order_column), set_stop),
+        itself=in_own_range * (index + 1),
+        before=tf.where(has_neighbors & (position > 0), index, 0),
+        after=tf.where(has_neighbors & ~in_sequence & (following < set_stop), following + 1, 0),
+        tie_start=tf.where(has_neighbors, tie_start, index),
+        tie_stop=tf.where(has_neighbors, tie_stop, index + in_own_range),
     )
-    return view, tf.where(is_seen)[:, 0]
+    return visible, tf.where(is_seen)[:, 0]
 
 
-def _runs_of_ties(keys: tf.Tensor, owner: tf.Tensor) -> tf.Tensor:
-    return tf.cumsum(tf.cast((keys != tf.roll(keys, 1, 0)) | (owner != tf.roll(owner, 1, 0)), tf.int32))
+def _order_values(rows: Rows, order_column: tf.Tensor) -> tf.Tensor:
+    """Each row's value in the order column. It is infinite where the row or the model has none."""
+    index = tf.maximum(order_column, 0)
+    values = tf.gather(rows.values, index, axis=1)
+    has_value = tf.gather(rows.is_known, index, axis=1) & ~tf.math.is_nan(values) & (order_column >= 0)
+    return tf.where(has_value, values, INF)
+
+
+def _number_ties(order_values: tf.Tensor, owner: tf.Tensor) -> tf.Tensor:
+    """Rising numbers, which sorted rows share if they have the same set and the same value."""
+    is_first = (order_values != tf.roll(order_values, 1, 0)) | (owner != tf.roll(owner, 1, 0))
+    return tf.cumsum(tf.cast(is_first, tf.int32))
+
+
+def _set_totals(terms: tf.Tensor, owner: tf.Tensor) -> tf.Tensor:
+    """For each row, the sum of the terms of all rows that have its owner."""
+    return tf.gather(tf.math.segment_sum(terms, owner), owner)
 
 
 def _hashed(rows: tf.Tensor) -> tf.Tensor:
-    """40 bits of FarmHash, whose values TensorFlow promises never to change."""
-    return tf.bitwise.bitwise_and(tf.bitcast(tf.fingerprint(rows), tf.int64), 2**40 - 1)
+    """Some bits of FarmHash, whose values TensorFlow promises never to change."""
+    return tf.bitwise.bitwise_and(tf.bitcast(tf.fingerprint(rows), tf.int64), 2**_HASH_BITS - 1)
 
 
-def _sorted_by(keys: Sequence[tf.Tensor], order: tf.Tensor) -> tf.Tensor:
-    """The last of the keys decides first."""
-    for each in keys:
-        order = tf.gather(order, tf.argsort(tf.gather(each, order), stable=True))
+def _sorted_by(criteria: Sequence[tf.Tensor], order: tf.Tensor) -> tf.Tensor:
+    """Sorts the `order` stably. As in `np.lexsort`, the last criterion decides first."""
+    for criterion in criteria:
+        order = tf.gather(order, tf.argsort(tf.gather(criterion, order), stable=True))
     return order

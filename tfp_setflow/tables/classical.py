@@ -1,11 +1,17 @@
 """The classical models of a table's sets, which the network starts from and must beat.
 
-With mixed random effects, a column's levels are Dirichlet-multinomial, and its numbers have a normal effect for each
-set, whose mean is linear in the set's own columns. The residuals of a row's numbers regress on each other, and their
-noise is a mixture of normals. Independent columns are the same without effects or regression.
+With *mixed random effects*, the levels of a column within a set are Dirichlet-multinomial, and its numbers are
+
+    scaled value = center + slopes . (condition - its mean) + the set's normal effect + residual
+
+The residuals of a row's numbers regress on each other, and the noise that remains is a mixture of normals.
+*Independent columns* are the same without effects or regression.
+
+The fit is in NumPy, with cells as [columns, rows]. The formulas of prediction take arrays and tensors alike, so the
+fit and the model's graphs share them. A column's *body* is its numbers other than atoms.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -16,166 +22,266 @@ from sklearn.linear_model import RidgeCV
 from tfp_setflow.columns.records import Records
 from tfp_setflow.columns.scales import BODY, FIRST_LISTED, OTHER, Cells, Interval, Scales
 
+Array: TypeAlias = np.ndarray | tf.Tensor
+
 FARTHEST = 8.0  # deviations. A wild value counts as no farther out.
-_INDEPENDENT, _LEAST_VARIANCE = 1e9, 1e-14
-_CONCENTRATIONS = (*10 ** np.arange(-2, 4.1, 0.25), _INDEPENDENT)
-_SHRINKAGES = (1e-4, 1e-3, 0.01, 0.03, 0.1, 0.2, 0.4, 0.7, 1.0)
-_LEAST_RIDGE_SETS, _RIDGE_SETS = 8, 5000
-_MIXTURE_CELLS, _MIXTURE_STEPS, _PRIOR_CELLS = 150_000, 30, 3.0
+
+_INDEPENDENT_CONCENTRATION = 1e9  # With so many pseudo-counts, a set's own rows say nothing of its next level.
+_CONCENTRATIONS = (*10 ** np.arange(-2, 4.1, 0.25), _INDEPENDENT_CONCENTRATION)
+_LEAST_WITHIN_VARIANCE = 1e-14
+_LEAST_BETWEEN_SHARE = 1e-3  # of the variance within sets, so that a large set can still move its mean
+_LEAST_RIDGE_SETS = 8
+_MOST_RIDGE_SETS = 5000
+_SHRINKAGES = np.array([1e-4, 1e-3, 0.01, 0.03, 0.1, 0.2, 0.4, 0.7, 1.0])
+_SHRINKAGE_FOLDS = 4
+_MOST_MIXTURE_CELLS = 150_000
+_EM_STEPS = 30
+_PRIOR_CELLS = 3.0  # imagined in each component, which keeps it from collapsing
+
+
+class FixedEffects(NamedTuple):
+    """The linear effect of a set's condition on the mean of each column. All are [columns, condition]."""
+
+    slopes: Array
+    offsets: Array  # each slope times the mean of its entry
+    explained_variances: Array
+
+
+class RandomEffects(NamedTuple):
+    """The normal model of a column's scaled values. All are [columns, 1], or broadcast to [columns, rows]."""
+
+    center: Array
+    within_variance: Array
+    between_variance: Array
+
+    def given(self, fixed: FixedEffects, condition: Array, is_told: Array) -> "RandomEffects":
+        """For conditions [condition, rows]. What an entry would explain stays uncertain where it is not told."""
+        center = self.center + fixed.slopes @ condition - fixed.offsets @ is_told
+        between_variance = self.between_variance + fixed.explained_variances @ (1 - is_told)
+        return RandomEffects(center, self.within_variance, between_variance)
+
+    def predict(self, count: Array, total: Array) -> tuple[Array, Array]:
+        """The mean and deviation of a set's next number, given the count and the total of those that it has shown."""
+        weight = self.between_variance / (self.within_variance + count * self.between_variance)
+        mean = self.center + weight * (total - count * self.center)
+        return mean, (self.within_variance * (1 + weight)) ** 0.5
+
+
+class NoiseMixture(NamedTuple):
+    """Each column's mixture of normals. All are [columns, 1, components]."""
+
+    log_weights: Array
+    means: Array
+    log_deviations: Array
 
 
 class Classical(NamedTuple):
-    pseudo_counts: Any  # [columns, levels]: the Dirichlet's
-    effects: Any  # [3, columns, 1]: the centre, and the variances within and between sets
-    fixed: Any  # [3, columns, condition]: each entry's slope, its mean times that, and the variance that it explains
-    correlation: Any  # [columns, columns], of the residuals
-    noise: Any  # [3, columns, 1, components]: log-weights, means and log-deviations
+    pseudo_counts: Array  # [columns, levels], of the Dirichlet
+    effects: RandomEffects
+    fixed: FixedEffects
+    correlation: Array  # [columns, columns], of the residuals
+    noise: NoiseMixture
+
+    @staticmethod
+    def stored_shapes(columns: int, levels: int, condition_size: int, components: int) -> list[tuple[int, ...]]:
+        """A model stores each field as one weight, in which the three parts of a named tuple are stacked."""
+        return [
+            (columns, levels),
+            (3, columns, 1),
+            (3, columns, condition_size),
+            (columns, columns),
+            (3, columns, 1, components),
+        ]
 
 
-def effects_given(effects: Any, fixed: Any, condition: Any, is_told: Any) -> tuple[Any, Any, Any]:
-    """For conditions [condition, rows]. What an entry would explain stays uncertain where it is not told."""
-    return effects[0] + fixed[0] @ condition - fixed[1] @ is_told, effects[1], effects[2] + fixed[2] @ (1 - is_told)
+def residual_regression(correlation: tf.Tensor, order: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """The coefficients of each residual on those before it in the `order`, and the deviation that remains.
 
-
-def predicted(effects: Any, count: Any, total: Any) -> tuple[Any, Any]:
-    """The mean and deviation of a set's next number, given the count and the total of those that it has shown."""
-    center, within, between = effects[0], effects[1], effects[2]
-    weight = between / (within + count * between)
-    return center + weight * (total - count * center), (within * (1 + weight)) ** 0.5
-
-
-def regression(correlation: Any, order: Any) -> tuple[tf.Tensor, tf.Tensor]:
-    """The coefficients of each residual on those before it in the `order`, and the deviation that remains."""
-    root = tf.linalg.cholesky(tf.gather(tf.gather(correlation, order), order, axis=1))
-    deviations, identity = tf.linalg.diag_part(root), tf.eye(correlation.shape[0], dtype=root.dtype)
-    coefficients = tf.linalg.band_part(
-        identity - deviations[:, None] * tf.linalg.triangular_solve(root, identity), -1, 0
-    )
-    back = tf.math.invert_permutation(order)
-    return tf.gather(tf.gather(coefficients * (1 - identity), back), back, axis=1), tf.gather(deviations, back)
+    With the Cholesky factor L of the ordered correlation, the coefficients are I - diag(L) L^-1.
+    """
+    root = tf.linalg.cholesky(_permuted(correlation, order))
+    deviations = tf.linalg.diag_part(root)
+    identity = tf.eye(correlation.shape[0], dtype=root.dtype)
+    coefficients = identity - deviations[:, None] * tf.linalg.triangular_solve(root, identity)
+    below_diagonal = tf.linalg.band_part(coefficients, -1, 0) * (1 - identity)
+    ranks = tf.math.invert_permutation(order)
+    return _permuted(below_diagonal, ranks), tf.gather(deviations, ranks)
 
 
 def fit_classical(
     scales: Scales, records: Records, conditions: np.ndarray, order: np.ndarray, components: int, has_effects: bool
 ) -> Classical:
-    """The rows are in a random order within their sets, and `order` is that of the columns."""
-    rows, owner = records.values, records.owner
-    cells = scales.cells(tf.constant(rows.T), tf.ones(rows.T.shape, tf.bool))
-    interval, cells = Interval(*map(np.asarray, scales.interval(cells))), Cells(*map(np.asarray, cells))
-    is_body, pseudo_counts = cells.level == BODY, np.zeros((len(order), scales.levels.max()))
-    for at, (level, count) in enumerate(zip(cells.level, scales.levels[:, 0], strict=True)):
-        pseudo_counts[at, :count] = _dirichlet(level, owner, count, scales.is_listed[at, 0], has_effects)
+    """Fits random effects, or independent columns. The rows must be in a random order within their sets.
 
-    # A value on a grid stands for its cell, and an open cell for as much beyond the value as lies on its other side.
-    reach = np.minimum(cells.place - interval.lower, interval.upper - cells.place)
-    reach = np.where(reach < FARTHEST, reach, 0)
-    place = np.clip(cells.place + reach * np.random.default_rng(0).uniform(-1, 1, reach.shape), -FARTHEST, FARTHEST)
-    effects = _effects(place, is_body, owner, has_effects)
-    fixed = _fixed_effects(records.totals(is_body.T), records.totals((is_body * place).T), conditions * has_effects)
-    effects[2] = np.maximum(effects[2] - fixed[2].sum(1, keepdims=True), np.minimum(effects[2], 1e-3 * effects[1]))
-    given = effects_given(effects, fixed, conditions.T, np.ones(conditions.T.shape))
-    earlier = [
-        each - _running(each, owner) for each in (is_body * 1.0, is_body * cells.place.clip(-FARTHEST, FARTHEST))
-    ]
-    mean, deviation = predicted((given[0][:, owner], *effects[1:]), -earlier[0], -earlier[1])
-    residuals = is_body * np.clip((place - mean) / deviation, -FARTHEST, FARTHEST)
-    correlation = _correlation(residuals, owner) if has_effects else np.eye(len(order))
-    coefficients, remaining = map(np.asarray, regression(tf.constant(correlation), tf.constant(order, tf.int32)))
+    `conditions` has an entry for each set, and `order` is that of the columns.
+    """
+    owner = records.owner
+    tensors = scales.cells(tf.constant(records.values.T), tf.ones(records.values.T.shape, tf.bool))
+    cells = Cells(*map(np.asarray, tensors))
+    is_body = cells.level == BODY
+    scaled = _dequantized(cells.place, Interval(*map(np.asarray, scales.interval(tensors))))
+
+    pseudo_counts = np.zeros((len(order), scales.levels.max()))
+    for column, level_count in enumerate(scales.levels[:, 0]):
+        is_listed = scales.is_listed[column, 0]
+        pseudo_counts[column, :level_count] = _dirichlet(
+            cells.level[column], owner, level_count, is_listed, has_effects
+        )
+
+    effects = _random_effects(scaled, is_body, records, has_effects)
+    fixed = _fixed_effects(scaled, is_body, records, conditions if has_effects else np.zeros_like(conditions))
+    unexplained = effects.between_variance - fixed.explained_variances.sum(1, keepdims=True)
+    floor = np.minimum(effects.between_variance, _LEAST_BETWEEN_SHARE * effects.within_variance)
+    effects = effects._replace(between_variance=np.maximum(unexplained, floor))
+
+    # A row's residuals are from what the earlier rows of its set predict, as they are when the model scores it.
+    centers = effects.given(fixed, conditions.T, np.ones(conditions.T.shape)).center
+    earlier_count = _sums_of_earlier_rows(is_body.astype(float), owner)
+    earlier_total = _sums_of_earlier_rows(is_body * cells.place.clip(-FARTHEST, FARTHEST), owner)
+    mean, deviation = effects._replace(center=centers[:, owner]).predict(earlier_count, earlier_total)
+    residuals = is_body * np.clip((scaled - mean) / deviation, -FARTHEST, FARTHEST)
+
+    correlation = _shrunk_correlation(residuals, owner) if has_effects else np.eye(len(order))
+    regression = residual_regression(tf.constant(correlation), tf.constant(order, tf.int32))
+    coefficients, remaining = map(np.asarray, regression)
     spread = np.sqrt(remaining[:, None] ** 2 + coefficients**2 @ ~is_body)
-    noise = _mixtures((residuals - coefficients @ residuals) / spread, is_body, components)
+    noise = _noise_mixture((residuals - coefficients @ residuals) / spread, is_body, components)
     return Classical(pseudo_counts, effects, fixed, correlation, noise)
 
 
-def _running(values: np.ndarray, owner: np.ndarray) -> np.ndarray:
-    return pd.DataFrame(values.T).groupby(owner).cumsum().to_numpy().T
+def _permuted(matrix: tf.Tensor, order: tf.Tensor) -> tf.Tensor:
+    return tf.gather(tf.gather(matrix, order), order, axis=1)
+
+
+def _dequantized(scaled: np.ndarray, interval: Interval) -> np.ndarray:
+    """Spreads each value on a grid over its interval. An open interval counts as twice its closed half."""
+    half_width = np.minimum(scaled - interval.lower, interval.upper - scaled)
+    half_width = np.where(half_width < FARTHEST, half_width, 0)
+    jitter = half_width * np.random.default_rng(0).uniform(-1, 1, half_width.shape)
+    return np.clip(scaled + jitter, -FARTHEST, FARTHEST)
+
+
+def _sums_of_earlier_rows(terms: np.ndarray, owner: np.ndarray) -> np.ndarray:
+    running = pd.DataFrame(terms.T).groupby(owner).cumsum()
+    return running.to_numpy().T - terms
 
 
 def _dirichlet(level: np.ndarray, owner: np.ndarray, count: int, is_listed: bool, has_effects: bool) -> np.ndarray:
-    """The likeliest of a few means, which count a set's repeats less and less, and of many concentrations."""
+    """One column's pseudo-counts: the likeliest of a few means, each with many concentrations."""
+    # The likelihood needs just how many sets have each level how often, and how many have each size.
     pairs, repeats = np.unique(owner * count + level, return_counts=True)
-    (kinds, repeats), times = np.unique([pairs % count, repeats], axis=1, return_counts=True)
-    sizes, sets = np.unique(np.bincount(owner), return_counts=True)
-    candidates = []
-    for power in (1, 0.5, 0) if has_effects else (1,):
-        totals = np.bincount(kinds, times * repeats**power, count)
+    (levels, repeats), sets_with_repeats = np.unique([pairs % count, repeats], axis=1, return_counts=True)
+    sizes, sets_with_size = np.unique(np.bincount(owner), return_counts=True)
+
+    def shares(power: float) -> np.ndarray:
+        """The levels' frequencies. With a `power` below 1, a level's repeats within a set count for less."""
+        totals = np.bincount(levels, sets_with_repeats * repeats**power, count)
         prior = np.where(np.arange(count) < FIRST_LISTED, 0.05, 0.5)
         prior[BODY] = 0 if is_listed else 0.5
         prior[OTHER] += 0.05 * (totals[FIRST_LISTED:] == 1).sum()  # Where many are rare, more are unseen.
-        shares = (totals + prior) / (totals + prior).sum()
-        candidates += [shares * each for each in (_CONCENTRATIONS if has_effects else [_INDEPENDENT])]
+        return (totals + prior) / (totals + prior).sum()
 
-    def log_likelihood(own: np.ndarray) -> float:
-        rises = scipy.special.gammaln(own[kinds] + repeats) - scipy.special.gammaln(own[kinds])
-        return times @ rises - sets @ (scipy.special.gammaln(own.sum() + sizes) - scipy.special.gammaln(own.sum()))
+    def log_likelihood(pseudo_counts: np.ndarray) -> float:
+        of_levels = _log_rising_factorial(pseudo_counts[levels], repeats)
+        of_sizes = _log_rising_factorial(pseudo_counts.sum(), sizes)
+        return sets_with_repeats @ of_levels - sets_with_size @ of_sizes
 
-    return max(candidates, key=log_likelihood) if sizes.max() > 1 else candidates[-1]
+    if not has_effects or sizes.max() == 1:
+        return shares(1) * _INDEPENDENT_CONCENTRATION
+    means = [shares(power) for power in (1, 0.5, 0)]
+    return max((mean * concentration for mean in means for concentration in _CONCENTRATIONS), key=log_likelihood)
 
 
-def _effects(place: np.ndarray, is_body: np.ndarray, owner: np.ndarray, has_effects: bool) -> np.ndarray:
-    """By the analysis of variance."""
-    starts = np.flatnonzero(np.diff(owner, prepend=-1))
-    counts, totals = (np.add.reduceat(each, starts, 1) for each in (is_body * 1.0, is_body * place))
-    rows, sets, means = counts.sum(1), (counts > 0).sum(1), totals / np.maximum(counts, 1)
-    center = totals.sum(1) / np.maximum(rows, 1)
-    variance = (np.square(is_body * (place - center[:, None])).sum(1) + 1) / (rows + 1)
-    scatter = np.square(is_body * (place - np.repeat(means, np.diff(starts, append=len(owner)), 1))).sum(1)
+def _log_rising_factorial(start: np.ndarray, length: np.ndarray) -> np.ndarray:
+    return scipy.special.gammaln(start + length) - scipy.special.gammaln(start)
+
+
+def _random_effects(scaled: np.ndarray, is_body: np.ndarray, records: Records, has_effects: bool) -> RandomEffects:
+    """By the analysis of variance. A column that too few sets or rows show gets no effect."""
+    counts = np.add.reduceat(is_body.astype(float), records.starts, 1)  # [columns, sets]
+    totals = np.add.reduceat(is_body * scaled, records.starts, 1)
+    set_means = totals / np.maximum(counts, 1)
+    rows = counts.sum(1)
+    sets = (counts > 0).sum(1)
     is_grouped = has_effects & (rows - sets >= 2) & (sets >= 2)
-    within = np.where(is_grouped, scatter / np.maximum(rows - sets, 1) + _LEAST_VARIANCE, variance)
-    center = np.where(is_grouped, means.sum(1) / np.maximum(sets, 1), center)
-    excess = (counts > 0) * (np.square(means - center[:, None]) - within[:, None] / np.maximum(counts, 1))
-    between = is_grouped * np.maximum(excess.sum(1) / np.maximum(sets - 1, 1), 1e-3 * within)
-    return np.stack([center, within, between])[..., None]
+
+    pooled_mean = totals.sum(1) / np.maximum(rows, 1)
+    pooled_variance = (np.square(is_body * (scaled - pooled_mean[:, None])).sum(1) + 1) / (rows + 1)
+    scatter = np.square(is_body * (scaled - np.repeat(set_means, records.sizes, 1))).sum(1)
+    center = np.where(is_grouped, set_means.sum(1) / np.maximum(sets, 1), pooled_mean)
+    within = np.where(is_grouped, scatter / np.maximum(rows - sets, 1) + _LEAST_WITHIN_VARIANCE, pooled_variance)
+
+    by_chance = within[:, None] / np.maximum(counts, 1)  # the variance of a set's mean without any effect
+    excess = (counts > 0) * (np.square(set_means - center[:, None]) - by_chance)
+    between = is_grouped * np.maximum(excess.sum(1) / np.maximum(sets - 1, 1), _LEAST_BETWEEN_SHARE * within)
+    return RandomEffects(center[:, None], within[:, None], between[:, None])
 
 
-def _fixed_effects(counts: np.ndarray, totals: np.ndarray, conditions: np.ndarray) -> np.ndarray:
-    """By ridge regression of the sets' means [sets, columns]. Its worth is judged by leaving each set out."""
-    counts, totals, conditions = (each[:_RIDGE_SETS].astype(float) for each in (counts, totals, conditions))
+def _fixed_effects(scaled: np.ndarray, is_body: np.ndarray, records: Records, conditions: np.ndarray) -> FixedEffects:
+    """By ridge regression of the sets' means. What it explains is judged by leaving each set out."""
+    conditions = conditions[:_MOST_RIDGE_SETS].astype(float)
     if len(conditions) < _LEAST_RIDGE_SETS or not conditions.std(0).any():
-        return np.zeros((3, counts.shape[1], conditions.shape[1]))
+        return FixedEffects(*np.zeros((3, len(scaled), conditions.shape[1])))
+    counts = records.totals(is_body.T)[:_MOST_RIDGE_SETS].astype(float)  # [sets, columns]
+    totals = records.totals((is_body * scaled).T)[:_MOST_RIDGE_SETS].astype(float)
     means = totals / np.maximum(counts, 1)
-    means = np.where(counts > 0, means - means.sum(0) / np.maximum((counts > 0).sum(0), 1), 0)
-    ridge = RidgeCV(np.logspace(-2, 5, 15), alpha_per_target=True).fit(conditions, means)
-    explained = np.maximum(np.square(means).mean(0) + ridge.best_score_, 0)[:, None]
+    overall = means.sum(0) / np.maximum((counts > 0).sum(0), 1)
+    centered = np.where(counts > 0, means - overall, 0)
+
+    ridge = RidgeCV(np.logspace(-2, 5, 15), alpha_per_target=True).fit(conditions, centered)
+    held_out_error = -ridge.best_score_
+    explained = np.maximum(np.square(centered).mean(0) - held_out_error, 0)[:, None]
     slopes = np.reshape(ridge.coef_, (len(explained), -1)) * (explained > 0)
-    parts = np.square(slopes) * conditions.var(0)
-    return np.stack([slopes, slopes * conditions.mean(0), explained * parts / (parts.sum(1, keepdims=True) + 1e-300)])
+    contributions = np.square(slopes) * conditions.var(0)
+    by_entry = explained * contributions / (contributions.sum(1, keepdims=True) + 1e-300)
+    return FixedEffects(slopes, slopes * conditions.mean(0), by_entry)
 
 
-def _correlation(residuals: np.ndarray, owner: np.ndarray) -> np.ndarray:
-    """Shrunk toward none, by as much as is best for a quarter of the sets given the others."""
+def _shrunk_correlation(residuals: np.ndarray, owner: np.ndarray) -> np.ndarray:
+    """Shrunk toward the identity, by as much as gives held-out sets the highest normal likelihood."""
     standard = residuals / np.sqrt(np.square(residuals).mean(1, keepdims=True) + 1e-12)
-    parts = [standard[:, owner % 4 == part] for part in range(4)]
-    scatters, scores = [part @ part.T for part in parts], np.zeros(len(_SHRINKAGES))
-    for part, scatter in zip(parts, scatters, strict=True):
-        variances, axes = np.linalg.eigh((sum(scatters) - scatter) / max(len(owner) - part.shape[1], 1))
-        shrunk = np.outer(1 - np.array(_SHRINKAGES), variances.clip(0)) + np.array(_SHRINKAGES)[:, None]
+    folds = [standard[:, owner % _SHRINKAGE_FOLDS == fold] for fold in range(_SHRINKAGE_FOLDS)]
+    scatters = [fold @ fold.T for fold in folds]
+    scores = np.zeros(len(_SHRINKAGES))
+    for fold, scatter in zip(folds, scatters, strict=True):
+        held_rows = fold.shape[1]
+        of_other_folds = (sum(scatters) - scatter) / max(len(owner) - held_rows, 1)
+        variances, axes = np.linalg.eigh(of_other_folds)
+        shrunk = np.outer(1 - _SHRINKAGES, variances.clip(0)) + _SHRINKAGES[:, None]  # [shrinkages, axes]
         is_used = np.square(axes.T) @ residuals.any(1)  # A column without numbers has no say.
-        scores -= (part.shape[1] * is_used * np.log(shrunk) + (axes * (scatter @ axes)).sum(0) / shrunk).sum(1)
+        held_squares = (axes * (scatter @ axes)).sum(0)
+        scores -= (held_rows * is_used * np.log(shrunk) + held_squares / shrunk).sum(1)
     correlation = (1 - _SHRINKAGES[scores.argmax()]) * np.sum(scatters, 0) / len(owner)
     np.fill_diagonal(correlation, 1)
     return correlation
 
 
-def _mixtures(noise: np.ndarray, counts: np.ndarray, components: int) -> np.ndarray:
+def _noise_mixture(noise: np.ndarray, is_body: np.ndarray, components: int) -> NoiseMixture:
     """By EM, from components of growing width and from ones side by side. Each column gets the likelier result."""
-    step, ramp = noise.size // _MIXTURE_CELLS + 1, np.linspace(-1, 1, components)[:, None] * (components > 1)
-    noise, counts = noise[:, None, ::step], counts[:, None, ::step]
-    (first, first_score), (second, second_score) = (
-        _mixture(noise, counts, *start) for start in ((0.15 * ramp, np.exp(1.2 * ramp)), (ramp, 0.3 + 0 * ramp))
-    )
-    return np.where(first_score >= second_score, first, second).transpose(0, 1, 3, 2)
+    stride = noise.size // _MOST_MIXTURE_CELLS + 1
+    noise = noise[:, None, ::stride]
+    is_body = is_body[:, None, ::stride]
+    ramp = np.linspace(-1, 1, components)[:, None] if components > 1 else np.zeros((1, 1))
+    nested, nested_score = _expectation_maximization(noise, is_body, 0.15 * ramp, np.exp(1.2 * ramp))
+    spaced, spaced_score = _expectation_maximization(noise, is_body, ramp, np.full_like(ramp, 0.3))
+    return NoiseMixture(*np.where(nested_score >= spaced_score, nested, spaced))
 
 
-def _mixture(
-    noise: np.ndarray, counts: np.ndarray, means: np.ndarray, start: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """A few imagined cells with the variances of the `start` keep each component from collapsing."""
-    weights, variances = np.full_like(start, 1 / len(start)), start
-    for _ in range(_MIXTURE_STEPS):
-        terms = weights / np.sqrt(variances) * np.exp(-np.square(noise - means) / (2 * variances)) + 1e-300
-        shares = counts * terms / (densities := terms.sum(1, keepdims=True))
-        sizes = shares.sum(2, keepdims=True) + _PRIOR_CELLS
-        weights, means = sizes / sizes.sum(1, keepdims=True), (shares * noise).sum(2, keepdims=True) / sizes
-        variances = ((shares * np.square(noise - means)).sum(2, keepdims=True) + _PRIOR_CELLS * start) / sizes
-    score = (counts * np.log(densities)).sum(2, keepdims=True)
-    return np.stack([np.log(weights), means, np.log(variances) / 2]), score
+def _expectation_maximization(
+    noise: np.ndarray, is_body: np.ndarray, means: np.ndarray, first_variances: np.ndarray
+) -> tuple[NoiseMixture, np.ndarray]:
+    """The mixtures of noise [columns, 1, cells] from a start [components, 1], and their scores [columns, 1, 1]."""
+    weights = np.full_like(first_variances, 1 / len(first_variances))
+    variances = first_variances
+    for _ in range(_EM_STEPS):
+        joint = weights / np.sqrt(variances) * np.exp(-np.square(noise - means) / (2 * variances)) + 1e-300
+        densities = joint.sum(1, keepdims=True)
+        responsibilities = is_body * joint / densities
+        sizes = responsibilities.sum(2, keepdims=True) + _PRIOR_CELLS
+        weights = sizes / sizes.sum(1, keepdims=True)
+        means = (responsibilities * noise).sum(2, keepdims=True) / sizes
+        scatter = (responsibilities * np.square(noise - means)).sum(2, keepdims=True)
+        variances = (scatter + _PRIOR_CELLS * first_variances) / sizes
+    score = (is_body * np.log(densities)).sum(2, keepdims=True)
+    parameters = (np.log(weights), means, np.log(variances) / 2)
+    return NoiseMixture(*(parameter.swapaxes(1, 2) for parameter in parameters)), score

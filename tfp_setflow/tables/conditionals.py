@@ -1,6 +1,11 @@
-"""Each cell's law, given its row's outlook and the cells that come before it in an order of the columns."""
+"""The columns' conditionals: each cell's law, given its row's context and the cells that come before it in its row.
 
-from typing import TYPE_CHECKING, Any
+    p(row | context) = product over the columns c, in some order, of p(cell c | earlier cells, context)
+
+A cell's *residual* is its scaled value in deviations from the mean that its context predicts. The classical model
+regresses it on the earlier residuals, and leaves a mixture of normals. The network gives departures from that law, so
+that an untrained model is the classical one. One network serves every order of the columns.
+"""
 
 import numpy as np
 import tensorflow as tf
@@ -8,113 +13,159 @@ import tensorflow as tf
 from tfp_setflow.columns.scales import BODY, Cells
 from tfp_setflow.distributions.column_laws import IMPOSSIBLE, ColumnLaws
 from tfp_setflow.networks.dense import exact_matmul, soft_bound
-from tfp_setflow.tables.classical import FARTHEST, regression
-from tfp_setflow.tables.context import COLUMN_FEATURES, MOST_COUNTED, Outlook
-from tfp_setflow.tables.network import by_column
+from tfp_setflow.tables.classical import FARTHEST, NoiseMixture, residual_regression
+from tfp_setflow.tables.context import MOST_COUNTED, Neighbors, RowContext
+from tfp_setflow.tables.layout import in_span
+from tfp_setflow.tables.network import NEIGHBOR_OF_COMPONENT, RowLayers, by_column
 
-if TYPE_CHECKING:
-    from tfp_setflow.tables.row_model import RowModel
-
-ANCHORS = (0, 0, 1)  # further components, which start at the neighbour before (0) or after (1) a row
-_NARROWEST = (-4.6, -9.0)  # log-deviations. Without a grid, a density could otherwise spike on tied values.
-
-
-def count_inputs(has_neighbors: bool) -> dict[str, int]:
-    """What the network reads of a cell besides its value, what it is told of a column, and its gains."""
-    return {
-        "residuals": 1 + 4 * has_neighbors,
-        "statistics": 1 + COLUMN_FEATURES + 6 * has_neighbors,
-        "gains": 3 + 3 * has_neighbors,
-    }
+# Floors of a component's log-deviation. Without a grid, a density could otherwise spike on tied values.
+_LEAST_LOG_DEVIATION = -4.6
+_LEAST_LOG_DEVIATION_ON_GRID = -9.0
+_MOST_LOG_STRETCH = 10
+_FARTHEST_NEIGHBOR = 1e3  # in deviations
 
 
-class Chain:
-    def __init__(self, model: "RowModel", order: tf.Tensor, in_sequence: tf.Tensor) -> None:
-        self._model, self.order, ranks = model, order, tf.math.invert_permutation(order)
-        coefficients, remaining = regression(model.classical.correlation, order)
-        self._coefficients, self._remaining = tf.cast(coefficients, tf.float32), tf.cast(remaining, tf.float32)[:, None]
-        self._sees = tf.cast(ranks[:, None] > ranks, tf.float32)
-        # A row's neighbours give its key away, unless it is the next in a sequence.
-        after_key = (ranks - tf.gather(ranks, tf.maximum(model.key, 0)))[:, None, None]
-        self._knows_neighbors, self._shows_neighbors = (after_key > 0) | in_sequence, (after_key >= 0) | in_sequence
+class ColumnConditionals:
+    """The conditionals for one `order` of the sorted columns."""
 
-    def laws(self, outlook: Outlook, cells: Cells, span: slice | None = None) -> ColumnLaws:
-        """Of all columns, or of those in a `span`. The network's outputs are departures from the classical model."""
-        model, neighbors, free = self._model, outlook.neighbors, self._model.sizes.components
-        residual = tf.cast((cells.place - outlook.mean) / outlook.deviation, tf.float32)
-        hidden = model.network.hidden(self._inputs(outlook, cells, residual, span))
-        outputs = by_column(hidden, _own(model.network.head(tf.float32), span))
-        logits, shifts, stretches, gains = tf.split(outputs, [model.components] * 3 + [-1], -1)
+    def __init__(self, layers: RowLayers, order: tf.Tensor, in_sequence: tf.Tensor) -> None:
+        self._layers = layers
+        self.order = order
+        coefficients, deviations = residual_regression(layers.classical.correlation, order)
+        self._coefficients = tf.cast(coefficients, tf.float32)  # [columns, columns]
+        self._unexplained = tf.cast(deviations, tf.float32)[:, None]
+        ranks = tf.math.invert_permutation(order)
+        self._is_earlier = tf.cast(ranks[:, None] > ranks, tf.float32)  # [columns, columns]
 
-        is_body, coefficients = (
-            tf.cast(cells.is_known & (cells.level == BODY), tf.float32),
-            _own(self._coefficients, span),
-        )
-        linear = exact_matmul(coefficients, is_body * tf.clip_by_value(residual, -FARTHEST, FARTHEST))[..., None]
-        spread = tf.sqrt(tf.square(_own(self._remaining, span)) + tf.square(coefficients) @ (1 - is_body))[..., None]
-        anchors = tf.tile(linear * (1 + gains[..., :1]), [1, 1, free])
-        if neighbors:
-            beside, _ = _filled(_own(neighbors.residuals, span), _own(self._knows_neighbors, span))
-            anchors = tf.concat([anchors, tf.gather(beside, ANCHORS, axis=-1)], -1)
-        log_weights, means, log_deviations = (
-            _own(each, span) for each in tf.unstack(tf.cast(model.classical.noise, tf.float32))
-        )
-        narrowest = _own(np.array(_NARROWEST, np.float32)[model.scales.has_cells * 1][..., None], span)
+        # A row's neighbours give its value in the order column away, unless the row is the next in a sequence. So only
+        # the later columns may know them. The order column's own cell, which just those see, may be compared with them.
+        order_column_rank = tf.gather(ranks, tf.maximum(layers.order_column, 0))
+        self._knows_neighbors = (ranks > order_column_rank)[:, None, None] | in_sequence
+        self._is_compared_with_neighbors = (ranks >= order_column_rank)[:, None, None] | in_sequence
+
+    @classmethod
+    def with_last(cls, layers: RowLayers, is_last: tf.Tensor, in_sequence: tf.Tensor) -> "ColumnConditionals":
+        """For the model's default order, with some columns moved to its end."""
+        order = layers.default_order()
+        moved = tf.argsort(tf.cast(tf.gather(is_last, order), tf.int32), stable=True)
+        return cls(layers, tf.gather(order, moved), in_sequence)
+
+    def laws(self, context: RowContext, cells: Cells, span: slice | None = None) -> ColumnLaws:
+        """The laws of the cells of all columns, or of those in a span."""
+        network = self._layers.network
+        residuals = tf.cast((cells.place - context.mean) / context.deviation, tf.float32)
+        hidden = network.hidden(self._network_inputs(context, cells, residuals, span))
+        departures = network.departures(hidden, span)
+
+        predicted, spread = self._regression(cells, residuals, span)
+        centers = tf.tile(predicted * (1 + departures.regression_gain), [1, 1, self._layers.sizes.components])
+        if context.neighbors is not None:
+            neighbor_residuals, _ = self._known_neighbors(context.neighbors, span)
+            centers = tf.concat([centers, tf.gather(neighbor_residuals, NEIGHBOR_OF_COMPONENT, axis=-1)], -1)
+
+        noise = NoiseMixture(*(in_span(tf.cast(part, tf.float32), span) for part in self._layers.classical.noise))
+        log_stretches = soft_bound(departures.log_stretches, _MOST_LOG_STRETCH)
+        log_deviations = tf.math.log(spread) + noise.log_deviations + log_stretches
+        floors = np.where(self._layers.layout.scales.has_cells, _LEAST_LOG_DEVIATION_ON_GRID, _LEAST_LOG_DEVIATION)
         return ColumnLaws(
-            self._log_levels(outlook, hidden, gains[..., 1:], span),
-            _own(outlook.mean, span),
-            _own(outlook.deviation, span),
-            tf.nn.log_softmax(log_weights + logits),
-            anchors + spread * (means + shifts),
-            tf.maximum(tf.math.log(spread) + log_deviations + soft_bound(stretches, 10), narrowest),
+            self._log_levels(context, hidden, departures.level_gains, span),
+            in_span(context.mean, span),
+            in_span(context.deviation, span),
+            tf.nn.log_softmax(noise.log_weights + departures.logits),
+            centers + spread * (noise.means + departures.shifts),
+            tf.maximum(log_deviations, in_span(floors.astype(np.float32)[..., None], span)),
         )
 
-    def _inputs(self, outlook: Outlook, cells: Cells, residual: tf.Tensor, span: slice | None) -> tf.Tensor:
-        model, own, vector = self._model, _own(outlook.statistics, span), outlook.vector
-        changes, statistics = [tf.asinh(residual)[..., None]], [tf.ones_like(own[..., :1]), own]
-        if neighbors := outlook.neighbors:
-            beside, is_there = _filled(neighbors.residuals, self._shows_neighbors)
-            steps = residual[..., None] - beside
-            changes += [is_there * tf.asinh(3 * steps), is_there * tf.cast(steps == 0, tf.float32)]
-            beside, is_there = _filled(_own(neighbors.residuals, span), knows := _own(self._knows_neighbors, span))
-            places = own[..., :1] + beside * tf.cast(_own(outlook.deviation, span), tf.float32)[..., None]
-            statistics += [is_there, tf.asinh(beside), is_there * tf.asinh(places)]
-            vector += tf.cast(knows, tf.float32) * neighbors.vector
-        changes = tf.concat(changes, -1) * tf.cast(cells.is_number, tf.float32)[..., None]
-        features = tf.concat([model.scales.features(cells, model.sizes.waves), changes], -1)
-        shown = model.network.shown(cells.level, cells.is_known, features)
-        earlier = _own(self._sees, span) @ tf.reshape(shown, [len(model.columns), -1])
-        inputs = tf.concat(statistics, -1) @ _own(model.network.statistics(tf.float32), span) + vector
+    def _regression(self, cells: Cells, residuals: tf.Tensor, span: slice | None) -> tuple[tf.Tensor, tf.Tensor]:
+        """The mean and the deviation [columns, rows, 1] of each residual, given the earlier ones."""
+        is_body = tf.cast(cells.is_known & (cells.level == BODY), tf.float32)
+        coefficients = in_span(self._coefficients, span)
+        predicted = exact_matmul(coefficients, is_body * tf.clip_by_value(residuals, -FARTHEST, FARTHEST))
+        # What an earlier cell without a number would have explained stays uncertain.
+        variance = tf.square(in_span(self._unexplained, span)) + tf.square(coefficients) @ (1 - is_body)
+        return predicted[..., None], tf.sqrt(variance)[..., None]
+
+    def _network_inputs(self, context: RowContext, cells: Cells, residuals: tf.Tensor, span: slice | None) -> tf.Tensor:
+        """[columns, rows, width]: the sum of what a cell is told of its column, its set and the earlier cells."""
+        kernel = in_span(self._layers.network.statistics(tf.float32), span)
+        of_set = context.embedding
+        if context.neighbors is not None:
+            of_set += tf.cast(in_span(self._knows_neighbors, span), tf.float32) * context.neighbors.embedding
+        inputs = self._column_features(context, span) @ kernel + of_set
+
+        embedded = self._embed_cells(context, cells, residuals)
+        earlier = in_span(self._is_earlier, span) @ tf.reshape(embedded, [self._layers.layout.count, -1])
         return inputs + tf.reshape(earlier, tf.shape(inputs))
 
-    def _log_levels(self, outlook: Outlook, hidden: tf.Tensor, gains: tf.Tensor, span: slice | None) -> list[tf.Tensor]:
-        """A level that the set, a neighbour or a tied row has shown gains or loses by as much as the network says."""
-        model, runs, results = self._model, self._model.runs, []
-        counts, priors = (
-            runs.within(outlook.counts, span),
-            runs.cut(tf.cast(model.classical.pseudo_counts, tf.float32), span),
-        )
-        marks = [[tf.sign(count), tf.math.log1p(tf.minimum(count, MOST_COUNTED))] for count in counts]
-        if neighbors := outlook.neighbors:
-            knows = tf.cast(_own(self._knows_neighbors, span), tf.float32)
-            gains = tf.concat([gains[..., :2], knows * gains[..., 2:]], -1)
-            beside, tied = runs.split(_own(neighbors.levels, span), span), runs.within(neighbors.tied_counts, span)
-            for own, levels, ties, size in zip(marks, beside, tied, runs.levels, strict=True):
-                own += [*(tf.one_hot(each, size) for each in tf.unstack(levels, 2, -1)), tf.sign(ties)]
-        heads = runs.within([head(tf.float32) for head in model.network.level_heads], span)
-        parts = counts, priors, marks, heads, runs.split(hidden, span), runs.split(gains, span)
-        for count, prior, own, head, inputs, gain in zip(*parts, strict=True):
-            terms = [tf.where(prior > 0, tf.math.log(prior + count), IMPOSSIBLE), by_column(inputs, head)]
-            terms += [mark * each for mark, each in zip(own, tf.split(gain, len(own), -1), strict=True)]
-            results.append(tf.nn.log_softmax(tf.add_n(terms)))
-        return results
+    def _column_features(self, context: RowContext, span: slice | None) -> tf.Tensor:
+        """What the other rows show in each cell's column."""
+        statistics = in_span(context.statistics, span)
+        features = [tf.ones_like(statistics[..., :1]), statistics]
+        if context.neighbors is not None:
+            residuals, is_there = self._known_neighbors(context.neighbors, span)
+            mean = tf.cast(in_span(context.mean, span), tf.float32)[..., None]
+            deviation = tf.cast(in_span(context.deviation, span), tf.float32)[..., None]
+            features += [is_there, tf.asinh(residuals), is_there * tf.asinh(mean + residuals * deviation)]
+        return tf.concat(features, -1)
+
+    def _embed_cells(self, context: RowContext, cells: Cells, residuals: tf.Tensor) -> tf.Tensor:
+        """[columns, rows, width]: what each cell tells the later cells of its row."""
+        comparisons = [tf.asinh(residuals)[..., None]]
+        if context.neighbors is not None:
+            of_neighbors, is_there = _masked(context.neighbors.residuals, self._is_compared_with_neighbors)
+            steps = residuals[..., None] - of_neighbors
+            comparisons += [is_there * tf.asinh(3 * steps), is_there * tf.cast(steps == 0, tf.float32)]
+        residual_features = tf.concat(comparisons, -1) * tf.cast(cells.is_number, tf.float32)[..., None]
+        value_features = self._layers.layout.scales.features(cells, self._layers.sizes.waves)
+        return self._layers.network.shown(cells, tf.concat([value_features, residual_features], -1))
+
+    def _known_neighbors(self, neighbors: Neighbors, span: slice | None) -> tuple[tf.Tensor, tf.Tensor]:
+        return _masked(in_span(neighbors.residuals, span), in_span(self._knows_neighbors, span))
+
+    def _log_levels(
+        self, context: RowContext, hidden: tf.Tensor, gains: tf.Tensor, span: slice | None
+    ) -> list[tf.Tensor]:
+        """The log-probabilities [columns, rows, levels] of each group of columns.
+
+        They start as the Dirichlet-multinomial's. The network adds a logit, and weighs each sign of a level by a gain.
+        """
+        groups = self._layers.layout.groups
+        counts = groups.within(context.level_counts, span)
+        signs = [[tf.sign(count), tf.math.log1p(tf.minimum(count, MOST_COUNTED))] for count in counts]
+        if context.neighbors is not None:
+            set_gains, neighbor_gains = tf.split(gains, [len(signs[0]), -1], -1)
+            knows_neighbors = tf.cast(in_span(self._knows_neighbors, span), tf.float32)
+            gains = tf.concat([set_gains, knows_neighbors * neighbor_gains], -1)
+            pairs = zip(signs, self._neighbor_signs(context.neighbors, span), strict=True)
+            signs = [of_set + of_neighbors for of_set, of_neighbors in pairs]
+
+        priors = groups.split_levels(tf.cast(self._layers.classical.pseudo_counts, tf.float32), span)
+        heads = groups.within([head(tf.float32) for head in self._layers.network.level_heads], span)
+        hidden_by_group = groups.split(hidden, span)
+        gains_by_group = groups.split(gains, span)
+        log_levels = []
+        for group, prior in enumerate(priors):
+            classical = tf.where(prior > 0, tf.math.log(prior + counts[group]), IMPOSSIBLE)
+            logits = by_column(hidden_by_group[group], heads[group])
+            own_gains = tf.split(gains_by_group[group], len(signs[group]), -1)
+            weighed = [sign * gain for sign, gain in zip(signs[group], own_gains, strict=True)]
+            log_levels.append(tf.nn.log_softmax(tf.add_n([classical, logits, *weighed])))
+        return log_levels
+
+    def _neighbor_signs(self, neighbors: Neighbors, span: slice | None) -> list[list[tf.Tensor]]:
+        """For each group, whether the row before, the row after and any tied row have each level."""
+        groups = self._layers.layout.groups
+        levels = groups.split(in_span(neighbors.levels, span), span)
+        tied_counts = groups.within(neighbors.tied_level_counts, span)
+        signs = []
+        for pair, tied, level_count in zip(levels, tied_counts, groups.level_counts, strict=True):
+            before, after = tf.unstack(pair, 2, -1)
+            signs.append([tf.one_hot(before, level_count), tf.one_hot(after, level_count), tf.sign(tied)])
+        return signs
 
 
-def _own(tensor: Any, span: slice | None) -> tf.Tensor:
-    return tensor if span is None else tf.convert_to_tensor(tensor)[span]
-
-
-def _filled(residuals: tf.Tensor, is_allowed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """With 0 for those that are absent or not allowed, and 1 for the others."""
+def _masked(residuals: tf.Tensor, is_allowed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """The neighbours' residuals with 0 for those that are absent or not allowed, and a mask that is 1 for the rest."""
     is_there = ~tf.math.is_nan(residuals) & is_allowed
-    return tf.where(is_there, tf.clip_by_value(residuals, -1e3, 1e3), 0), tf.cast(is_there, tf.float32)
+    clipped = tf.clip_by_value(residuals, -_FARTHEST_NEIGHBOR, _FARTHEST_NEIGHBOR)
+    return tf.where(is_there, clipped, 0), tf.cast(is_there, tf.float32)

@@ -1,109 +1,189 @@
-"""What a row knows of the rest of its set. It is all sums over rows, so the cost is linear in their number."""
+"""A row's context: what it knows of the rest of its set before it looks at its own cells.
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+`arrangement.py` says which rows each row sees, and those always form a range. The context is made of sums over that
+range, each a difference of two running sums, so the cost is linear in the number of rows. `conditionals.py` turns a
+context into the laws of the row's cells.
 
-import numpy as np
+A *scaled* value is a number on its column's scale, and the *body* of a column is its numbers other than atoms.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
 import tensorflow as tf
 
 from tfp_setflow.columns.scales import BODY, Cells
-from tfp_setflow.tables.arrangement import View
-from tfp_setflow.tables.classical import FARTHEST, effects_given, predicted
-
-if TYPE_CHECKING:
-    from tfp_setflow.tables.row_model import RowModel
+from tfp_setflow.columns.segments import NAN, Rows
+from tfp_setflow.networks.blocks import in_blocks
+from tfp_setflow.tables.arrangement import VisibleRows, visible_rows
+from tfp_setflow.tables.classical import FARTHEST
+from tfp_setflow.tables.network import RowLayers
 
 MOST_COUNTED = 256  # Training shows no more rows of a set, so the network is told no higher count.
-SET_FEATURES, COLUMN_FEATURES = 7, 3
-
-
-class Memory(NamedTuple):
-    """Of the rows that are seen, after one row of nothing; sums run from the first."""
-
-    level: tf.Tensor  # [columns, 1 + rows], -1 where it is not known
-    place: tf.Tensor  # NaN without a number
-    embedding: tf.Tensor  # [1 + rows, width]
-    level_sums: list[tf.Tensor]  # [columns, 1 + rows, levels], for each run of columns
-    moment_sums: tf.Tensor  # [columns, 1 + rows, 4]: known cells; and 1, x and x² over the body
-    embedding_sums: tf.Tensor
+_BLOCK_VALUES = 2_000_000  # bounds the memory that one block of rows takes
+_LEAST_BLOCK_ROWS = 16
 
 
 class Neighbors(NamedTuple):
-    """The rows before and after one in the order of the key, and those that are tied with it."""
+    """The rows before and after a row in the order column, and those that are tied with it."""
 
-    vector: tf.Tensor  # [rows, width]
-    levels: tf.Tensor  # [columns, rows, 2]
-    residuals: tf.Tensor  # NaN without a number
-    tied_counts: list[tf.Tensor]
+    embedding: tf.Tensor  # [rows, width]
+    levels: tf.Tensor  # [columns, rows, 2], -1 where it is not known
+    residuals: tf.Tensor  # [columns, rows, 2], in the row's own deviations from its own mean; NaN without a number
+    tied_level_counts: list[tf.Tensor]  # [columns, rows, levels] for each group of columns
 
 
-class Outlook(NamedTuple):
-    """What each row knows before it looks at its own cells."""
-
-    counts: list[tf.Tensor]  # of the levels
-    mean: tf.Tensor  # float64 [columns, rows], by the random effects
+class RowContext(NamedTuple):
+    level_counts: list[tf.Tensor]  # [columns, rows, levels] for each group of columns
+    mean: tf.Tensor  # float64 [columns, rows], of the scaled value under the random effects
     deviation: tf.Tensor
-    statistics: tf.Tensor  # [columns, rows, COLUMN_FEATURES]
-    vector: tf.Tensor  # [rows, width]
+    statistics: tf.Tensor  # [columns, rows, 3]: that mean, the log of the set's own spread, and how little it has shown
+    embedding: tf.Tensor  # [rows, width]
     neighbors: Neighbors | None
 
 
-def remember(model: "RowModel", cells: Cells) -> Memory:
-    embedding = model.network.embed_rows(cells.level, cells.is_known, model.scales.features(cells, model.sizes.waves))
-    level = tf.pad(tf.where(cells.is_known, cells.level, -1), [[0, 0], [1, 0]], constant_values=-1)
-    place = tf.where(cells.is_number, cells.place, np.float64(np.nan))
-    place, embedding = tf.pad(place, [[0, 0], [1, 0]], constant_values=np.nan), tf.pad(embedding, [[1, 0], [0, 0]])
-    level_sums = [tf.cumsum(each, 1) for each in model.runs.one_hot(level)]
-    embedding_sums = tf.cumsum(tf.cast(embedding, tf.float64))
-    return Memory(level, place, embedding, level_sums, tf.cumsum(_moments(level, place), 1), embedding_sums)
+class _Moments(NamedTuple):
+    """Sums over some rows, each float64 [columns, rows]. All but the first are over the body."""
+
+    known: tf.Tensor
+    numbers: tf.Tensor
+    total: tf.Tensor
+    squares: tf.Tensor
 
 
-def outlook_of(model: "RowModel", memory: Memory, view: View, condition: tf.Tensor, left: tf.Tensor) -> Outlook:
-    """`left` is how many rows of its set a row in sequence does not see, and otherwise 0."""
-    level, place = (tf.gather(each, view.itself, axis=1) for each in (memory.level, memory.place))
-    own_levels, own_embedding = model.runs.one_hot(level), tf.gather(memory.embedding, view.itself)
+class _Pooled(NamedTuple):
+    """Of the other rows in each row's range."""
 
-    def over(start: tf.Tensor, stop: tf.Tensor) -> tuple[list[tf.Tensor], tf.Tensor, tf.Tensor]:
-        """The other rows' counts of levels, their mean embedding and their number."""
-        counts = [_between(sums, start, stop, 1) - own for sums, own in zip(memory.level_sums, own_levels, strict=True)]
-        others = tf.cast(stop - start - tf.sign(view.itself), tf.float32)[:, None]
-        total = tf.cast(_between(memory.embedding_sums, start, stop, 0), tf.float32) - own_embedding
-        return counts, total / tf.maximum(others, 1), tf.minimum(others, MOST_COUNTED)
+    level_counts: list[tf.Tensor]
+    mean_embedding: tf.Tensor  # [rows, width]
+    size: tf.Tensor  # [rows, 1], at most `MOST_COUNTED`
 
-    moments = _between(memory.moment_sums, view.start, view.stop, 1) - _moments(level, place)
-    (known, count, first, second), entries = tf.unstack(moments, axis=-1), tf.cast(tf.transpose(condition), tf.float64)
-    is_told = tf.sign(
-        tf.gather(
-            tf.math.unsorted_segment_sum(tf.abs(entries), model.sources, model.sources.max(initial=0) + 1),
-            model.sources,
+
+class SeenRows:
+    """The rows that others may see, and their running sums. An empty row comes first, so that index 0 is no row."""
+
+    def __init__(self, layers: RowLayers, cells: Cells) -> None:
+        self._layers = layers
+        features = layers.layout.scales.features(cells, layers.sizes.waves)
+        embedding = layers.network.embed_rows(cells, features)
+        level = tf.where(cells.is_known, cells.level, -1)
+        scaled = tf.where(cells.is_number, cells.place, NAN)
+        self._embedding = tf.pad(embedding, [[1, 0], [0, 0]])  # [1 + rows, width]
+        self._level = tf.pad(level, [[0, 0], [1, 0]], constant_values=-1)  # [columns, 1 + rows]
+        self._scaled = tf.pad(scaled, [[0, 0], [1, 0]], constant_values=NAN)
+
+        self._embedding_sums = tf.cumsum(tf.cast(self._embedding, tf.float64))
+        self._level_sums = [tf.cumsum(group, 1) for group in layers.layout.groups.one_hot(self._level)]
+        self._moment_sums = tf.cumsum(_moment_terms(self._level, self._scaled), 1)
+
+    def context(
+        self, visible: VisibleRows, condition: tf.Tensor, set_sizes: tf.Tensor, in_sequence: tf.Tensor
+    ) -> RowContext:
+        """Of rows that see those `visible` ones. The `condition` and the `set_sizes` have an entry for each row."""
+        own_level = tf.gather(self._level, visible.itself, axis=1)
+        own_scaled = tf.gather(self._scaled, visible.itself, axis=1)
+        own_one_hot = self._layers.layout.groups.one_hot(own_level)
+        own_embedding = tf.gather(self._embedding, visible.itself)
+
+        def pooled(start: tf.Tensor, stop: tf.Tensor) -> _Pooled:
+            groups = zip(self._level_sums, own_one_hot, strict=True)
+            level_counts = [_between(sums, start, stop, axis=1) - own for sums, own in groups]
+            size = tf.cast(stop - start - tf.sign(visible.itself), tf.float32)[:, None]
+            total = tf.cast(_between(self._embedding_sums, start, stop, axis=0), tf.float32) - own_embedding
+            return _Pooled(level_counts, total / tf.maximum(size, 1), tf.minimum(size, MOST_COUNTED))
+
+        sums = _between(self._moment_sums, visible.start, visible.stop, axis=1) - _moment_terms(own_level, own_scaled)
+        mean, deviation, statistics = self._column_statistics(_Moments(*tf.unstack(sums, axis=-1)), condition)
+
+        others = pooled(visible.start, visible.stop)
+        remaining = tf.where(in_sequence, set_sizes - (visible.stop - visible.start), 0)  # the row itself included
+        remaining = tf.cast(tf.minimum(remaining, MOST_COUNTED), tf.float32)[:, None]
+        set_features = [
+            condition,
+            *_count_features(others.size),
+            *_count_features(remaining),
+            remaining / (1 + remaining + others.size),
+            tf.transpose(tf.concat(statistics, 0)),
+        ]
+        embedding = self._layers.network.company(others.mean_embedding, tf.concat(set_features, 1))
+        context = RowContext(others.level_counts, mean, deviation, tf.stack(statistics, -1), embedding, None)
+        if not self._layers.sizes.has_neighbors:
+            return context
+        tied = pooled(visible.tie_start, visible.tie_stop)
+        return context._replace(neighbors=self._neighbors(visible, tied, context))
+
+    def _column_statistics(
+        self, others: _Moments, condition: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor, list[tf.Tensor]]:
+        """The `mean`, the `deviation` and the three `statistics` of a `RowContext`."""
+        classical = self._layers.classical
+        sources = self._layers.sources
+        entries = tf.cast(tf.transpose(condition), tf.float64)
+        by_source = tf.math.unsorted_segment_sum(tf.abs(entries), sources, sources.max(initial=0) + 1)
+        is_told = tf.sign(tf.gather(by_source, sources))
+        effects = classical.effects.given(classical.fixed, entries, is_told)
+        mean, deviation = effects.predict(others.numbers, others.total)
+
+        squared_deviations = others.squares - tf.square(others.total) / tf.maximum(others.numbers, 1)
+        relative_scatter = tf.maximum(squared_deviations, 0) / effects.within_variance
+        log_spread = tf.math.log((relative_scatter + 1) / tf.maximum(others.numbers, 1)) / 2
+        uncertainty = tf.math.rsqrt(1 + tf.minimum(others.known, MOST_COUNTED))
+        return mean, deviation, [tf.cast(statistic, tf.float32) for statistic in (mean, log_spread, uncertainty)]
+
+    def _neighbors(self, visible: VisibleRows, tied: _Pooled, context: RowContext) -> Neighbors:
+        network = self._layers.network.neighbors
+        assert network is not None
+        pair = tf.stack([visible.before, visible.after], 1)
+        before, after = tf.unstack(tf.gather(self._embedding, pair), axis=1)
+        features = [before, after, tied.mean_embedding, context.embedding, *_count_features(tied.size)]
+        residuals = (tf.gather(self._scaled, pair, axis=1) - context.mean[..., None]) / context.deviation[..., None]
+        return Neighbors(
+            embedding=network(tf.concat(features, 1)),
+            levels=tf.gather(self._level, pair, axis=1),
+            residuals=tf.cast(residuals, tf.float32),
+            tied_level_counts=tied.level_counts,
         )
-    )
-    effects = effects_given(model.classical.effects, model.classical.fixed, entries, is_told)
-    mean, deviation = predicted(effects, count, first)
-    scatter = tf.maximum(second - tf.square(first) / tf.maximum(count, 1), 0) / effects[1]
-    log_spread = tf.math.log((scatter + 1) / tf.maximum(count, 1)) / 2
-    own = [tf.cast(each, tf.float32) for each in (mean, log_spread, tf.math.rsqrt(1 + tf.minimum(known, MOST_COUNTED)))]
-
-    counts, embedding, seen = over(view.start, view.stop)
-    left = tf.cast(tf.minimum(left, MOST_COUNTED), tf.float32)[:, None]
-    of_set = [condition, *_counted(seen), *_counted(left), left / (1 + left + seen), tf.transpose(tf.concat(own, 0))]
-    vector, neighbors = model.network.company(embedding, tf.concat(of_set, 1)), None
-    if model.sizes.has_neighbors:
-        beside, (tied_counts, tied, ties) = tf.stack([view.before, view.after], 1), over(view.first_tie, view.last_tie)
-        around = tf.concat([*tf.unstack(tf.gather(memory.embedding, beside), axis=1), tied, vector, *_counted(ties)], 1)
-        residuals = (tf.gather(memory.place, beside, axis=1) - mean[..., None]) / deviation[..., None]
-        levels, residuals = tf.gather(memory.level, beside, axis=1), tf.cast(residuals, tf.float32)
-        neighbors = Neighbors(model.network.neighbors(around), levels, residuals, tied_counts)
-    return Outlook(counts, mean, deviation, tf.stack(own, -1), vector, neighbors)
 
 
-def _between(sums: tf.Tensor, start: tf.Tensor, stop: tf.Tensor, axis: int) -> tf.Tensor:
-    return tf.gather(sums, stop, axis=axis) - tf.gather(sums, start, axis=axis)
+def map_with_context(
+    answer: Callable[[RowContext, Rows, tf.Tensor], list[tf.Tensor]],
+    layers: RowLayers,
+    rows: Rows,
+    condition: tf.Tensor,
+    *,
+    set_sizes: tf.Tensor,
+    is_seen: tf.Tensor,
+    is_asked: tf.Tensor,
+    in_sequence: tf.Tensor,
+) -> list[tf.Tensor]:
+    """Joins `answer(context, block, indices)` over blocks of the rows that are asked about.
+
+    The rows are in `arrangement.row_order`. The `condition` has an entry for each set, and the rest one for each row.
+    """
+    visible, seen_indices = visible_rows(rows, is_seen, layers.order_column, in_sequence)
+    seen = SeenRows(layers, layers.layout.cells(rows.at(seen_indices)))
+
+    def answer_block(indices: tf.Tensor) -> list[tf.Tensor]:
+        block = rows.at(indices)
+        block_condition = tf.gather(condition, block.owner)
+        context = seen.context(visible.at(indices), block_condition, tf.gather(set_sizes, indices), in_sequence)
+        return answer(context, block, indices)
+
+    block_rows = max(_BLOCK_VALUES // layers.values_a_row, _LEAST_BLOCK_ROWS)
+    return in_blocks(answer_block, [tf.where(is_asked)[:, 0]], 0, block_rows)
 
 
-def _counted(count: tf.Tensor) -> list[Any]:
+def _between(running_sums: tf.Tensor, start: tf.Tensor, stop: tf.Tensor, axis: int) -> tf.Tensor:
+    return tf.gather(running_sums, stop, axis=axis) - tf.gather(running_sums, start, axis=axis)
+
+
+def _count_features(count: tf.Tensor) -> list[tf.Tensor]:
     return [tf.math.log1p(count) / 2, 1 / (1 + count), tf.sign(count)]
 
 
-def _moments(level: tf.Tensor, place: tf.Tensor) -> tf.Tensor:
-    place = tf.clip_by_value(tf.where(level == BODY, place, 0), -FARTHEST, FARTHEST)
-    return tf.stack([tf.cast(level >= 0, tf.float64), tf.cast(level == BODY, tf.float64), place, tf.square(place)], -1)
+def _moment_terms(level: tf.Tensor, scaled: tf.Tensor) -> tf.Tensor:
+    """Each cell's terms of the `_Moments`, stacked on a last axis so that one running sum serves them all."""
+    is_body = level == BODY
+    value = tf.clip_by_value(tf.where(is_body, scaled, 0), -FARTHEST, FARTHEST)
+    terms = _Moments(tf.cast(level >= 0, tf.float64), tf.cast(is_body, tf.float64), value, tf.square(value))
+    return tf.stack(list(terms), -1)

@@ -11,7 +11,7 @@ import keras
 import numpy as np
 
 from tfp_setflow.columns.records import Records
-from tfp_setflow.tables.row_model import RowSizes
+from tfp_setflow.tables.network import RowSizes
 from tfp_setflow.training.sizing import by_size
 
 _SMALL_ROWS = 1500

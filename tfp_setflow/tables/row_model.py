@@ -1,128 +1,146 @@
-"""The Keras model of a table's rows: each cell's law, given the cells before it, the rest of its set and a vector."""
+"""The Keras model of a table's rows: each cell's law, given the cells before it, the rest of its set and a condition.
+
+A `TableModel` has two of these, one for the rows and one for the sets' own columns. Each file of the model imports only
+from those above it in this list:
+
+    layout.py        the columns' order and their tensors
+    classical.py     the random effects that the model starts from
+    network.py       all weights
+    arrangement.py   the order of a set's rows, and which rows each one sees
+    context.py       what a row knows of the rest of its set
+    conditionals.py  the law of each cell, given that and the earlier cells of its row
+    row_scoring.py   log-probabilities
+    row_passes.py    draws
+    row_model.py     their traced graphs, the training step and the file
+"""
 
 import dataclasses
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from tfp_setflow.columns.scales import Scales, count_levels
 from tfp_setflow.columns.schema import Column
 from tfp_setflow.columns.segments import Rows
 from tfp_setflow.models.base import FlowModel
-from tfp_setflow.networks.dense import Parameter
+from tfp_setflow.tables import row_scoring
 from tfp_setflow.tables.classical import Classical
-from tfp_setflow.tables.conditionals import ANCHORS, count_inputs
-from tfp_setflow.tables.context import COLUMN_FEATURES, SET_FEATURES
-from tfp_setflow.tables.layout import LevelRuns
-from tfp_setflow.tables.network import CellNetwork
-from tfp_setflow.tables.row_passes import RowPasses
+from tfp_setflow.tables.layout import NO_ORDER_COLUMN, ColumnLayout
+from tfp_setflow.tables.network import RowLayers, RowSizes
+from tfp_setflow.tables.row_passes import Drawing, draw
 from tfp_setflow.training.batches import Batch
 
-_KEY_FIRST, _WILD = 0.8, 40.0  # a share of the random orders; and nats, past which a cell's pull in training fades
+_ORDER_COLUMN_FIRST = 0.8  # the share of the random orders of the columns that are made to start with it
+_OUTLIER_NATS = 40.0  # Past this a cell's loss grows only logarithmically, so that one wild value cannot ruin a step.
 
 
-@dataclasses.dataclass(frozen=True)
-class RowSizes:
-    width: int = 32
-    depth: int = 1
-    components: int = 3
-    waves: int = 0  # sines and cosines that the network reads of each number
-    has_neighbors: bool = False  # whether it can have a key
+class RowGraphs:
+    """The model's three questions as graphs. Each is traced once, and Python and a served model share it."""
+
+    def __init__(self, layers: RowLayers) -> None:
+        self.values_a_row = layers.values_a_row
+        flag = tf.TensorSpec([], tf.bool)
+        row_flags = tf.TensorSpec([None], tf.bool)
+        cell_flags = tf.TensorSpec([None, layers.layout.count], tf.bool)
+        rows = Rows(tf.TensorSpec([None, layers.layout.count], tf.float64), cell_flags, tf.TensorSpec([None], tf.int32))
+        condition = tf.TensorSpec([None, len(layers.sources)])
+        column = tf.TensorSpec([], tf.int32)
+        set_ids = tf.TensorSpec([None], tf.int64)
+        seed = tf.TensorSpec([], tf.int64)
+        options = Drawing(in_sequence=flag, with_gaps=flag, in_range=flag)
+
+        def traced(function: Callable[..., object], *specs: object) -> tf.types.experimental.PolymorphicFunction:
+            signature = [rows, condition, *specs]
+            return tf.function(functools.partial(function, layers), input_signature=signature, autograph=False)
+
+        self.log_prob = traced(row_scoring.log_prob, row_flags, flag, seed)
+        self.law = traced(row_scoring.unknown_cells, column)
+        self.draw = traced(draw, cell_flags, options, set_ids, seed)
 
 
 @keras.saving.register_keras_serializable(package="tfp_setflow")
 class RowModel(FlowModel):
-    """Inside, columns are sorted by their numbers of levels: `inward` lists them in that order."""
+    """An autoregressive model of rows of mixed columns, whose sets each have a condition.
+
+    Entry i of a condition describes the column `sources[i]` of the table's other model. All entries of one source are 0
+    where that column is not told. `scales` and `classical` have the columns in the sorted order of a `ColumnLayout`.
+    """
 
     def __init__(self, columns: Sequence[Column], sources: Sequence[int], sizes: RowSizes) -> None:
-        """A condition has an entry for each of the `sources`. Those of one source are all 0 where it is not told."""
         super().__init__("float32", "rows")
-        self.columns, self.sources, self.sizes = tuple(columns), np.array(sources, np.int32), sizes
-        self.condition_size = condition_size = len(sources)
-        self.inward = np.argsort(list(map(count_levels, columns)), kind="stable").astype(np.int32)
-        self.scales = Scales([columns[at] for at in self.inward])
-        count, levels = len(columns), self.scales.levels[:, 0]
-        self.runs, self.components = LevelRuns(levels.tolist()), sizes.components + len(ANCHORS) * sizes.has_neighbors
-        inputs = count_inputs(sizes.has_neighbors)
-        self.network = CellNetwork(
-            levels,
-            list(zip(self.runs.columns, self.runs.levels, strict=True)),
-            features=self.scales.count_features(sizes.waves),
-            residuals=inputs["residuals"],
-            statistics=inputs["statistics"],
-            set_size=condition_size + SET_FEATURES + COLUMN_FEATURES * count,
-            outputs=3 * self.components + inputs["gains"],
-            width=sizes.width,
-            depth=sizes.depth,
-            has_neighbors=sizes.has_neighbors,
-        )
-        shapes = (
-            (count, levels.max()),
-            (3, count, 1),
-            (3, count, condition_size),
-            (count, count),
-            (3, count, 1, self.components),
-        )
-        self.classical_weights = [Parameter(np.ones(shape), "float64", trainable=False) for shape in shapes]
-        self.key_column = Parameter(-1, "float32", trainable=False)  # its place inside; -1 for none
-        self.flow_layers = [self.network, *self.classical_weights, self.key_column]
-        self.passes, self._noise_seed = RowPasses(self), self._shared_seed()
-        self.entity_size, self.condition_shape = 2 * count, (condition_size + 2,)  # of what `_learn` takes
+        self.columns = tuple(columns)
+        self.sources = np.array(sources, np.int32)
+        self.sizes = sizes
+        layout = ColumnLayout(columns)
+        self.scales = layout.scales
+        self.inward = layout.table_indices
+        self._row_layers = RowLayers(layout, self.sources, sizes)
+        self.passes = RowGraphs(self._row_layers)
 
-    @property
-    def key(self) -> tf.Tensor:
-        return tf.cast(self.key_column(tf.float32), tf.int32)
+        # Keras finds the weights through these attributes, whose names are the paths in a weights file.
+        self.network = self._row_layers.network
+        self.classical_weights = self._row_layers.classical_weights
+        self.key_column = self._row_layers.order_column_weight
+        self.flow_layers = [self.network, *self.classical_weights, self.key_column]
+
+        self._noise_seed = self._shared_seed()
+        self.condition_size = len(sources)
+        # The shapes of a training batch, which `BatchSampler.batch` describes.
+        self.entity_size = 2 * layout.count
+        self.condition_shape = (self.condition_size + 2,)
 
     @property
     def classical(self) -> Classical:
-        return Classical(*(weight(tf.float64) for weight in self.classical_weights))
+        return self._row_layers.classical
 
-    def start_from(self, classical: Classical, key: int = -1) -> None:
-        """With an untrained network and no key, the model then is that one."""
-        anchored = np.broadcast_to(
-            np.reshape([-2 if key >= 0 else -50, 0, -1], [3, 1, 1, 1]),
-            [3, len(self.columns), 1, self.components - self.sizes.components],
+    def start_from(self, classical: Classical, order_column: int = NO_ORDER_COLUMN) -> None:
+        """Sets the classical model, and the order column by its index in the table.
+
+        With an untrained network and no order column, the model then is that classical one.
+        """
+        if order_column != NO_ORDER_COLUMN:
+            order_column = int(self._row_layers.layout.sorted_indices[order_column])
+        self._row_layers.assign(classical, order_column)
+
+    def order_with(self, order_column: int) -> np.ndarray:
+        """The sorted columns in the order in which they are scored, if the table's column of that index comes first."""
+        table_indices = self._row_layers.layout.table_indices
+        return np.argsort(np.where(table_indices == order_column, -1, table_indices))
+
+    def _learn(self, batch: Batch, sizes: tf.Tensor, start: tf.Tensor | int) -> tf.Tensor:
+        mask = batch.mask()
+        values, is_shown = tf.split(tf.boolean_mask(batch.values, mask), 2, 1)
+        rows = Rows(values, is_shown > 0, tf.cast(tf.where(mask)[:, 0], tf.int32))
+        condition, whole_sizes, sequence_flags = tf.split(
+            tf.cast(batch.condition, tf.float32), [self.condition_size, 1, 1], 1
         )
-        noise = np.concatenate([classical.noise, anchored], -1)
-        for weight, value in zip(self.classical_weights, classical._replace(noise=noise), strict=True):
-            weight.assign(value)
-        self.key_column.assign(np.argsort(self.inward)[key] if key >= 0 else -1)
-
-    def order_with(self, key: int) -> np.ndarray:
-        """Places inside: of the `key`, which is a place in the table, and then of the other columns in their order."""
-        return np.argsort(np.where(self.inward == key, -1, self.inward))
-
-    def own_order(self) -> tf.Tensor:
-        """`order_with` its own key, in a graph."""
-        return tf.argsort(tf.where(tf.range(len(self.columns)) == self.key, -1, self.inward))
-
-    def _learn(self, batch: Batch, sizes: tf.Tensor, start: Any) -> tf.Tensor:
-        """A row is its values and which are shown. A condition ends with the whole set's size and `in_sequence`."""
-        mask, condition = batch.mask(), tf.cast(batch.condition, tf.float32)
-        values, is_known = tf.split(tf.boolean_mask(batch.values, mask), 2, 1)
-        rows = Rows(values, is_known > 0, tf.cast(tf.where(mask)[:, 0], tf.int32))
-        in_sequence = tf.reduce_any(condition[:, -1] > 0)
-        seed = tf.stack([tf.constant(self._noise_seed, tf.int64), tf.cast(self.optimizer.iterations.value, tf.int64)])
-        noise = tf.random.stateless_uniform([len(self.columns)], seed)
-        is_first = (tf.range(len(self.columns)) == self.key) & (noise < _KEY_FIRST)
-        order = tf.where(in_sequence, self.own_order(), tf.argsort(tf.where(is_first, -1.0, noise)))
+        whole_sizes = tf.cast(whole_sizes[:, 0], tf.int32)
+        in_sequence = tf.reduce_any(sequence_flags > 0)
+        order = tf.where(in_sequence, self._row_layers.default_order(), self._random_column_order())
 
         def loss(_: tf.Tensor) -> tf.Tensor:
-            whole = tf.cast(condition[:, -2], tf.int32)
-            surprise = -self.passes.training_log_prob(rows, condition[:, :-2], whole, order, in_sequence)
-            damped = tf.minimum(surprise, _WILD) + _WILD * tf.math.log(tf.maximum(surprise / _WILD, 1))
+            nats = -row_scoring.training_log_prob(self._row_layers, rows, condition, whole_sizes, order, in_sequence)
+            excess = _OUTLIER_NATS * tf.math.log(tf.maximum(nats / _OUTLIER_NATS, 1))
+            damped = tf.minimum(nats, _OUTLIER_NATS) + excess
             return tf.reduce_sum(damped) / tf.cast(tf.reduce_sum(sizes), tf.float32)
 
         return self._descend(loss)
 
+    def _random_column_order(self) -> tf.Tensor:
+        """A new order in each step, which is the same on all replicas."""
+        seed = tf.stack([tf.constant(self._noise_seed, tf.int64), tf.cast(self.optimizer.iterations.value, tf.int64)])
+        noise = tf.random.stateless_uniform([len(self.columns)], seed)
+        is_first = self._row_layers.is_order_column() & (noise < _ORDER_COLUMN_FIRST)
+        return tf.argsort(tf.where(is_first, -1.0, noise))
+
     def _settings(self) -> dict[str, Any]:
-        columns = list(map(dataclasses.asdict, self.columns))
+        columns = [dataclasses.asdict(column) for column in self.columns]
         return {"columns": columns, "sources": self.sources.tolist(), "sizes": dataclasses.asdict(self.sizes)}
 
     @classmethod
     def _from_settings(cls, settings: dict[str, Any]) -> "RowModel":
-        columns = list(map(Column.from_dict, settings["columns"]))
+        columns = [Column.from_dict(fields) for fields in settings["columns"]]
         return cls(columns, settings["sources"], RowSizes(**settings["sizes"]))
