@@ -15,7 +15,8 @@ from tfp_setflow.tables.order_columns import likely_order_columns
 from tfp_setflow.tables.schema import describe_table
 
 VISITS = visits.generate(60, 0)
-RNG, ROWS = np.random.default_rng(0), len(VISITS)
+RNG = np.random.default_rng(0)
+ROWS = len(VISITS)
 
 
 def described(source, set_table=None, schema=None, categorical=None, bounds=None, set_column="customer", **options):
@@ -94,7 +95,8 @@ def test_a_file_as_a_spreadsheet_saves_it_reads_as_the_frame_does(tmp_path):
     table = VISITS.assign(shop=VISITS.shop.mask(VISITS.index % 9 == 0), minutes=VISITS.minutes.round(6))
     text = table.to_csv(sep=";", decimal=",", index=False, date_format="%d.%m.%Y", na_rep="NA").replace("True", "TRUE")
     (tmp_path / "visits.csv").write_text("Visits in 2024\n\n" + text.replace("False", "FALSE") + "-;;-;;;-;-;-\n")
-    (schema, sets, _), (other, read, _) = described(table), described(tmp_path / "visits.csv")
+    (schema, sets, _) = described(table)
+    (other, read, _) = described(tmp_path / "visits.csv")
     assert str(other) == str(schema)
     for ours, theirs in zip(read, sets, strict=True):
         np.testing.assert_array_equal(ours.values, theirs.values)
@@ -191,8 +193,10 @@ def test_cytometry_files_with_the_table_that_describes_them(tmp_path):
 
 
 def test_a_key_is_a_column_that_rows_follow_each_other_along():
-    sizes, columns = np.full(300, 8), described(VISITS[["customer", "minutes", "items", "spent"]])[0].columns
-    times, walk = np.sort(RNG.random((300, 8))), RNG.normal(size=(300, 8)).cumsum(1)
+    sizes = np.full(300, 8)
+    columns = described(VISITS[["customer", "minutes", "items", "spent"]])[0].columns
+    times = np.sort(RNG.random((300, 8)))
+    walk = RNG.normal(size=(300, 8)).cumsum(1)
     values = np.stack([RNG.normal(size=(300, 8)), times, walk], -1)
     assert likely_order_columns(columns, Records.of(RNG.permuted(values, axis=1).reshape(-1, 3), sizes)) == []
     assert likely_order_columns(columns, Records.of(values[:, RNG.permutation(8)].reshape(-1, 3), sizes))[0] == 1

@@ -1,7 +1,11 @@
-"""Means, quantiles and likeliest values of one column's cells, given that they are neither gaps nor codes."""
+"""The mean, the quantiles and the likeliest value of cells of one column, by which gaps are filled.
+
+A cell's law has a mass on each *listed* value, which is a category or an atom (a number that is much tied). The rest
+is its *body*, a mixture of normals on the column's scale. Gaps and codes such as -999 are no answers, so the laws here
+are given that a cell is neither. Python and a served graph both run this code.
+"""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 import scipy.special
@@ -9,104 +13,146 @@ import tensorflow as tf
 
 from tfp_setflow.columns.scales import BODY, FIRST_LISTED, Scales, count_levels
 from tfp_setflow.columns.segments import INF, NAN, floats, take
+from tfp_setflow.tables.classical import Array
 
-PART_ROWS = 4096
-_NODES, _HALVINGS = 48, 44
-_STRATA = scipy.special.ndtri((np.arange(_NODES) + 0.5) / _NODES)
-_STRATA /= _STRATA.std()
+_PART_ROWS = 4096  # bounds the memory of one part's quadrature
+_BISECTIONS = 44
+_SEARCHED_DEVIATIONS = 10
+_MODE_OFFSETS = [0, -1, -0.5, 0.5, 1]  # The likeliest value is sought that many deviations from each component's mean.
+
+
+def _normal_nodes(count: int) -> np.ndarray:
+    """Evenly likely points of the standard normal, stretched to have its variance."""
+    nodes = scipy.special.ndtri((np.arange(count) + 0.5) / count)
+    return nodes / nodes.std()
+
+
+_NODES = _normal_nodes(48)
 
 
 class CellLaws:
-    """`scales` has that one column. The rest is [rows, levels] and, for the body on its scale, [rows, components]."""
+    """`scales` has the one column. `log_levels` is [rows, levels], and the body's parameters [rows, components]."""
 
-    def __init__(self, scales: Scales, log_levels: Any, log_weights: Any, means: Any, deviations: Any) -> None:
-        self._scales, self._column = scales, scales.columns[0]
+    def __init__(self, scales: Scales, log_levels: Array, log_weights: Array, means: Array, deviations: Array) -> None:
+        self._scales = scales
+        self._column = scales.columns[0]
         atoms = np.array(self._column.atoms, float)
-        codes = FIRST_LISTED + np.flatnonzero(np.isin(atoms, self._column.codes))  # They come after the other atoms.
-        possible = [BODY, *range(FIRST_LISTED, min([count_levels(self._column), *codes.tolist()]))]
-        shares = tf.nn.softmax(floats(tf.gather(log_levels, possible, axis=1)))
-        self._listed, self._weights = shares[:, 1:], shares[:, :1] * tf.exp(floats(log_weights))
-        self._means, self._deviations = floats(means), floats(deviations)
-        self._atoms = atoms[: len(atoms) - len(codes)]
+        code_count = int(np.isin(atoms, self._column.codes).sum())  # Codes come after the other atoms.
+        self._atoms = atoms[: len(atoms) - code_count]
+        levels = [BODY, *range(FIRST_LISTED, count_levels(self._column) - code_count)]
+        masses = tf.nn.softmax(floats(tf.gather(log_levels, levels, axis=1)))
+        self._listed_masses = masses[:, 1:]
+        self._weights = masses[:, :1] * tf.exp(floats(log_weights))
+        self._means = floats(means)
+        self._deviations = floats(deviations)
 
     @classmethod
     def in_parts(cls, scales: Scales, *parameters: np.ndarray) -> Iterator[tuple[slice, "CellLaws"]]:
-        for part in (slice(at, at + PART_ROWS) for at in range(0, len(parameters[0]), PART_ROWS)):
-            yield part, cls(scales, *(each[part] for each in parameters))
+        """The laws of some thousand rows at a time, each with the slice of those rows."""
+        for start in range(0, len(parameters[0]), _PART_ROWS):
+            part = slice(start, start + _PART_ROWS)
+            yield part, cls(scales, *(parameter[part] for parameter in parameters))
 
-    def typical(self, statistic: str, is_named: Any = False) -> tf.Tensor:
+    def typical(self, statistic: str, is_named: Array | bool = False) -> tf.Tensor:
         """What fills a gap: a category's likeliest value, or a number's "mean" or "likeliest" one.
 
         A hidden category is chosen only where it `is_named`, which broadcasts to [rows, categories].
         """
         if self._column.hidden:
-            is_hidden = self._scales.is_hidden[0, FIRST_LISTED:]
-            return floats(tf.argmax(tf.where(is_hidden & ~tf.convert_to_tensor(is_named), -INF, self._listed), 1))
+            is_nameless = self._scales.is_hidden[0, FIRST_LISTED:] & ~tf.convert_to_tensor(is_named)
+            return floats(tf.argmax(tf.where(is_nameless, -INF, self._listed_masses), 1))
         if self._column.is_listed or statistic == "likeliest":
             return self.likeliest()
-        return (
-            self.mean() if self._column.kind == "number" else self.quantiles([0.5])[:, 0]
-        )  # A date stays on its grid.
+        if self._column.kind == "number":
+            return self.mean()
+        return self.quantiles([0.5])[:, 0]  # Unlike the mean, the median of a date or a time stays on its grid.
 
     def mean(self) -> tf.Tensor:
-        """By evenly likely points of each component."""
-        nodes = tf.reduce_mean(self._values(self._means[..., None] + self._deviations[..., None] * _STRATA), 2)
-        return tf.reduce_sum(self._weights * nodes, 1) + tf.reduce_sum(self._listed * self._atoms, 1)
+        component_means = tf.reduce_mean(self._unscaled(self._component_points(_NODES)), 2)
+        of_body = tf.reduce_sum(self._weights * component_means, 1)
+        return of_body + tf.reduce_sum(self._listed_masses * self._atoms, 1)
 
     def likeliest(self) -> tf.Tensor:
-        """Of the atoms and the components' middles. Without a grid, a value stands for a fiftieth of the spread."""
+        """The category of the highest mass, or that number among the atoms and some points of each component."""
+        if self._column.is_listed and not self._column.categories:
+            return self._means[:, 0] * NAN
         if self._column.is_listed:
-            return floats(tf.argmax(self._listed, 1)) if self._column.categories else self._means[:, 0] * NAN
-        middles = self._means[..., None] + self._deviations[..., None] * [0, -1, -0.5, 0.5, 1]
-        values = tf.concat([self._for_rows(self._atoms), self._values(tf.reshape(middles, [len(middles), -1]))], 1)
-        cells = self._scales.cells(flat := tf.reshape(values, [1, -1]), tf.ones_like(flat, tf.bool))
-        lower, upper, log_width, in_body, level = (
-            tf.reshape(each, values.shape) for each in (*self._scales.interval(cells)[:4], cells.level)
-        )
-        if not self._scales.has_cells.all():
-            half = tf.exp(log_width - np.median(log_width[:, len(self._atoms) :], 1, keepdims=True)) / 100
-            lower, upper = lower - half, upper + half
-        own = take(tf.pad(self._listed, [(0, 0), (FIRST_LISTED, 0)]), level)
-        best = tf.argmax(own + floats(in_body) * (self._below(upper) - self._below(lower)), 1)
-        return tf.gather(values, best, batch_dims=1)
+            return floats(tf.argmax(self._listed_masses, 1))
+        points = self._component_points(_MODE_OFFSETS)
+        in_body = self._unscaled(tf.reshape(points, [len(points), -1]))
+        candidates = tf.concat([self._for_each_row(self._atoms), in_body], 1)
+        return tf.gather(candidates, tf.argmax(self._masses(candidates), 1), batch_dims=1)
 
-    def quantiles(self, wanted: Sequence[float]) -> tf.Tensor:
+    def quantiles(self, levels: Sequence[float]) -> tf.Tensor:
         """[rows, levels]: the least value that has that much of the law at or below it."""
-        levels, reach = np.array(wanted, float), 10 * self._deviations
-        ends = tf.reduce_min(self._means - reach, 1), tf.reduce_max(self._means + reach, 1)
-
-        def halve(low: tf.Tensor, high: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            is_enough = self._below(middle := (low + high) / 2) + self._atoms_to(self._values(middle)) >= levels
-            return tf.where(is_enough, low, middle), tf.where(is_enough, middle, high)
-
-        start = tuple(tf.tile(each[:, None], [1, len(levels)]) for each in ends)
-        found = self._values(high := tf.while_loop(lambda *_: True, halve, start, maximum_iterations=_HALVINGS)[1])
-        if not len(self._atoms):
+        wanted = np.array(levels, float)
+        scaled = self._bisect(wanted)
+        found = self._unscaled(scaled)
+        if len(self._atoms) == 0:
             return found
         # An atom may lie beyond the body, and the search only comes near one that lies within it.
+        first_atom = self._first_atom_reaching(wanted)
+        is_reached = self._body_cdf(scaled) + self._atoms_cdf(found) >= wanted
+        return tf.where(is_reached | tf.math.is_inf(first_atom), tf.minimum(found, first_atom), first_atom)
+
+    def _masses(self, candidates: tf.Tensor) -> tf.Tensor:
+        """Of values [rows, count], of which the atoms come first."""
+        flat = tf.reshape(candidates, [1, -1])
+        cells = self._scales.cells(flat, tf.ones_like(flat, tf.bool))
+        interval = tf.nest.map_structure(lambda part: tf.reshape(part, candidates.shape), self._scales.interval(cells))
+        lower = interval.lower
+        upper = interval.upper
+        if not self._scales.has_cells.all():  # Without a grid, a value stands for about a fiftieth of a deviation.
+            typical_log_width = np.median(interval.log_width[:, len(self._atoms) :], 1, keepdims=True)
+            half_width = tf.exp(interval.log_width - typical_log_width) / 100
+            lower -= half_width
+            upper += half_width
+        masses_by_level = tf.pad(self._listed_masses, [(0, 0), (FIRST_LISTED, 0)])
+        as_atom = take(masses_by_level, tf.reshape(cells.level, candidates.shape))
+        return as_atom + floats(interval.in_body) * (self._body_cdf(upper) - self._body_cdf(lower))
+
+    def _bisect(self, wanted: np.ndarray) -> tf.Tensor:
+        """[rows, levels]: where on the column's scale the law first has each wanted mass."""
+
+        def halve(low: tf.Tensor, high: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            middle = (low + high) / 2
+            is_enough = self._body_cdf(middle) + self._atoms_cdf(self._unscaled(middle)) >= wanted
+            return tf.where(is_enough, low, middle), tf.where(is_enough, middle, high)
+
+        margins = _SEARCHED_DEVIATIONS * self._deviations
+        low = tf.tile(tf.reduce_min(self._means - margins, 1, keepdims=True), [1, len(wanted)])
+        high = tf.tile(tf.reduce_max(self._means + margins, 1, keepdims=True), [1, len(wanted)])
+        _, high = tf.while_loop(lambda low, high: True, halve, (low, high), maximum_iterations=_BISECTIONS)
+        return high
+
+    def _first_atom_reaching(self, wanted: np.ndarray) -> tf.Tensor:
+        """[rows, levels]: the least atom that has each wanted mass at or below it, or infinity."""
         cells = self._scales.cells(floats(self._atoms[None]), tf.ones([1, len(self._atoms)], tf.bool))
-        beyond = np.where(self._atoms <= self._column.limits[0], -INF, INF)
-        places, atoms = (
-            tf.where(cells.is_number, self._scales.interval(cells).upper, beyond),
-            self._for_rows(self._atoms),
-        )
-        reached = self._below(self._for_rows(places)) + self._atoms_to(atoms)
-        first_atom = tf.reduce_min(tf.where(reached[..., None] >= levels, atoms[..., None], INF), 1)
-        is_found = self._below(high) + self._atoms_to(found) >= levels
-        return tf.where(is_found | tf.math.is_inf(first_atom), tf.minimum(found, first_atom), first_atom)
+        lowest, _ = self._column.limits
+        off_the_scale = np.where(self._atoms <= lowest, -INF, INF)
+        upper_ends = tf.where(cells.is_number, self._scales.interval(cells).upper, off_the_scale)
+        atoms = self._for_each_row(self._atoms)
+        reached = self._body_cdf(self._for_each_row(upper_ends)) + self._atoms_cdf(atoms)
+        return tf.reduce_min(tf.where(reached[..., None] >= wanted, atoms[..., None], INF), 1)
 
-    def _for_rows(self, of_atoms: Any) -> tf.Tensor:
-        return tf.zeros_like(self._listed) + of_atoms
+    def _component_points(self, offsets: np.ndarray | list[float]) -> tf.Tensor:
+        """[rows, components, offsets]: the scaled values that many deviations from each component's mean."""
+        return self._means[..., None] + self._deviations[..., None] * offsets
 
-    def _below(self, places: tf.Tensor) -> tf.Tensor:
-        """The body's mass below places [rows, count]."""
-        standard = (places[..., None] - self._means[:, None]) / self._deviations[:, None]
+    def _for_each_row(self, of_atoms: Array) -> tf.Tensor:
+        return tf.zeros_like(self._listed_masses) + of_atoms
+
+    def _body_cdf(self, scaled: tf.Tensor) -> tf.Tensor:
+        """The body's mass below scaled values [rows, count]."""
+        standard = (scaled[..., None] - self._means[:, None]) / self._deviations[:, None]
         return tf.reduce_sum(self._weights[:, None] * tf.math.erfc(standard * -(0.5**0.5)), 2) / 2
 
-    def _atoms_to(self, values: tf.Tensor) -> tf.Tensor:
-        return tf.reduce_sum(self._listed[:, None] * floats(values[..., None] >= self._atoms), 2)
+    def _atoms_cdf(self, values: tf.Tensor) -> tf.Tensor:
+        """The atoms' mass at or below values [rows, count]."""
+        return tf.reduce_sum(self._listed_masses[:, None] * floats(values[..., None] >= self._atoms), 2)
 
-    def _values(self, places: tf.Tensor) -> tf.Tensor:
-        flat = tf.reshape(places, [1, -1])
-        values = tf.reshape(self._scales.values(tf.fill(tf.shape(flat), BODY), flat), tf.shape(places))
-        return tf.ensure_shape(values, places.shape)
+    def _unscaled(self, scaled: tf.Tensor) -> tf.Tensor:
+        """The body's values at points of its scale, in any shape."""
+        flat = tf.reshape(scaled, [1, -1])
+        values = self._scales.values(tf.fill(tf.shape(flat), BODY), flat)
+        return tf.ensure_shape(tf.reshape(values, tf.shape(scaled)), scaled.shape)

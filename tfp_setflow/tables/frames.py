@@ -1,7 +1,13 @@
-"""Results that repeat a user's table. Every cell that it had comes back as it was, and new ones are like those."""
+"""The DataFrames of results that repeat a user's table: with its gaps filled, or with new rows of its sets.
 
+Every cell that the table had comes back as it was, and new cells are written like those (see `new_cells.py`). In this
+file `names` maps the model's names of columns to the table's, where they differ.
+"""
+
+import collections
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -26,18 +32,22 @@ def filled_frame(
     quantiles: Mapping[str, np.ndarray],
     levels: Sequence[float],
 ) -> pd.DataFrame:
-    """In its own order, with the values of the `sets` in its gaps and its missing columns, and their `quantiles`."""
-    given = _GivenRows(table)
-    speller = _Speller(table, schema, names)
+    """The table in its own order, with the values of the `sets` in its gaps and its missing columns.
+
+    A column that has `quantiles` [rows, levels] gets a further column for each of the `levels`.
+    """
+    result = _EditedTable(table)
+    writer = _CellWriter(table, schema, names)
     for column, values, is_own in _each_column(schema, sets):
-        name = speller.name_of(column)
-        if name in given.index_names:
+        name = writer.name_of(column)
+        if name in result.index_names:
             continue
-        is_gap = np.isnan(read_column(table, column, name)) & ~np.isnan(values)
-        given.put(name, speller.cells(column, values, table.owner, is_gap, is_own), is_gap)
-        for at, level in enumerate(levels if column.name in quantiles else ()):
-            given.add(f"{name}_q{level:g}", speller.further(column, quantiles[column.name][:, at]))
-    return given.frame(speller)
+        is_filled = np.isnan(read_column(table, column, name)) & ~np.isnan(values)
+        result.put(name, writer.cells(column, values[is_filled], table.owner[is_filled], is_own), is_filled)
+        if column.name in quantiles:
+            for index, level in enumerate(levels):
+                result.add(f"{name}_q{level:g}", writer.new_column(column, quantiles[column.name][:, index]))
+    return result.frame(writer)
 
 
 def completed_frame(
@@ -45,181 +55,215 @@ def completed_frame(
 ) -> pd.DataFrame:
     """New rows of the table's sets, which repeat those sets' own cells."""
     frame = as_frame(schema, sets, set_column, table.names)
-    speller = _Speller(table, schema, names)
+    writer = _CellWriter(table, schema, names)
     for column, values, is_own in _each_column(schema, sets):
-        name = speller.name_of(column)
+        name = writer.name_of(column)
+        # For numbers and booleans of a text file, the model's values already say all that the cells did.
         is_exact = column.kind in ("number", "boolean") and table.is_text(name)
-        if speller.is_writing or column.hidden or (is_own and table.has(name).any() and not is_exact):
-            cells = speller.cells(column, values, sets.rows.owner, np.ones(len(values), bool), is_own)
-            frame[column.name] = speller.typed(name, cells)
+        repeats_given_cells = is_own and table.has(name).any() and not is_exact
+        if writer.writes_text or column.hidden or repeats_given_cells:
+            frame[column.name] = writer.typed(name, writer.cells(column, values, sets.rows.owner, is_own))
     return frame.rename(columns=names)
 
 
 def echoed(table: GroupedTable, name: str) -> pd.Series:
     """A column as it was given. A text file's holds numbers where that loses nothing, unless the result is text."""
     cells = table.given(name)
-    is_kept = table.answers_in_text or not table.is_text(name)
-    return cells if is_kept else typed_without_loss(cells, table.table_of(name).habits)
+    if table.answers_in_text or not table.is_text(name):
+        return cells
+    return typed_without_loss(cells, table.table_of(name).habits)
 
 
 def _each_column(schema: Schema, sets: TableSets) -> Iterator[tuple[Column, np.ndarray, bool]]:
-    """With a value for each row, and whether it is a set's own."""
-    for at, column in enumerate(schema.set_columns):
-        yield column, sets.own.values[sets.rows.owner, at], True
-    for at, column in enumerate(schema.columns):
-        yield column, sets.rows.values[:, at], False
+    """Each column, with a value for each row, and whether it is a set's own."""
+    for index, column in enumerate(schema.set_columns):
+        yield column, sets.own.values[sets.rows.owner, index], True
+    for index, column in enumerate(schema.columns):
+        yield column, sets.rows.values[:, index], False
 
 
-class _Speller:
+class _CellWriter:
     """Turns a model's values into cells of the user's table."""
 
     def __init__(self, table: GroupedTable, schema: Schema, names: Mapping[str, str]) -> None:
         self._table = table
         self._names = names
         self._columns = {self.name_of(column): column for column in (*schema.set_columns, *schema.columns)}
-        self.is_writing = table.answers_in_text and all(part.table.is_text for part in table.parts)
-        numeric = {
-            name: each for name, each in self._columns.items() if each.kind == "number" and table.has(name).any()
-        }
-        marks = (table.telling_cells(name).decimal(column) for name, column in numeric.items())
-        self._habits = Habits((), next(filter(None, marks), None), table.parts[0].table.habits.separator)
-        self._mark = self._habits.decimal or "."
+        self.writes_text = table.answers_in_text and all(part.table.is_text for part in table.parts)
+        self._habits = Habits((), self._shown_decimal_mark(), table.parts[0].table.habits.separator)
+        self._decimal_mark = self._habits.decimal or "."
 
     def name_of(self, column: Column) -> str:
-        """As the table spells it."""
+        """The column's name as the table spells it."""
         name = self._names.get(column.name, column.name)
         return self._table.table_of(name).find(name) if self._table.has(name).any() else name
 
-    def cells(
-        self, column: Column, values: np.ndarray, owners: np.ndarray, is_new: np.ndarray, is_own: bool
-    ) -> pd.Series:
-        """One for each value that `is_new`. `owners` has each value's set."""
+    def cells(self, column: Column, values: np.ndarray, owners: np.ndarray, is_own: bool) -> pd.Series:
+        """A cell for each value, whose set is in `owners`. It is a copy of a given one, written anew, or a gap."""
         name = self.name_of(column)
-        values, owners = values[is_new], owners[is_new]
         if not self._table.has(name).any():
-            return self.further(column, values)
+            return self.new_column(column, values)
         given = self._table.given(name)
-        read = read_column(self._table, column, name)
-        sources = self._same_cells(column, name, read, values, owners, is_own)
-        is_unlisted = column.is_listed & (values >= len(column.categories))
-        is_written = (sources < 0) & ~np.isnan(values) & ~is_unlisted
-        pieces: list[pd.Series | int] = [given.iloc[sources[sources >= 0]]]
-        if is_written.any():
-            pieces.append(cells_like(given[~np.isnan(read)], column, values[is_written], self._mark))
-        group = np.select([sources >= 0, is_written], [0, 1], 2)
-        if (group == 2).any():
-            pieces.append(int((group == 2).sum()))
-        return stacked(pieces).iloc[np.argsort(np.argsort(group, kind="stable"))].reset_index(drop=True)
+        given_values = read_column(self._table, column, name)
+        sources = self._rows_to_copy(column, given_values, values, owners, is_own)
+        is_copied = sources >= 0
+        is_written = ~is_copied & ~np.isnan(values) & ~_is_unlisted(column, values)
+        is_gap = ~is_copied & ~is_written
 
-    def further(self, column: Column, values: np.ndarray) -> pd.Series:
-        """For a column that the table lacks."""
-        if self.is_writing and column.kind == "number":
-            return cells_like(pd.Series([], dtype=TEXT), column, values, self._mark)
-        return as_series(column, np.where(column.is_listed & (values >= len(column.categories)), np.nan, values))
+        pieces: list[pd.Series | int] = [given.iloc[sources[is_copied]]]
+        if is_written.any():
+            examples = given[~np.isnan(given_values)]
+            pieces.append(cells_like(examples, column, values[is_written], self._decimal_mark))
+        if is_gap.any():
+            pieces.append(int(is_gap.sum()))
+        stacked_order = np.concatenate([np.flatnonzero(mask) for mask in (is_copied, is_written, is_gap)])
+        return stacked(pieces).iloc[np.argsort(stacked_order)].reset_index(drop=True)
+
+    def new_column(self, column: Column, values: np.ndarray) -> pd.Series:
+        """The cells of a column that the table lacks."""
+        if self.writes_text and column.kind == "number":
+            return cells_like(pd.Series([], dtype=TEXT), column, values, self._decimal_mark)
+        return as_series(column, np.where(_is_unlisted(column, values), np.nan, values))
 
     def typed(self, name: str, cells: pd.Series) -> pd.Series:
         """A text file's column holds numbers where that loses nothing, unless the result is text too."""
         if self._table.answers_in_text or cells.dtype != TEXT or not self._table.is_text(name):
             return cells
-        column = self._columns.get(name)
-        return typed_without_loss(cells, self._habits, are_codes=bool(column and column.is_listed))
+        are_codes = name in self._columns and self._columns[name].is_listed
+        return typed_without_loss(cells, self._habits, are_codes=are_codes)
 
-    def _same_cells(
-        self, column: Column, name: str, read: np.ndarray, values: np.ndarray, owners: np.ndarray, is_own: bool
+    def _shown_decimal_mark(self) -> str | None:
+        """That of the first column of numbers which shows one."""
+        for name, column in self._columns.items():
+            if column.kind == "number" and self._table.has(name).any():
+                mark = self._table.telling_cells(name).decimal(column)
+                if mark:
+                    return mark
+        return None
+
+    def _rows_to_copy(
+        self, column: Column, given_values: np.ndarray, values: np.ndarray, owners: np.ndarray, is_own: bool
     ) -> np.ndarray:
-        """For each value, a row of the table that has it already, or -1: one of its set's, or its category's."""
+        """For each value, a row of the table that has it already, or -1.
+
+        An own column copies from its set, and a category otherwise from a row with its usual spelling.
+        """
         sources = np.full(len(values), -1)
         if column.is_listed:
-            rows = np.flatnonzero(read < len(column.categories))
-            spellings = pd.factorize(self._table.text(name)[rows])[0]
-            rows = rows[np.argsort(-np.bincount(spellings)[spellings], kind="stable")]  # the usual spelling first
-            sources = _first_rows(rows, [read[rows]], [values])
+            rows = np.flatnonzero(given_values < len(column.categories))
+            spellings, _ = pd.factorize(self._table.text(self.name_of(column))[rows])
+            frequencies = np.bincount(spellings)[spellings]
+            rows = rows[np.argsort(-frequencies, kind="stable")]
+            sources = _first_matches(rows, [given_values[rows]], [values])
         if is_own:
-            rows = np.flatnonzero(~np.isnan(read))
-            of_set = _first_rows(rows, [self._table.owner[rows], read[rows]], [owners, values])
-            sources = np.where(of_set >= 0, of_set, sources)
+            rows = np.flatnonzero(~np.isnan(given_values))
+            in_own_set = _first_matches(rows, [self._table.owner[rows], given_values[rows]], [owners, values])
+            sources = np.where(in_own_set >= 0, in_own_set, sources)
         return sources
 
 
-def _first_rows(rows: np.ndarray, keys: list[np.ndarray], wanted: list[np.ndarray]) -> np.ndarray:
-    """The first of the `rows` whose `keys` are the `wanted` ones, or -1."""
+def _is_unlisted(column: Column, values: np.ndarray) -> np.ndarray:
+    """Whether each value is a category that the model has no name for."""
+    return column.is_listed & (values >= len(column.categories))
+
+
+def _first_matches(rows: np.ndarray, keys: list[np.ndarray], wanted: list[np.ndarray]) -> np.ndarray:
+    """For each of the `wanted` keys, the first of the `rows` that has them, or -1."""
     index = pd.MultiIndex.from_arrays(keys)
     is_first = ~index.duplicated()
-    return np.append(rows[is_first], -1)[index[is_first].get_indexer(pd.MultiIndex.from_arrays(wanted))]
+    matches = index[is_first].get_indexer(pd.MultiIndex.from_arrays(wanted))
+    return np.append(rows[is_first], -1)[matches]  # No match is -1, which takes the appended entry.
 
 
 @dataclasses.dataclass
-class _Given:
-    label: object  # as the user's table has it
+class _EditedColumn:
+    label: Hashable  # as the user's table has it, which need not be text
     name: str
     cells: pd.Series
 
 
-class _GivenRows:
-    """All rows of a user's tables, in their own order. A line that is no row of a set stays as it is."""
+class _ColumnKey(NamedTuple):
+    """Matches the columns of several tables. Those without a name, or with the same one, match in their order."""
+
+    name: str
+    occurrence: int
+
+
+class _EditedTable:
+    """All lines of a user's tables, in their own order. A line that is no row of a set stays as it is."""
 
     def __init__(self, table: GroupedTable) -> None:
         self._table = table
+        lengths = [len(part.table) for part in table.parts]
+        starts = np.cumsum(lengths) - lengths
+        self._line_count = sum(lengths)
+        self._row_lines = np.concatenate([start + part.rows for start, part in zip(starts, table.parts, strict=True)])
         first = table.parts[0].table
-        starts = np.cumsum([0, *(len(part.table) for part in table.parts)])
-        self._count = int(starts[-1])
-        self._places = np.concatenate([start + part.rows for start, part in zip(starts, table.parts, strict=False)])
         self.index_names = set(first.names) - set(first.given_names)
-        self._columns = self._stacked_columns()
+        self._columns = self._stacked_columns(lengths)
 
-    def put(self, name: str, cells: pd.Series, is_gap: np.ndarray) -> None:
-        """`is_gap` says which of the sets' rows the `cells` go to."""
+    def put(self, name: str, cells: pd.Series, is_replaced: np.ndarray) -> None:
+        """Puts the `cells` into a column, in those of the sets' rows that are to be replaced."""
         column = next((column for column in self._columns if column.name == name), None)
         if column is None:  # It is new, or is of the table of sets.
-            self.add(name, self._table.given(name))
-            column = self._columns[-1]
-        if is_gap.any():
-            is_kept = np.ones(self._count, bool)
-            is_kept[self._places[is_gap]] = False
-            is_lacking = not self._table.has(name).any() and not is_kept.any()
-            merged = cells if is_lacking else stacked([column.cells[is_kept], cells])
-            order = np.concatenate([np.flatnonzero(is_kept), self._places[is_gap]])
-            column.cells = merged.set_axis(order).sort_index()
+            column = self._column_of_rows(name, self._table.given(name))
+            self._columns.append(column)
+        if not is_replaced.any():
+            return
+        replaced_lines = self._row_lines[is_replaced]
+        is_kept = np.ones(self._line_count, bool)
+        is_kept[replaced_lines] = False
+        if self._table.has(name).any() or is_kept.any():  # Otherwise the new cells alone decide the column's type.
+            cells = stacked([column.cells[is_kept], cells])
+        lines = np.concatenate([np.flatnonzero(is_kept), replaced_lines])
+        column.cells = cells.set_axis(lines).sort_index()
 
     def add(self, name: str, cells: pd.Series) -> None:
-        """With a cell for each of the sets' rows."""
-        if len(cells) < self._count:
-            cells = stacked([cells, self._count - len(cells)])
-        order = np.concatenate([self._places, np.setdiff1d(np.arange(self._count), self._places)])
-        self._columns.append(_Given(name, name, cells.set_axis(order).sort_index()))
+        """Appends a column that has a cell for each of the sets' rows."""
+        self._columns.append(self._column_of_rows(name, cells))
 
-    def frame(self, speller: _Speller) -> pd.DataFrame:
-        """Several files get a column of their sets. DataFrames keep their index."""
+    def frame(self, writer: _CellWriter) -> pd.DataFrame:
+        """The result. Several files get a column of their sets, and DataFrames keep their index."""
         table = self._table
-        set_name = table.set_column and table.table_of(table.set_column).find(table.set_column)
+        set_name = table.table_of(table.set_column).find(table.set_column) if table.set_column else None
         for column in self._columns:
             if column.name not in (set_name, ""):
-                column.cells = speller.typed(column.name, column.cells)
+                column.cells = writer.typed(column.name, column.cells)
         if len(table.parts) > 1 or (not table.set_column and len(table.names) > 1):
             is_taken = any(column.name == SET_COLUMN for column in self._columns)
-            self.add(SET_COLUMN + "_name" * is_taken, pd.Series(table.places["set"]))
-            self._columns.insert(0, self._columns.pop())
-        cells = [column.cells.reset_index(drop=True) for column in self._columns]
+            name = f"{SET_COLUMN}_name" if is_taken else SET_COLUMN
+            self._columns.insert(0, self._column_of_rows(name, pd.Series(table.places["set"])))
+
         first, *others = (part.table.given for part in table.parts)
         labels = pd.Index([column.label for column in self._columns], name=first.columns.name)
+        cells = [column.cells.reset_index(drop=True) for column in self._columns]
         frame = pd.concat(cells, axis=1).set_axis(labels, axis=1)
         if table.parts[0].table.is_file:
             return frame
-        return frame.set_axis(first.index.append([other.index for other in others]) if others else first.index)
+        index = first.index.append([other.index for other in others]) if others else first.index
+        return frame.set_axis(index)
 
-    def _stacked_columns(self) -> list[_Given]:
-        """Columns without a name, or with the same one, are matched in their order."""
-        labels: dict[tuple[str, int], object] = {}
-        pieces: list[dict[tuple[str, int], pd.Series]] = []
-        for part in self._table.parts:
-            pieces.append({})
+    def _column_of_rows(self, name: str, cells: pd.Series) -> _EditedColumn:
+        """From a cell for each of the sets' rows. The other lines get gaps."""
+        other_lines = np.setdiff1d(np.arange(self._line_count), self._row_lines)
+        if len(cells) < self._line_count:
+            cells = stacked([cells, self._line_count - len(cells)])
+        lines = np.concatenate([self._row_lines, other_lines])
+        return _EditedColumn(name, name, cells.set_axis(lines).sort_index())
+
+    def _stacked_columns(self, lengths: list[int]) -> list[_EditedColumn]:
+        """Each column of any of the tables, with gaps in the lines of those that lack it."""
+        labels: dict[_ColumnKey, Hashable] = {}
+        pieces: dict[_ColumnKey, list[pd.Series | int]] = {}  # `stacked` takes a number for that many gaps.
+        for number, part in enumerate(self._table.parts):
+            occurrences: collections.Counter[str] = collections.Counter()
             for name, (label, cells) in zip(part.table.given_names, part.table.given.items(), strict=True):
-                name = self._table.table_of(name).find(name) if name and part is not self._table.parts[0] else name
-                key = (name, sum(name == other for other, _ in pieces[-1]))
-                labels.setdefault(key, label if part.table.has_header else name)
-                pieces[-1][key] = cells
-        lengths = [len(part.table) for part in self._table.parts]
-        return [
-            _Given(label, key[0], stacked([own.get(key, length) for own, length in zip(pieces, lengths, strict=True)]))
-            for key, label in labels.items()
-        ]
+                if name and number > 0:
+                    name = self._table.table_of(name).find(name)
+                key = _ColumnKey(name, occurrences[name])
+                occurrences[name] += 1
+                if key not in pieces:
+                    labels[key] = label if part.table.has_header else name
+                    pieces[key] = list(lengths)
+                pieces[key][number] = cells
+        return [_EditedColumn(label, key.name, stacked(pieces[key])) for key, label in labels.items()]

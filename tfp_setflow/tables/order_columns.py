@@ -1,4 +1,9 @@
-"""Finds the columns, such as a year or a visit's number, along which the rows of a set follow each other."""
+"""Finds the columns, such as a year or a visit's number, along which the rows of a set may follow each other.
+
+Sorting by a column gains in two ways: what a row's other cells leave unexplained may be alike in neighbouring rows, and
+the column may repeat itself within a set less often than chance would have it. This file estimates both roughly. The
+fit then trains briefly with each candidate, and validation decides.
+"""
 
 from collections.abc import Sequence
 
@@ -9,44 +14,67 @@ from tfp_setflow.columns.records import Records
 from tfp_setflow.columns.schema import Column
 from tfp_setflow.tables.batches import MOST_ROWS
 
-_CANDIDATES, _LEAST_GAIN, _SAMPLE_ROWS, _MOST_GAPS = 2, 0.03, 20_000, 0.01
-_MOST_COLUMNS, _LEVELS = 50, 4
+_MOST_CANDIDATES = 2  # since each costs a trial
+_LEAST_GAIN = 0.03  # nats a row
+_MOST_GAP_SHARE = 0.01
+_MOST_COLUMNS = 50
+_SAMPLE_ROWS = 20_000
+_CATEGORY_FEATURES = 4  # A category is described by whether it is each of the commonest few.
 
 
 def likely_order_columns(columns: Sequence[Column], records: Records) -> list[int]:
-    """Those by which sorting gains the most nats a row, by a rough estimate. Validation then decides among them.
-
-    It gains where what a row's other cells leave unexplained is alike in neighbours, and where a column repeats itself
-    within a set less than chance would have it.
-    """
+    """The indices of the columns by which sorting gains the most, the best first."""
     if records.sizes.max() > MOST_ROWS or len(columns) > _MOST_COLUMNS:
         return []
-    records = records.take(np.arange(0, len(records.sizes), len(records.values) // _SAMPLE_ROWS + 1))
-    owner, ranks = records.owner, pd.DataFrame(records.values).rank(pct=True).fillna(0.5).to_numpy()
-    described = zip(columns, records.values.T, ranks.T, strict=True)
-    features = (
-        np.hstack(
-            [own[:, None] == range(_LEVELS) if each.is_listed else rank[:, None] for each, own, rank in described]
-        )
-        * 1.0
-    )
-    features -= (records.totals(features) / records.sizes[:, None])[owner]
+    stride = len(records.values) // _SAMPLE_ROWS + 1
+    records = records.take(np.arange(0, len(records.sizes), stride))
+    ranks = pd.DataFrame(records.values).rank(pct=True).fillna(0.5).to_numpy()
+    residuals, sources = _residuals(columns, records, ranks)
+    gap_shares = np.isnan(records.values).mean(0)
+    has_next = np.flatnonzero(records.owner[1:] == records.owner[:-1])
+
+    gains = {}
+    for index, column in enumerate(columns):
+        if column.is_listed or gap_shares[index] > _MOST_GAP_SHARE:
+            continue
+        order = np.lexsort([records.values[:, index], records.owner])
+        first = order[has_next]
+        second = order[has_next + 1]
+        of_likeness = _gain_of_likeness(residuals[:, sources != index], records, first, second)
+        gains[index] = of_likeness + _gain_of_distinctness(ranks[:, index], records, first, second)
+    best = sorted(gains, key=lambda index: gains[index], reverse=True)[:_MOST_CANDIDATES]
+    return [index for index in best if gains[index] > _LEAST_GAIN]
+
+
+def _residuals(columns: Sequence[Column], records: Records, ranks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """What its set and its other features leave unexplained of each feature of a row, and each feature's column."""
+    blocks = [
+        records.values[:, [index]] == range(_CATEGORY_FEATURES) if column.is_listed else ranks[:, [index]]
+        for index, column in enumerate(columns)
+    ]
+    sources = np.repeat(range(len(columns)), [block.shape[1] for block in blocks])
+    features = np.hstack(blocks).astype(float)
+    set_means = records.totals(features) / records.sizes[:, None]
+    features -= set_means[records.owner]
+    # Up to their scales, these are the residuals of each feature's ridge regression on all the others.
     residuals = features @ np.linalg.inv(features.T @ features + 0.01 * np.eye(features.shape[1]))
-    residuals /= residuals.std(0) + 1e-9
-    sources = np.repeat(range(len(columns)), [_LEVELS if each.is_listed else 1 for each in columns])
-    pairs = np.flatnonzero(owner[1:] == owner[:-1])
-    by_chance = -(np.square(residuals) / records.sizes[owner, None]).sum(0)
+    return residuals / (residuals.std(0) + 1e-9), sources
 
-    def gain(at: int) -> float:
-        order = np.lexsort([records.values[:, at], owner])
-        alike = ((residuals[order[pairs]] * residuals[order[pairs + 1]]).sum(0) - by_chance) / len(owner)
-        clear = np.maximum(alike - 2 / np.sqrt(len(owner)), 0) * (sources != at)
-        shares, values = pd.Series(ranks[:, at]).value_counts(normalize=True).to_numpy(), ranks[order, at]
-        sizes, sets = np.unique(records.sizes, return_counts=True)
-        different = sets @ (1 - (1 - shares) ** sizes[:, None]).sum(1)
-        spared = len(owner) - (values[pairs] == values[pairs + 1]).sum() - different
-        return float(np.square(clear).sum() / 2 + max(spared, 0) / len(owner))
 
-    is_usable = np.isnan(records.values).mean(0) <= _MOST_GAPS
-    gains = {at: gain(at) for at, column in enumerate(columns) if is_usable[at] and not column.is_listed}
-    return [at for at in sorted(gains, key=gains.__getitem__, reverse=True)[:_CANDIDATES] if gains[at] > _LEAST_GAIN]
+def _gain_of_likeness(residuals: np.ndarray, records: Records, first: np.ndarray, second: np.ndarray) -> float:
+    """Nats a row, from the correlation r of neighbours' residuals: about r² / 2 for each feature."""
+    rows = len(records.owner)
+    # Taking out a set's mean makes any two of its rows a little unlike.
+    by_chance = -(np.square(residuals) / records.sizes[records.owner, None]).sum(0)
+    correlations = ((residuals[first] * residuals[second]).sum(0) - by_chance) / rows
+    significant = np.maximum(correlations - 2 / np.sqrt(rows), 0)
+    return float(np.square(significant).sum() / 2)
+
+
+def _gain_of_distinctness(values: np.ndarray, records: Records, first: np.ndarray, second: np.ndarray) -> float:
+    """How many more distinct values the sets have than independent rows would give them, for each row."""
+    shares = pd.Series(values).value_counts(normalize=True).to_numpy()
+    sizes, sets_with_size = np.unique(records.sizes, return_counts=True)
+    by_chance = sets_with_size @ (1 - (1 - shares) ** sizes[:, None]).sum(1)
+    distinct = len(values) - (values[first] == values[second]).sum()
+    return float(max(distinct - by_chance, 0) / len(values))

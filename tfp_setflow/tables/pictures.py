@@ -1,4 +1,4 @@
-"""Sets the samples of a table's model beside the data that it was fitted on."""
+"""Chooses the data and draws the samples for the pictures that end the fit of a table. `plots.tables` plots them."""
 
 import numpy as np
 import tensorflow as tf
@@ -6,36 +6,62 @@ from matplotlib.figure import Figure
 
 from tfp_setflow.columns.records import TableSets
 from tfp_setflow.columns.scales import BODY, Scales
-from tfp_setflow.plots.tables import plot_pairs, plot_table_fit
+from tfp_setflow.columns.schema import Column
+from tfp_setflow.plots.tables import Ticks, plot_pairs, plot_table_fit
 from tfp_setflow.tables.table_model import TableModel
 
-_SETS, _ROWS, _CELLS, _PAIRED_COLUMNS = 2000, 256, 300_000, 7
-_TICKS = (-2.0, 0.0, 2.0)  # deviations
+_MOST_SETS = 2000
+_MOST_SET_ROWS = 256
+_MOST_CELLS = 300_000
+_MOST_PAIRED_COLUMNS = 7
+_TICK_DEVIATIONS = (-2.0, 0.0, 2.0)
 
 
 def draw_report(model: TableModel, sets: TableSets) -> dict[str, Figure]:
-    schema = model.schema
-    own = sets.own.take(order := np.random.default_rng(0).permutation(len(sets.rows.sizes))[:_SETS])
-    cells = np.cumsum(np.minimum(own.values[:, -1], _ROWS)) * len(schema.columns)
-    shown = np.arange(np.searchsorted(cells, _CELLS))  # Only these get rows.
-    new = model.sample_own(own.showing(np.arange(own.values.shape[1]) < len(schema.features)), 0)
-    real, drawn = sets.rows.take(order[shown]), model.sample_rows(new.take(shown), 0, _ROWS).rows
-    figures = {"report": plot_table_fit(schema, model.size, TableSets(real, own), TableSets(drawn, new))}
+    """The "report" of each column, and the "pairs" of the numbers if there are several."""
+    columns = model.schema.columns
+    data, samples = _data_and_samples(model, sets)
+    figures = {"report": plot_table_fit(model.schema, model.size, data, samples)}
 
-    is_number = [column.kind == "number" and not column.values for column in schema.columns]
-    if len(paired := np.flatnonzero(is_number & ~np.isnan(real.values).all(0))[:_PAIRED_COLUMNS]) > 1:
-        scales = Scales(columns := [schema.columns[at] for at in paired])
-        marks = np.tile(_TICKS, (len(paired), 1))
-        marks = np.vectorize(lambda value: float(f"{value:.2g}"))(
-            scales.values(tf.fill(marks.shape, BODY), tf.constant(marks))
-        )
-        places = zip(_places(scales, marks.T).T, marks, strict=True)
-        ticks = [(at[~np.isnan(at)], [f"{value:g}" for value in values[~np.isnan(at)]]) for at, values in places]
-        data, samples = (_places(scales, each.values[:, paired]) for each in (real, drawn))
-        figures["pairs"] = plot_pairs(columns, data, samples, ticks)
+    is_measured = [column.kind == "number" and not column.values for column in columns]
+    has_values = ~np.isnan(data.rows.values).all(0)
+    paired = np.flatnonzero(is_measured & has_values)[:_MOST_PAIRED_COLUMNS]
+    if len(paired) > 1:
+        paired_columns = [columns[index] for index in paired]
+        figures["pairs"] = _pairs(paired_columns, data.rows.values[:, paired], samples.rows.values[:, paired])
     return figures
 
 
-def _places(scales: Scales, values: np.ndarray) -> np.ndarray:
+def _data_and_samples(model: TableModel, sets: TableSets) -> tuple[TableSets, TableSets]:
+    """Random sets, and as many new ones with the same labels. All have own columns, but only the first have rows."""
+    chosen = np.random.default_rng(0).permutation(len(sets.rows.sizes))[:_MOST_SETS]
+    own = sets.own.take(chosen)
+    cells_so_far = np.cumsum(np.minimum(sets.rows.sizes[chosen], _MOST_SET_ROWS)) * len(model.schema.columns)
+    with_rows = np.arange(np.searchsorted(cells_so_far, _MOST_CELLS))
+    is_label = np.arange(own.values.shape[1]) < len(model.schema.features)
+    new_own = model.sample_own(own.showing(is_label), 0)
+    new_rows = model.sample_rows(new_own.take(with_rows), 0, _MOST_SET_ROWS).rows
+    return TableSets(sets.rows.take(chosen[with_rows]), own), TableSets(new_rows, new_own)
+
+
+def _pairs(columns: list[Column], data: np.ndarray, samples: np.ndarray) -> Figure:
+    scales = Scales(columns)
+    return plot_pairs(columns, _scaled(scales, data), _scaled(scales, samples), _ticks(scales))
+
+
+def _ticks(scales: Scales) -> list[Ticks]:
+    """For each column, values of two significant digits near some deviations from its middle."""
+    deviations = np.tile(_TICK_DEVIATIONS, (len(scales.columns), 1))
+    exact = scales.values(tf.fill(deviations.shape, BODY), tf.constant(deviations)).numpy()
+    rounded = np.array([[float(f"{value:.2g}") for value in of_column] for of_column in exact])
+    ticks = []
+    for positions, values in zip(_scaled(scales, rounded.T).T, rounded, strict=True):
+        is_on_scale = ~np.isnan(positions)
+        ticks.append(Ticks(positions[is_on_scale], [f"{value:g}" for value in values[is_on_scale]]))
+    return ticks
+
+
+def _scaled(scales: Scales, values: np.ndarray) -> np.ndarray:
+    """Values [rows, columns] on their columns' scales, with NaN for any that has no point there."""
     cells = scales.cells(tf.constant(values.T), tf.ones(values.T.shape, tf.bool))
     return np.where(cells.is_number, cells.place, np.nan).T
