@@ -18,7 +18,7 @@ _SMALL_ROWS = 1500
 _MEDIUM_ROWS = 8000
 _LARGE_ROWS = 22_000
 # A step's cost grows with the columns, so a wide table is planned as if it had no more rows than this.
-_MOST_ROWS_BY_COLUMNS = {32: _LARGE_ROWS, 80: _MEDIUM_ROWS}
+_MOST_ROWS_BY_COLUMNS: dict[float, float] = {32: _LARGE_ROWS, 80: _MEDIUM_ROWS}
 _BATCH_CELLS = 8192
 _WIDTH_MULTIPLE = 8
 
