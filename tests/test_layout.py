@@ -1,6 +1,7 @@
 """Imports point one way, and private names stay private."""
 
 import ast
+import graphlib
 import os
 import runpy
 import subprocess
@@ -13,12 +14,26 @@ import pytest
 import tfp_setflow as sf
 
 PACKAGE = Path(__file__).resolve().parents[1] / "tfp_setflow"
-# Each part imports only from itself and from those before it.
-ORDER = [
-    *("moved", "arguments", "checks", "keras_hooks", "columns", "io", "data", "metrics", "plots"),
-    *("networks", "profiles", "bijectors", "distributions", "models", "training", "queries", "estimators"),
-    *("serving", "cli", "__init__"),
+# Each part imports only from itself and from those of earlier lines.
+LAYERS = [
+    ("arguments",),
+    ("checks", "keras_hooks"),
+    ("columns",),
+    ("io",),
+    ("data", "metrics", "plots"),
+    ("networks",),
+    ("bijectors",),
+    ("distributions",),
+    ("training",),
+    ("models",),
+    ("serving", "anomalies"),
+    ("sets", "tables", "regression"),
+    ("density",),
+    ("queries", "loading", "exporting", "moved"),
+    ("__init__",),
+    ("cli",),
 ]
+LAYER_OF = {part: at for at, parts in enumerate(LAYERS) for part in parts}
 SOURCES = {path.relative_to(PACKAGE): ast.parse(path.read_text("utf-8")) for path in PACKAGE.rglob("*.py")}
 
 
@@ -34,15 +49,64 @@ def part_of(path):
     return Path(path.parts[0]).stem
 
 
+def imported_files(sources):
+    """For each file, the files of the package that it imports: at its top, in functions, or only for their types."""
+
+    def file_of(name):
+        parts = name.split(".")[1:]
+        for length in range(len(parts), -1, -1):
+            module = Path(*parts[:length])
+            for path in (Path(f"{module}.py"), module / "__init__.py"):
+                if path in sources:
+                    return path
+
+    return {
+        path: {file_of(name) for name in imported(tree) if name.split(".")[0] == "tfp_setflow"}
+        for path, tree in sources.items()
+    }
+
+
+def circle_in(sources):
+    try:
+        graphlib.TopologicalSorter(imported_files(sources)).prepare()
+    except graphlib.CycleError as error:
+        return list(map(str, error.args[1]))
+    return None
+
+
+def test_no_files_import_each_other_in_a_circle():
+    assert circle_in(SOURCES) is None
+
+
+@pytest.mark.parametrize(
+    "closing",
+    [
+        "from tfp_setflow.area.one import name",
+        "def later():\n    from tfp_setflow.area import one",
+        "if TYPE_CHECKING:\n    import tfp_setflow.area.one",
+        "import tfp_setflow as sf",
+    ],
+)
+def test_a_circle_would_be_noticed(closing):
+    texts = {"__init__.py": "from tfp_setflow.area.one import name", "area/one.py": "from tfp_setflow.two import name"}
+    sources = {Path(path): ast.parse(text) for path, text in texts.items()}
+    assert circle_in(sources | {Path("two.py"): ast.parse("")}) is None
+    assert "two.py" in circle_in(sources | {Path("two.py"): ast.parse(closing)})
+
+
 def test_imports_point_one_way():
     backward = [
-        (str(path), name)
-        for path, tree in SOURCES.items()
-        for name in imported(tree)
-        if name.split(".")[0] in ("experiments", "benchmarks", "unittest")
-        or (name.startswith("tfp_setflow.") and name.split(".")[1] in ORDER[ORDER.index(part_of(path)) + 1 :])
+        (str(path), str(other))
+        for path, others in imported_files(SOURCES).items()
+        for other in others
+        if part_of(other) != part_of(path) and LAYER_OF[part_of(other)] >= LAYER_OF[part_of(path)]
     ]
     assert backward == []
+
+
+def test_the_package_imports_nothing_that_only_a_checkout_has():
+    packages = {name.split(".")[0] for tree in SOURCES.values() for name in imported(tree)}
+    assert packages & {"experiments", "benchmarks", "unittest"} == set()
 
 
 def foreign_private_names(tree):
@@ -53,18 +117,17 @@ def foreign_private_names(tree):
 
 
 def test_the_command_and_the_queries_use_no_private_name_of_a_model():
-    used = {
-        name
-        for path, tree in SOURCES.items()
-        if part_of(path) in ("cli", "queries")
-        for name in foreign_private_names(tree)
+    outer = [tree for path, tree in SOURCES.items() if part_of(path) in ("cli", "queries", "anomalies")]
+    assert {name for tree in outer for name in foreign_private_names(tree)} == set()
+
+
+def test_the_command_reaches_models_through_their_public_names():
+    reached = {other for path, others in imported_files(SOURCES).items() if part_of(path) == "cli" for other in others}
+    inner = range(LAYER_OF["networks"], LAYER_OF["__init__"])
+    found = {
+        other.as_posix() for other in reached if LAYER_OF[part_of(other)] in inner and part_of(other) != "training"
     }
-    inner = ("networks", "bijectors", "distributions", "models", "queries", "estimators", "serving")
-    reached = [name for path, tree in SOURCES.items() if part_of(path) == "cli" for name in imported(tree)]
-    assert (used, [name for name in reached if name.startswith(tuple(f"tfp_setflow.{part}" for part in inner))]) == (
-        set(),
-        [],
-    )
+    assert found == {"regression/table_columns.py"}, "which only reads a table"
 
 
 def test_one_file_holds_the_private_names_of_keras():

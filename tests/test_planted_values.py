@@ -1,9 +1,10 @@
 """Private values are planted in a table, and every byte of its model's file, export and samples is searched."""
 
-import base64
+import io
 import re
 import zipfile
 
+import h5py
 import numpy as np
 import pandas as pd
 import pytest
@@ -62,13 +63,14 @@ def folder(model, tmp_path_factory):
 
 
 def contents(path):
-    """Its bytes; and those of its parts, and of the arrays that they hold as text."""
+    """Its bytes; and those of its parts and of their arrays, each of which begins a word of four."""
     parts = [path.read_bytes()]
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
             parts += map(archive.read, archive.namelist())
-    packed = re.findall(rb'"floats": "([^"]+)"', b"".join(parts))
-    return b"".join([*parts, *map(base64.b64decode, packed)])
+            with h5py.File(io.BytesIO(archive.read("model.weights.h5"))) as weights:
+                weights.visititems(lambda _, item: parts.append(item[()].tobytes()) if hasattr(item, "dtype") else None)
+    return b"".join(part + bytes(-len(part) % 4) for part in parts)
 
 
 def found_in(content):

@@ -9,10 +9,11 @@ import pandas as pd
 import pytest
 import scipy.stats
 import tensorflow as tf
+from served import request_for
 
 import tfp_setflow as sf
 from tfp_setflow.cli.setflow import main
-from tfp_setflow.models.folds import fingerprint
+from tfp_setflow.training.splits import fingerprint
 from tfp_setflow.training.weights import assign_flat_weights
 
 
@@ -47,11 +48,25 @@ def model(folder, load_once):
     return sf.load(folder / "m.keras")
 
 
-def test_fifty_small_sets_do_not_overfit(setflow, folder, model):
-    scores = model.record.report["scores"]
+@pytest.fixture(scope="module")
+def flow(folder):
+    flags = "--set_column=batch", "--label=kind", "--folds=3", "--max_steps=200", "--preset=latent"
+    main(["fit", str(folder / "old.csv"), *flags, f"--output={folder}/flow.keras"])
+    return sf.load(folder / "flow.keras")
+
+
+def test_a_table_gets_one_model_and_a_preset_gets_a_flow(model, flow):
+    assert (type(model), model.flow_, model.preset_) == (sf.SetDensity, None, "auto")
+    assert isinstance(flow, sf.SetFlow) and flow.columns == ("north", "parts")
+    with pytest.raises(ValueError, match="predict_proba"):
+        sf.queries.classify(model, [np.ones((3, 2))])
+
+
+def test_fifty_small_sets_do_not_overfit(setflow, folder, model, flow):
+    scores = flow.record.report["scores"]
     # The truth is all but Gaussian random effects, and the baseline is told each kind's mean.
     assert scores["Gaussian random effects"][1] > -0.1 and scores["independent Gaussian rows"][1] > 0.3
-    assert (sf.SetDensity.load(model).report_.scores.lead >= 0).all()
+    assert (model.report_.scores.lead >= 0).all()
     assert "north, parts" in setflow("info m.keras") and (folder / "m_report.png").exists()
 
 
@@ -69,32 +84,45 @@ def test_a_later_file_matches_by_name_and_its_odd_sets_come_first(setflow, folde
     assert pd.read_parquet("rows.parquet").query("set == 'b2'").nsmallest(1, "log_prob").row.item() == wild + 1
 
 
-def test_the_training_file_is_scored_out_of_fold(setflow, model):
+def test_the_training_file_is_scored_out_of_fold(setflow, model, flow):
     table = setflow("score m.keras old.csv").set_index("set")
     np.testing.assert_allclose(table.p_value, np.arange(1, 51) / 50, atol=0.041)  # A few may all but tie.
-    assert table.index[0] == "b0" and model.record.report["wild_rows"] == 1
-    report = sf.SetDensity.load(model).report_
+    assert table.index[0] == "b0" and flow.record.report["wild_rows"] == 1
+    report = model.report_
     assert table.log_prob.sum() / report.rows == pytest.approx(report.scores.log_prob["this model"], rel=1e-4)
 
 
 @pytest.mark.slow
-def test_its_flow_answers_arrays_of_the_numbers_in_python_and_when_served(model, tmp_path):
+def test_a_flow_answers_arrays_of_the_numbers_in_python_and_when_served(flow, tmp_path):
     rows = readings(50, 0).query("batch == 'b4'")[["north", "parts"]].to_numpy()
-    other = model.without_fold(0, lambda fit: fit)
+    other = flow.without_fold(0, lambda fit: fit)
     assign_flat_weights(
-        other, model.fold_weights.weight[model.record.folds[fingerprint(rows, model.record.ignored_bits)]].numpy()
+        other, flow.fold_weights.weight[flow.record.folds[fingerprint(rows, flow.record.ignored_bits)]].numpy()
     )
-    by_fold, by_main = (sf.queries.AnomalyDetector(each, [rows + 1] * 5, 0) for each in (other, model))
-    own = sf.queries.AnomalyDetector(model).score([rows], 0).sets.log_prob[0]
+    by_fold, by_main = (sf.queries.AnomalyDetector(each, [rows + 1] * 5, 0) for each in (other, flow))
+    own = sf.queries.AnomalyDetector(flow).score([rows], 0).sets.log_prob[0]
     assert own == pytest.approx(by_fold.score([rows], 0).sets.log_prob[0], abs=1e-3)
     assert abs(own - by_main.score([rows + 1e-5], 0).sets.log_prob[0]) > 0.01
 
-    sf.export(model, tmp_path / "1")
+    sf.export(flow, tmp_path / "1")
     served = tf.saved_model.load(tmp_path / "1").signatures
     request = {"values": rows[None], "sizes": np.int32([len(rows)]), "condition": np.int32([0]), "seed": np.int64(0)}
     answer = served["serving_default"](**{name: tf.constant(each) for name, each in request.items()})
-    np.testing.assert_allclose(answer["log_prob"], model.log_prob([rows], 0), rtol=1e-5)
-    assert {"table_log_prob", "table_sample"} < set(served)
+    np.testing.assert_allclose(answer["log_prob"], flow.log_prob([rows], 0), rtol=1e-5)
+
+
+@pytest.mark.slow
+def test_the_default_signature_of_a_table_answers_as_score_samples_does(model, tmp_path):
+    sf.export(model, tmp_path / "1")
+    served = tf.saved_model.load(tmp_path / "1").signatures
+    assert not {"log_prob", "sample", "score"} & set(served)
+    new = readings(6, 1)
+    request = request_for(model, new) | {
+        "numbers": new[list(model.array_columns_)].to_numpy(float),
+        "seed": np.int64(0),
+    }
+    answer = served["serving_default"](**{name: tf.constant(each) for name, each in request.items()})
+    np.testing.assert_allclose(answer["log_prob"], model.score_samples(new), rtol=1e-6)
 
 
 def test_a_reader_that_leaves_early_costs_no_file(folder, load_once, monkeypatch):
@@ -110,10 +138,10 @@ def test_a_reader_that_leaves_early_costs_no_file(folder, load_once, monkeypatch
     assert (folder / "piped_report.png").exists()
 
 
-def test_threads_that_share_a_detector_get_the_serial_scores(model):
+def test_threads_that_share_a_detector_get_the_serial_scores(flow):
     table = readings(50, 0)
     sets = [rows[["north", "parts"]].to_numpy() for _, rows in table.groupby("batch", sort=False)][2:26]
-    detector = sf.queries.AnomalyDetector(model)
+    detector = sf.queries.AnomalyDetector(flow)
     with ThreadPoolExecutor(8) as threads:
         found = list(threads.map(lambda rows: detector.score([rows], 0).sets.score[0], sets))
     np.testing.assert_allclose(found, [detector.score([rows], 0).sets.score[0] for rows in sets], rtol=1e-10)

@@ -7,25 +7,37 @@ import tfp_setflow as sf
 pytestmark = pytest.mark.slow
 # Of the two lowest mean marks, which lie 2.7 deviations out, and the two highest, which lie 2.3 out.
 EXTREME_RANKS = [0.9, 0.9, 0.7, 0.7]
+COLUMNS = ["SES", "MathAch"]
 
 
 @pytest.fixture(scope="module")
-def schools(tables_dir):
-    model = sf.SetDensity(set_column="School", columns=["SES", "MathAch"], folds=2, max_steps=400)
-    table = pd.read_csv(tables_dir / "schools.csv")
-    return [rows[model.columns].to_numpy() for _, rows in table.groupby("School")], model.fit(table).flow_
+def table(tables_dir):
+    return pd.read_csv(tables_dir / "schools.csv")
 
 
-def test_the_model_beats_random_effects(schools):
-    _, lead, margin = sf.SetDensity.load(schools[1]).report_.scores.loc["mixed random effects"]
+def fitted(table, preset):
+    return sf.SetDensity(set_column="School", columns=COLUMNS, preset=preset, folds=2, max_steps=400).fit(table)
+
+
+@pytest.fixture(scope="module")
+def whole(table):
+    return fitted(table, "auto")
+
+
+@pytest.fixture(scope="module")
+def schools(table):
+    return [rows[COLUMNS].to_numpy() for _, rows in table.groupby("School")], fitted(table, "latent").flow_
+
+
+def test_the_model_beats_random_effects(whole, schools):
+    _, lead, margin = whole.report_.scores.loc["mixed random effects"]
     assert lead > margin
     _, lead, margin = schools[1].record.report["scores"]["Gaussian random effects"]
     assert lead > margin, "and so does the flow of its numbers"
 
 
-def test_the_schools_with_extreme_marks_are_odd(schools, tables_dir):
-    table = pd.read_csv(tables_dir / "schools.csv")
-    found = sf.SetDensity.load(schools[1]).anomalies(table).sets.set_index("set")
+def test_the_schools_with_extreme_marks_are_odd(whole, table):
+    found = whole.anomalies(table).sets.set_index("set")
     extreme = table.groupby("School").MathAch.mean().sort_values().index[[0, 1, -2, -1]]
     assert (found.odd_group.rank(pct=True)[extreme] > EXTREME_RANKS).all()
     assert found.column[extreme[0]] == "MathAch"  # The second lies even farther out in SES.

@@ -1,6 +1,5 @@
 """What fitted models of sets store, and how they answer for later, partial and labelled data."""
 
-import base64
 import io
 import json
 import zipfile
@@ -65,8 +64,6 @@ def exported(model, tmp_path_factory):
 
 
 def numbers_of_settings(value):
-    if isinstance(value, dict) and "floats" in value:
-        return np.frombuffer(base64.b64decode(value["floats"]), "<f4").tolist()
     if isinstance(value, dict | list):
         parts = value.values() if isinstance(value, dict) else value
         return [number for part in parts for number in numbers_of_settings(part)]
@@ -99,7 +96,8 @@ def alarms(model, table, **options):
 
 def test_neither_the_file_nor_the_export_holds_a_lone_set_or_an_extreme(model, exported, tmp_path):
     settings, weights = stored_numbers(model, tmp_path / "model.keras")
-    profilers = [model._record.reference["comparison"]["peers"]["profiler"], model._record.head["encoder"]["profiler"]]
+    record = model._fitted().record
+    profilers = [record.reference["comparison"]["peers"]["profiler"], record.head["encoder"]["profiler"]]
     secrets = [*LONE_ROW.values(), GREATEST_Y, LARGEST_SIZE]
     scales = [(each["scale"], each["name"]) for profiler in profilers for each in profiler["columns"] if each["scale"]]
     for scale, name in scales:  # as a profile or a landmark would hold the row
@@ -146,20 +144,15 @@ def test_sets_without_their_class_raise_few_alarms(model):
     assert 0.02 < alarms(model, NEW.drop(columns="kind")) < 0.09
 
 
-def test_the_flow_of_some_of_a_table_s_columns_classifies_with_calibrated_probabilities(model):
-    sets = [rows[list(model.flow_.columns)].to_numpy() for _, rows in NEW.groupby("id")]
-    shares = sf.queries.classify(model.flow_, sets)
-    is_right = shares.argmax(1) == (NEW.groupby("id").kind.first() == "b")
-    assert is_right.mean() > 0.9 and shares.max(1).mean() == pytest.approx(is_right.mean(), abs=0.04)
-
-
-def test_the_flow_of_all_of_a_table_s_columns_classifies_as_the_table_does():
-    table = visits(60, 0)[["id", "x", "y"]].assign(kind=visits(60, 0).kind.map({"a": 10, "b": 9}))
-    model = sf.SetDensity(set_column="id", label="kind", folds=0, max_steps=10).fit(table)
-    new = NEW.loc[NEW.id < 10, ["id", "x", "y"]]
-    shares = sf.queries.classify(model.flow_, [rows[["x", "y"]].to_numpy() for _, rows in new.groupby("id")])
+def test_a_flow_of_a_table_s_numbers_classifies_with_calibrated_probabilities_by_either_way():
+    settings = {"columns": ["x", "y"], "preset": "latent", "folds": 2, "max_steps": 150}
+    table = planted()
+    model = sf.SetDensity(set_column="id", label="kind", **settings).fit(table.assign(kind=10 - (table.kind == "b")))
+    shares = sf.queries.classify(model.flow_, [rows[["x", "y"]].to_numpy() for _, rows in NEW.groupby("id")])
     in_sorted_order = shares[:, np.argsort(model.flow_.record.classes)]
-    np.testing.assert_allclose(in_sorted_order, model.predict_proba(new), atol=1e-6)
+    np.testing.assert_allclose(in_sorted_order, model.predict_proba(NEW.drop(columns="kind")), atol=1e-6)
+    is_right = in_sorted_order.argmax(1) == (NEW.groupby("id").kind.first() == "a")
+    assert is_right.mean() > 0.9 and shares.max(1).mean() == pytest.approx(is_right.mean(), abs=0.04)
 
 
 def wide_sets(count, seed):

@@ -1,8 +1,10 @@
 """The estimator of sets, on each form of input and by scikit-learn's conventions."""
 
 import pickle
+import pickletools
 import random
-from unittest import mock
+import re
+import zipfile
 
 import numpy as np
 import pandas as pd
@@ -34,9 +36,10 @@ def arrays(table):
 
 @pytest.fixture(scope="module")
 def model():
-    """A flow, as a table's numbers get when they are a cloud's or when an earlier release fitted them."""
-    with mock.patch("tfp_setflow.tables.screening.is_no_cloud", return_value=False):
-        return sf.SetDensity(set_column="machine", label="grade", folds=2, max_steps=150).fit(readings(40, 0))
+    """A flow, as a table's numbers get when a preset is asked for."""
+    return sf.SetDensity(set_column="machine", label="grade", preset="latent", folds=2, max_steps=150).fit(
+        readings(40, 0)
+    )
 
 
 def test_it_says_what_it_read(model):
@@ -97,12 +100,31 @@ def test_python_and_a_served_graph_draw_the_same_rounded_sample(model, tmp_path)
     np.testing.assert_allclose(np.concatenate(served), model.sample(2, 4, random_state=3)[["heat", "parts"]], atol=1e-5)
 
 
+def test_a_pickle_names_no_inner_module_and_keeps_later_settings(model):
+    changed = sf.SetDensity.load(model).set_params(set_column="engine")
+    changed.notes_ = model.notes_
+    pickled = pickle.dumps(changed)
+    texts = [text for _, text, _ in pickletools.genops(pickled) if isinstance(text, str)]
+    assert [text for text in texts if text.startswith("tfp_setflow")] == ["tfp_setflow"]
+    again = pickle.loads(pickled)
+    assert (again.set_column, again.notes_) == ("engine", model.notes_)
+    assert pickle.loads(pickle.dumps(sf.SetDensity(folds=3))).get_params() == sf.SetDensity(folds=3).get_params()
+
+
+def test_a_file_has_its_arrays_among_the_weights(model, tmp_path):
+    model.save(tmp_path / "model.keras")
+    with zipfile.ZipFile(tmp_path / "model.keras") as archive:
+        settings = archive.read("config.json").decode()
+    assert "stored_array" in settings and not re.search(r"[A-Za-z0-9+/]{100}", settings)
+
+
 def test_it_is_saved_pickled_and_cloned(model, tmp_path):
     model.save(tmp_path / "model.keras")
     rows = readings(40, 0)[:30]
     for other in (sf.SetDensity.load(tmp_path / "model.keras"), pickle.loads(pickle.dumps(model))):
         assert (other.get_params(), other.schema_) == (model.get_params(), model.schema_)
         pd.testing.assert_frame_equal(other.anomalies(rows).sets, model.anomalies(rows).sets)
+        pd.testing.assert_frame_equal(other.predict_proba(rows), model.predict_proba(rows))
     with pytest.raises(NotFittedError):
         clone(model).transform(rows)
 
@@ -161,6 +183,7 @@ def test_normals_are_not_normalised_and_divergence_keeps_the_best_weights(monkey
         ({"columns": "heat"}, readings(9, 0), "must be a list of names"),
         ({"folds": 1}, [], "`folds` is 1"),
         ({"preset": "best"}, [], "`preset` is 'best'"),
+        ({"preset": "latent", "categorical": ["parts"]}, readings(9, 0), "`categorical` needs tables.*no `preset`"),
         ({"max_minutes": 0}, [], "`max_minutes` is 0"),
         ({"label": "grade"}, arrays(readings(9, 0)), "has no class"),
         ({}, np.ones((9, 2)), "put it in a list"),

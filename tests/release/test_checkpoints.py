@@ -21,7 +21,7 @@ def test_it_ends_where_that_release_did(name, run, tmp_path, monkeypatch, capsys
     inputs.write(tmp_path)
     shutil.copyfile(STORED / f"{name}.npz", ".m_checkpoint.npz")
     flags = "--set_column=batch", "--label=kind", "--folds=2", "--max_steps=100", "--output=m.keras"
-    main(["fit", "readings.csv", *flags])
+    main(["fit", "readings.csv", "--preset=latent", *flags])
     assert f"{run}: Resuming from step 50." in capsys.readouterr().err
     resumed, unbroken = sf.load("m.keras"), sf.load(STORED / "v1_labelled.keras")
     assert resumed.record.folds == unbroken.record.folds

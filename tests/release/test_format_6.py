@@ -9,6 +9,7 @@ from pathlib import Path
 import cases
 import numpy as np
 import pytest
+import surface
 
 import tfp_setflow as sf
 
@@ -50,13 +51,36 @@ def test_a_pickled_estimator_gives_its_numbers_and_saves_them_again(name, tmp_pa
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("error:.*given up")
-@pytest.mark.parametrize("name", cases.CASES)
+@pytest.mark.parametrize("name", [name for name in cases.CASES if name != "table_and_flow"])
 def test_a_stored_checkpoint_ends_at_the_stored_model(name, tmp_path):
     checkpoint = shutil.copyfile(STORED / f"v6_{name}_checkpoint.npz", tmp_path / "checkpoint.npz")
     stored = {question: answer for question, answer in expected(name).items() if question in OF_THE_WEIGHTS}
-    if name == "table_and_flow":  # The table's own training had not begun, and now has the default width.
-        stored = {"flow": stored["flow"]}
     assert_gives(cases.answers(name, cases.CASES[name].fit(checkpoint)), stored, 0.02)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("error:.*given up")
+def test_the_flow_that_a_table_s_checkpoint_began_is_finished_on_request(tmp_path):
+    checkpoint = shutil.copyfile(STORED / "v6_table_and_flow_checkpoint.npz", tmp_path / "checkpoint.npz")
+    settings = {"set_column": "batch", "folds": 2, "max_steps": 80}
+    with pytest.warns(UserWarning, match="holds the training of a flow.*`preset=latent`"):
+        assert sf.SetDensity(**settings).fit(cases.WHOLE, checkpoint=checkpoint).flow_ is None
+    flow = sf.SetDensity(preset="latent", **settings).fit(cases.WHOLE, checkpoint=checkpoint).flow_
+    found = flow.log_prob([cases.WHOLE[["temp", "parts"]][:6].to_numpy()])
+    np.testing.assert_allclose(found, expected("table_and_flow")["flow"], rtol=0.02, atol=0.02)
+
+
+@pytest.mark.slow
+def test_a_file_of_a_table_and_a_flow_stays_whole_and_its_table_answers(tmp_path):
+    sf.load(STORED / "v6_table_and_flow.keras").save(tmp_path / "again.keras")
+    model = pickle.loads(pickle.dumps(sf.load(tmp_path / "again.keras")))
+    assert isinstance(model, sf.SetDensity) and isinstance(model.flow_, sf.SetFlow)
+    assert_gives(cases.answers("table_and_flow", model), expected("table_and_flow"), 2e-3)
+
+    sf.export(model, tmp_path / "1")
+    offered = surface.signatures(tmp_path / "1")
+    assert offered["serving_default"] == offered["table_log_prob"]
+    assert {"log_prob", "sample", "score"} < set(offered)
 
 
 @pytest.mark.slow

@@ -88,7 +88,7 @@ def test_setflow_fit_resumes_on_two_workers_and_gives_what_one_process_does(laun
     assert "lost a worker" in chief.wait().stderr
 
     chief, second = finished(launch(*arguments, "--output=two.keras"))
-    assert ("model: Resuming from step 10" in chief.stderr, "Wrote two.keras" in chief.stdout) == (True, True)
+    assert ("own columns: Resuming from step 10" in chief.stderr, "Wrote two.keras" in chief.stdout) == (True, True)
     assert (second.stdout, second.stderr) == ("", "")
     assert sorted(path.name for path in tmp_path.iterdir()) == [
         "rows.csv",
@@ -97,7 +97,7 @@ def test_setflow_fit_resumes_on_two_workers_and_gives_what_one_process_does(laun
         "two_report.png",
     ]
     assert Python(*arguments, "--output=one.keras", cwd=tmp_path).wait().returncode == 0
-    one, two = (sf.load(tmp_path / f"{name}.keras").log_prob(sets) for name in ("one", "two"))
+    one, two = (sf.load(tmp_path / f"{name}.keras").score_samples(sets) for name in ("one", "two"))
     np.testing.assert_allclose(two, one, atol=0.1)
 
 
