@@ -20,7 +20,7 @@ MAX_SAMPLED_VALUES = 300_000_000
 _BLOCK_SETS = 1024
 
 
-class Inference:
+class FlowGraphs:
     def __init__(self, passes: Passes, as_values: Callable[[tf.Tensor], tf.Tensor], xla: bool = False) -> None:
         """`as_values` turns draws into values that the data could hold. XLA compiles the flow, but no check or draw."""
         self._passes, self.as_values = passes, as_values

@@ -10,8 +10,8 @@ import tensorflow as tf
 from tfp_setflow.columns.shuffling import shuffled
 from tfp_setflow.distributions.student_t_process import StudentTProcess
 from tfp_setflow.metrics.distances import as_clouds
-from tfp_setflow.sets.factors import ENCODED_ROWS, Belief, finite
 from tfp_setflow.sets.framing import Frame
+from tfp_setflow.sets.latent_model import ENCODED_ROWS, BatchPosterior, finite
 from tfp_setflow.training.batches import Batch
 
 NO_POSTERIOR = (
@@ -82,7 +82,7 @@ class _FactoredPosterior(Posterior):
             Batch(rows[order][None], [len(rows)], self._condition),
             self._factors.draws(len(rows), self._effort),
         )
-        self._belief = belief = Belief(*(each[0].numpy() for each in self._factors.believe(batch, draws)))
+        self._belief = belief = BatchPosterior(*(each[0].numpy() for each in self._factors.infer(batch, draws)))
         self.log_evidence, self.embedding = float(belief.log_evidence), belief.embedding
         self.held_out = belief.held_out[np.argsort(order)]
 

@@ -9,10 +9,10 @@ import tensorflow as tf
 from tfp_setflow.columns.segments import Segments, floats, take
 from tfp_setflow.columns.shuffling import shuffled_sets
 from tfp_setflow.sets.batches import as_ragged
-from tfp_setflow.sets.factors import ENCODED_ROWS, Belief
+from tfp_setflow.sets.latent_model import ENCODED_ROWS, BatchPosterior
 from tfp_setflow.sets.posterior import NO_POSTERIOR
 from tfp_setflow.sets.set_flow import SetFlow
-from tfp_setflow.sets.surfaces.graph import read_scan
+from tfp_setflow.sets.surfaces.summaries import read_scan
 from tfp_setflow.training.batches import Batch
 
 EFFORT_A_SET = 4096  # rows times draws of z, where many sets are asked about
@@ -57,7 +57,7 @@ def read(model: SetFlow, asked: SetQuery, is_aside: Any = None) -> PosteriorSumm
         return _read_surfaces(model, asked)
     width = model.global_size or model.entity_size
 
-    def answer(belief: Belief, _: tf.Tensor) -> tf.Tensor:
+    def answer(belief: BatchPosterior, _: tf.Tensor) -> tf.Tensor:
         return tf.concat([belief.log_evidence[:, None], belief.embedding], 1)
 
     of_sets, held_out = _in_batches(model, asked, is_aside, answer, 1 + width)
@@ -78,7 +78,7 @@ def completed(model: SetFlow, asked: SetQuery, count: int, seeds: Sequence[int])
         return [each.sample(count, rng) for each, rng in zip(_posteriors(model, asked), rngs, strict=True)]
     shares = np.array([[rng.random()] for rng in rngs])
 
-    def choose(belief: Belief, sets: tf.Tensor) -> tf.Tensor:
+    def choose(belief: BatchPosterior, sets: tf.Tensor) -> tf.Tensor:
         passed = tf.cumsum(tf.exp(belief.log_weights), 1)[:, :-1] <= tf.gather(shares, sets)
         return tf.gather(belief.noise, tf.reduce_sum(tf.cast(passed, tf.int32), 1), batch_dims=1)
 
@@ -95,20 +95,20 @@ def _in_batches(model: SetFlow, asked: SetQuery, is_aside: Any, answer: Any, wid
     factors, values = _factors(model), model.framing.apply(asked.sets).values
     is_aside = tf.zeros_like(values[:, 0], tf.int32) if is_aside is None else tf.cast(is_aside, tf.int32)
 
-    def believe(sets: tf.Tensor, rows: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    def infer(sets: tf.Tensor, rows: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         size, own = tf.shape(rows)[1], tf.gather(values, rows)
         order = tf.cond(size > ENCODED_ROWS, lambda: shuffled_sets(own), lambda: rows - rows[:, :1])
         order = take(order, tf.argsort(aside := take(tf.gather(is_aside, rows), order), stable=True))
         batch = Batch(
             tf.gather(own, order, batch_dims=1), size - tf.reduce_sum(aside, 1), tf.gather(asked.condition, sets)
         )
-        belief = factors.believe(batch, factors.draws(size, EFFORT_A_SET))
+        belief = factors.infer(batch, factors.draws(size, EFFORT_A_SET))
         return answer(belief, sets), take(belief.held_out, tf.argsort(order))
 
     def most_sets(size: tf.Tensor) -> tf.Tensor:
         return tf.minimum(_CALL_EFFORT // factors.draws(size, EFFORT_A_SET), _CALL_ROWS) // size
 
-    of_sets, of_rows = Segments(asked.sets.value_rowids()).by_size(believe, most_sets, (width, 1))
+    of_sets, of_rows = Segments(asked.sets.value_rowids()).by_size(infer, most_sets, (width, 1))
     return of_sets, of_rows[:, 0]
 
 

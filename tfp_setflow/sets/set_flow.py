@@ -23,7 +23,7 @@ from tfp_setflow.sets.batches import MAX_SET_SIZE, as_ragged, as_sizes, in_size_
 from tfp_setflow.sets.compiling import is_faster_under_xla, least_xla_steps
 from tfp_setflow.sets.conditioning import Conditioning
 from tfp_setflow.sets.framing import Framing
-from tfp_setflow.sets.inference import Inference, sample_sizes
+from tfp_setflow.sets.inference import FlowGraphs, sample_sizes
 from tfp_setflow.sets.joint_base import joint_base
 from tfp_setflow.sets.passes import Passes
 from tfp_setflow.sets.posterior import NO_POSTERIOR, Posterior
@@ -115,9 +115,11 @@ class SetFlow(FlowModel):
         self.normalize, self.position_columns, self.framing = normalize, position_columns, framing
         self.flow_layers = list(passes.bijector.layers)  # A file stores the weights under this name.
         self.adapted, self._noise_seed = Parameter(0, "float32", trainable=False), self._shared_seed()
-        self._architecture, self._passes, self._inference = preset, passes, Inference(passes, self._as_values)
+        self._architecture, self._passes, self._inference = preset, passes, FlowGraphs(passes, self._as_values)
         self.condition_shape = tuple(condition.event_shape)
-        self._compiled_inference = Inference(passes, self._as_values, xla=True) if is_faster_under_xla(preset) else None
+        self._compiled_inference = (
+            FlowGraphs(passes, self._as_values, xla=True) if is_faster_under_xla(preset) else None
+        )
         self._conditioning = Conditioning.of(preset, passes, self._inference)
 
     @property
@@ -289,7 +291,7 @@ class SetFlow(FlowModel):
         total = tf.distribute.get_replica_context().all_reduce("sum", total)
         return self._track(total / tf.cast(tf.reduce_sum(sizes), total.dtype), sizes)
 
-    def _fastest(self) -> Inference:
+    def _fastest(self) -> FlowGraphs:
         """XLA rounds differently, so it scores and samples only if `compile` was told to use it."""
         is_asked = self.compiled and self._xla and not self._chooses_xla and tf.executing_eagerly()
         return self._compiled_inference if is_asked and self._compiled_inference else self._inference

@@ -6,7 +6,7 @@ import tensorflow as tf
 from scipy.spatial import KDTree
 
 from tfp_setflow.networks.gaussians import Gaussians
-from tfp_setflow.sets.surfaces.factors import SurfaceFactors, blocks_of
+from tfp_setflow.sets.surfaces.surface_model import SurfaceModel, blocks_of
 
 SKETCH_POINTS = 1024  # that show a shape as a whole
 FARTHEST = 30.0  # deviations, for what a network reads
@@ -24,7 +24,7 @@ class SurfaceMixture:
     nearer components, which makes it a little too low.
     """
 
-    def __init__(self, factors: SurfaceFactors, known: np.ndarray, condition: tf.Tensor) -> None:
+    def __init__(self, factors: SurfaceModel, known: np.ndarray, condition: tf.Tensor) -> None:
         self._factors, self._dtype = factors, factors.dtype
         known = np.clip(known, -FARTHEST, FARTHEST).astype(self._dtype)
         noise, self._coarse, description = factors.encode(known[:SKETCH_POINTS], condition)
@@ -35,7 +35,7 @@ class SurfaceMixture:
         self._log_total = scipy.special.logsumexp(np.concatenate(log_weights, dtype=float))
 
     @classmethod
-    def of(cls, factors: SurfaceFactors, known: np.ndarray, condition: tf.Tensor) -> "SurfaceMixture":
+    def of(cls, factors: SurfaceModel, known: np.ndarray, condition: tf.Tensor) -> "SurfaceMixture":
         """A scan that is denser than the network knows holds some points back, and never does worse than its sketch."""
         if len(known) <= MOST_SHARP:
             return cls(factors, known, condition)

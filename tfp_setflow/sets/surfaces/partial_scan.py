@@ -17,7 +17,7 @@ from tfp_setflow.networks.turns import TURNS, on_points
 from tfp_setflow.sets.framing import Frame
 from tfp_setflow.sets.posterior import as_entities
 from tfp_setflow.sets.surfaces.mixture import FARTHEST, SKETCH_POINTS, SurfaceMixture, draw_from, tree_of
-from tfp_setflow.sets.surfaces.shape_search import MOST_HIDDEN, Guesses, Search
+from tfp_setflow.sets.surfaces.shape_search import MOST_HIDDEN, ShapeHypotheses, ShapeSearch
 
 NO_SURFACE = "a partial scan needs a model of surfaces in space, with the preset default"
 LEAST_POINTS = 32
@@ -31,7 +31,7 @@ _BLOCK_GUESSES = 256
 class PartialScan:
     """Whole shapes that a scan [n, D] may be one side of."""
 
-    def __init__(self, search: Search, observed: Any, condition: tf.Tensor, rng: np.random.Generator) -> None:
+    def __init__(self, search: ShapeSearch, observed: Any, condition: tf.Tensor, rng: np.random.Generator) -> None:
         self._factors = factors = search.factors
         self._condition, self._rng, self._dtype = condition, rng, factors.dtype
         if len(rows := as_entities(factors.passes.entity_size, observed=observed)) < LEAST_POINTS:
@@ -95,7 +95,7 @@ class PartialScan:
         drawn = mixture.sample(round(1.2 * count * min(len(whole) / max(len(new), 1), 10)), self._rng)
         return drawn[np.argsort(tree_of(whole).query(drawn[:, :3], workers=-1)[1] >= len(new), kind="stable")[:count]]
 
-    def _first_guesses(self, count: int) -> Guesses:
+    def _first_guesses(self, count: int) -> ShapeHypotheses:
         framing, rng = self._factors.passes.framing, self._rng
         shares = self._factors.turned.headings.shares(tf.float64).numpy() ** 0.5
         turns = TURNS[rng.choice(len(TURNS), count, p=shares / shares.sum())]
@@ -108,7 +108,9 @@ class PartialScan:
         shift = bool(framing.how) * rng.uniform(0, 0.9, (count, 1)) * away
         log_scale = framing.scales * rng.uniform(-0.35, 0, (count, 1))
         noise = 0.8 * rng.normal(size=(count, self._factors.code_size))
-        return Guesses(*(each.astype(self._dtype) for each in (noise, shift, log_scale, np.zeros((count, 3)), turns)))
+        return ShapeHypotheses(
+            *(each.astype(self._dtype) for each in (noise, shift, log_scale, np.zeros((count, 3)), turns))
+        )
 
 
 def _largest_faces(points: np.ndarray, rng: np.random.Generator) -> np.ndarray:

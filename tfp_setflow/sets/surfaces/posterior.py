@@ -12,10 +12,10 @@ import tensorflow as tf
 
 from tfp_setflow.columns.shuffling import shuffled
 from tfp_setflow.networks.gaussians import Gaussians
-from tfp_setflow.sets.factors import finite
+from tfp_setflow.sets.latent_model import finite
 from tfp_setflow.sets.posterior import Posterior
-from tfp_setflow.sets.surfaces.factors import SurfaceFactors
 from tfp_setflow.sets.surfaces.mixture import FARTHEST, SKETCH_POINTS, SurfaceMixture, tree_of
+from tfp_setflow.sets.surfaces.surface_model import SurfaceModel
 from tfp_setflow.training.batches import Batch
 
 FOLDS, _MANY_POINTS = 6, 20_000  # A larger scan has two folds.
@@ -23,7 +23,7 @@ _GROWTH, _PRIOR_DRAWS, REGION_POINTS = 4, 128, 12
 
 
 class SurfacePosterior(Posterior):
-    _factors: SurfaceFactors
+    _factors: SurfaceModel
 
     def _observe(self, rows: np.ndarray) -> None:
         factors, self._order = self._factors, shuffled(rows)

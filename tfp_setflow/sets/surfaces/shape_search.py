@@ -10,14 +10,14 @@ import tensorflow as tf
 
 from tfp_setflow.bijectors.gaussian_mixture import log_terms
 from tfp_setflow.networks.turns import turned
-from tfp_setflow.sets.surfaces.factors import SurfaceFactors
+from tfp_setflow.sets.surfaces.surface_model import SurfaceModel
 
 MOST_HIDDEN = 0.7
 _EVIDENCE = 60.0  # points that a scan counts as, since the coarse mixture is not the true surface
 _RATES = {"noise": 0.08, "shift": 0.03, "log_scale": 0.015, "tilt": 0.015}
 
 
-class Guesses(NamedTuple):
+class ShapeHypotheses(NamedTuple):
     """A guess takes a scan's points p to exp(log_scale) p @ turn @ tilt + shift."""
 
     noise: Any  # [guesses, G], under the prior
@@ -32,17 +32,19 @@ class Guesses(NamedTuple):
         norm = 1 + tf.reduce_sum(tf.square(self.tilt), -1)[:, None, None]
         return self.turn + self.turn @ (2 * (cross + cross @ cross) / norm)
 
-    def only(self, chosen: Any) -> "Guesses":
-        return Guesses(*(np.asarray(each)[chosen] for each in self))
+    def only(self, chosen: Any) -> "ShapeHypotheses":
+        return ShapeHypotheses(*(np.asarray(each)[chosen] for each in self))
 
 
-class Search:
+class ShapeSearch:
     """Scores guesses and improves them. It is traced once for a model."""
 
-    def __init__(self, factors: SurfaceFactors) -> None:
+    def __init__(self, factors: SurfaceModel) -> None:
         self.factors, how, dtype = factors, factors.passes.framing, factors.passes.dtype
         self._free = ["noise", *["shift"] * bool(how.how), *["log_scale"] * how.scales, *["tilt"] * (how.how == "pose")]
-        guesses = Guesses(*(tf.TensorSpec([None, *own], dtype) for own in ([factors.code_size], [3], [1], [3], [3, 3])))
+        guesses = ShapeHypotheses(
+            *(tf.TensorSpec([None, *own], dtype) for own in ([factors.code_size], [3], [1], [3], [3, 3]))
+        )
         given = [
             guesses,
             *(tf.TensorSpec([None, size], dtype) for size in (factors.passes.entity_size, 4)),
@@ -54,7 +56,7 @@ class Search:
         )
 
     def _judge(
-        self, guesses: Guesses, points: tf.Tensor, faces: tf.Tensor, condition: tf.Tensor
+        self, guesses: ShapeHypotheses, points: tf.Tensor, faces: tf.Tensor, condition: tf.Tensor
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """Each guess's log posterior, and the share of its mass behind each face."""
         coarse, _ = self.factors.coarse(guesses.noise, condition)
@@ -71,8 +73,8 @@ class Search:
         return _EVIDENCE * (fit - tf.math.log(seen)) - 0.5 * tf.reduce_sum(tf.square(guesses.noise), -1), hidden
 
     def _improve(
-        self, guesses: Guesses, points: tf.Tensor, faces: tf.Tensor, condition: tf.Tensor, steps: tf.Tensor
-    ) -> Guesses:
+        self, guesses: ShapeHypotheses, points: tf.Tensor, faces: tf.Tensor, condition: tf.Tensor, steps: tf.Tensor
+    ) -> ShapeHypotheses:
         """Steps of one length along each guess's mean gradient, which shrink to nothing."""
 
         def step(index: tf.Tensor, free: dict[str, tf.Tensor], means: dict[str, tf.Tensor]) -> tuple[Any, ...]:

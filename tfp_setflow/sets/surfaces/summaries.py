@@ -9,13 +9,13 @@ from tfp_setflow.bijectors.gaussian_mixture import log_terms
 from tfp_setflow.checks import checked
 from tfp_setflow.columns.segments import floats, interpolated, nearest_rows, put_back
 from tfp_setflow.columns.shuffling import shuffled_sets
-from tfp_setflow.sets.factors import finite
-from tfp_setflow.sets.surfaces.factors import SurfaceFactors
+from tfp_setflow.sets.latent_model import finite
 from tfp_setflow.sets.surfaces.mixture import FARTHEST, LEAST_KNOWN, MOST_SHARP, SKETCH_POINTS
 from tfp_setflow.sets.surfaces.posterior import FOLDS, REGION_POINTS
+from tfp_setflow.sets.surfaces.surface_model import SurfaceModel
 
 
-def read_scan(factors: SurfaceFactors, rows: tf.Tensor, condition: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+def read_scan(factors: SurfaceModel, rows: tf.Tensor, condition: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """The embedding and then the lopsidedness; and [n, 2], each point's held-out score and regional surprise."""
     size, message = tf.shape(rows)[0], f"a scan has {{}} points, but must have from 2 to {MOST_SHARP:,}: send a sample"
     rows = checked(rows, (size > 1) & (size <= MOST_SHARP), message, size)
@@ -40,7 +40,7 @@ def read_scan(factors: SurfaceFactors, rows: tf.Tensor, condition: tf.Tensor) ->
     return tf.concat([floats(noise), tf.math.log(ratio)], 0), put_back(tf.stack([held_out, regional], 1), order)
 
 
-def _out_of_fold(factors: SurfaceFactors, points: tf.Tensor, condition: tf.Tensor) -> tf.Tensor:
+def _out_of_fold(factors: SurfaceModel, points: tf.Tensor, condition: tf.Tensor) -> tf.Tensor:
     """[n, 3], as `SurfaceMixture.log_parts` gives them."""
     size = tf.shape(points)[0]
     folds = tf.minimum(size, FOLDS)
@@ -54,7 +54,7 @@ def _out_of_fold(factors: SurfaceFactors, points: tf.Tensor, condition: tf.Tenso
     return tf.while_loop(lambda fold, _: fold < folds, add, (0, tf.zeros([size, 3], tf.float64)))[1]
 
 
-def _log_parts(factors: SurfaceFactors, known: tf.Tensor, rows: tf.Tensor, condition: tf.Tensor) -> tf.Tensor:
+def _log_parts(factors: SurfaceModel, known: tf.Tensor, rows: tf.Tensor, condition: tf.Tensor) -> tf.Tensor:
     (_, coarse, description), count = factors.encode(known[:SKETCH_POINTS], condition), tf.shape(known)[0]
     with tf.init_scope():
         most = factors.decoder.most_known()
@@ -76,5 +76,5 @@ def _log_parts(factors: SurfaceFactors, known: tf.Tensor, rows: tf.Tensor, condi
     return tf.cond(count >= LEAST_KNOWN, surrounded, alone) if most else alone()
 
 
-def _within(factors: SurfaceFactors, points: Any, reach: float) -> tf.Tensor:
+def _within(factors: SurfaceModel, points: Any, reach: float) -> tf.Tensor:
     return tf.cast(tf.clip_by_value(points, -reach, reach), factors.dtype)

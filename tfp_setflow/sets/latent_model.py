@@ -10,7 +10,7 @@ from tfp_setflow.bijectors.stack import compose
 from tfp_setflow.columns.segments import floats
 from tfp_setflow.distributions.student_t_process import StudentTProcess
 from tfp_setflow.networks.blocks import in_blocks
-from tfp_setflow.sets.inference import Inference
+from tfp_setflow.sets.inference import FlowGraphs
 from tfp_setflow.sets.passes import BLOCK_ENTITIES, Passes
 from tfp_setflow.training.batches import Batch
 
@@ -21,7 +21,7 @@ _MOST_DRAWS, _MOST_STRATIFIED, _LEAST_DRAWS, _HALVINGS = 256, 64, 8, 36
 _LEAST_EFFECTIVE = 0.25  # share of the draws
 
 
-class Belief(NamedTuple):
+class BatchPosterior(NamedTuple):
     """About each of some sets. All but z is float64."""
 
     log_evidence: tf.Tensor  # log p(the rows that are seen), or a lower bound
@@ -32,10 +32,10 @@ class Belief(NamedTuple):
     log_weights: tf.Tensor  # [sets, draws], normalised
 
 
-class Factors:
+class LatentModel:
     """The encoder, the map of single entities and the prior, each traced once."""
 
-    def __init__(self, roles: list[set[str]], passes: Passes, inference: Inference, is_stratified: bool) -> None:
+    def __init__(self, roles: list[set[str]], passes: Passes, inference: FlowGraphs, is_stratified: bool) -> None:
         self.passes, self.inference, self._is_stratified = passes, inference, is_stratified
         self._encoder, self._decoder, self._prior = (
             [member for member, own in zip(passes.members, roles, strict=True) if role in own]
@@ -46,8 +46,8 @@ class Factors:
         batch = Batch(values, tf.TensorSpec([None], tf.int32), condition)
         z = tf.TensorSpec([None, passes.global_size], passes.dtype)
         self.is_student = isinstance(passes.law, StudentTProcess)
-        believe = self._believe_exactly if self.is_student else self._believe
-        self.believe = tf.function(believe, input_signature=[batch, whole], autograph=False)
+        infer = self._believe_exactly if self.is_student else self._believe
+        self.infer = tf.function(infer, input_signature=[batch, whole], autograph=False)
         self.to_noise = tf.function(self._to_noise, input_signature=[z, values, condition], autograph=False)
 
     def draws(self, size: Any, effort: int) -> tf.Tensor:
@@ -69,7 +69,7 @@ class Factors:
         start = self._without_rows(noise, tf.repeat(condition, tf.shape(noise)[0], 0))
         return compose(self._prior[::-1], True, *start)[0]["global_noise"]
 
-    def _believe(self, batch: Batch, draws: tf.Tensor) -> Belief:
+    def _believe(self, batch: Batch, draws: tf.Tensor) -> BatchPosterior:
         """By importance sampling. Rows past a set's size are not padding: they are scored, but not seen."""
         count, normal = tf.size(batch.sizes), self.normal(draws)
         shift, scale = self._encode(batch)
@@ -91,7 +91,7 @@ class Factors:
         log_weights += tf.reduce_sum(tf.where(is_seen, each, 0), -1)
         noise, tempered = tf.where(tf.math.is_finite(noise), noise, 0), _tempered(log_weights)
         sign = 1 - 2 * floats(is_seen)  # A row that was seen is divided out of the weights again.
-        return Belief(
+        return BatchPosterior(
             tf.reduce_logsumexp(log_weights, 1) - tf.math.log(floats(draws)),
             sign[:, 0] * tf.reduce_logsumexp(tempered[..., None] + sign * each, 1),
             tf.reduce_sum(tf.exp(tempered)[..., None] * noise, 1),
@@ -100,7 +100,7 @@ class Factors:
             tempered,
         )
 
-    def _believe_exactly(self, batch: Batch, _: tf.Tensor) -> Belief:
+    def _believe_exactly(self, batch: Batch, _: tf.Tensor) -> BatchPosterior:
         """BRUNO's closed forms."""
         process: Any = self.passes.law
         z, is_seen = tf.zeros([tf.size(batch.sizes), 0], self.passes.dtype), floats(batch.mask())[..., None]
@@ -112,7 +112,7 @@ class Factors:
         rest = process.predictive(size - is_seen, mean - step, tf.maximum(scatter - size * step * away, 0))
         total = process.log_prob_of(size, mean, scatter)[:, 0] + tf.reduce_sum(tf.where(batch.mask(), log_det, 0), 1)
         embedding, held_out = process.shared_noise(size, mean)[:, 0], finite(rest.log_prob(noise) + log_det)
-        return Belief(total, held_out, embedding, z[:, None], floats(z[:, None]), tf.zeros_like(size[:, 0]))
+        return BatchPosterior(total, held_out, embedding, z[:, None], floats(z[:, None]), tf.zeros_like(size[:, 0]))
 
     def _encode(self, batch: Batch) -> tuple[tf.Tensor, tf.Tensor]:
         """The mean and the deviation of z. An encoder is affine in z, so where it takes 0 and 1 tells both."""

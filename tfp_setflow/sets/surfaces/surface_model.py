@@ -14,14 +14,14 @@ from tfp_setflow.networks.components import Neighborhoods
 from tfp_setflow.networks.gaussians import Gaussians
 from tfp_setflow.networks.mirror import Mirror, find_mirror
 from tfp_setflow.sets.framing import Frame
-from tfp_setflow.sets.inference import Inference
+from tfp_setflow.sets.inference import FlowGraphs
 from tfp_setflow.sets.passes import Passes
 
 _BLOCK_ROWS = 2048
 
 
-class SurfaceFactors:
-    def __init__(self, passes: Passes, inference: Inference) -> None:
+class SurfaceModel:
+    def __init__(self, passes: Passes, inference: FlowGraphs) -> None:
         self.passes, self.inference, self.turned = passes, inference, cast(Turned, passes.turned)
         self._encoder, decoder, *self._prior = passes.members
         self.decoder, size, dtype = cast(NeighborMixture, decoder), passes.entity_size, passes.dtype
