@@ -1,64 +1,80 @@
-"""Input pipelines: from what a caller passes to `fit` to padded batches."""
+"""The input pipelines of `SetFlow.fit`, which turn sets or a caller's `tf.data.Dataset` into padded batches.
 
-from typing import Any, NamedTuple
+A batch holds sets from one bucket of sizes (see `training/batches.py`), so that little of it is padding. Before its
+first step, a model also takes the data's statistics from some of the sets, which Keras calls adapting.
+"""
+
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import tensorflow as tf
 
 from tfp_setflow.models.base import untuned
-from tfp_setflow.sets.batches import MAX_SET_SIZE, pad
+from tfp_setflow.sets.batches import MAX_SET_SIZE, Conditions, Sets, pad
 from tfp_setflow.sets.passes import Passes
 from tfp_setflow.training.batches import Batch, bucket_of
+
+Element: TypeAlias = Batch | Sets | tuple[Sets, Conditions]  # of a dataset of batches
 
 _ADAPTATION_BATCHES = 32
 _ADAPTATION_ENTITIES = 16_384
 
+_without_autograph = tf.autograph.experimental.do_not_convert
+
 
 class Batching(NamedTuple):
-    size: int  # sets, at most
+    size: int  # the most sets of a batch
     max_set_size: int = MAX_SET_SIZE  # A larger set gives a random subset.
     by_size: bool = True  # A batch holds sets of one bucket, and not simply the next ones.
     subset_seed: int | None = None  # of the random subsets
 
 
-def as_batch(passes: Passes, data: Any) -> Batch:
+def as_batch(flow: Passes, data: Element) -> Batch:
     """A checked batch from sets, or from a pair of sets and their condition."""
     if isinstance(data, Batch):
         return data
-    sets, condition = (*data, None)[:2] if isinstance(data, tuple) else (data, None)
-    sets = passes.read(sets)
-    return pad(sets, passes.condition.for_sets(condition, sets.nrows(tf.int32)))
+    parts = data if isinstance(data, tuple) else (data,)
+    sets = flow.read(parts[0])
+    condition = parts[1] if len(parts) > 1 else None
+    return pad(sets, flow.condition.for_sets(condition, sets.nrows(tf.int32)))
 
 
 def from_sets(
     sets: tf.RaggedTensor, condition: tf.Tensor, batching: Batching, seed: int | None = None
 ) -> tf.data.Dataset:
-    """With a `seed`, each pass shuffles the sets."""
-    rows, splits = sets.values, sets.row_splits
+    """Batches of checked sets. With a `seed`, each epoch shuffles them."""
+    rows = sets.values
+    splits = sets.row_splits
     indices = untuned(tf.data.Dataset.range(sets.nrows(tf.int64)))
-    indices = indices if seed is None else indices.shuffle(indices.cardinality(), seed)
-    single = indices.map(lambda index: (rows[splits[index] : splits[index + 1]], condition[index]))
+    if seed is not None:
+        indices = indices.shuffle(indices.cardinality(), seed)
+    single_sets = indices.map(lambda index: (rows[splits[index] : splits[index + 1]], condition[index]))
+    batches = _batched(single_sets, batching)
     if not batching.by_size:
-        return _batched(single, batching)
-    counts = np.bincount(bucket_of(np.minimum(sets.row_lengths(), batching.max_set_size)))
-    return _batched(single, batching).apply(tf.data.experimental.assert_cardinality(sum(-(-counts // batching.size))))
+        return batches
+    # Grouping hides the number of batches, which Keras needs for its progress bar.
+    bucket_counts = np.bincount(bucket_of(np.minimum(sets.row_lengths(), batching.max_set_size)))
+    batch_count = int(np.ceil(bucket_counts / batching.size).sum())
+    return batches.apply(tf.data.experimental.assert_cardinality(batch_count))
 
 
-def from_dataset(passes: Passes, dataset: tf.data.Dataset, batching: Batching) -> tf.data.Dataset:
-    """A dataset of batches keeps them; a dataset of single sets is batched."""
+def from_dataset(flow: Passes, dataset: tf.data.Dataset, batching: Batching) -> tf.data.Dataset:
+    """A dataset of batches keeps them, and a dataset of single sets is batched."""
     spec = dataset.element_spec
-    sets_spec = spec[0] if isinstance(spec, tuple) and not isinstance(spec, Batch) else spec
-    if not isinstance(sets_spec, tf.TensorSpec | tf.RaggedTensorSpec) or sets_spec.shape.rank != 2:
-        if isinstance(spec, Batch):
-            return dataset
-        return dataset.map(tf.autograph.experimental.do_not_convert(lambda *data: as_batch(passes, data)))
+    if isinstance(spec, Batch):
+        return dataset
+    sets_spec = spec[0] if isinstance(spec, tuple) else spec
+    has_single_sets = isinstance(sets_spec, tf.TensorSpec | tf.RaggedTensorSpec) and sets_spec.shape.rank == 2
+    if not has_single_sets:
+        return dataset.map(_without_autograph(lambda *data: as_batch(flow, data)))
 
-    @tf.autograph.experimental.do_not_convert
+    @_without_autograph
     def check(rows: tf.Tensor, condition: tf.Tensor | None = None) -> tuple[tf.Tensor, tf.Tensor]:
-        batch = as_batch(passes, (rows[None], condition))
+        batch = as_batch(flow, (rows[None], condition))
         return batch.values[0], batch.condition[0]
 
-    return _batched(dataset.map(check), batching._replace(by_size=batching.by_size and sets_spec.shape[0] is None))
+    sizes_vary = sets_spec.shape[0] is None
+    return _batched(dataset.map(check), batching._replace(by_size=batching.by_size and sizes_vary))
 
 
 def leading_sets(batches: tf.data.Dataset) -> tuple[tf.RaggedTensor, tf.Tensor]:
@@ -79,16 +95,20 @@ def adaptation_batch(sets: tf.RaggedTensor, condition: tf.Tensor, max_set_size: 
     return next(iter(from_sets(tf.gather(sets, chosen), tf.gather(condition, chosen), batching)))
 
 
-def _batched(single: tf.data.Dataset, batching: Batching) -> tf.data.Dataset:
-    @tf.autograph.experimental.do_not_convert
-    def measure(rows: tf.Tensor, condition: tf.Tensor) -> Batch:
-        most = batching.max_set_size
-        seed = batching.subset_seed
-        rows = tf.cond(tf.shape(rows)[0] > most, lambda: tf.random.shuffle(rows, seed)[:most], lambda: rows)
-        return Batch(rows, tf.shape(rows)[0], condition)
+def _batched(single_sets: tf.data.Dataset, batching: Batching) -> tf.data.Dataset:
+    most = batching.max_set_size
 
-    measured, plain = single.map(measure), tf.autograph.experimental.do_not_convert
+    @_without_autograph
+    def subset_with_size(rows: tf.Tensor, condition: tf.Tensor) -> Batch:
+        is_large = tf.shape(rows)[0] > most
+        subset = tf.cond(is_large, lambda: tf.random.shuffle(rows, batching.subset_seed)[:most], lambda: rows)
+        return Batch(subset, tf.shape(subset)[0], condition)
+
+    subsets = single_sets.map(subset_with_size)
     if not batching.by_size:
-        return measured.padded_batch(batching.size)
-    grouping = plain(lambda one: bucket_of(one.sizes)), plain(lambda _, alike: alike.padded_batch(batching.size))
-    return measured.group_by_window(*grouping, batching.size)
+        return subsets.padded_batch(batching.size)
+    return subsets.group_by_window(
+        key_func=_without_autograph(lambda subset: bucket_of(subset.sizes)),
+        reduce_func=_without_autograph(lambda _, bucket: bucket.padded_batch(batching.size)),
+        window_size=batching.size,
+    )

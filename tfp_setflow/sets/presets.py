@@ -1,4 +1,9 @@
-"""The named architectures, each a function of the entity's size D and the encoded condition's size H."""
+"""The named architectures of `SetFlow`, which docs/models.md describes.
+
+A preset is a function of `size`, the number of columns, and of `condition_size`, the size of the encoded condition.
+It lists the layers from the data toward the noise. Most are autoencoders: an encoder that lets the global noise z read
+the set, a decoder that maps the entities given z, and a prior, which is a flow within z.
+"""
 
 import dataclasses
 from collections.abc import Callable
@@ -36,10 +41,19 @@ def surface(size: int, condition_size: int, normals: int | None = None) -> Archi
     """The default for points in space. Columns after the third are attributes; a normal's begin at `normals`."""
     code_size = _GLOBAL_SIZE - 1  # The heading takes the last coordinate.
     sizes = {"entity_size": size, "global_size": code_size, "condition_size": condition_size}
-    local = {"neighbors": 16, "widths": (256, 64, 32), "training_stages": (128, 300, 700)}
-    local["stages"] = (48, 96, 192, 336, 576, 1000)  # Time is nearly proportional to the sum of these but the last.
     encoder = Layer.of(GlobalUpdate, "set", **sizes, entity_hidden=(64, 128), set_hidden=(256,), encoder=True)
-    decoder = Layer.of(NeighborMixture, "set", **sizes, **local, paired=True, attributes=size - 3, normals=normals)
+    decoder = Layer.of(
+        NeighborMixture,
+        "set",
+        **sizes,
+        neighbors=16,
+        widths=(256, 64, 32),
+        stages=(48, 96, 192, 336, 576, 1000),  # Time is nearly proportional to the sum of these but the last.
+        training_stages=(128, 300, 700),
+        paired=True,
+        attributes=size - 3,
+        normals=normals,
+    )
     return Architecture(code_size, (encoder, decoder, *_prior(code_size, condition_size)), surface=Surface(normals))
 
 
@@ -76,9 +90,11 @@ def continuous(size: int, condition_size: int) -> Architecture:
 
 def paper(size: int, condition_size: int) -> Architecture:
     """Six stacks of the paper's three steps. The paper gives no widths or depths; these are ours."""
-    global_size, hidden = 90, (128, 128)
+    global_size = 90
+    hidden = (128, 128)
     stack = [Layer.of(ConditionalAffine, "entities", size=size, condition_size=global_size + condition_size)]
-    for index in range(3 if size > 1 else 0):
+    couplings = 3 if size > 1 else 0  # An affine coupling of a lone column would have nothing to read.
+    for index in range(couplings):
         stack.append(Layer.of(Coupling, "entities", size=size, hidden=hidden, offset=index * (size // 2)))
         stack.append(Layer.of(BatchNorm, "entities", size=size))
     # After the pooling come rho, its 100 outputs, and the network that turns those into a scale and a shift.
@@ -121,24 +137,37 @@ PRESETS: dict[str, Callable[[int, int], Architecture]] = {
 }
 
 
-def sized_latent(size: int, condition_size: int, others: int, couplings: int, width: int) -> Architecture:
-    """`latent` at a chosen size, starting as Gaussian random effects. z has `others` coordinates besides the effect."""
-    global_size, hidden = size + others, (width, width)
-    widths = {"entity_hidden": (32, width), "set_hidden": (4 * width,) * (1 + (width > 32))}
+def sized_latent(size: int, condition_size: int, extra_global_size: int, couplings: int, width: int) -> Architecture:
+    """`latent` at a chosen size, starting as Gaussian random effects.
+
+    z holds the set's effect on each column, and `extra_global_size` further numbers.
+    """
+    global_size = size + extra_global_size
+    depth = 2 if width > 32 else 1  # of the networks that run once for a set
     encoder = Layer.of(
-        RandomEffects, "set", entity_size=size, global_size=global_size, condition_size=condition_size, **widths
+        RandomEffects,
+        "set",
+        entity_size=size,
+        global_size=global_size,
+        condition_size=condition_size,
+        entity_hidden=(32, width),
+        set_hidden=(4 * width,) * depth,
     )
-    decoder = [
-        dataclasses.replace(layer, settings={**layer.settings, "hidden": hidden})
-        if "hidden" in layer.settings
-        else layer
-        for layer in _splines(size, global_size + condition_size, couplings)
-    ]
-    given = {"size": global_size, "condition_size": condition_size, "hidden": (2 * width,) * (1 + (width > 32))}
-    offsets = [index % 2 * (global_size // 2) + index // 2 * (global_size // 5) for index in range(2 * couplings // 3)]
+    decoder = []
+    for layer in _splines(size, global_size + condition_size, couplings):
+        if "hidden" in layer.settings:
+            layer = dataclasses.replace(layer, settings={**layer.settings, "hidden": (width, width)})
+        decoder.append(layer)
+
+    sizes = {"size": global_size, "condition_size": condition_size}
     prior = [Layer.of(LinearMixing, "global_noise", size=global_size)]
-    prior += [Layer.of(ConditionalAffine, "global_noise", **{**given, "hidden": ()})] * (condition_size > 0)
-    prior += [Layer.of(Coupling, "global_noise", **given, offset=offset) for offset in offsets]
+    if condition_size:
+        prior.append(Layer.of(ConditionalAffine, "global_noise", **sizes, hidden=()))
+    for index in range(2 * couplings // 3):
+        # The couplings come in pairs that swap the halves of z, and each pair splits z at another place.
+        pair, half = divmod(index, 2)
+        offset = half * (global_size // 2) + pair * (global_size // 5)
+        prior.append(Layer.of(Coupling, "global_noise", **sizes, hidden=(2 * width,) * depth, offset=offset))
     return Architecture(global_size, (encoder, *decoder, *prior), stratified_draws=True)
 
 
@@ -160,13 +189,12 @@ def _interacting(size: int, global_size: int, condition_size: int) -> list[Layer
     sizes = {"entity_size": size, "global_size": global_size, "condition_size": condition_size}
     if size == 3:
         return [Layer.of(MeanDeviation, "set", entity_size=size), Layer.of(NeighborMixture, "set", **sizes)]
-    layers = _linearly_interacting(size, global_size + condition_size)
-    return [
-        Layer.of(SetCoupling, "set", **sizes, offset=layer.settings["offset"])
-        if layer.bijector == Coupling.__name__ and size > 1  # A lone coordinate keeps nothing for others to see.
-        else layer
-        for layer in layers
-    ]
+    layers = []
+    for layer in _linearly_interacting(size, global_size + condition_size):
+        if layer.bijector == Coupling.__name__ and size > 1:  # A lone coordinate keeps nothing for others to see.
+            layer = Layer.of(SetCoupling, "set", **sizes, offset=layer.settings["offset"])
+        layers.append(layer)
+    return layers
 
 
 def _linearly_interacting(size: int, given_size: int) -> list[Layer]:

@@ -1,4 +1,8 @@
-"""The model of sets that users fit, score and sample."""
+"""`SetFlow`, the Keras model of sets that users fit, score and sample.
+
+This class checks a caller's arguments and speaks to Keras. The arithmetic on padded batches is in `passes.py`, the
+graphs that score and sample are in `inference.py`, and the named architectures are in `presets.py`.
+"""
 
 import dataclasses
 from collections.abc import Callable, Sequence
@@ -6,10 +10,12 @@ from typing import Any
 
 import keras
 import numpy as np
+import numpy.typing as npt
 import tensorflow as tf
 import tensorflow_probability as tfp
 
 from tfp_setflow.arguments import NORMALIZATIONS, one_of, whole_number
+from tfp_setflow.bijectors.base import State
 from tfp_setflow.bijectors.conditions import Condition, FeatureVector, Label
 from tfp_setflow.bijectors.set_map import SetMap
 from tfp_setflow.checks import as_float64, as_seed, float_dtype, require
@@ -19,20 +25,35 @@ from tfp_setflow.models.base import FlowModel, training_count
 from tfp_setflow.networks.dense import Parameter
 from tfp_setflow.networks.turns import with_unit_normals
 from tfp_setflow.sets import datasets
-from tfp_setflow.sets.batches import MAX_SET_SIZE, as_ragged, as_sizes, in_size_groups, pad_to_bucket, trim
+from tfp_setflow.sets.batches import (
+    MAX_SET_SIZE,
+    Conditions,
+    Sets,
+    as_ragged,
+    as_sizes,
+    in_size_groups,
+    pad_to_bucket,
+    trim,
+)
 from tfp_setflow.sets.compiling import is_faster_under_xla, least_xla_steps
-from tfp_setflow.sets.conditioning import Conditioning
 from tfp_setflow.sets.framing import Framing
 from tfp_setflow.sets.inference import FlowGraphs, sample_sizes
 from tfp_setflow.sets.joint_base import joint_base
+from tfp_setflow.sets.latent_model import LatentModel
 from tfp_setflow.sets.passes import Passes
-from tfp_setflow.sets.posterior import NO_POSTERIOR, Posterior
+from tfp_setflow.sets.posterior import NO_POSTERIOR, LatentPosterior, Posterior, StudentPosterior
 from tfp_setflow.sets.presets import PRESETS
 from tfp_setflow.sets.surfaces.partial_scan import NO_SURFACE, PartialScan
+from tfp_setflow.sets.surfaces.posterior import SurfacePosterior
+from tfp_setflow.sets.surfaces.shape_search import ShapeSearch
+from tfp_setflow.sets.surfaces.surface_model import SurfaceModel
 from tfp_setflow.training.batches import Batch, bucket_of
 
-EMBEDDING_SIZE = 10
-_MAX_ENTITY_SIZE, _MAX_SET_SIZE = 4096, 2048
+EMBEDDING_SIZE = 10  # of a class label
+_DEFAULT_BATCH_SIZE = 16
+_DEFAULT_MAX_SET_SIZE = 2048  # in training
+_MAX_ENTITY_SIZE = 4096
+_MAX_CONDITION_SIZE = 100_000  # classes or features
 _MAX_IMPORTANCE_SAMPLES = 1_000_000
 
 
@@ -81,46 +102,56 @@ class SetFlow(FlowModel):
         name: str | None = None,
     ) -> None:
         entity_size = whole_number(entity_size, "entity_size", 1, _MAX_ENTITY_SIZE)
-        num_classes = whole_number(num_classes, "num_classes", 0, 100_000)
-        condition_size = whole_number(condition_size, "condition_size", 0, 100_000)
+        num_classes = whole_number(num_classes, "num_classes", 0, _MAX_CONDITION_SIZE)
+        condition_size = whole_number(condition_size, "condition_size", 0, _MAX_CONDITION_SIZE)
         if num_classes and condition_size:
             raise ValueError("give num_classes or condition_size, not both; a label can be one-hot among the features")
         if position_columns is not None:
             position_columns = tuple(
-                whole_number(at, "a position column", 0, entity_size - 1) for at in position_columns
+                whole_number(column, "a position column", 0, entity_size - 1) for column in position_columns
             )
         one_of(normalize, "normalize", NORMALIZATIONS)
         dtype = float_dtype(dtype)
-        condition = FeatureVector(condition_size) if condition_size else Condition()
         if num_classes:
-            condition = Label(num_classes, entity_size if shifts_by_class else EMBEDDING_SIZE, dtype)
-        if not isinstance(preset, Architecture):
-            preset = PRESETS[one_of(preset, "preset", PRESETS)](entity_size, condition.size)
-        is_in_space = (entity_size == 3 or preset.surface) and sorted(position_columns or range(entity_size)) == [
-            0,
-            1,
-            2,
-        ]
-        if normalize == "pose" and not is_in_space:
-            raise ValueError(
-                "normalize is 'pose', which needs points in space: x, y and z, and no other position columns"
-            )
-        if shifts_by_class and (preset.surface or not num_classes):
+            condition: Condition = Label(num_classes, entity_size if shifts_by_class else EMBEDDING_SIZE, dtype)
+        elif condition_size:
+            condition = FeatureVector(condition_size)
+        else:
+            condition = Condition()
+        if isinstance(preset, Architecture):
+            architecture = preset
+        else:
+            architecture = PRESETS[one_of(preset, "preset", PRESETS)](entity_size, condition.size)
+        surface = architecture.surface
+        if normalize == "pose":
+            has_three_positions = sorted(position_columns or range(entity_size)) == [0, 1, 2]
+            if not has_three_positions or (entity_size != 3 and not surface):
+                raise ValueError(
+                    "normalize is 'pose', which needs points in space: x, y and z, and no other position columns"
+                )
+        if shifts_by_class and (surface or not num_classes):
             raise ValueError("shifts_by_class needs num_classes, and a preset that is not for surfaces")
-        framing = Framing(normalize, position_columns, preset.surface.normals if preset.surface else None)
-        passes = Passes(entity_size, preset, condition, dtype, framing, shifts_by_class)
+
+        framing = Framing(normalize, position_columns, surface.normals if surface else None)
+        flow = Passes(entity_size, architecture, condition, dtype, framing, shifts_by_class)
         super().__init__(dtype, name)
-        self.entity_size, self.global_size = entity_size, passes.global_size
-        self.num_classes, self.condition_size = num_classes, condition_size
-        self.normalize, self.position_columns, self.framing = normalize, position_columns, framing
-        self.flow_layers = list(passes.bijector.layers)  # A file stores the weights under this name.
-        self.adapted, self._noise_seed = Parameter(0, "float32", trainable=False), self._shared_seed()
-        self._architecture, self._passes, self._inference = preset, passes, FlowGraphs(passes, self._as_values)
+        self.entity_size = entity_size
+        self.global_size = flow.global_size
+        self.num_classes = num_classes
+        self.condition_size = condition_size
         self.condition_shape = tuple(condition.event_shape)
-        self._compiled_inference = (
-            FlowGraphs(passes, self._as_values, xla=True) if is_faster_under_xla(preset) else None
-        )
-        self._conditioning = Conditioning.of(preset, passes, self._inference)
+        self.normalize = normalize
+        self.position_columns = position_columns
+        self.framing = framing
+        self.flow_layers = list(flow.bijector.layers)  # A file stores the weights under this name.
+        self.adapted = Parameter(0, "float32", trainable=False)
+        self._noise_seed = self._shared_seed()
+        self._architecture = architecture
+        self._passes = flow
+        self._inference = FlowGraphs(flow, self._as_values)
+        self._xla_graphs = FlowGraphs(flow, self._as_values, xla=True) if is_faster_under_xla(architecture) else None
+        self._latent_model = _latent_model_of(architecture, flow, self._inference)
+        self._shape_search = ShapeSearch(self._latent_model) if isinstance(self._latent_model, SurfaceModel) else None
 
     @property
     def likelihood(self) -> str:
@@ -135,90 +166,106 @@ class SetFlow(FlowModel):
     @property
     def has_posterior(self) -> bool:
         """Whether it has a law of a set's next entity, given some of the set."""
-        return self._conditioning is not None
+        return self._latent_model is not None
 
     @property
     def is_surface(self) -> bool:
         """Whether it takes its sets for surfaces in space."""
         return self._architecture.surface is not None
 
-    def posterior(self, observed: Any, condition: Any = None, *, effort: int = 65_536) -> Posterior:
-        """Says what the model believes about a set, given a random sample [n, D] of it.
+    def posterior(self, observed: npt.ArrayLike, condition: Conditions = None, *, effort: int = 65_536) -> Posterior:
+        """Gives the posterior of a set, given a random sample [n, D] of it.
 
         The result has `log_prob(candidates)`, `sample(count, rng)` and an `embedding`. `effort` is the number of rows
         times the number of draws of z.
         """
-        if self._conditioning is None:
+        if not self.has_posterior:
             raise ValueError(NO_POSTERIOR)
-        return self._conditioning.posterior(observed, self._passes.condition.for_sets(condition, 1), effort)
+        return self._posterior(observed, self._passes.condition.for_sets(condition, 1), effort)
 
-    def partial_scan(self, observed: Any, condition: Any = None, *, seed: int | None = None) -> PartialScan:
+    def partial_scan(
+        self, observed: npt.ArrayLike, condition: Conditions = None, *, seed: int | None = None
+    ) -> PartialScan:
         """The whole shapes that the points [n, D] may be one side of. Its `draw(count)` gives points of the rest."""
-        if self._conditioning is None or self._conditioning.search is None:
+        if self._shape_search is None:
             raise ValueError(NO_SURFACE)
         rng = np.random.default_rng(int(as_seed(seed)))
-        return PartialScan(self._conditioning.search, observed, self._passes.condition.for_sets(condition, 1), rng)
+        return PartialScan(self._shape_search, observed, self._passes.condition.for_sets(condition, 1), rng)
 
-    def base(self, set_size: Any) -> tfp.distributions.JointDistribution:
+    def base(self, set_size: npt.ArrayLike) -> tfp.distributions.JointDistribution:
         """The noise's distribution. A list of sizes gives a padded batch whose padded rows are ignored."""
         as_sizes(set_size, "set_size")
         return joint_base(self.global_size, self._passes.law, set_size)
 
-    def log_prob(self, sets: Any, condition: Any = None, *, importance_samples: int = 1, seed: int = 0) -> tf.Tensor:
+    def log_prob(
+        self, sets: Sets, condition: Conditions = None, *, importance_samples: int = 1, seed: int = 0
+    ) -> tf.Tensor:
         """Each set's log-density in nats. Where `likelihood` is a bound, more `importance_samples` tighten it."""
-        count = whole_number(importance_samples, "importance_samples", 1, _MAX_IMPORTANCE_SAMPLES)
-        count, key = count if self.global_size else 1, as_seed(seed)
+        draws = whole_number(importance_samples, "importance_samples", 1, _MAX_IMPORTANCE_SAMPLES)
+        if not self.global_size:
+            draws = 1
+        checked_seed = as_seed(seed)
+        graphs = self._fastest_graphs()
         return in_size_groups(
-            lambda batch, _: self._fastest().log_prob(batch, count, key), *self._read(sets, condition)
+            lambda batch, _: graphs.log_prob(batch, draws, checked_seed), *self._read(sets, condition)
         )
 
-    def sample(self, num_sets: int, set_size: Any, condition: Any = None, *, seed: int | None = None) -> Any:
+    def sample(
+        self, num_sets: int, set_size: npt.ArrayLike, condition: Conditions = None, *, seed: int | None = None
+    ) -> tf.Tensor | tf.RaggedTensor:
         """Float64 sets [num_sets, set_size, D]; a ragged tensor if `set_size` lists unequal sizes."""
-        num_sets, sizes = whole_number(num_sets, "num_sets", 1), as_sizes(set_size, "set_size")
+        num_sets = whole_number(num_sets, "num_sets", 1)
+        sizes = as_sizes(set_size, "set_size")
         if len(sizes) not in (1, num_sets):
             raise ValueError(f"set_size lists {len(sizes)} sizes, but num_sets is {num_sets}")
         each_size = sample_sizes(num_sets, sizes, self.entity_size)
-        values = self._fastest().sample(each_size, self._passes.condition.for_sets(condition, num_sets), as_seed(seed))
+        conditions = self._passes.condition.for_sets(condition, num_sets)
+        values = self._fastest_graphs().sample(each_size, conditions, as_seed(seed))
         return values if len(sizes) == 1 else trim(values, sizes)
 
-    def encode(self, sets: Any, condition: Any = None, *, seed: int = 0) -> dict[str, Any]:
+    def encode(self, sets: Sets, condition: Conditions = None, *, seed: int = 0) -> State:
         """The float64 noise {"global_noise", "entities"} of the sets, beside one draw of z."""
-        key = as_seed(seed)
-        return in_size_groups(lambda batch, _: self._inference.encode(batch, key), *self._read(sets, condition))
+        checked_seed = as_seed(seed)
+        return in_size_groups(
+            lambda batch, _: self._inference.encode(batch, checked_seed), *self._read(sets, condition)
+        )
 
-    def decode(self, noise: dict[str, Any], condition: Any = None) -> Any:
+    def decode(self, noise: State, condition: Conditions = None) -> tf.Tensor | tf.RaggedTensor:
         """The sets that noise stands for: the inverse of `encode`."""
         if not isinstance(noise, dict) or set(noise) != {"global_noise", "entities"}:
             raise ValueError("noise must be a dict of 'global_noise' and 'entities', as encode returns")
         entities = as_ragged(noise["entities"], self.entity_size)
-        condition = self._passes.condition.for_sets(condition, entities.nrows(tf.int32))
-        z, expected = as_float64(noise["global_noise"], "global_noise"), [entities.shape[0], self.global_size]
-        if not z.shape.is_compatible_with(expected):
-            raise ValueError(f"global_noise has shape {z.shape}, but must be {expected}")
-        require(tf.reduce_all(tf.math.is_finite(z)), "global_noise holds NaN or infinity")
-        return in_size_groups(
-            lambda batch, rows: self._inference.decode(batch, tf.gather(z, rows)), entities, condition
-        )
+        conditions = self._passes.condition.for_sets(condition, entities.nrows(tf.int32))
+        global_noise = as_float64(noise["global_noise"], "global_noise")
+        expected_shape = [entities.shape[0], self.global_size]
+        if not global_noise.shape.is_compatible_with(expected_shape):
+            raise ValueError(f"global_noise has shape {global_noise.shape}, but must be {expected_shape}")
+        require(tf.reduce_all(tf.math.is_finite(global_noise)), "global_noise holds NaN or infinity")
 
-    def call(self, sets: Any, condition: Any = None) -> tf.Tensor:
+        def decode(batch: Batch, indices: tf.Tensor) -> tf.Tensor:
+            return self._inference.decode(batch, tf.gather(global_noise, indices))
+
+        return in_size_groups(decode, entities, conditions)
+
+    def call(self, sets: Sets, condition: Conditions = None) -> tf.Tensor:
         return self.log_prob(sets, condition)
 
-    def predict(self, x: Any, condition: Any = None, **_: Any) -> np.ndarray:
+    def predict(self, x: Sets, condition: Conditions = None, **_: Any) -> np.ndarray:
         """`log_prob`, as an array."""
         return self.log_prob(x, condition).numpy()
 
     def fit(
         self,
-        x: Any,
-        condition: Any = None,
-        batch_size: int = 16,
+        x: Sets | tf.data.Dataset,
+        condition: Conditions = None,
+        batch_size: int = _DEFAULT_BATCH_SIZE,
         epochs: int = 1,
         *,
-        validation_data: Any = None,
+        validation_data: Sets | tuple[Sets, Conditions] | tf.data.Dataset | None = None,
         validation_split: float = 0.0,
         shuffle: bool = True,
-        max_set_size: int = _MAX_SET_SIZE,
-        callbacks: Any = None,
+        max_set_size: int = _DEFAULT_MAX_SET_SIZE,
+        callbacks: Sequence[keras.callbacks.Callback] | None = None,
         **kwargs: Any,
     ) -> keras.callbacks.History:
         """Trains the model. Its loss is minus the log-likelihood, in nats an entity.
@@ -244,106 +291,131 @@ class SetFlow(FlowModel):
         batch_size = whole_number(batch_size, "batch_size", 1)
         max_set_size = whole_number(max_set_size, "max_set_size", 1, MAX_SET_SIZE)
         batching = datasets.Batching(batch_size, max_set_size, by_size=bool(shuffle))
-        if isinstance(x, tf.data.Dataset):
+        is_dataset = isinstance(x, tf.data.Dataset)
+        if is_dataset:
             if validation_split:
                 raise ValueError("validation_split cannot split a dataset: pass validation_data")
             batches = self._batches(x, condition, batching)
         else:
-            x, condition = self._read(x, condition)
+            sets, conditions = self._read(x, condition)
             if validation_split and validation_data is None:
-                kept = training_count(int(x.nrows()), validation_split, "sets")
-                validation_data = datasets.from_sets(x[kept:], condition[kept:], datasets.Batching(batch_size))
-                x, condition = x[:kept], condition[:kept]
-            batches = datasets.from_sets(x, condition, batching, self._shared_seed() if shuffle else None)
+                kept = training_count(int(sets.nrows()), validation_split, "sets")
+                validation_data = datasets.from_sets(sets[kept:], conditions[kept:], datasets.Batching(batch_size))
+                sets = sets[:kept]
+                conditions = conditions[:kept]
+            batches = datasets.from_sets(sets, conditions, batching, self._shared_seed() if shuffle else None)
         if validation_data is not None:
-            sets, given = validation_data if isinstance(validation_data, tuple) else (validation_data, None)
-            validation_data = self._batches(
-                sets, given, datasets.Batching(kwargs.get("validation_batch_size") or batch_size)
-            )
+            pair = validation_data if isinstance(validation_data, tuple) else (validation_data, None)
+            validation_sets, validation_condition = pair
+            validation_batching = datasets.Batching(kwargs.get("validation_batch_size") or batch_size)
+            validation_data = self._batches(validation_sets, validation_condition, validation_batching)
 
         if not self.adapted.weight.numpy():
-            sets, condition = datasets.leading_sets(batches) if isinstance(x, tf.data.Dataset) else (x, condition)
-            self._adapt(sets, condition, max_set_size)
-        if not isinstance(x, tf.data.Dataset):  # Counting a caller's batches could use them up.
-            sizes = np.minimum(x.row_lengths(), max_set_size)
-            shapes = np.bincount(bucket_of(sizes)) if shuffle or not np.ptp(sizes) else np.ones(len(sizes), int)
-            count = np.count_nonzero(shapes >= batch_size) + np.count_nonzero(shapes % batch_size)
-            self._plan_for(epochs * len(sizes) / batch_size, lambda: int(count))
+            if is_dataset:
+                sets, conditions = datasets.leading_sets(batches)
+            self._adapt(sets, conditions, max_set_size)
+        if not is_dataset:  # Counting a caller's batches could use them up.
+            sizes = np.minimum(sets.row_lengths(), max_set_size)
+            self._plan_for(epochs * len(sizes) / batch_size, lambda: _count_batch_shapes(sizes, batching))
         return self._fit_guarded(
-            batches, self._passes.entity_size, callbacks, epochs=epochs, validation_data=validation_data, **kwargs
+            batches, self.entity_size, callbacks, epochs=epochs, validation_data=validation_data, **kwargs
         )
 
-    def evaluate(self, x: Any = None, y: Any = None, batch_size: int | None = None, **kwargs: Any) -> Any:
+    def evaluate(
+        self,
+        x: Sets | tf.data.Dataset | None = None,
+        y: Conditions = None,
+        batch_size: int | None = None,
+        **kwargs: Any,
+    ) -> float | dict[str, float]:
         """The loss on sets `x` with condition `y`, or on a dataset."""
-        y = kwargs.pop("condition", y)
-        return super().evaluate(self._batches(x, y, datasets.Batching(batch_size or 16)), **kwargs)
+        condition = kwargs.pop("condition", y)
+        batching = datasets.Batching(batch_size or _DEFAULT_BATCH_SIZE)
+        return super().evaluate(self._batches(x, condition, batching), **kwargs)
 
-    def train_step(self, data: Any) -> dict[str, tf.Tensor]:
+    def train_step(self, data: datasets.Element) -> dict[str, tf.Tensor]:
         batch = datasets.as_batch(self._passes, data)
-        sizes, start = self._share_out(batch)
-        return self._track(self._learn(batch, sizes, start), sizes)
+        all_sizes, start = _gather_sizes(batch)
+        return self._track(self._learn(batch, all_sizes, start), all_sizes)
 
-    def test_step(self, data: Any) -> dict[str, tf.Tensor]:
+    def test_step(self, data: datasets.Element) -> dict[str, tf.Tensor]:
         batch = datasets.as_batch(self._passes, data)
-        sizes, start = self._share_out(batch)
-        global_noise = self._global_noise(batch, sizes, start, [0, 0])  # They repeat, so that epochs compare fairly.
+        all_sizes, start = _gather_sizes(batch)
+        # The draws are the same each time, so that epochs compare fairly.
+        global_noise = self._global_noise(batch, all_sizes, start, [0, 0])
         total = -tf.reduce_sum(self._passes.log_weight(batch, global_noise))
         total = tf.distribute.get_replica_context().all_reduce("sum", total)
-        return self._track(total / tf.cast(tf.reduce_sum(sizes), total.dtype), sizes)
+        return self._track(total / tf.cast(tf.reduce_sum(all_sizes), total.dtype), all_sizes)
 
-    def _fastest(self) -> FlowGraphs:
+    def _posterior(self, observed: npt.ArrayLike, condition: tf.Tensor, effort: int) -> Posterior:
+        """`posterior`, for a model that has one and a condition that is checked."""
+        model = self._latent_model
+        assert model is not None
+        if isinstance(model, SurfaceModel):
+            return SurfacePosterior(model, observed, condition)
+        if model.is_bruno:
+            return StudentPosterior(model, observed, condition, effort)
+        return LatentPosterior(model, observed, condition, effort)
+
+    def _fastest_graphs(self) -> FlowGraphs:
         """XLA rounds differently, so it scores and samples only if `compile` was told to use it."""
-        is_asked = self.compiled and self._xla and not self._chooses_xla and tf.executing_eagerly()
-        return self._compiled_inference if is_asked and self._compiled_inference else self._inference
+        is_xla_requested = self.compiled and self._xla and not self._chooses_xla
+        if is_xla_requested and self._xla_graphs is not None and tf.executing_eagerly():
+            return self._xla_graphs
+        return self._inference
 
     def _shares_statistics(self) -> bool:
         return any(layer.bijector == "BatchNorm" for layer in self._architecture.layers)
 
     def _plan_for(self, steps: float, count_shapes: Callable[[], int]) -> None:
-        if self._chooses_xla and steps >= (least := least_xla_steps(self._architecture)):
-            self._xla = self._xla or steps >= least * count_shapes()
+        if not self._chooses_xla or self._xla:
+            return
+        least = least_xla_steps(self._architecture)
+        self._xla = steps >= least and steps >= least * count_shapes()  # Counting takes time, so it comes last.
 
-    def _adapt(self, sets: tf.RaggedTensor, condition: tf.Tensor, max_set_size: int = _MAX_SET_SIZE) -> None:
+    def _adapt(self, sets: tf.RaggedTensor, condition: tf.Tensor, max_set_size: int = _DEFAULT_MAX_SET_SIZE) -> None:
         with self.distribute_strategy.scope():
             batch = datasets.adaptation_batch(sets, condition, max_set_size)
             self._passes.adapt(sets, condition.numpy(), batch)
             self._finish_adapting()
 
-    def _learn(self, batch: Batch, sizes: tf.Tensor, start: Any) -> tf.Tensor:
+    def _learn(self, batch: Batch, all_sizes: tf.Tensor, start: int | tf.Tensor) -> tf.Tensor:
         """One step on this replica's share of the sets. The loss is minus the bound, in nats an entity."""
         seed = tf.stack([tf.constant(self._noise_seed, tf.int64), tf.cast(self.optimizer.iterations.value, tf.int64)])
-        global_noise = self._global_noise(batch, sizes, start, seed)
-        self._passes.admit_sizes(sizes)
+        global_noise = self._global_noise(batch, all_sizes, start, seed)
+        self._passes.admit_sizes(all_sizes)
 
         def loss(seed: tf.Tensor, batch: Batch, global_noise: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
             return -tf.reduce_sum(self._passes.log_weight(batch, global_noise, seed)) / count
 
+        if self._xla:
+            batch = pad_to_bucket(batch)
         # Dividing by the count of all replicas makes their gradients add up to one device's, however uneven the shards.
-        batch, count = pad_to_bucket(batch) if self._xla else batch, tf.cast(tf.reduce_sum(sizes), global_noise.dtype)
+        count = tf.cast(tf.reduce_sum(all_sizes), global_noise.dtype)
         return self._descend(loss, batch, global_noise, count)
 
-    def _share_out(self, batch: Batch) -> tuple[tf.Tensor, Any]:
-        """The sizes of every replica's sets, and where this replica's begin among them."""
-        replicas = tf.distribute.get_replica_context()
-        if replicas.num_replicas_in_sync == 1:
-            return batch.sizes, 0
-        sizes = tf.identity(batch.sizes)  # Across machines, only a tensor that has a device can be gathered.
-        counts, sizes = replicas.all_gather(tf.shape(sizes), 0), replicas.all_gather(sizes, 0)
-        return sizes, tf.reduce_sum(counts[: replicas.replica_id_in_sync_group])
-
-    def _global_noise(self, batch: Batch, sizes: tf.Tensor, start: Any, seed: Any) -> tf.Tensor:
+    def _global_noise(
+        self, batch: Batch, all_sizes: tf.Tensor, start: int | tf.Tensor, seed: list[int] | tf.Tensor
+    ) -> tf.Tensor:
         """This replica's rows of the noise for all sets."""
-        noise = tf.random.stateless_normal([tf.size(sizes), self.global_size], seed, dtype=self._passes.dtype)
+        noise = tf.random.stateless_normal([tf.size(all_sizes), self.global_size], seed, dtype=self._passes.dtype)
         return noise[start : start + tf.size(batch.sizes)]
 
-    def _batches(self, x: Any, condition: Any, batching: datasets.Batching) -> tf.data.Dataset:
-        if isinstance(x, tf.data.Dataset):
-            if condition is not None:
-                raise ValueError("a dataset brings its own condition: make its elements (sets, condition)")
-            return datasets.from_dataset(self._passes, x, batching)
-        return datasets.from_sets(*self._read(x, condition), batching)
+    def _read(self, sets: Sets, condition: Conditions) -> tuple[tf.RaggedTensor, tf.Tensor]:
+        ragged = self._passes.read(sets)
+        return ragged, self._passes.condition.for_sets(condition, ragged.nrows(tf.int32))
+
+    def _batches(
+        self, x: Sets | tf.data.Dataset, condition: Conditions, batching: datasets.Batching
+    ) -> tf.data.Dataset:
+        if not isinstance(x, tf.data.Dataset):
+            return datasets.from_sets(*self._read(x, condition), batching)
+        if condition is not None:
+            raise ValueError("a dataset brings its own condition: make its elements (sets, condition)")
+        return datasets.from_dataset(self._passes, x, batching)
 
     def _as_values(self, drawn: tf.Tensor) -> tf.Tensor:
+        """Turns draws into values that the data could hold."""
         return with_unit_normals(drawn, self.framing.normals)
 
     def _settings(self) -> dict[str, Any]:
@@ -363,6 +435,28 @@ class SetFlow(FlowModel):
     def _from_settings(cls, settings: dict[str, Any]) -> "SetFlow":
         return cls(preset=Architecture.from_dict(settings.pop("architecture")), **settings)
 
-    def _read(self, sets: Any, condition: Any) -> tuple[tf.RaggedTensor, tf.Tensor]:
-        sets = self._passes.read(sets)
-        return sets, self._passes.condition.for_sets(condition, sets.nrows(tf.int32))
+
+def _latent_model_of(architecture: Architecture, flow: Passes, graphs: FlowGraphs) -> LatentModel | SurfaceModel | None:
+    """The flow split into an encoder, a decoder and a prior, if it can be conditioned on some of a set's entities."""
+    if architecture.surface:
+        return SurfaceModel(flow, graphs)
+    roles = architecture.factor_roles()
+    return None if roles is None else LatentModel(flow, graphs, roles, architecture.stratified_draws)
+
+
+def _count_batch_shapes(sizes: np.ndarray, batching: datasets.Batching) -> int:
+    """About how many shapes of batch XLA would compile: for each bucket of sizes, a full batch and a remainder."""
+    is_bucketed = batching.by_size or np.ptp(sizes) == 0
+    bucket_counts = np.bincount(bucket_of(sizes)) if is_bucketed else np.ones(len(sizes), int)
+    return int(np.count_nonzero(bucket_counts >= batching.size) + np.count_nonzero(bucket_counts % batching.size))
+
+
+def _gather_sizes(batch: Batch) -> tuple[tf.Tensor, int | tf.Tensor]:
+    """The sizes of every replica's sets, and where this replica's begin among them."""
+    replicas = tf.distribute.get_replica_context()
+    if replicas.num_replicas_in_sync == 1:
+        return batch.sizes, 0
+    sizes = tf.identity(batch.sizes)  # Across machines, only a tensor that has a device can be gathered.
+    counts = replicas.all_gather(tf.shape(sizes), 0)
+    all_sizes = replicas.all_gather(sizes, 0)
+    return all_sizes, tf.reduce_sum(counts[: replicas.replica_id_in_sync_group])

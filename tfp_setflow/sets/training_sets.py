@@ -1,87 +1,137 @@
-"""Sets as a fit sees them: normalised if it asks for that, with each value standing for a small interval."""
+"""The sets that `SetDensity` trains a flow on, and the random batches that it draws from them.
+
+A column of whole numbers, or one with many ties, has no density. So each value stands for a small interval, and every
+draw takes a uniform point of that interval, which is known as dequantisation. The sets are normalised first if the
+model asks for that.
+"""
 
 import copy
 import itertools
+import math
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 
 from tfp_setflow.columns.grids import tie_widths
 from tfp_setflow.io.portions import spilled
-from tfp_setflow.sets.framing import Frame, Framing
+from tfp_setflow.sets.framing import Framing
 
-# In spreads within a set. The least keeps the density finite on flat faces, and on a column that is a sum of others.
-_LEAST_WIDTH, _WIDEST_SCALED = 0.01, 0.25
-_CANDIDATES, _MOST_BATCH_SETS = 1024, 128
-_SMALL_SUBSETS, _SAMPLE_SETS = (1, 2, 4, 8, 16, 32, 64), 512
+SetsAndLabels: TypeAlias = tuple[list[np.ndarray], np.ndarray | None]
+
+A_FEW_ROWS = 0  # As `most_rows`, this asks for one of the `_SMALL_SUBSET_SIZES` at random.
+_SMALL_SUBSET_SIZES = (1, 2, 4, 8, 16, 32, 64)
+
+# The widths of intervals are in spreads within a set. The least keeps the density finite on flat faces, and on a
+# column that is a sum of others.
+_LEAST_WIDTH = 0.01
+_MOST_SCALED_WIDTH = 0.25  # Sets that are scaled may differ in their units, which would make some ties too wide.
+_CANDIDATE_SETS = 1024  # A batch is cut from this many random sets.
+_MOST_MEAN_BATCH_SETS = 128
+_ADAPTATION_SETS = 512
 
 
 class TrainingSets:
+    """Holds the rows of all sets end to end. Its methods name sets by their indices.
+
+    Attributes:
+        rows: The normalised rows, [rows, D].
+        sizes: The number of rows of each set.
+        spread: Each column's pooled standard deviation within a set, unless it is given.
+    """
+
     def __init__(
-        self, sets: Sequence[np.ndarray], labels: np.ndarray | None, framing: Framing, spread: Any = None
+        self, sets: Sequence[np.ndarray], labels: np.ndarray | None, framing: Framing, spread: np.ndarray | None = None
     ) -> None:
-        self.sizes, self.labels, self.framing = np.array([len(rows) for rows in sets]), labels, framing
+        self.sizes = np.array([len(rows) for rows in sets])
+        self.labels = labels
+        self.framing = framing
         self._starts = np.cumsum(self.sizes) - self.sizes
-        frames = list(map(framing.of, sets))
-        framed, radii = list(map(Frame.inward, frames, sets)), np.array([frame.scale for frame in frames])
-        self.rows, values, radius = np.concatenate(framed), np.concatenate(sets), np.repeat(radii, self.sizes, 0)
 
-        variances = np.array([rows.var(0) for rows in framed])
-        self.spread = np.sqrt(self.sizes @ variances / (self.sizes - 1).sum()) if spread is None else spread  # in a set
-        weights, spreads = np.ones(len(values)), self.spread * np.median(radii, 0)
-        ties = [tie_widths(column, weights, np.zeros(0), own) for column, own in zip(values.T, spreads, strict=True)]
-        is_scaled = framing.moves(len(self.spread)) & framing.scales  # Sets may differ in their units.
-        widest = np.where(is_scaled, _WIDEST_SCALED * self.spread, np.inf)
-        self._widths = np.clip(np.column_stack(ties) / radius, _LEAST_WIDTH * self.spread, widest)
+        frames = [framing.of(rows) for rows in sets]
+        normalized = [frame.inward(rows) for frame, rows in zip(frames, sets, strict=True)]
+        self.rows = np.concatenate(normalized)
+        if spread is None:
+            variances = np.array([rows.var(0) for rows in normalized])
+            spread = np.sqrt(self.sizes @ variances / (self.sizes - 1).sum())
+        self.spread = spread
+        self._widths = self._interval_widths(np.concatenate(sets), np.array([frame.scale for frame in frames]))
 
-    def followed_by(self, rest: Iterable[tuple[list[np.ndarray], Any]]) -> "TrainingSets":
-        """With further sets and their labels. The rows of all are then on the disk."""
-        more = (TrainingSets(sets, labels, self.framing, self.spread) for sets, labels in rest)
-        parts = (
-            (each.rows, each._widths, each.sizes, np.zeros(0, int) if each.labels is None else each.labels)
-            for each in itertools.chain([self], more)
-        )
+    def followed_by(self, rest: Iterable[SetsAndLabels]) -> "TrainingSets":
+        """These sets and further ones, which come in portions. The rows of all are then on the disk."""
+        further = (TrainingSets(sets, labels, self.framing, self.spread) for sets, labels in rest)
+        portions = (portion._arrays() for portion in itertools.chain([self], further))
         whole = copy.copy(self)
-        whole.rows, whole._widths, whole.sizes, labels = spilled(parts)
-        whole._starts, whole.labels = np.cumsum(whole.sizes) - whole.sizes, None if self.labels is None else labels
+        whole.rows, whole._widths, whole.sizes, labels = spilled(portions)
+        whole.labels = None if self.labels is None else labels
+        whole._starts = np.cumsum(whole.sizes) - whole.sizes
         return whole
 
     def choose(self, among: np.ndarray, most_rows: int, batch_rows: int, rng: np.random.Generator) -> np.ndarray:
-        """Sets of like size, about `batch_rows` rows of them, and every row about as often as any other."""
-        drawn = rng.choice(among, min(len(among), _CANDIDATES), replace=False)
-        sizes = np.minimum(self.sizes[drawn], most_rows)
+        """Sets of like size with about `batch_rows` rows together. Every row is chosen about as often as any other.
+
+        Random candidates are sorted by size and cut into batches of equally many rows, and one of those is taken.
+        """
+        candidates = rng.choice(among, min(len(among), _CANDIDATE_SETS), replace=False)
+        sizes = np.minimum(self.sizes[candidates], most_rows)
         order = np.argsort(sizes * rng.uniform(1, 1.15, len(sizes)))  # The noise varies a set's company.
-        drawn, sizes = drawn[order], sizes[order]
+        candidates = candidates[order]
+        sizes = sizes[order]
+
         ends = np.cumsum(sizes)
-        batches = np.clip(round(ends[-1] / batch_rows), -(-len(drawn) // _MOST_BATCH_SETS), max(len(drawn) // 2, 1))
-        places = (ends - 1) * batches // ends[-1]
-        return drawn[places == rng.choice(places, p=sizes / ends[-1])][-2 * _MOST_BATCH_SETS :]
+        total = ends[-1]
+        fewest_batches = math.ceil(len(candidates) / _MOST_MEAN_BATCH_SETS)
+        most_batches = max(len(candidates) // 2, 1)
+        batch_count = np.clip(round(total / batch_rows), fewest_batches, most_batches)
+        batch_of_set = (ends - 1) * batch_count // total
+        chosen_batch = rng.choice(batch_of_set, p=sizes / total)
+        return candidates[batch_of_set == chosen_batch][-2 * _MOST_MEAN_BATCH_SETS :]
 
     def draw(self, chosen: np.ndarray, most_rows: int, rng: np.random.Generator) -> list[np.ndarray]:
         """The `chosen` sets, or random subsets of the larger ones, with each value drawn within its interval."""
-        sizes = np.minimum(self.sizes[chosen], most_rows)
-        subsets = zip(self._starts[chosen], self.sizes[chosen], sizes, strict=True)
-        at = np.concatenate([start + rng.choice(size, kept, replace=False) for start, size, kept in subsets])
-        rows = self.rows[at] + self._widths[at] * rng.uniform(-0.5, 0.5, (len(at), len(self.spread)))
-        return np.split(rows, np.cumsum(sizes)[:-1])
+        kept_sizes = np.minimum(self.sizes[chosen], most_rows)
+        subsets = []
+        for start, size, kept in zip(self._starts[chosen], self.sizes[chosen], kept_sizes, strict=True):
+            subsets.append(start + rng.choice(size, kept, replace=False))
+        indices = np.concatenate(subsets)
+        jitter = rng.uniform(-0.5, 0.5, (len(indices), len(self.spread)))
+        rows = self.rows[indices] + self._widths[indices] * jitter
+        return np.split(rows, np.cumsum(kept_sizes)[:-1])
 
-    def batch(
-        self, among: np.ndarray, most_rows: int, batch_rows: int, rng: np.random.Generator
-    ) -> tuple[list[np.ndarray], Any]:
-        """With `most_rows` of 0, each set gives a few rows."""
-        most = most_rows or rng.choice(_SMALL_SUBSETS)
-        chosen = self.choose(among, most, batch_rows, rng)
-        return self.draw(chosen, most, rng), self.labels_of(chosen)
+    def batch(self, among: np.ndarray, most_rows: int, batch_rows: int, rng: np.random.Generator) -> SetsAndLabels:
+        """The sets of one training step."""
+        if most_rows == A_FEW_ROWS:
+            most_rows = rng.choice(_SMALL_SUBSET_SIZES)
+        chosen = self.choose(among, most_rows, batch_rows, rng)
+        return self.draw(chosen, most_rows, rng), self.labels_of(chosen)
 
-    def sample(self, among: np.ndarray, most_rows: int, seed: int) -> tuple[list[np.ndarray], Any]:
+    def sample(self, among: np.ndarray, most_rows: int, seed: int) -> SetsAndLabels:
         """The sets that a model takes its statistics from."""
-        chosen = (rng := np.random.default_rng(seed)).permutation(among)[:_SAMPLE_SETS]
+        rng = np.random.default_rng(seed)
+        chosen = rng.permutation(among)[:_ADAPTATION_SETS]
         return self.draw(chosen, most_rows, rng), self.labels_of(chosen)
 
     def held_out(self, chosen: np.ndarray, most_rows: int) -> list[np.ndarray]:
         """One fixed draw, normalised again as a model would, so that every model scores the same numbers."""
-        return [self.framing.of(rows).inward(rows) for rows in self.draw(chosen, most_rows, np.random.default_rng(0))]
+        drawn = self.draw(chosen, most_rows, np.random.default_rng(0))
+        return [self.framing.of(rows).inward(rows) for rows in drawn]
 
-    def labels_of(self, chosen: Any) -> Any:
+    def labels_of(self, chosen: np.ndarray) -> np.ndarray | None:
         return None if self.labels is None else self.labels[chosen]
+
+    def _interval_widths(self, raw_rows: np.ndarray, scales: np.ndarray) -> np.ndarray:
+        """[rows, D], in normalised units. Ties are looked for in the raw rows, since normalising hides them."""
+        raw_spreads = self.spread * np.median(scales, 0)
+        weights = np.ones(len(raw_rows))
+        raw_widths = [
+            tie_widths(column, weights, np.zeros(0), spread)
+            for column, spread in zip(raw_rows.T, raw_spreads, strict=True)
+        ]
+        widths = np.column_stack(raw_widths) / np.repeat(scales, self.sizes, 0)
+        is_scaled = self.framing.moves(len(self.spread)) & self.framing.scales
+        most = np.where(is_scaled, _MOST_SCALED_WIDTH * self.spread, np.inf)
+        return np.clip(widths, _LEAST_WIDTH * self.spread, most)
+
+    def _arrays(self) -> tuple[np.ndarray, ...]:
+        labels = np.zeros(0, int) if self.labels is None else self.labels
+        return self.rows, self._widths, self.sizes, labels

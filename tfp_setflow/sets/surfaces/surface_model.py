@@ -1,6 +1,13 @@
-"""The parts of a flow of surfaces, each traced once. They take standardised points at the standard heading."""
+"""A flow of surfaces seen as an encoder, a prior and a decoder, with a graph for each step that queries need.
 
-from typing import Any, cast
+The encoder turns a scan into a code, which is z without the coordinate of the heading. From the code, the decoder
+makes a coarse mixture of Gaussians for the whole shape, and a description, which is a vector that its other networks
+read. It then adds a thin local Gaussian around each known point and around that point's mirror image.
+
+All points here are standardised and turned to the standard heading. `mixture.py` puts the steps together.
+"""
+
+from typing import cast
 
 import numpy as np
 import tensorflow as tf
@@ -14,66 +21,90 @@ from tfp_setflow.networks.components import Neighborhoods
 from tfp_setflow.networks.gaussians import Gaussians
 from tfp_setflow.networks.mirror import Mirror, find_mirror
 from tfp_setflow.sets.framing import Frame
-from tfp_setflow.sets.inference import FlowGraphs
+from tfp_setflow.sets.inference import FlowGraphs, traced
+from tfp_setflow.sets.latent_model import NETWORK_INPUT_LIMIT
 from tfp_setflow.sets.passes import Passes
 
+COORDINATE_LIMIT = 1e9  # in deviations. Clipping a point to this keeps its squared distances finite in float32.
+LEAST_LOG_TERM = -60  # relative to a sum's largest term. Smaller ones are raised to it, so that no sum is 0.
 _BLOCK_ROWS = 2048
 
 
 class SurfaceModel:
-    def __init__(self, passes: Passes, inference: FlowGraphs) -> None:
-        self.passes, self.inference, self.turned = passes, inference, cast(Turned, passes.turned)
-        self._encoder, decoder, *self._prior = passes.members
-        self.decoder, size, dtype = cast(NeighborMixture, decoder), passes.entity_size, passes.dtype
-        self.code_size, self.dtype = passes.global_size - 1, dtype.as_numpy_dtype
+    """Holds a graph for each step. `heading` is the graph of `_heading`, `encode` that of `_encode`, and so on."""
 
-        def graph(function: Any, *signature: Any) -> Any:
-            specs = [tf.TensorSpec(each, dtype) if isinstance(each, list) else each for each in signature]
-            return tf.function(function, input_signature=specs, autograph=False)
+    def __init__(self, flow: Passes, graphs: FlowGraphs) -> None:
+        self.flow = flow
+        self.graphs = graphs
+        self.turned = cast(Turned, flow.turned)
+        self._encoder, decoder, *self._prior = flow.members
+        self.decoder = cast(NeighborMixture, decoder)
+        self.code_size = flow.global_size - 1
+        self.dtype = flow.dtype.as_numpy_dtype
+        self.condition_spec = tf.TensorSpec([1, *flow.condition.event_shape], tf.float64)
 
-        rows, places = [None, size], tf.TensorSpec([None, None], tf.int32)
-        condition = self.condition_spec = tf.TensorSpec([1, *passes.condition.event_shape], tf.float64)
-        gaussians = Gaussians(*(tf.TensorSpec([1, None, *own], dtype) for own in ([], [size, size], [size])))
-        mirror = Mirror(*(tf.TensorSpec([1, 1, width], dtype) for width in (3, 3, 1)))
-        self.heading = graph(lambda rows: self.turned.headings(rows[None], tf.ones_like(rows[None, :, 0]))[0], rows)
-        self.encode = graph(self._encode, rows, condition)
-        self.coarse = graph(self._coarse, [None, self.code_size], condition)
-        self.mirror = graph(lambda rows: find_mirror(rows[None, :, :3], tf.ones_like(rows[:, 0], tf.bool)), rows)
+        size = flow.entity_size
+        spec = self.spec
+        points = spec(None, size)
+        groups_of_points = spec(None, None, size)
+        gaussians = Gaussians(spec(1, None), spec(1, None, size, size), spec(1, None, size))
+        mirror = Mirror(spec(1, 1, 3), spec(1, 1, 3), spec(1, 1, 1))
         is_image = tf.TensorSpec([None, None], tf.bool)
-        self.local = graph(self._local, rows, [None, None, size], is_image, gaussians, [1, None], mirror, [2])
-        self.all_terms = graph(
-            lambda own, rows: tf.reduce_logsumexp(log_terms(own, rows[None])[0], -1), gaussians, rows
+        components = tf.TensorSpec([None, None], tf.int32)
+        count = tf.TensorSpec([], tf.int32)
+        self.heading = traced(self._heading, points)
+        self.encode = traced(self._encode, points, self.condition_spec)
+        self.coarse_mixture = traced(self._coarse_mixture, spec(None, self.code_size), self.condition_spec)
+        self.mirror = traced(self._mirror, points)
+        self.local_gaussians = traced(
+            self._local_gaussians, points, groups_of_points, is_image, gaussians, spec(1, None), mirror, spec(2)
         )
-        self.blurred = graph(lambda own, variance: own.blurred(variance), gaussians, [])
-        self.near_terms = graph(self._near_terms, gaussians, [None, None, size], places, tf.TensorSpec([], tf.int32))
+        self.log_sum = traced(self._log_sum, gaussians, points)
+        self.near_log_sums = traced(self._near_log_sums, gaussians, groups_of_points, components, count)
+        self.blurred = traced(lambda mixture, variance: mixture.blurred(variance), gaussians, spec())
 
-    def scaling(self) -> Frame:
-        """From a normalised set's units to standardised ones."""
-        return Frame(*self.passes.scaling.center_and_scale())
+    def spec(self, *shape: int | None) -> tf.TensorSpec:
+        """The signature of a tensor in the dtype of the weights."""
+        return tf.TensorSpec(shape, self.flow.dtype)
 
-    def log_density(self, gaussians: Gaussians, rows: np.ndarray) -> np.ndarray:
-        """Of one set's mixture, with all its components."""
-        rows = np.clip(rows, -1e9, 1e9).astype(self.dtype)
-        return np.concatenate([self.all_terms(gaussians, rows[block]) for block in blocks_of(len(rows))])
+    def standardization(self) -> Frame:
+        """The map from a normalised set's units to standardised ones."""
+        return Frame(*self.flow.scaling.center_and_scale())
 
-    def _encode(self, rows: tf.Tensor, condition: tf.Tensor) -> tuple[tf.Tensor, Gaussians, tf.Tensor]:
-        """The prior's noise at the encoder's mean, and the coarse mixture and the description there."""
-        state, context = self._start(tf.zeros([1, self.code_size], rows.dtype), rows, condition)
+    def as_network_input(self, points: np.ndarray) -> np.ndarray:
+        return np.clip(points, -NETWORK_INPUT_LIMIT, NETWORK_INPUT_LIMIT).astype(self.dtype)
+
+    def log_density(self, gaussians: Gaussians, points: np.ndarray) -> np.ndarray:
+        """`log_sum` at any number of points, in blocks."""
+        points = np.clip(points, -COORDINATE_LIMIT, COORDINATE_LIMIT).astype(self.dtype)
+        return np.concatenate([self.log_sum(gaussians, points[block]) for block in blocks_of(len(points))])
+
+    def _heading(self, points: tf.Tensor) -> tf.Tensor:
+        """The index of the turn that brings a shape to the standard heading. These points are not yet turned."""
+        return self.turned.headings(points[None], tf.ones_like(points[None, :, 0]))[0]
+
+    def _encode(self, points: tf.Tensor, condition: tf.Tensor) -> tuple[tf.Tensor, Gaussians, tf.Tensor]:
+        """At the encoder's mean code: the prior's noise, the coarse mixture and the description."""
+        state, context = self._first_state(tf.zeros([1, self.code_size], points.dtype), points, condition)
         state, _ = self._encoder._pass(False, state, context)
-        return compose(self._prior, False, state, context)[0]["global_noise"], *self.decoder.describe(state, context)
+        noise, _ = compose(self._prior, False, state, context)
+        coarse, description = self.decoder.describe(state, context)
+        return noise["global_noise"], coarse, description
 
-    def _coarse(self, noise: tf.Tensor, condition: tf.Tensor) -> tuple[Gaussians, tf.Tensor]:
-        state, context = self._start(noise, tf.zeros([1, self.passes.entity_size], noise.dtype), condition)
-        return self.decoder.describe(compose(self._prior[::-1], True, state, context)[0], context)
+    def _coarse_mixture(self, noise: tf.Tensor, condition: tf.Tensor) -> Gaussians:
+        """The coarse mixture of each shape that the prior makes of `noise` [shapes, code size]."""
+        state, context = self._first_state(noise, tf.zeros([1, self.flow.entity_size], noise.dtype), condition)
+        state, _ = compose(self._prior[::-1], True, state, context)
+        coarse, _ = self.decoder.describe(state, context)
+        return coarse
 
-    def _start(self, z: tf.Tensor, rows: tf.Tensor, condition: tf.Tensor) -> tuple[State, Context]:
-        encoded = self.passes.condition.encode(condition, z.dtype)
-        entities, encoded = (tf.repeat(each, tf.shape(z)[0], 0) for each in (rows[None], encoded))
-        return {"global_noise": z, "entities": entities}, Context(encoded, tf.ones_like(entities[..., 0]))
+    def _mirror(self, points: tf.Tensor) -> Mirror:
+        """The plane in which the points are most nearly symmetric."""
+        return find_mirror(points[None, :, :3], tf.ones_like(points[:, 0], tf.bool))
 
-    def _local(
+    def _local_gaussians(
         self,
-        rows: tf.Tensor,
+        points: tf.Tensor,
         neighbors: tf.Tensor,
         is_image: tf.Tensor,
         coarse: Gaussians,
@@ -81,16 +112,39 @@ class SurfaceModel:
         mirror: Mirror,
         density: tf.Tensor,
     ) -> Gaussians:
-        log_prob = self.all_terms(coarse, rows)[None]
-        seen = Neighborhoods(rows[None], neighbors[None], is_image[None], log_prob, mirror, density[0], density[1])
-        return self.decoder.surround(seen, description)
+        """A Gaussian around each point, and then one around each image.
 
-    def _near_terms(self, gaussians: Gaussians, rows: tf.Tensor, places: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
-        """For tiles of rows, each with its components: what the first `count` of all add, and what the rest do."""
-        terms = log_terms(Gaussians(*(tf.gather(each[0], places) for each in gaussians)), rows)
+        `density` holds `Neighborhoods.known` and `Neighborhoods.zoom`.
+        """
+        coarse_log_prob = self.log_sum(coarse, points)[None]
+        neighborhoods = Neighborhoods(
+            points[None], neighbors[None], is_image[None], coarse_log_prob, mirror, density[0], density[1]
+        )
+        return self.decoder.surround(neighborhoods, description)
+
+    def _log_sum(self, gaussians: Gaussians, points: tf.Tensor) -> tf.Tensor:
+        """The logarithm of the weighted sum of one shape's Gaussians, at each point."""
+        return tf.reduce_logsumexp(log_terms(gaussians, points[None])[0], -1)
+
+    def _near_log_sums(
+        self, gaussians: Gaussians, tiles: tf.Tensor, components: tf.Tensor, known_count: tf.Tensor
+    ) -> tf.Tensor:
+        """Sums each tile of points over its own list of `components`: those of known points, and those of images.
+
+        The result is [tiles, points, 2]. The first `known_count` of all Gaussians are those of known points.
+        """
+        listed = Gaussians(*(tf.gather(part[0], components) for part in gaussians))
+        terms = log_terms(listed, tiles)
         peak = tf.reduce_max(terms, -1, keepdims=True)
-        kinds = tf.one_hot(tf.cast(places >= count, tf.int32), 2, dtype=rows.dtype)
-        return peak + tf.math.log(tf.exp(tf.maximum(terms - peak, -60)) @ kinds)
+        kinds = tf.one_hot(tf.cast(components >= known_count, tf.int32), 2, dtype=tiles.dtype)
+        return peak + tf.math.log(tf.exp(tf.maximum(terms - peak, LEAST_LOG_TERM)) @ kinds)
+
+    def _first_state(self, z: tf.Tensor, points: tf.Tensor, condition: tf.Tensor) -> tuple[State, Context]:
+        """The same points and condition beside each row of z."""
+        count = tf.shape(z)[0]
+        entities = tf.repeat(points[None], count, 0)
+        encoded = tf.repeat(self.flow.condition.encode(condition, z.dtype), count, 0)
+        return {"global_noise": z, "entities": entities}, Context(encoded, tf.ones_like(entities[..., 0]))
 
 
 def blocks_of(count: int, size: int = _BLOCK_ROWS) -> list[slice]:
