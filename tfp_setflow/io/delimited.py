@@ -60,7 +60,10 @@ def read_cells(text: str, wanted: Sequence[str], is_xyz: bool = False, is_sheet:
     rows = _rows(lines, first_line, separator)
     if header and len(header) > 1:
         rows = _without_footnotes(rows, lines, separator)
-    cells = _split(rows, header, separator)
+    if rows.empty:
+        raise ValueError("it has a header but no rows")
+    first_cells = _row_at(rows.index[0], lines, separator).cells
+    cells = _split(rows, _names(header or first_cells, first_cells), bool(header), separator)
     if is_numbered and not sample_rows[0].cells[0]:  # The first column is an index.
         cells = cells.iloc[:, 1:]
 
@@ -130,16 +133,12 @@ def _is_sentence(cells: list[str]) -> bool:
     return len(filled) == 1 and (len(filled[0].split()) > 2 or ": " in filled[0] or filled[0].startswith("*"))
 
 
-def _split(rows: pd.Series, header: list[str] | None, separator: str) -> pd.DataFrame:
+def _split(rows: pd.Series, names: list[str], has_header: bool, separator: str) -> pd.DataFrame:
     """A row must have a cell for each name. It may have more, if they are empty."""
-    if rows.empty:
-        raise ValueError("it has a header but no rows")
     # With a separator in front, every cell follows one, and no row is empty.
     rows = _without_initial_spaces(separator + rows, separator)
     unquoted = replaced(rows, f"[{separator}]{_QUOTED_CELL}", separator)
     widths = np.asarray(pyarrow.compute.count_substring(pyarrow.array(unquoted), separator))
-    first_cells = _parse(rows.iloc[:1], widths[0], separator).iloc[0].tolist()
-    names = _names(header or first_cells, first_cells)
 
     is_ragged = pd.Series(widths < len(names), rows.index)
     block_of_row = np.cumsum(rows.str.len().to_numpy(np.int64)) // _BLOCK_BYTES
@@ -151,13 +150,13 @@ def _split(rows: pd.Series, header: list[str] | None, separator: str) -> pd.Data
         blocks.append(cells.iloc[:, : len(names)])
     if is_ragged.any():
         position = is_ragged.argmax()
-        model = "the header" if header else f"line {rows.index[0]}"
+        model = "the header" if has_header else f"line {rows.index[0]}"
         raise ValueError(f"line {rows.index[position]} has {widths[position]} cells, but {model} has {len(names)}")
 
     table = pd.concat(blocks).sort_index()
     if rows.str.contains("'", regex=False).any():
         table = table.apply(_unguarded_cells)
-    return table.set_axis(names, axis=1) if header else table
+    return table.set_axis(names, axis=1) if has_header else table
 
 
 def _without_initial_spaces(rows: pd.Series, separator: str) -> pd.Series:
