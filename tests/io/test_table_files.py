@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tfp_setflow.columns import numerals
-from tfp_setflow.io import tables, writing
+from tfp_setflow.io import delimited, tables, writing
 from tfp_setflow.io.options import ReadOptions
 from tfp_setflow.io.sets import read_sets
 
@@ -85,6 +85,10 @@ def test_any_number_and_name_come_back(tmp_path_factory, values, name, marks):
         (CLEAN + "Total,-0.747,15000000.07\n", "line 5 looks like a summary"),
         ("batch;temp;flow\na;1,234;5\n", "'1,234' .* may have a decimal comma or a thousands separator"),
         (CLEAN.replace("\nb", "\né").encode("cp1252"), "not utf-8 text.*`encoding=cp1252`"),
+        (CLEAN.replace("\nb", "\nb\0"), "line 4 holds a null character"),
+        (CLEAN.replace("007,1.5", '"0\n\n07",1.5').replace("-2.25", "warm"), "line 5 has 'warm'"),
+        (CLEAN.replace("007,-2.25,", '"007,-2.25",'), "line 3 has 2 cells, but the header has 3"),
+        (CLEAN.replace("\nb,", '\n"b"c,'), "quotes from line 4"),
         (CLEAN.encode("utf-16"), "`encoding=utf-16`"),
         (CLEAN.encode("utf-16-le"), "`encoding=utf-16`"),
     ],
@@ -211,3 +215,16 @@ def test_a_cell_too_many_in_every_row_is_not_always_a_name(tmp_path):
 def test_a_footnote_is_no_row(tmp_path):
     with pytest.warns(UserWarning, match="from line 6 on is taken for a note"):
         assert contents(read(tmp_path, CLEAN + ",,\nSource: the lab,,\n")) == contents(read(tmp_path, CLEAN))
+
+
+@pytest.mark.parametrize("block_bytes", [10, 10_000])
+def test_rows_keep_their_order_and_their_lines_whatever_their_quotes_and_ends(monkeypatch, block_bytes):
+    monkeypatch.setattr(delimited, "_BLOCK_BYTES", block_bytes)
+    text = 'name,note\na,5" disk,,\n\nb, "one, ""two""\r\nthree"\nc,\'=1,\nd," kept "\n'
+    cells = delimited.read_cells(text, ())
+    assert cells["note"].to_dict() == {2: '5" disk', 4: 'one, "two"\r\nthree', 6: "=1", 7: " kept "}
+
+
+def test_paths_and_arrays_do_not_mix(tmp_path):
+    with pytest.raises(ValueError, match="all paths, or all DataFrames and arrays"):
+        read_sets([tmp_path / "a.csv", np.ones((3, 2))], ReadOptions())

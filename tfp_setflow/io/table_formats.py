@@ -75,8 +75,6 @@ def require_few_values(count: int) -> None:
 def read_text(path: Path, encoding: str) -> str:
     try:
         text = _read_bytes(path).decode(encoding).removeprefix("\ufeff")
-        if "\0" in text:
-            raise UnicodeError("it holds null characters")
     except UnicodeError as error:
         raise ValueError(
             f"it is not {encoding} text: save it as UTF-8, or pass `encoding=utf-16` for what Windows calls "
@@ -84,6 +82,12 @@ def read_text(path: Path, encoding: str) -> str:
         ) from error
     except (EOFError, RuntimeError, lzma.LZMAError, zipfile.BadZipFile, zlib.error) as error:
         raise ValueError(f"it cannot be unpacked: {error}") from error
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise ValueError(
+            f"it is not {encoding} text, since line {line} holds a null character: remove those, or pass "
+            "`encoding=utf-16` for what Windows calls Unicode text"
+        )
     return text
 
 
