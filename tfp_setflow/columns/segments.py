@@ -5,7 +5,7 @@ row's owner is the index of its set. Results are float64.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
@@ -18,7 +18,7 @@ NAN = np.float64(np.nan)
 INF = np.float64(np.inf)
 _BLOCK_ROWS = 16_384  # that `Segments.pooled` has in memory at a time
 
-TensorLike = tf.Tensor | npt.ArrayLike
+TensorLike: TypeAlias = tf.Tensor | npt.ArrayLike
 
 
 class Rows(NamedTuple):

@@ -130,7 +130,7 @@ class GroupedTable:
 
     def table_of(self, name: str) -> Table:
         """The first that has the column."""
-        tables = [holder.table for holder in (*self.parts, *self.joined)]
+        tables = [part.table for part in self.parts] + [set_table.table for set_table in self.joined]
         table = next((table for table in tables if table.matches(name)), tables[0])
         with naming(self.parts[0].title):
             table.find(name)
@@ -197,7 +197,7 @@ class GroupedTable:
             row -= len(part.rows)
         return f"{part.table.place(part.rows[row])} of {part.title}"
 
-    def with_own(self, name: str, values: npt.ArrayLike) -> "GroupedTable":
+    def with_own(self, name: str, values: Sequence[Hashable] | np.ndarray | pd.Series) -> "GroupedTable":
         """With a column that has one value for each set. It hides any other of that name."""
         table = Table.of(pd.DataFrame({name: values}), ReadOptions())
         return dataclasses.replace(self, joined=[SetTable(_GIVEN_VALUES, table, np.arange(len(table))), *self.joined])

@@ -7,6 +7,7 @@ value for the whole set. On the way back, each column gets the pandas type that 
 import re
 import warnings
 from collections.abc import Mapping, Sequence
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -23,7 +24,7 @@ from tfp_setflow.io.stacking import nullable
 
 _PLAIN_WHOLE = r"-?(?:0|[1-9][0-9]*)"
 
-Dtype = np.dtype | pd.api.extensions.ExtensionDtype
+Dtype: TypeAlias = np.dtype | pd.api.extensions.ExtensionDtype
 
 
 def read_column(table: GroupedTable, column: Column, name: str | None = None) -> np.ndarray:

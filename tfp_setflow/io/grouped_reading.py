@@ -6,6 +6,7 @@ A table of sets has one row for each set, such as a patient's age beside the row
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -18,7 +19,7 @@ from tfp_setflow.io.sets import SetCollection
 from tfp_setflow.io.table_formats import require_few_values, suffix_of
 from tfp_setflow.io.tables import TABLE_SUFFIXES, Table, naming, require_few_columns
 
-FrameOrPath = pd.DataFrame | str | os.PathLike[str]
+FrameOrPath: TypeAlias = pd.DataFrame | str | os.PathLike[str]
 
 
 def read_grouped(

@@ -36,6 +36,8 @@ _MOST_NOTE_CELLS = 4  # in a column that stands apart from the table, its name i
 
 @dataclasses.dataclass
 class Details:
+    """What a sheet says of its cells that calamine does not pass on."""
+
     uncomputed: list[Address] = dataclasses.field(default_factory=list)  # formulas without a stored value
     errors: dict[Address, str] = dataclasses.field(default_factory=dict)  # such as #DIV/0!
     long_numbers: dict[Address, int] = dataclasses.field(default_factory=dict)
@@ -59,22 +61,27 @@ def sheet_as_text(path: Path, name: str | None) -> str:
         return ""
     cells = np.array(sheet.to_python(skip_empty_area=False), object)
     details = details_of(path, sheet.name)
+    _check_formulas(details, path.name)
+    for address, number in details.long_numbers.items():
+        cells[address] = number
+    _spread_merged(cells, [*(sheet.merged_cell_ranges or ()), *details.merged])
+    _blank_notes(cells, path.name)
+    return "".join("\t".join(map(_cell_text, row)) + "\r\n" for row in cells)
+
+
+def _check_formulas(details: Details, file_name: str) -> None:
     if details.uncomputed:
         raise ValueError(
             f"cell {cell_name(details.uncomputed[0])} has a formula whose value is not stored: open the workbook in a "
             "spreadsheet, let it calculate, and save it"
         )
     if details.errors:
-        address, error_text = next(iter(details.errors.items()))
-        message = (
-            f"{len(details.errors):,} cells of {path.name} hold errors, such as {error_text} in {cell_name(address)}"
+        address, error = next(iter(details.errors.items()))
+        warnings.warn(
+            f"{len(details.errors):,} cells of {file_name} hold errors, such as {error} in {cell_name(address)}: "
+            "they are read as gaps",
+            stacklevel=1,
         )
-        warnings.warn(f"{message}: they are read as gaps", stacklevel=1)
-    for address, number in details.long_numbers.items():
-        cells[address] = number
-    _spread_merged(cells, [*(sheet.merged_cell_ranges or ()), *details.merged])
-    _blank_notes(cells, path.name)
-    return "".join("\t".join(map(_cell_text, row)) + "\r\n" for row in cells)
 
 
 def _chosen(sheets: "list[CalamineSheet]", name: str | None) -> "CalamineSheet | None":
@@ -102,10 +109,15 @@ def _spread_merged(cells: np.ndarray, merged: list[Area]) -> None:
         value = cells[top, left]
         cells[top : bottom + 1, left : right + 1] = ""  # Covered cells may keep what they held before.
         cells[top, left] = value
+
     own_counts = (cells != "").sum(axis=1)
     has_values = ~_are_text(cells).all(axis=1)
     first_full_row = int(np.argmax(own_counts == own_counts.max()))
-    first_data_row = min(int(np.argmax(has_values)), first_full_row + 1) if has_values.any() else first_full_row + 1
+    first_data_row = first_full_row + 1
+    if has_values.any():
+        first_data_row = min(int(np.argmax(has_values)), first_data_row)
+
+    # First downward, and then across.
     for (top, left), (bottom, _) in merged:
         rows = top + np.flatnonzero(own_counts[top : bottom + 1])  # A row without a cell of its own is only height.
         cells[rows, left] = cells[top, left]
