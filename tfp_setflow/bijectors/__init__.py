@@ -1,4 +1,9 @@
-"""TFP bijectors of sets, and the bijectors of rows from which most of them are built."""
+"""TFP bijectors of sets, and the bijectors of rows from which most of them are built.
+
+In every formula here, x is noise and y is data. As in TFP, `forward` maps x to y and `inverse` maps y to x.
+A bijector of rows maps vectors [..., D]. A bijector of sets maps a set's entities [..., n, D] together with its
+global noise z [..., G]. `base.py` has what they all share.
+"""
 
 from tfp_setflow.bijectors.affine import ConditionalAffine
 from tfp_setflow.bijectors.autoregressive import Autoregressive, Monotone

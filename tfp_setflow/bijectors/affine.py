@@ -7,19 +7,22 @@ import tensorflow as tf
 from tfp_setflow.bijectors.base import Context, Result, RowBijector
 from tfp_setflow.networks.dense import MLP, soft_bound
 
+_LOG_SCALE_LIMIT = 2.0  # so that deep stacks do not overflow
+
 
 class Affine:
-    """y = x * exp(s) + t, for each coordinate; s is bounded so that deep stacks do not overflow."""
+    """y = x * exp(s) + t, for each coordinate, with s and t from a network that the caller runs."""
 
     parameter_count = 2
 
     def __call__(self, forward: bool, values: tf.Tensor, parameters: tf.Tensor) -> Result:
         """`parameters` is [..., parameter_count * D]; the log-determinant is summed over D."""
         log_scale, shift = tf.split(parameters, 2, -1)
-        log_scale = soft_bound(log_scale, 2.0)
+        log_scale = soft_bound(log_scale, _LOG_SCALE_LIMIT)
+        log_det = tf.reduce_sum(log_scale, -1)
         if forward:
-            return values * tf.exp(log_scale) + shift, tf.reduce_sum(log_scale, -1)
-        return (values - shift) * tf.exp(-log_scale), -tf.reduce_sum(log_scale, -1)
+            return values * tf.exp(log_scale) + shift, log_det
+        return (values - shift) * tf.exp(-log_scale), -log_det
 
 
 class ConditionalAffine(RowBijector):

@@ -11,11 +11,14 @@ from tfp_setflow.bijectors.integral import Integral
 from tfp_setflow.bijectors.spline import Spline
 from tfp_setflow.networks.masked import MaskedMLP
 
-_MOST_UNROLLED = 8  # coordinates; more would make a graph large
+_MOST_UNROLLED_COORDINATES = 8  # More would make a graph large.
 
 
 class _Autoregression(RowBijector):
-    """Scoring takes one pass of the network, and sampling one for each coordinate."""
+    """y_j = move(x_j; network(y_1, ..., y_j-1, condition)).
+
+    Scoring takes one pass of the network, and sampling one for each coordinate.
+    """
 
     def __init__(
         self,
@@ -28,33 +31,45 @@ class _Autoregression(RowBijector):
     ) -> None:
         network = MaskedMLP(size, condition_size, hidden, move.parameter_count, dtype)
         super().__init__(size, condition_size, [network], dtype, name)
-        self._network, self._move = network, move
+        self._network = network
+        self._move = move
 
-    def _pass(self, forward: bool, value: tf.Tensor, context: Context) -> Result:
-        def move_given(data: tf.Tensor) -> Result:
-            moved, log_det = self._move(forward, value[..., None], self._network(data, context.condition))
-            return tf.ensure_shape(moved[..., 0], value.shape), tf.reduce_sum(log_det, -1)
+    def _to_noise(self, value: tf.Tensor, context: Context) -> Result:
+        return self._move_given(False, value, value, context)
+
+    def _to_data(self, value: tf.Tensor, context: Context) -> Result:
+        if context.drawing and 1 < self.size <= _MOST_UNROLLED_COORDINATES:
+            return self._draw(value, context), tf.zeros_like(context.mask)
+
+        def settle_next_coordinate(data: tf.Tensor) -> list[tf.Tensor]:
+            data, _ = self._move_given(True, value, data, context)
+            return [data]
 
         data = value
-        if forward and context.drawing and 1 < self.size <= _MOST_UNROLLED:
-            return self._draw(value, context), tf.zeros_like(context.mask)
-        if forward and self.size > 1:  # Each round settles one more coordinate.
-            (data,) = tf.while_loop(
-                lambda _: True, lambda data: [move_given(data)[0]], [data], maximum_iterations=self.size - 1
-            )
-        return move_given(data)
+        if self.size > 1:
+            (data,) = tf.while_loop(lambda _: True, settle_next_coordinate, [data], maximum_iterations=self.size - 1)
+        return self._move_given(True, value, data, context)
+
+    def _move_given(self, forward: bool, value: tf.Tensor, data: tf.Tensor, context: Context) -> Result:
+        """Moves each coordinate of `value`, given the earlier coordinates of `data`."""
+        parameters = self._network(data, context.condition)  # [..., D, parameter_count]
+        moved, log_det = self._move(forward, value[..., None], parameters)
+        return tf.ensure_shape(moved[..., 0], value.shape), tf.reduce_sum(log_det, -1)
 
     def _draw(self, noise: tf.Tensor, context: Context) -> tf.Tensor:
         """Each round moves only its own coordinate. The first reads no value, so its network runs once a condition."""
         data = tf.zeros([1] * (noise.shape.rank - 1) + [self.size], noise.dtype)
-        for at in range(self.size):
-            parameters = self._network(data, context.condition)[..., at : at + 1, :]
-            data += self._move(True, noise[..., at : at + 1, None], parameters)[0][..., 0] * np.eye(self.size)[at]
+        for axis, unit_vector in enumerate(np.eye(self.size)):
+            parameters = self._network(data, context.condition)[..., axis : axis + 1, :]
+            coordinate, _ = self._move(True, noise[..., axis : axis + 1, None], parameters)
+            data += coordinate[..., 0] * unit_vector
         return tf.ensure_shape(data, noise.shape)
 
 
 class Autoregressive(_Autoregression):
     """Coordinate j moves given those before it: affinely (MAF) when `bins` is 0, else by a spline.
+
+        y_j = move(x_j; network(y_1, ..., y_j-1, condition))
 
     Args:
         size: The number of coordinates.

@@ -1,11 +1,10 @@
 """What a model can be conditioned on, and how that becomes the vector that its bijectors read."""
 
-from typing import Any
-
 import keras
 import numpy as np
 import tensorflow as tf
 
+from tfp_setflow.bijectors.base import TensorLike
 from tfp_setflow.bijectors.scaling import Scaling
 from tfp_setflow.checks import as_float64, require
 from tfp_setflow.networks.dense import Parameter
@@ -18,7 +17,7 @@ class Condition:
     event_shape: tuple[int, ...] = (0,)
     layers: tuple[keras.layers.Layer, ...] = ()
 
-    def check(self, condition: Any) -> tf.Tensor:
+    def check(self, condition: TensorLike | None) -> tf.Tensor:
         if condition is not None:
             raise ValueError("a condition was given, but this model takes none: set num_classes or condition_size")
         return tf.zeros([0], tf.float64)
@@ -29,16 +28,16 @@ class Condition:
     def encode(self, condition: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
         return tf.cast(condition, dtype)
 
-    def for_sets(self, condition: Any, count: Any) -> tf.Tensor:
+    def for_sets(self, condition: TensorLike | None, count: int | tf.Tensor) -> tf.Tensor:
         """Checks the condition of each of `count` sets, or repeats one that is given for all."""
-        condition = self.check(condition)
-        if condition.shape.rank == len(self.event_shape):
-            return tf.repeat(condition[None], count, 0)
-        if condition.shape.rank != len(self.event_shape) + 1:
-            raise ValueError(f"condition has shape {condition.shape}, but must be one value, or one for each set")
-        given = tf.shape(condition)[0]
+        values = self.check(condition)
+        if values.shape.rank == len(self.event_shape):
+            return tf.repeat(values[None], count, 0)
+        if values.shape.rank != len(self.event_shape) + 1:
+            raise ValueError(f"condition has shape {values.shape}, but must be one value, or one for each set")
+        given = tf.shape(values)[0]
         require(tf.equal(given, count), "there are {} conditions for {} sets", given, count)
-        return condition
+        return values
 
 
 class Label(Condition):
@@ -47,15 +46,20 @@ class Label(Condition):
     event_shape = ()
 
     def __init__(self, num_classes: int, size: int, dtype: str) -> None:
-        self._embedding = Parameter(keras.initializers.RandomNormal(0, 1)((num_classes, size)).numpy(), dtype)
-        self._num_classes, self.size, self.layers = num_classes, size, (self._embedding,)
+        initial = keras.initializers.RandomNormal(0, 1)((num_classes, size))
+        self._embedding = Parameter(initial.numpy(), dtype)
+        self._num_classes = num_classes
+        self.size = size
+        self.layers = (self._embedding,)
 
-    def check(self, condition: Any) -> tf.Tensor:
+    def check(self, condition: TensorLike | None) -> tf.Tensor:
         expected = f"a class label from 0 to {self._num_classes - 1}"
         if condition is None:
             raise ValueError(f"this model needs a condition: {expected} for each set")
         labels = as_float64(condition, "condition")
-        wrong = labels[None][tf.not_equal(labels, tf.clip_by_value(tf.round(labels), 0, self._num_classes - 1))[None]]
+        nearest_label = tf.clip_by_value(tf.round(labels), 0, self._num_classes - 1)
+        is_wrong = tf.not_equal(labels, nearest_label)
+        wrong = labels[None][is_wrong[None]]  # A scalar cannot be masked without the new axis.
         require(tf.size(wrong) == 0, f"condition holds {{}}, but each must be {expected}", wrong[:3])
         return labels
 
@@ -70,9 +74,11 @@ class FeatureVector(Condition):
 
     def __init__(self, size: int) -> None:
         self._scaling = Scaling(size, "float64")
-        self.size, self.event_shape, self.layers = size, (size,), self._scaling.layers
+        self.size = size
+        self.event_shape = (size,)
+        self.layers = self._scaling.layers
 
-    def check(self, condition: Any) -> tf.Tensor:
+    def check(self, condition: TensorLike | None) -> tf.Tensor:
         if condition is None:
             raise ValueError(f"this model needs a condition: {self.size} features for each set")
         features = as_float64(condition, "condition")
@@ -86,4 +92,5 @@ class FeatureVector(Condition):
         self._scaling.adapt(conditions)
 
     def encode(self, condition: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
-        return tf.cast(self._scaling.inverse_and_log_det(condition)[0], dtype)
+        standardized, _ = self._scaling.inverse_and_log_det(condition)
+        return tf.cast(standardized, dtype)

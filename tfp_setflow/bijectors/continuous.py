@@ -1,8 +1,10 @@
-"""Continuous flows (Chen et al., Neural Ordinary Differential Equations, 2018; Grathwohl et al., FFJORD, 2019)."""
+"""Continuous flows (Chen et al., Neural Ordinary Differential Equations, 2018; Grathwohl et al., FFJORD, 2019).
+
+The solver's state is [..., D + 1]: each row, with its log-determinant so far as a last column.
+"""
 
 import functools
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 import tensorflow_probability as tfp
@@ -51,62 +53,82 @@ class NeuralODE(RowBijector):
             raise ValueError(
                 f"tolerance must be in [0, 1) and steps positive, but got {tolerance}, {steps} and {training_steps}"
             )
-        field = VectorField(size, condition_size, hidden, self._waves, self._event_ndims == 2, dtype)
+        of_sets = self._event_ndims == 2
+        field = VectorField(size, condition_size, hidden, self._waves, of_sets, dtype)
         super().__init__(size, condition_size, [field], dtype, name)
-        self._field, self.tolerance, self._steps, self._training_steps = field, tolerance, steps, training_steps
-        self._graph = functools.cache(self._traced_slope)
+        self._field = field
+        self.tolerance = tolerance
+        self._steps = steps
+        self._training_steps = training_steps
+        self._slope_graph = functools.cache(self._traced_slope)
 
-    def _rate(self, time: tf.Tensor) -> Any:
+    def _rate(self, time: tf.Tensor) -> tf.Tensor | float:
         """The factor between the field and dy/dt."""
         return 1.0
 
     def _pass(self, forward: bool, value: tf.Tensor, context: Context) -> Result:
-        value += tf.zeros_like(context.mask)[..., None]
-        derivative, ends = self._derivative(context, self._probes(value, context)), (float(forward), float(not forward))
-        finite = tf.reduce_all(tf.math.is_finite(value), -1, keepdims=True)  # Other rows would stop the solver.
-        state = tf.concat([tf.where(finite, value, 0), tf.zeros_like(value[..., :1])], -1)
+        value += tf.zeros_like(context.mask)[..., None]  # broadcast to the whole batch
+        derivative = self._derivative(context, self._probes(value, context))
+        start = 1.0 if forward else 0.0
+        end = 1.0 - start
+        is_finite = tf.reduce_all(tf.math.is_finite(value), -1, keepdims=True)  # Other rows would stop the solver.
+        state = tf.concat([tf.where(is_finite, value, 0), tf.zeros_like(value[..., :1])], -1)
+
+        penalty = None
         if context.training or not self.tolerance or is_compiling():
             steps = self._training_steps if context.training else self._steps
-            state, strain = runge_kutta(derivative, state, *ends, steps)
+            state, roughness = runge_kutta(derivative, state, start, end, steps)
             if context.seed is not None:  # Unchecked, training finds fields whose log-det the steps overstate.
-                state = tf.concat([state[..., :-1], state[..., -1:] - tf.reduce_sum(strain, -1, True)], -1)
+                penalty = tf.reduce_sum(roughness, -1)
         else:
             # Rows under one condition share their steps, and so the field's work on the time.
-            leading = value.shape.rank - max(context.condition.shape.rank, self._event_ndims)
-            shared = list(range(-self._event_ndims, max(leading, 0)))
-            state = dormand_prince(derivative, state, *ends, self.tolerance, 1 / self._waves, shared)
-        return tf.where(finite, state[..., :-1], value), state[..., -1]
+            sample_ndims = value.shape.rank - max(context.condition.shape.rank, self._event_ndims)
+            shared_axes = list(range(-self._event_ndims, max(sample_ndims, 0)))
+            state = dormand_prince(derivative, state, start, end, self.tolerance, 1 / self._waves, shared_axes)
+        log_det = state[..., -1] if penalty is None else state[..., -1] - penalty
+        return tf.where(is_finite, state[..., :-1], value), log_det
 
     def _derivative(self, context: Context, probes: tf.Tensor | None) -> Derivative:
-        """Of rows with their log-determinant as a last column. Padding stands still."""
-        fixed = probes, self._field.project(context.condition), context.mask, context.block
+        """d state / dt in one context."""
+        projected = self._field.project(context.condition)
         if not tf.executing_eagerly():
-            return lambda time, state: self._slope(time, state, *fixed)
-        tensors = [each for each in fixed[:3] if each is not None]
-        graphs: list[Any] = []
+            return lambda time, state: self._slope(time, state, probes, projected, context.mask, context.block)
+
+        # A solver would spend its time in Python, so each of its calls runs a graph.
+        fixed = [projected] if probes is None else [projected, probes]
+        graph = None
 
         def derivative(time: tf.Tensor, state: tf.Tensor) -> tf.Tensor:
-            """As a graph, since a solver would otherwise spend its time in Python."""
-            if not graphs:
-                mask = tf.TensorSpec([None] * context.mask.ndim, state.dtype)
-                graphs.append(self._graph(context.block, *map(_of_any_batch, (time, state, *tensors[:-1])), mask))
-            return graphs[0](time, state, *tensors)
+            nonlocal graph
+            if graph is None:
+                mask_spec = tf.TensorSpec([None] * context.mask.ndim, state.dtype)
+                graph = self._slope_graph(context.block, mask_spec, *map(_spec_of_any_batch, [time, state, *fixed]))
+            return graph(context.mask, time, state, *fixed)
 
         return derivative
 
-    def _traced_slope(self, block: int, *specs: tf.TensorSpec) -> Any:
-        """It takes only tensors: with another argument, each call would first print them all into an error."""
+    def _traced_slope(self, block: int, *specs: tf.TensorSpec) -> Callable[..., tf.Tensor]:
+        """The graph takes only tensors: with another argument, each call would first print them all into an error."""
 
-        def slope(time: tf.Tensor, state: tf.Tensor, *fixed: tf.Tensor) -> tf.Tensor:
-            return self._slope(time, state, fixed[0] if len(fixed) > 2 else None, fixed[-2], fixed[-1], block)
+        def slope(
+            mask: tf.Tensor, time: tf.Tensor, state: tf.Tensor, projected: tf.Tensor, *probes: tf.Tensor
+        ) -> tf.Tensor:
+            return self._slope(time, state, probes[0] if probes else None, projected, mask, block)
 
         return tf.function(slope, autograph=False).get_concrete_function(*specs)
 
     def _slope(
-        self, time: tf.Tensor, state: tf.Tensor, probes: tf.Tensor | None, given: tf.Tensor, mask: tf.Tensor, block: int
+        self,
+        time: tf.Tensor,
+        state: tf.Tensor,
+        probes: tf.Tensor | None,
+        projected: tf.Tensor,
+        mask: tf.Tensor,
+        block: int,
     ) -> tf.Tensor:
-        both = self._field(time, state[..., :-1], probes, given, mask, block)
-        return self._rate(time) * mask[..., None] * tf.concat(both, -1)
+        """Padding stands still."""
+        velocity, divergence = self._field(time, state[..., :-1], probes, projected, mask, block)
+        return self._rate(time) * mask[..., None] * tf.concat([velocity, divergence], -1)
 
     def _probes(self, value: tf.Tensor, context: Context) -> tf.Tensor | None:
         """Vectors [P, ..., D] whose p . J p add up to the trace of J, exactly or on average."""
@@ -114,8 +136,10 @@ class NeuralODE(RowBijector):
             return None
         if context.training and self.size > _LARGEST_EXACT_IN_TRAINING:
             return tfp.random.rademacher(tf.shape(value), value.dtype, context.seed)[None]
-        return tf.eye(self.size, dtype=value.dtype)[:, *[None] * (value.shape.rank - 1)]
+        batch_axes = [None] * (value.shape.rank - 1)
+        return tf.eye(self.size, dtype=value.dtype)[:, *batch_axes]
 
 
-def _of_any_batch(rows: tf.Tensor) -> tf.TensorSpec:
-    return tf.TensorSpec([*[None] * (rows.ndim - 1), rows.shape[-1]], rows.dtype)
+def _spec_of_any_batch(rows: tf.Tensor) -> tf.TensorSpec:
+    batch_shape = [None] * (rows.ndim - 1)
+    return tf.TensorSpec([*batch_shape, rows.shape[-1]], rows.dtype)

@@ -13,6 +13,8 @@ from tfp_setflow.networks.dense import MLP
 class Coupling(RowBijector):
     """Moves `size // 2` consecutive coordinates, from `offset` on and wrapping around, and keeps the rest.
 
+        y_kept = x_kept        y_moved = move(x_moved; network(x_kept, condition))
+
     The move is affine (RealNVP) when `bins` is 0 and a rational-quadratic spline otherwise. A lone coordinate
     moves given the condition alone.
 
@@ -41,7 +43,10 @@ class Coupling(RowBijector):
         inputs = [size - moved, condition_size]
         network = MLP(inputs, hidden if any(inputs) else (), moved * move.parameter_count, dtype)
         super().__init__(size, condition_size, [network], dtype, name)
-        self._network, self._move, self._moved, self._offset = network, move, moved, offset % size
+        self._network = network
+        self._move = move
+        self._moved = moved
+        self._offset = offset % size
 
     def _split(self, value: tf.Tensor) -> list[tf.Tensor]:
         """The coordinates that move, and those that are kept."""
@@ -49,9 +54,12 @@ class Coupling(RowBijector):
 
     def _pass(self, forward: bool, value: tf.Tensor, context: Context) -> Result:
         moving, kept = self._split(value)
-        moved, log_det = self._move(forward, moving, self._network(kept, context.condition))
+        parameters = self._network(kept, context.condition)
+        moved, log_det = self._move(forward, moving, parameters)
         return _rotate(tf.concat([moved, kept], -1), -self._offset), log_det
 
 
 def _rotate(values: tf.Tensor, offset: int) -> tf.Tensor:
-    return tf.concat([values[..., offset:], values[..., :offset]], -1) if offset else values
+    if not offset:
+        return values
+    return tf.concat([values[..., offset:], values[..., :offset]], -1)

@@ -8,6 +8,9 @@ from tfp_setflow.bijectors.base import Context, Result, SetBijector, State
 from tfp_setflow.networks.dense import soft_bound
 from tfp_setflow.networks.pooling import DeepSet
 
+_LOG_SCALE_LIMIT = 5.0
+_ENCODER_LOG_SCALE = 0.7  # about log 2
+
 
 class GlobalUpdate(SetBijector):
     """The paper's third step: toward noise, z' = z * exp(s(f)) + t(f) for a Deep Set f of the entities.
@@ -42,18 +45,19 @@ class GlobalUpdate(SetBijector):
         gain = 0.3 if encoder else 0.01
         network = DeepSet(entity_size, condition_size, entity_hidden, set_hidden, 2 * global_size, pooling, dtype, gain)
         super().__init__([network], condition_size, dtype, name, entities=entity_size, global_noise=global_size)
-        self._network, self._encoder = network, encoder
+        self._network = network
+        self._encoder = encoder
 
     def _pass(self, forward: bool, value: State, context: Context) -> Result:
         if context.adapting:
             self._network.sizes.adapt(context.mask)
-        log_scale, shift = tf.split(
-            self._network(value["entities"], context.mask, context.condition, context.block), 2, -1
-        )
-        log_scale = soft_bound(log_scale, 5.0)
+        parameters = self._network(value["entities"], context.mask, context.condition, context.block)
+        log_scale, shift = tf.split(parameters, 2, -1)
+        log_scale = soft_bound(log_scale, _LOG_SCALE_LIMIT)
         if self._encoder:
-            log_scale += 0.7 - 0.5 * self._network.log_size(context.mask)
-        z, log_det = value["global_noise"], tf.reduce_sum(log_scale, -1)
+            log_scale += _ENCODER_LOG_SCALE - 0.5 * self._network.log_size(context.mask)
+        z = value["global_noise"]
+        log_det = tf.reduce_sum(log_scale, -1)
         if forward:
             return {**value, "global_noise": (z - shift) * tf.exp(-log_scale)}, -log_det
         return {**value, "global_noise": z * tf.exp(log_scale) + shift}, log_det

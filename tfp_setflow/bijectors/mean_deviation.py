@@ -22,9 +22,11 @@ class MeanDeviation(SetBijector):
     """
 
     def __init__(self, entity_size: int, dtype: str = "float32", name: str | None = None) -> None:
-        of_mean, of_deviations = LinearMixing(entity_size, dtype), LinearMixing(entity_size, dtype)
+        of_mean = LinearMixing(entity_size, dtype)
+        of_deviations = LinearMixing(entity_size, dtype)
         super().__init__([*of_mean.layers, *of_deviations.layers], 0, dtype, name, entities=entity_size)
-        self._of_mean, self._of_deviations = of_mean, of_deviations
+        self._of_mean = of_mean
+        self._of_deviations = of_deviations
 
     def _pass(self, forward: bool, value: State, context: Context) -> Result:
         mean = masked_mean(value["entities"], context.mask)  # [sets, 1, D]

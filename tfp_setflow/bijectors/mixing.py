@@ -6,6 +6,8 @@ import tensorflow as tf
 from tfp_setflow.bijectors.base import Context, Result, RowBijector
 from tfp_setflow.networks.dense import Parameter, exact_matmul, soft_bound
 
+_LOG_DIAGONAL_LIMIT = 5.0
+
 
 class LinearMixing(RowBijector):
     """x = y L U toward noise, with L unit lower triangular and U upper triangular with a positive diagonal.
@@ -25,16 +27,18 @@ class LinearMixing(RowBijector):
 
     def _to_data(self, value: tf.Tensor, context: Context) -> Result:
         lower, upper, log_det = self._factors(value.dtype)
-        inverse = tf.linalg.triangular_solve(lower, tf.eye(self.size, dtype=value.dtype))
-        return exact_matmul(value, tf.linalg.triangular_solve(upper, inverse, lower=False)), -log_det
+        lower_inverse = tf.linalg.triangular_solve(lower, tf.eye(self.size, dtype=value.dtype))
+        inverse = tf.linalg.triangular_solve(upper, lower_inverse, lower=False)
+        return exact_matmul(value, inverse), -log_det
 
     def _to_noise(self, value: tf.Tensor, context: Context) -> Result:
         lower, upper, log_det = self._factors(value.dtype)
         return exact_matmul(value, exact_matmul(lower, upper)), log_det
 
     def _factors(self, dtype: tf.DType) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        """L, U and the log-determinant of their product."""
         packed = self._packed(dtype)
-        log_diagonal = soft_bound(tf.linalg.diag_part(packed), 5.0)
+        log_diagonal = soft_bound(tf.linalg.diag_part(packed), _LOG_DIAGONAL_LIMIT)
         lower = tf.linalg.set_diag(tf.linalg.band_part(packed, -1, 0), tf.ones_like(log_diagonal))
         upper = tf.linalg.set_diag(tf.linalg.band_part(packed, 0, -1), tf.exp(log_diagonal))
         return lower, upper, tf.reduce_sum(log_diagonal)

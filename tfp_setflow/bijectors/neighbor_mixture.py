@@ -1,4 +1,8 @@
-"""A flow that builds a set from coarse to fine, placing each entity beside those already placed."""
+"""A flow that builds a set from coarse to fine, placing each entity beside those already placed.
+
+This file ranks the entities and takes them through the stages. `networks/components.py` places the Gaussians, and
+`gaussian_mixture.py` turns a mixture of them into a map. The entities of earlier stages are called the known ones.
+"""
 
 import functools
 import itertools
@@ -19,7 +23,7 @@ from tfp_setflow.networks.mirror import find_mirror, nearest
 from tfp_setflow.networks.pooling import SizeRange
 
 _STRIPES = 32  # to a unit of the first coordinate; a power of two, so that the product is exact
-_BLOCK_ROWS = 256
+_BLOCK_ROWS = 256  # that meet all local Gaussians at a time
 _MOST_KNOWN = 16_384  # The search for their neighbours then takes 2 GB.
 _FARTHEST_KNOWN = 1e4  # an outlier is seen no farther out, so that its covariance cannot overflow
 
@@ -75,109 +79,125 @@ class NeighborMixture(SetBijector):
         attributes: int = 0,
         normals: int | None = None,
     ) -> None:
-        if (size := entity_size - attributes) < 2:
+        positions = entity_size - attributes
+        if positions < 2:
             raise ValueError(f"entity_size is {entity_size}, but a NeighborMixture needs {2 + attributes} or more")
-        if normals is not None and not size == 3 <= normals <= entity_size - 3:
+        if normals is not None and not (positions == 3 and 3 <= normals <= entity_size - 3):
             raise ValueError(f"normals is {normals}, but must be the first of three attributes of a point in space")
         for cuts in (stages, training_stages):
             if not cuts or any(a >= b for a, b in itertools.pairwise([neighbors, *cuts])):
                 raise ValueError(f"stages must increase and start above neighbors ({neighbors}), but got {cuts}")
         coarse_width, width, edge_width = widths
         code_size = max(global_size + condition_size, 1)
-        columns = Columns(size, attributes, normals)
+        columns = Columns(positions, attributes, normals)
         coarse = CoarseComponents(columns, code_size, components, coarse_width, width, paired, dtype)
         local = LocalComponents(columns, edge_width, width, dtype)
         sizes = SizeRange(dtype)
         super().__init__(
             [coarse, local, sizes], condition_size, dtype, name, entities=entity_size, global_noise=global_size
         )
-        self._coarse, self._local, self._sizes, self.columns = coarse, local, sizes, columns
-        self._stages, self._training_stages, self.neighbors = tuple(stages), tuple(training_stages), neighbors
-        # A reflection of the first axis onto a direction with irrational slopes, on which grids have no ties.
-        direction = np.arange(2, size + 2) ** 0.25
-        mirror = direction / np.linalg.norm(direction) - np.eye(size)[0]
-        self._rotation = np.eye(size) - 2 * np.outer(mirror, mirror) / (mirror @ mirror)
+        self._coarse = coarse
+        self._local = local
+        self._sizes = sizes
+        self.columns = columns
+        self._stages = tuple(stages)
+        self._training_stages = tuple(training_stages)
+        self.neighbors = neighbors
+        self._rotation = _oblique_reflection(positions)
 
     def _pass(self, forward: bool, value: State, context: Context) -> Result:
         if context.adapting:
             self._sizes.adapt(context.mask)
-        coarse, description = self._describe(value, context, self._rotation)
+        coarse, description = self._coarse_mixture(value, context, self._rotation)
         rows = value["entities"] if forward else self._turn(value["entities"])
-        moved_first, first_log_det = in_blocks(
-            functools.partial(move_first, forward, coarse), [rows[..., 0]], 1, context.block
-        )
-        first = moved_first if forward else rows[..., 0]
-        order = _ranking(first, context.mask)
-        rows = tf.gather(tf.concat([first[..., None], rows[..., 1:]], -1), order, batch_dims=1)
+
+        move_marginal = functools.partial(move_first, forward, coarse)
+        moved_first, first_log_det = in_blocks(move_marginal, [rows[..., 0]], 1, context.block)
+        first_as_data = moved_first if forward else rows[..., 0]
+        order = _ranking(first_as_data, context.mask)
+        ranked = tf.gather(tf.concat([first_as_data[..., None], rows[..., 1:]], -1), order, batch_dims=1)
 
         move_given = draw_rest if context.drawing else functools.partial(move_rest, forward)
 
         def move_stage(start: Rank, stop: Rank, moved: tf.Tensor, log_det: tf.Tensor) -> list[tf.Tensor]:
-            local = self._refine(moved if forward else rows, start, coarse, description)
+            ranked_data = moved if forward else ranked
+            local = self._local_mixture(ranked_data, start, coarse, description)
             move = functools.partial(move_given, coarse.join(local))
-            result, stage_log_det = in_blocks(move, [rows[:, start:stop]], 1, _BLOCK_ROWS)
+            result, stage_log_det = in_blocks(move, [ranked[:, start:stop]], 1, _BLOCK_ROWS)
             return [_splice(moved, result, start, stop), _splice(log_det, stage_log_det, start, stop)]
 
-        cuts = (0, *(self._training_stages if context.training else self._stages))
-        moved, rest_log_det = over_stages(move_stage, cuts, [rows, tf.zeros_like(rows[..., 0])])
+        cuts = (0, *self._cuts(context))
+        moved, rest_log_det = over_stages(move_stage, cuts, [ranked, tf.zeros_like(ranked[..., 0])])
 
-        back = tf.argsort(order)
-        rest = tf.gather(moved, back, batch_dims=1)[..., 1:]
+        ranks = tf.argsort(order)
+        rest = tf.gather(moved, ranks, batch_dims=1)[..., 1:]
         entities = tf.ensure_shape(tf.concat([moved_first[..., None], rest], -1), value["entities"].shape)
-        log_det = first_log_det + tf.gather(rest_log_det, back, batch_dims=1)
-        entities = (self._turn(entities) if forward else entities) * context.mask[..., None]
-        return {**value, "entities": entities}, tf.reduce_sum(context.mask * log_det, -1)
+        if forward:
+            entities = self._turn(entities)
+        log_det = first_log_det + tf.gather(rest_log_det, ranks, batch_dims=1)
+        return {**value, "entities": entities * context.mask[..., None]}, tf.reduce_sum(context.mask * log_det, -1)
 
     def _score_entities(self, state: State, context: Context) -> tuple[tf.Tensor, tf.Tensor]:
-        """The noise's density and the log-determinant add up to the mixture's: no distribution function runs."""
+        """The noise's density and the log-determinant add up to the mixture's, so no distribution function runs.
+
+        An entity y with the first coordinate s has the density coarse(s) * joined(y) / joined(s).
+        """
         if context.adapting:
             self._sizes.adapt(context.mask)
             return state["global_noise"], tf.zeros_like(context.mask[:, 0])
-        coarse, description = self._describe(state, context, self._rotation)
+        coarse, description = self._coarse_mixture(state, context, self._rotation)
         rows = self._turn(state["entities"])
         order = _ranking(rows[..., 0], context.mask)
-        rows = tf.gather(rows, order, batch_dims=1)
+        ranked = tf.gather(rows, order, batch_dims=1)
 
         def densities(gaussians: Gaussians, rows: tf.Tensor, block: int) -> Sequence[tf.Tensor]:
             return in_blocks(functools.partial(log_densities, gaussians), [rows], 1, 0 if context.training else block)
 
-        whole, first = densities(coarse, rows, context.block)
+        coarse_whole, coarse_first = densities(coarse, ranked, context.block)
 
         def score_stage(start: Rank, stop: Rank, scores: tf.Tensor) -> list[tf.Tensor]:
-            local = densities(self._refine(rows, start, coarse, description, whole), rows[:, start:stop], _BLOCK_ROWS)
-            joined = logsumexp(tf.stack([[whole[:, start:stop], first[:, start:stop]], local], -1))
-            return [_splice(scores, first[:, start:stop] + joined[0] - joined[1], start, stop)]
+            local = self._local_mixture(ranked, start, coarse, description, coarse_whole)
+            of_local = densities(local, ranked[:, start:stop], _BLOCK_ROWS)
+            of_coarse = [coarse_whole[:, start:stop], coarse_first[:, start:stop]]
+            joined = logsumexp(tf.stack([of_coarse, of_local], -1))  # of whole rows, and of their first coordinate
+            stage_scores = coarse_first[:, start:stop] + joined[0] - joined[1]
+            return [_splice(scores, stage_scores, start, stop)]
 
-        (scores,) = over_stages(score_stage, self._training_stages if context.training else self._stages, [whole])
-        return state["global_noise"], tf.reduce_sum(tf.gather(context.mask, order, batch_dims=1) * scores, -1)
+        (scores,) = over_stages(score_stage, self._cuts(context), [coarse_whole])
+        ranked_mask = tf.gather(context.mask, order, batch_dims=1)
+        return state["global_noise"], tf.reduce_sum(ranked_mask * scores, -1)
 
     def describe(self, state: State, context: Context) -> tuple[Gaussians, tf.Tensor]:
         """The coarse mixture in the data's own axes, and the vector that the local network is given."""
-        return self._describe(state, context, np.eye(self.columns.positions))
+        return self._coarse_mixture(state, context, np.eye(self.columns.positions))
 
     def surround(self, seen: Neighborhoods, description: tf.Tensor) -> Gaussians:
         """The local Gaussians, in the data's own axes."""
-        return self._local(
-            seen, tf.ones_like(seen.entities[0, :, 0], tf.bool), description, np.eye(self.columns.positions)
-        )
+        all_usable = tf.ones_like(seen.entities[0, :, 0], tf.bool)
+        return self._local(seen, all_usable, description, np.eye(self.columns.positions))
 
     def most_known(self) -> int:
         """The most entities that the local network is trusted with; 0 if it never ran."""
-        largest = int(self._sizes(tf.int32)[1])
-        return min(largest, self._stages[-1]) * (largest > self._training_stages[0])
+        largest_trained = int(self._sizes(tf.int32)[1])
+        if largest_trained <= self._training_stages[0]:
+            return 0
+        return min(largest_trained, self._stages[-1])
+
+    def _cuts(self, context: Context) -> tuple[int, ...]:
+        return self._training_stages if context.training else self._stages
 
     def _turn(self, entities: tf.Tensor) -> tf.Tensor:
         """Its own inverse. Elementwise, since a matrix product may round a row differently in another position."""
         matrix = scipy.linalg.block_diag(self._rotation, np.eye(self.columns.attributes))
         return sum(entities[..., axis, None] * row for axis, row in enumerate(matrix))
 
-    def _describe(self, state: State, context: Context, rotation: np.ndarray) -> tuple[Gaussians, tf.Tensor]:
+    def _coarse_mixture(self, state: State, context: Context, rotation: np.ndarray) -> tuple[Gaussians, tf.Tensor]:
         code = tf.concat([state["global_noise"], context.condition], -1)
         if code.shape[-1] == 0:  # Every set then has the same coarse mixture.
             code = tf.ones_like(context.mask[:, :1])
         return self._coarse(code, rotation)
 
-    def _refine(
+    def _local_mixture(
         self,
         rows: tf.Tensor,
         start: Rank,
@@ -200,17 +220,38 @@ class NeighborMixture(SetBijector):
         known = tf.clip_by_value(leading(rows), -_FARTHEST_KNOWN, _FARTHEST_KNOWN)
         log_prob = log_densities(coarse, known)[0] if coarse_log_prob is None else leading(coarse_log_prob)
         # The network is trusted with no more entities than a training set had, and with none if it never ran.
-        largest = self._sizes(tf.int32)[1]
-        usable = (ranks < tf.minimum(start, largest)) & (largest > self._training_stages[0])
-        entities = self._turn(known)
-        positions = self.columns.split(entities)[0]
-        mirror = find_mirror(positions, usable)
-        both = tf.concat([entities, self.columns.reflect(mirror, entities)], 1)
-        # The nearest is the entity itself.
-        places = nearest(positions, self.columns.split(both)[0], tf.tile(usable, [2]), self.neighbors + 1)[..., 1:]
-        neighbors, total = tf.gather(both, places, batch_dims=1), tf.reduce_sum(tf.cast(usable, rows.dtype))
-        seen = Neighborhoods(entities, neighbors, places >= count, log_prob, mirror, total, tf.ones_like(total))
+        largest_trained = self._sizes(tf.int32)[1]
+        usable = (ranks < tf.minimum(start, largest_trained)) & (largest_trained > self._training_stages[0])
+        seen = self._neighborhoods(self._turn(known), usable, log_prob, count)
         return self._local(seen, usable, description, self._rotation)
+
+    def _neighborhoods(
+        self, entities: tf.Tensor, usable: tf.Tensor, coarse_log_prob: tf.Tensor, count: tf.Tensor
+    ) -> Neighborhoods:
+        """The nearest neighbours of `count` known entities, among themselves and their mirror images."""
+        positions, _ = self.columns.split(entities)
+        mirror = find_mirror(positions, usable)
+        candidates = tf.concat([entities, self.columns.reflect(mirror, entities)], 1)
+        candidate_positions, _ = self.columns.split(candidates)
+        indices = nearest(positions, candidate_positions, tf.tile(usable, [2]), self.neighbors + 1)
+        indices = indices[..., 1:]  # The nearest is the entity itself.
+        known = tf.reduce_sum(tf.cast(usable, entities.dtype))
+        return Neighborhoods(
+            entities=entities,
+            neighbors=tf.gather(candidates, indices, batch_dims=1),
+            is_image=indices >= count,
+            coarse_log_prob=coarse_log_prob,
+            mirror=mirror,
+            known=known,
+            zoom=tf.ones_like(known),
+        )
+
+
+def _oblique_reflection(size: int) -> np.ndarray:
+    """A reflection of the first axis onto a direction with irrational slopes, along which grids have no ties."""
+    direction = np.arange(2, size + 2) ** 0.25
+    normal = direction / np.linalg.norm(direction) - np.eye(size)[0]
+    return np.eye(size) - 2 * np.outer(normal, normal) / (normal @ normal)
 
 
 def _splice(whole: tf.Tensor, part: tf.Tensor, start: Rank, stop: Rank) -> tf.Tensor:
@@ -220,5 +261,6 @@ def _splice(whole: tf.Tensor, part: tf.Tensor, start: Rank, stop: Rank) -> tf.Te
 def _ranking(first: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
     """Row indices by rank, padding last. Equal fractional parts, which float32 makes common, rank by s."""
     by_value = tf.argsort(first)
-    key = tf.where(mask > 0, _STRIPES * first - tf.floor(_STRIPES * first), 2)
-    return tf.gather(by_value, tf.argsort(tf.gather(key, by_value, batch_dims=1), stable=True), batch_dims=1)
+    fraction = _STRIPES * first - tf.floor(_STRIPES * first)
+    keys = tf.gather(tf.where(mask > 0, fraction, 2), by_value, batch_dims=1)
+    return tf.gather(by_value, tf.argsort(keys, stable=True), batch_dims=1)

@@ -1,4 +1,10 @@
-"""The monotone map between a mixture of normals on the line and the standard normal, accurate in far tails."""
+"""The monotone map between a mixture of normals on the line and the standard normal, accurate in far tails.
+
+    u = Phi^-1(F(y))        du/dy = f(y) / phi(u)
+
+F and f are the mixture's distribution function and density, and Phi and phi the standard normal's. Probabilities are
+taken in the smaller tail, where they keep their precision, and as logarithms only where they would underflow.
+"""
 
 import math
 from collections.abc import Callable
@@ -10,6 +16,7 @@ import tensorflow as tf
 from tfp_setflow.bijectors.roots import find_root
 
 _HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
+_LARGEST_LOG_INVERSE_SLOPE = 30  # keeps the gradient finite between far components
 
 
 class NormalMixture(NamedTuple):
@@ -35,13 +42,13 @@ class NormalMixture(NamedTuple):
         return _with_linear_tails(self._to_data, noise)
 
     def _to_noise(self, values: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        residuals, weight = self.residuals(values), tf.exp(self.log_weight)
-        # Work in the smaller tail, where a probability keeps its precision.
-        side = _side(tf.reduce_sum(weight * tf.sign(residuals), -1))
+        residuals = self.residuals(values)
+        weight = tf.exp(self.log_weight)
+        side = _sign(tf.reduce_sum(weight * tf.sign(residuals), -1))  # 1 where the upper tail is the smaller
         outward = side[..., None] * residuals
         tail = _tail(weight, outward)
         log_tail = tf.cond(
-            tf.reduce_any(tail < math.exp(_log_tiny(values))),
+            tf.reduce_any(tail < math.exp(_log_least_probability(values))),
             lambda: _log_tail(self.log_weight, outward),
             lambda: tf.math.log(tail),
         )
@@ -49,42 +56,46 @@ class NormalMixture(NamedTuple):
         return noise, self._log_slope(values, noise)
 
     def _to_data(self, noise: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        root = NormalMixture(*map(tf.stop_gradient, self))._solve(tf.stop_gradient(noise))
+        constant = NormalMixture(*map(tf.stop_gradient, self))
+        root = constant._solve(tf.stop_gradient(noise))
         reached, log_slope = self._to_noise(root)
-        # A Newton step whose value is taken away again leaves dy = (du - dG) / G'.
-        step = (noise - reached) * tf.stop_gradient(tf.exp(tf.minimum(-log_slope, 30)))
+        # A Newton step whose value is taken away again leaves only its gradient, which is the root's.
+        inverse_slope = tf.exp(tf.minimum(-log_slope, _LARGEST_LOG_INVERSE_SLOPE))
+        step = (noise - reached) * tf.stop_gradient(inverse_slope)
         values = root + (step - tf.stop_gradient(step))
         return values, -self._log_slope(values, noise)
 
     def _log_slope(self, values: tf.Tensor, noise: tf.Tensor) -> tf.Tensor:
         """log du/dy = log f(y) - log phi(u), at a y and the u that it maps to."""
 
+        def near() -> tf.Tensor:
+            return logsumexp(self.log_terms(values)) + 0.5 * tf.square(noise) + _HALF_LOG_2PI
+
         def far() -> tf.Tensor:
             # Those two logarithms are huge and cancel. The tails are equal, so the ratio is also one of hazards.
-            side = _side(noise)
+            side = _sign(noise)
             outward = side[..., None] * self.residuals(values)
             share = tf.nn.log_softmax(self.log_weight + log_survival(outward))
             return logsumexp(share + tf.math.log(self.slope) + _log_hazard(outward)) - _log_hazard(side * noise)
 
-        return tf.cond(
-            tf.reduce_any(tf.abs(noise) > _edge(noise)),
-            far,
-            lambda: logsumexp(self.log_terms(values)) + 0.5 * tf.square(noise) + _HALF_LOG_2PI,
-        )
+        return tf.cond(tf.reduce_any(tf.abs(noise) > _far_threshold(noise)), far, near)
 
     def _solve(self, noise: tf.Tensor) -> tf.Tensor:
-        side, weight = _side(noise), tf.exp(self.log_weight)
+        """The y whose smaller tail is as probable as that of u."""
+        side = _sign(noise)
+        weight = tf.exp(self.log_weight)
         outward = NormalMixture(self.log_weight, side[..., None] * self.slope, side[..., None] * self.intercept)
         target = log_survival(tf.abs(noise))
-        is_far = tf.reduce_any(target < _log_tiny(noise))
+        is_far = tf.reduce_any(target < _log_least_probability(noise))
 
         def excess(values: tf.Tensor) -> tf.Tensor:
             residuals = outward.residuals(values)
-            return -target + tf.cond(
+            log_tail = tf.cond(
                 is_far,
                 lambda: _log_tail(self.log_weight, residuals),
                 lambda: tf.math.log(_tail(weight, residuals) + np.finfo(noise.dtype.as_numpy_dtype).tiny),
             )
+            return log_tail - target
 
         # A mixture's quantile lies between those of its components.
         quantiles = (noise[..., None] - self.intercept) / self.slope
@@ -97,36 +108,39 @@ def logsumexp(terms: tf.Tensor) -> tf.Tensor:
     return peak + tf.math.log(tf.reduce_sum(tf.exp(terms - peak[..., None]), -1))
 
 
-def within_reach(values: tf.Tensor) -> tf.Tensor:
+def clip_to_safe_range(values: tf.Tensor) -> tf.Tensor:
     """Clipped to where the squares of residuals cannot overflow: 4e9 in float32."""
-    reach = float(np.finfo(values.dtype.as_numpy_dtype).max) ** 0.25
-    return tf.clip_by_value(values, -reach, reach)
+    limit = float(np.finfo(values.dtype.as_numpy_dtype).max) ** 0.25
+    return tf.clip_by_value(values, -limit, limit)
 
 
 def _with_linear_tails(
     move: Callable[[tf.Tensor], tuple[tf.Tensor, tf.Tensor]], values: tf.Tensor
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    """Out of reach the widest component rules, and the map is a straight line to within rounding."""
-    inside = within_reach(values)
+    """Beyond the safe range the widest component rules, and the map is a straight line to within rounding."""
+    inside = clip_to_safe_range(values)
     moved, log_slope = move(inside)
-    return moved + (values - inside) * tf.exp(tf.where(values == inside, tf.zeros_like(values), log_slope)), log_slope
+    outer_slope = tf.exp(tf.where(values == inside, tf.zeros_like(values), log_slope))
+    return moved + (values - inside) * outer_slope, log_slope
 
 
-def _side(values: tf.Tensor) -> tf.Tensor:
+def _sign(values: tf.Tensor) -> tf.Tensor:
+    """1 or -1, also at zero."""
     return tf.where(values >= 0, tf.ones_like(values), -1)
 
 
-def _log_tiny(like: tf.Tensor) -> float:
+def _log_least_probability(like: tf.Tensor) -> float:
     """Below this log-probability, sums of plain probabilities are too near to underflow."""
     return 0.7 * math.log(np.finfo(like.dtype.as_numpy_dtype).tiny)
 
 
-def _edge(like: tf.Tensor) -> float:
+def _far_threshold(like: tf.Tensor) -> float:
     """The distance at which a standard normal's tail is that small."""
-    return math.sqrt(-2 * _log_tiny(like))
+    return math.sqrt(-2 * _log_least_probability(like))
 
 
 def _tail(weight: tf.Tensor, residuals: tf.Tensor) -> tf.Tensor:
+    """The mixture's probability beyond each component's residual."""
     return 0.5 * tf.reduce_sum(weight * tf.math.erfc(math.sqrt(0.5) * residuals), -1)
 
 
@@ -143,18 +157,21 @@ def _log_mills_ratio(squares: tf.Tensor) -> tf.Tensor:
 
 def log_survival(values: tf.Tensor) -> tf.Tensor:
     """log(1 - Phi(u))."""
-    edge = _edge(values)
-    near, squares = tf.minimum(values, edge), tf.square(tf.maximum(values, edge))
+    threshold = _far_threshold(values)
+    near = tf.minimum(values, threshold)
+    squares = tf.square(tf.maximum(values, threshold))
     far = _log_mills_ratio(squares) - 0.5 * squares - _HALF_LOG_2PI
-    return tf.where(values < edge, tf.math.log(0.5 * tf.math.erfc(math.sqrt(0.5) * near)), far)
+    direct = tf.math.log(0.5 * tf.math.erfc(math.sqrt(0.5) * near))
+    return tf.where(values < threshold, direct, far)
 
 
 def _log_hazard(values: tf.Tensor) -> tf.Tensor:
     """log(phi(u) / (1 - Phi(u)))."""
-    edge = _edge(values)
-    near, squares = tf.minimum(values, edge), tf.square(tf.maximum(values, edge))
+    threshold = _far_threshold(values)
+    near = tf.minimum(values, threshold)
+    squares = tf.square(tf.maximum(values, threshold))
     direct = -0.5 * tf.square(near) - _HALF_LOG_2PI - tf.math.log(0.5 * tf.math.erfc(math.sqrt(0.5) * near))
-    return tf.where(values < edge, direct, -_log_mills_ratio(squares))
+    return tf.where(values < threshold, direct, -_log_mills_ratio(squares))
 
 
 def upper_quantile(log_tail: tf.Tensor) -> tf.Tensor:

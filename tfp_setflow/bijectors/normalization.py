@@ -7,6 +7,7 @@ from tfp_setflow.bijectors.base import Context, Result, RowBijector
 from tfp_setflow.networks.dense import Parameter
 
 _VARIANCE_FLOOR = 1e-5
+_FIRST_LOG_SCALE_LIMIT = 2  # A few rows, or one, say little of the spread.
 
 
 def _moments(values: tf.Tensor, mask: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -15,11 +16,14 @@ def _moments(values: tf.Tensor, mask: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
 
     def total(rows: tf.Tensor) -> tf.Tensor:
         local = tf.reduce_sum(mask[..., None] * rows, list(range(values.shape.rank - 1)))
-        return replicas.all_reduce("sum", local) if replicas and replicas.num_replicas_in_sync > 1 else local
+        if replicas and replicas.num_replicas_in_sync > 1:
+            return replicas.all_reduce("sum", local)
+        return local
 
     count = total(tf.ones_like(values))
     mean = total(values) / count
-    return mean, total(tf.square(values - mean)) / count + _VARIANCE_FLOOR
+    variance = total(tf.square(values - mean)) / count
+    return mean, variance + _VARIANCE_FLOOR
 
 
 class ActNorm(RowBijector):
@@ -32,9 +36,11 @@ class ActNorm(RowBijector):
     """
 
     def __init__(self, size: int, dtype: str = "float32", name: str | None = None) -> None:
-        log_scale, shift = Parameter(np.zeros(size), dtype), Parameter(np.zeros(size), dtype)
+        log_scale = Parameter(np.zeros(size), dtype)
+        shift = Parameter(np.zeros(size), dtype)
         super().__init__(size, 0, [log_scale, shift], dtype, name)
-        self._log_scale, self._shift = log_scale, shift
+        self._log_scale = log_scale
+        self._shift = shift
 
     def _to_data(self, value: tf.Tensor, context: Context) -> Result:
         log_scale = self._log_scale(value.dtype)
@@ -44,8 +50,8 @@ class ActNorm(RowBijector):
         if context.adapting:
             mean, variance = _moments(value, context.mask)
             self._shift.assign(mean)
-            # A few rows, or one, say little of the spread.
-            self._log_scale.assign(tf.clip_by_value(0.5 * tf.math.log(variance), -2, 2))
+            log_deviation = 0.5 * tf.math.log(variance)
+            self._log_scale.assign(tf.clip_by_value(log_deviation, -_FIRST_LOG_SCALE_LIMIT, _FIRST_LOG_SCALE_LIMIT))
         log_scale = self._log_scale(value.dtype)
         return (value - self._shift(value.dtype)) * tf.exp(-log_scale), -tf.reduce_sum(log_scale)
 
@@ -65,9 +71,13 @@ class BatchNorm(RowBijector):
 
     def __init__(self, size: int, momentum: float = 0.95, dtype: str = "float32", name: str | None = None) -> None:
         affine = ActNorm(size, dtype)
-        mean, variance = (Parameter(np.full(size, start), dtype, trainable=False) for start in (0, 1))
+        mean = Parameter(np.zeros(size), dtype, trainable=False)
+        variance = Parameter(np.ones(size), dtype, trainable=False)
         super().__init__(size, 0, [mean, variance, *affine.layers], dtype, name)
-        self._affine, self._mean, self._variance, self._momentum = affine, mean, variance, momentum
+        self._affine = affine
+        self._mean = mean
+        self._variance = variance
+        self._momentum = momentum
 
     def _to_data(self, value: tf.Tensor, context: Context) -> Result:
         value, log_det = self._affine._to_data(value, context)
@@ -75,12 +85,15 @@ class BatchNorm(RowBijector):
         return value * deviation + self._mean(value.dtype), log_det + tf.reduce_sum(tf.math.log(deviation))
 
     def _to_noise(self, value: tf.Tensor, context: Context) -> Result:
-        mean, variance = self._mean(value.dtype), self._variance(value.dtype)
+        mean = self._mean(value.dtype)
+        variance = self._variance(value.dtype)
         if context.training or context.adapting:
             kept = 0.0 if context.adapting else self._momentum
             batch_mean, batch_variance = _moments(value, context.mask)
             self._mean.assign(kept * mean + (1 - kept) * batch_mean)
             self._variance.assign(kept * variance + (1 - kept) * batch_variance)
-            mean, variance = batch_mean, batch_variance
-        value, log_det = self._affine._to_noise((value - mean) * tf.math.rsqrt(variance), context)
+            mean = batch_mean
+            variance = batch_variance
+        standardized = (value - mean) * tf.math.rsqrt(variance)
+        value, log_det = self._affine._to_noise(standardized, context)
         return value, log_det - 0.5 * tf.reduce_sum(tf.math.log(variance))

@@ -1,4 +1,4 @@
-"""Row bijectors applied to one part of a set's state."""
+"""Bijectors of rows, applied to one part of a set's state: to each entity, or to the global noise."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -20,8 +20,8 @@ def move_entities(steps: Sequence[Step], forward: bool, state: State, context: C
         for bijector, condition in steps:
             given = dataclasses.replace(context, condition=condition, mask=mask)
             entities, log_det = bijector._pass(forward, entities, given)
-            # Padded rows are reset so that a deep stack cannot carry them off to infinity.
-            entities, total = entities * mask[..., None], total + log_det
+            entities = entities * mask[..., None]  # Otherwise a deep stack could carry padding off to infinity.
+            total += log_det
         return [entities, mask * total]
 
     entities, log_det = in_blocks(move, [state["entities"], context.mask], 1, context.block)
@@ -29,7 +29,7 @@ def move_entities(steps: Sequence[Step], forward: bool, state: State, context: C
 
 
 class OnEntities(SetBijector):
-    """Applies a row bijector to every entity.
+    """Applies a row bijector f to every entity: y_i = f(x_i; z, condition).
 
     A conditional one is given the global noise followed by the set's condition, so its `condition_size` is
     `global_size` plus the size of that condition.
@@ -44,9 +44,12 @@ class OnEntities(SetBijector):
         if 0 < bijector.condition_size < global_size:
             raise ValueError(f"{bijector.name} needs a condition_size of 0 or at least global_size ({global_size})")
         condition_size = max(bijector.condition_size - global_size, 0)
-        columns = {"entities": bijector.size} | ({"global_noise": global_size} if bijector.condition_size else {})
+        columns = {"entities": bijector.size}
+        if bijector.condition_size:
+            columns["global_noise"] = global_size
         super().__init__(bijector.layers, condition_size, bijector.dtype.name, name, **columns)
-        self._bijector, self.tolerance = bijector, bijector.tolerance
+        self._bijector = bijector
+        self.tolerance = bijector.tolerance
 
     def _pass(self, forward: bool, value: State, context: Context) -> Result:
         return move_entities([self._step(value, context)], forward, value, context)
@@ -62,7 +65,7 @@ class OnEntities(SetBijector):
 
 
 class OnGlobalNoise(SetBijector):
-    """Applies a row bijector to the global noise, given the set's condition.
+    """Applies a row bijector f to the global noise, given the set's condition: z' = f(z; condition).
 
     Args:
         bijector: The bijector of rows.
@@ -75,9 +78,11 @@ class OnGlobalNoise(SetBijector):
         super().__init__(
             bijector.layers, bijector.condition_size, bijector.dtype.name, name, global_noise=bijector.size
         )
-        self._bijector, self.tolerance = bijector, bijector.tolerance
+        self._bijector = bijector
+        self.tolerance = bijector.tolerance
 
     def _pass(self, forward: bool, value: State, context: Context) -> Result:
-        rows = dataclasses.replace(context, mask=tf.ones_like(value["global_noise"][:, 0]))
-        global_noise, log_det = self._bijector._pass(forward, value["global_noise"], rows)
-        return {**value, "global_noise": global_noise}, rows.mask * log_det
+        mask = tf.ones_like(value["global_noise"][:, 0])  # Each set is one row.
+        of_rows = dataclasses.replace(context, mask=mask)
+        global_noise, log_det = self._bijector._pass(forward, value["global_noise"], of_rows)
+        return {**value, "global_noise": global_noise}, mask * log_det

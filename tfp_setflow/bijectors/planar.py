@@ -10,6 +10,8 @@ from tfp_setflow.bijectors.base import Context, Result, RowBijector
 from tfp_setflow.bijectors.roots import find_root
 from tfp_setflow.networks.dense import MLP, Parameter, soft_bound
 
+_PARAMETER_LIMIT = 30.0
+
 
 class _Plane(NamedTuple):
     normal: tf.Tensor  # w, [..., D]
@@ -22,6 +24,7 @@ class _Plane(NamedTuple):
         return tf.square(bend) + self.least_slope * tf.nn.relu(1 - tf.square(bend))
 
     def height(self, values: tf.Tensor) -> tf.Tensor:
+        """w.y + c."""
         return tf.reduce_sum(self.normal * values, -1, keepdims=True) + self.offset
 
 
@@ -50,7 +53,8 @@ class Planar(RowBijector):
         # v starts near zero. So w and c start at random: were both small, neither would have a gradient.
         start = Parameter(keras.initializers.RandomNormal(0, 1)([size + 1]), dtype)
         super().__init__(size, condition_size, [network, start], dtype, name)
-        self._network, self._start = network, start
+        self._network = network
+        self._start = start
 
     def _to_noise(self, value: tf.Tensor, context: Context) -> Result:
         plane = self._plane(context)
@@ -59,21 +63,24 @@ class Planar(RowBijector):
 
     def _to_data(self, value: tf.Tensor, context: Context) -> Result:
         plane = self._plane(context)
-        height, overlap = plane.height(value), plane.least_slope - 1
+        height = plane.height(value)
+        overlap = plane.least_slope - 1  # w.v
 
         def excess(bend: tf.Tensor, height: tf.Tensor, overlap: tf.Tensor) -> tf.Tensor:
             return bend - tf.tanh(height - overlap * bend)
 
         # The unknown is the tanh itself, which lies in [-1, 1] however far out the value is.
-        fixed, one = (tf.stop_gradient(height), tf.stop_gradient(overlap)), tf.ones_like(height)
-        bend = find_root(lambda bend: excess(bend, *fixed), -one, one)
+        fixed_height = tf.stop_gradient(height)
+        fixed_overlap = tf.stop_gradient(overlap)
+        one = tf.ones_like(height)
+        bend = find_root(lambda bend: excess(bend, fixed_height, fixed_overlap), -one, one)
         bend -= excess(bend, height, overlap) / tf.stop_gradient(plane.slope(bend))  # Newton's step has the gradient.
         return value - plane.push * bend, -tf.math.log(plane.slope(bend))[..., 0]
 
     def _plane(self, context: Context) -> _Plane:
-        outputs = soft_bound(self._network(context.condition), 30.0)
+        outputs = soft_bound(self._network(context.condition), _PARAMETER_LIMIT)
         push, placement = tf.split(outputs, [self.size, self.size + 1], -1)
         normal, offset = tf.split(placement + self._start(outputs.dtype), [self.size, 1], -1)
         overlap = tf.reduce_sum(normal * push, -1, keepdims=True)
         shrink = 1 / (1 + tf.nn.relu(-overlap))
-        return _Plane(normal, offset, shrink * push, shrink * (1 + tf.nn.relu(overlap)))
+        return _Plane(normal, offset, push=shrink * push, least_slope=shrink * (1 + tf.nn.relu(overlap)))

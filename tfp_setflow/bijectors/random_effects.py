@@ -10,7 +10,10 @@ from tfp_setflow.bijectors.gaussian_sets import GaussianSets
 from tfp_setflow.networks.dense import Parameter, exact_matmul, soft_bound
 from tfp_setflow.networks.pooling import DeepSet, masked_mean, set_size
 
-_LEAST_VARIANCE, _OTHER_VARIANCE = 0.01, 0.25
+_LEAST_VARIANCE = 0.01  # of an effect, relative to the noise
+_OTHER_VARIANCE = 0.25  # The other coordinates of z narrow with n as an effect of this variance would.
+_INPUT_LIMIT = 10.0
+_LOG_SCALE_LIMIT = 5.0
 
 
 class RandomEffects(SetBijector):
@@ -45,29 +48,39 @@ class RandomEffects(SetBijector):
     ) -> None:
         if global_size < entity_size:
             raise ValueError(f"global_size is {global_size}, but must be at least entity_size ({entity_size})")
-        widths = entity_hidden, set_hidden, 2 * global_size
-        network = DeepSet(entity_size, condition_size + entity_size, *widths, "mean_max", dtype, 0.1)
-        starts = np.zeros(entity_size), np.eye(entity_size), np.eye(entity_size), np.full(entity_size, 0.1)
-        fixed = [Parameter(start, dtype, trainable=False) for start in starts]
-        super().__init__([network, *fixed], condition_size, dtype, name, entities=entity_size, global_noise=global_size)
-        self._center, self._whitening, self._axes, self._spread = fixed
-        self._network, self._size, self._others = network, entity_size, global_size - entity_size
+        given_size = condition_size + entity_size
+        network = DeepSet(entity_size, given_size, entity_hidden, set_hidden, 2 * global_size, "mean_max", dtype, 0.1)
+        center = Parameter(np.zeros(entity_size), dtype, trainable=False)
+        whitening = Parameter(np.eye(entity_size), dtype, trainable=False)
+        axes = Parameter(np.eye(entity_size), dtype, trainable=False)
+        spread = Parameter(np.full(entity_size, 0.1), dtype, trainable=False)  # sqrt(b)
+        layers = [network, center, whitening, axes, spread]
+        super().__init__(layers, condition_size, dtype, name, entities=entity_size, global_noise=global_size)
+        self._network = network
+        self._center = center
+        self._whitening = whitening
+        self._axes = axes
+        self._spread = spread
+        self._size = entity_size
+        self._other_coordinates = global_size - entity_size
 
     def _to_noise(self, value: State, context: Context) -> Result:
         if context.adapting:
             self._adapt(value["entities"], context.mask)
-        white, log_det = self._whiten(value["entities"])
+        white, entity_log_det = self._whiten(value["entities"])
         log_scale, shift = self._posterior(white, context)
         z = value["global_noise"] * tf.exp(log_scale) + shift
-        moved = {"global_noise": z, "entities": (white - self._effect(z)) * context.mask[..., None]}
-        return moved, set_size(context.mask) * log_det + tf.reduce_sum(log_scale, -1)
+        residuals = (white - self._effect(z)) * context.mask[..., None]
+        log_det = set_size(context.mask) * entity_log_det + tf.reduce_sum(log_scale, -1)
+        return {"global_noise": z, "entities": residuals}, log_det
 
     def _to_data(self, value: State, context: Context) -> Result:
-        z, white = value["global_noise"], value["entities"] + self._effect(value["global_noise"])
+        z = value["global_noise"]
+        white = value["entities"] + self._effect(z)
         log_scale, shift = self._posterior(white, context)
         whitening = self._whitening(z.dtype)
-        inverse = tf.linalg.triangular_solve(whitening, tf.eye(self._size, dtype=z.dtype), lower=False)
-        entities = (exact_matmul(white, inverse) + self._center(z.dtype)) * context.mask[..., None]
+        coloring = tf.linalg.triangular_solve(whitening, tf.eye(self._size, dtype=z.dtype), lower=False)
+        entities = (exact_matmul(white, coloring) + self._center(z.dtype)) * context.mask[..., None]
         log_det = set_size(context.mask) * _log_det(whitening) + tf.reduce_sum(log_scale, -1)
         return {"global_noise": (z - shift) * tf.exp(-log_scale), "entities": entities}, -log_det
 
@@ -81,32 +94,38 @@ class RandomEffects(SetBijector):
         return exact_matmul(entities - self._center(entities.dtype), whitening), _log_det(whitening)
 
     def _effect(self, z: tf.Tensor) -> tf.Tensor:
-        return exact_matmul(z[:, : self._size] * self._spread(z.dtype), self._axes(z.dtype), transpose_b=True)[:, None]
+        """The effect [sets, 1, D] that z stands for, in whitened units."""
+        along_axes = z[:, : self._size] * self._spread(z.dtype)
+        return exact_matmul(along_axes, self._axes(z.dtype), transpose_b=True)[:, None]
 
     def _posterior(self, white: tf.Tensor, context: Context) -> tuple[tf.Tensor, tf.Tensor]:
         """The log-scale and shift of z."""
-        size, mean, spread = (
-            set_size(context.mask)[:, None],
-            masked_mean(white, context.mask),
-            self._spread(white.dtype),
-        )
-        along, precision = exact_matmul(mean[:, 0], self._axes(white.dtype)), 1 + size * spread**2
-        given = tf.concat([context.condition, soft_bound(along * tf.sqrt(size / precision), 10.0)], -1)
-        log_scale, shift = tf.split(
-            self._network(soft_bound(white - mean, 10.0), context.mask, given, context.block), 2, -1
-        )
-        effect = spread * size * along / precision + shift[:, : self._size] * tf.math.rsqrt(precision)
-        precision = tf.concat([precision, tf.tile(1 + size * _OTHER_VARIANCE, [1, self._others])], -1)
-        return soft_bound(log_scale, 5.0) - 0.5 * tf.math.log(precision), tf.concat(
-            [effect, shift[:, self._size :]], -1
-        )
+        size = set_size(context.mask)[:, None]
+        mean = masked_mean(white, context.mask)
+        spread = self._spread(white.dtype)
+        mean_along_axes = exact_matmul(mean[:, 0], self._axes(white.dtype))
+        precision = 1 + size * spread**2
+
+        standard_mean = soft_bound(mean_along_axes * tf.sqrt(size / precision), _INPUT_LIMIT)
+        given = tf.concat([context.condition, standard_mean], -1)
+        deviations = soft_bound(white - mean, _INPUT_LIMIT)
+        corrections = self._network(deviations, context.mask, given, context.block)
+        log_scale, shift = tf.split(corrections, 2, -1)
+
+        effect = spread * size * mean_along_axes / precision + shift[:, : self._size] * tf.math.rsqrt(precision)
+        other_precision = tf.tile(1 + size * _OTHER_VARIANCE, [1, self._other_coordinates])
+        log_precision = tf.math.log(tf.concat([precision, other_precision], -1))
+        log_scale = soft_bound(log_scale, _LOG_SCALE_LIMIT) - 0.5 * log_precision
+        return log_scale, tf.concat([effect, shift[:, self._size :]], -1)
 
     def _adapt(self, entities: tf.Tensor, mask: tf.Tensor) -> None:
-        sets = [rows[kept > 0] for rows, kept in zip(*map(np.float64, (entities, mask)), strict=True)]
+        padded_sets = np.asarray(entities, np.float64)
+        sets = [rows[is_kept] for rows, is_kept in zip(padded_sets, np.asarray(mask) > 0, strict=True)]
         self.start_as(GaussianSets.random_effects(sets), _LEAST_VARIANCE)
         self._network.sizes.adapt(mask)
 
     def start_as(self, fit: GaussianSets, least_variance: float) -> None:
+        """Takes the center, the whitening, the axes and b from a Gaussian model."""
         # Triangular, so that the first column stays itself and a ceiling in it stays sharp.
         whitening = np.linalg.inv(np.linalg.cholesky(fit.within)).T
         variances, axes = np.linalg.eigh(whitening.T @ fit.between @ whitening)

@@ -6,6 +6,8 @@ import numpy as np
 import tensorflow as tf
 import tensorflow_probability as tfp
 
+_MOST_ITERATIONS = 100
+
 
 def find_root(excess: Callable[[tf.Tensor], tf.Tensor], low: tf.Tensor, high: tf.Tensor) -> tf.Tensor:
     """The elementwise root of `excess` between `low` and `high`, which may be equal. It has no gradient."""
@@ -13,7 +15,12 @@ def find_root(excess: Callable[[tf.Tensor], tf.Tensor], low: tf.Tensor, high: tf
     # With less, a few searches go on among rounding errors, and all the others wait for them.
     precision = 4 * float(np.finfo(low.dtype.as_numpy_dtype).eps)
     search = tfp.math.find_root_chandrupatla(
-        excess, low - margin, high + margin, position_tolerance=precision, value_tolerance=precision, max_iterations=100
+        excess,
+        low - margin,
+        high + margin,
+        position_tolerance=precision,
+        value_tolerance=precision,
+        max_iterations=_MOST_ITERATIONS,
     )
     return tf.stop_gradient(search.estimated_root)
 
@@ -30,20 +37,24 @@ def newton_root(
     A step that leaves the bracket, or follows one that failed to halve the excess, is replaced by a bisection.
     """
 
-    def improve(point: tf.Tensor, low: tf.Tensor, high: tf.Tensor, before: tf.Tensor) -> list[tf.Tensor]:
+    def improve(point: tf.Tensor, low: tf.Tensor, high: tf.Tensor, last_error: tf.Tensor) -> list[tf.Tensor]:
         value, slope = excess(point)
-        low, high, size = tf.where(value < 0, point, low), tf.where(value > 0, point, high), tf.abs(value)
-        moved, middle = point - value / slope, (low + high) / 2
-        is_close, is_stuck = size <= close, (middle <= low) | (middle >= high)
-        is_safe = (moved >= low) & (moved <= high) & (is_close | (2 * size < before))
-        results = (
-            tf.where(is_safe, moved, tf.where(is_close, point, middle)),
-            low,
-            high,
-            tf.where(is_stuck, np.float64(0), size),
-        )
-        return [tf.ensure_shape(each, start.shape) for each in results]
+        error = tf.abs(value)
+        low = tf.where(value < 0, point, low)
+        high = tf.where(value > 0, point, high)
+        newton = point - value / slope
+        middle = (low + high) / 2
 
-    carried = [start, low, high, tf.ones_like(start) * np.inf]
-    found = tf.while_loop(lambda *state: tf.reduce_any(state[3] > close), improve, carried, maximum_iterations=100)
-    return tf.stop_gradient(found[0])
+        is_close = error <= close
+        is_safe = (newton >= low) & (newton <= high) & (is_close | (2 * error < last_error))
+        point = tf.where(is_safe, newton, tf.where(is_close, point, middle))
+        is_stuck = (middle <= low) | (middle >= high)  # No float lies inside the bracket.
+        error = tf.where(is_stuck, np.float64(0), error)
+        return [tf.ensure_shape(each, start.shape) for each in (point, low, high, error)]
+
+    def goes_on(point: tf.Tensor, low: tf.Tensor, high: tf.Tensor, error: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_any(error > close)
+
+    unknown_error = tf.ones_like(start) * np.inf
+    root, *_ = tf.while_loop(goes_on, improve, [start, low, high, unknown_error], maximum_iterations=_MOST_ITERATIONS)
+    return tf.stop_gradient(root)

@@ -14,6 +14,8 @@ from tfp_setflow.networks.pooling import SizeRange, masked_mean, pool, set_size
 class SetCoupling(SetBijector):
     """A `Coupling` of each entity, given z, the condition and a summary of all entities' kept coordinates.
 
+        y_i,moved = move(x_i,moved; network(x_i,kept, mean_j embed(x_j,kept), log n, z, condition))
+
     No entity's move changes a kept coordinate, so the summary is the same on both sides and the Jacobian is
     triangular. Entities interact without global noise, which leaves the likelihood exact.
 
@@ -44,25 +46,28 @@ class SetCoupling(SetBijector):
         if entity_size < 2:
             raise ValueError(f"entity_size is {entity_size}, but a SetCoupling needs 2 or more")
         kept = entity_size - entity_size // 2
-        coupling = Coupling(entity_size, summary + 1 + global_size + condition_size, hidden, bins, offset, dtype)
-        embed, sizes = MLP([kept, kept], [summary], summary, dtype, gain=1.0), SizeRange(dtype)
+        given_size = summary + 1 + global_size + condition_size
+        coupling = Coupling(entity_size, given_size, hidden, bins, offset, dtype)
+        embed = MLP([kept, kept], [summary], summary, dtype, gain=1.0)
+        sizes = SizeRange(dtype)
         layers = [*coupling.layers, embed, sizes]
         super().__init__(layers, condition_size, dtype, name, entities=entity_size, global_noise=global_size)
-        self._coupling, self._embed, self._sizes = coupling, embed, sizes
+        self._coupling = coupling
+        self._embed = embed
+        self._sizes = sizes
 
     def _pass(self, forward: bool, value: State, context: Context) -> Result:
         if context.adapting:
             self._sizes.adapt(context.mask)
         _, kept = self._coupling._split(value["entities"])
         mean = masked_mean(kept, context.mask)
-        summary = pool(lambda rows: tf.nn.relu(self._embed(rows - mean, mean)), kept, context.mask, context.block)[0][
-            :, 0
-        ]
+
+        def embed(rows: tf.Tensor) -> tf.Tensor:
+            return tf.nn.relu(self._embed(rows - mean, mean))
+
+        (summary,) = pool(embed, kept, context.mask, context.block)  # [sets, 1, summary]
         size = self._sizes.clamp(set_size(context.mask))[:, None]
-        given = [
-            summary,
-            0.5 * tf.math.log(size) - 1,
-            value["global_noise"],
-            context.condition[:, : self.condition_size],
-        ]
-        return move_entities([(self._coupling, tf.concat(given, -1)[:, None])], forward, value, context)
+        size_feature = 0.5 * tf.math.log(size) - 1
+        condition = context.condition[:, : self.condition_size]
+        given = tf.concat([summary[:, 0], size_feature, value["global_noise"], condition], -1)
+        return move_entities([(self._coupling, given[:, None])], forward, value, context)

@@ -14,12 +14,15 @@ _MATCHED_ENTITIES = 64  # of a set, in one step of training
 
 
 class _OfSets(FlowMatching):
-    _event_ndims, _draws = 2, 1
+    _event_ndims = 2
+    _draws = 1
     _weight = 10.0  # So much that z holds a set's detail, and not only what pays in likelihood.
 
 
 class SetFlowMatching(OnEntities):
     """A `FlowMatching` of all entities at once, given z and the condition. Each also sees a mean over the set.
+
+        dy_i/dt = v(t, y_i, mean_j features(y_j), z, condition)
 
     The field is equivariant and ignores padding. Its divergence is exact, at a cost that is linear in n.
 
@@ -56,8 +59,11 @@ class SetFlowMatching(OnEntities):
             entities, log_det = flow._pass(forward, value["entities"], given)
             return {**value, "entities": entities}, tf.reduce_sum(log_det, -1)
         # Entities at one time tell much the same. A random few stand for all, which leaves time for more sets.
-        keys = tf.cast(context.mask, tf.float32) + tf.random.stateless_uniform(tf.shape(context.mask), context.seed)
-        chosen = tf.math.top_k(keys, tf.minimum(tf.shape(keys)[1], _MATCHED_ENTITIES), sorted=False).indices
-        entities, mask = (tf.gather(each, chosen, batch_dims=1) for each in (value["entities"], context.mask))
+        ties = tf.random.stateless_uniform(tf.shape(context.mask), context.seed)
+        priority = tf.cast(context.mask, tf.float32) + ties  # Padding comes last.
+        count = tf.minimum(tf.shape(priority)[1], _MATCHED_ENTITIES)
+        chosen = tf.math.top_k(priority, count, sorted=False).indices
+        entities = tf.gather(value["entities"], chosen, batch_dims=1)
+        mask = tf.gather(context.mask, chosen, batch_dims=1)
         _, score = super()._pass(False, {**value, "entities": entities}, dataclasses.replace(context, mask=mask))
         return value, score * set_size(context.mask) / tf.maximum(set_size(mask), 1)

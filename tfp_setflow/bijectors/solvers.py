@@ -1,7 +1,7 @@
-"""Solvers of d state / dt = derivative(t, state)."""
+"""The two solvers of d state / dt = derivative(t, state) that continuous flows use: in equal steps, and adaptive."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import tensorflow as tf
@@ -23,24 +23,30 @@ _STAGES = (
 _ERROR = (71 / 57600, 0, -71 / 16695, 71 / 1920, -17253 / 339200, 22 / 525, -1 / 40)
 
 
-def runge_kutta(derivative: Derivative, state: tf.Tensor, start: Any, end: Any, steps: int) -> list[tf.Tensor]:
+def runge_kutta(
+    derivative: Derivative, state: tf.Tensor, start: tf.Tensor | float, end: tf.Tensor | float, steps: int
+) -> list[tf.Tensor]:
     """Equal steps of the classical method of order 4. XLA compiles it, and its gradient.
 
-    Also returns the strain: the sum over steps of the square of twice the gap between the trapezoid and midpoint rules.
+    Returns the state and its roughness, which estimates the error: the sum over steps of the square of twice the gap
+    between the trapezoid and midpoint rules.
     """
     size = tf.cast(end - start, state.dtype) / steps
 
-    def step(time: tf.Tensor, state: tf.Tensor, strain: tf.Tensor) -> list[tf.Tensor]:
+    def step(time: tf.Tensor, state: tf.Tensor, roughness: tf.Tensor) -> list[tf.Tensor]:
         first = derivative(time, state)
         second = derivative(time + size / 2, state + size / 2 * first)
         third = derivative(time + size / 2, state + size / 2 * second)
         fourth = derivative(time + size, state + size * third)
-        ends, middle = size * (first + fourth), size * (second + third)
-        moved = state + (ends + 2 * middle) / 6, strain + tf.square(ends - middle)
-        return [time + size, *(tf.ensure_shape(each, state.shape) for each in moved)]
+        at_ends = size * (first + fourth)
+        at_middle = size * (second + third)
+        moved = state + (at_ends + 2 * at_middle) / 6
+        roughness += tf.square(at_ends - at_middle)
+        return [time + size, tf.ensure_shape(moved, state.shape), tf.ensure_shape(roughness, state.shape)]
 
     carried = [tf.cast(start, state.dtype)[None], state, tf.zeros_like(state)]
-    return tf.while_loop(lambda *_: True, step, carried, maximum_iterations=steps, parallel_iterations=1)[1:]
+    _, state, roughness = tf.while_loop(lambda *_: True, step, carried, maximum_iterations=steps, parallel_iterations=1)
+    return [state, roughness]
 
 
 def dormand_prince(
@@ -61,28 +67,39 @@ def dormand_prince(
     if not tf.executing_eagerly():
         derivative = tf.function(derivative, autograph=False)  # traced once, not for each stage
 
-    def step(left: tf.Tensor, size: tf.Tensor, state: tf.Tensor, slope: tf.Tensor) -> list[tf.Tensor]:
-        size, slopes = tf.minimum(tf.minimum(size, longest), left), [slope]
+    def step(time_left: tf.Tensor, size: tf.Tensor, state: tf.Tensor, slope: tf.Tensor) -> list[tf.Tensor]:
+        size = tf.minimum(tf.minimum(size, longest), time_left)
+        slopes = [slope]
         for weights in _STAGES:
             moved = state + direction * size * _combine(weights, slopes)
-            slopes.append(derivative(end + direction * (sum(weights) * size - left), moved))
-        error = size * tf.abs(_combine(_ERROR, slopes)) / (tolerance * (1 + tf.abs(state)))
-        error = tf.stop_gradient(tf.reduce_max(tf.where(tf.math.is_nan(error), error.dtype.max, error), axes, True))
-        taken, growth = error <= 1, tf.clip_by_value(0.9 * error**-0.2, 0.2, 5.0)
-        results = [tf.where(taken, left - size, left), size * growth]
-        results += [tf.where(taken, moved, state), tf.where(taken, slopes[-1], slope)]
-        return [tf.ensure_shape(new, old.shape) for new, old in zip(results, (left, left, state, slope), strict=True)]
+            time = end + direction * (sum(weights) * size - time_left)
+            slopes.append(derivative(time, moved))
 
-    left = abs(end - start) + tf.reduce_sum(tf.zeros_like(state), axes, True)
-    carried = [left, 0.2 * left, state, tf.ensure_shape(derivative(tf.zeros_like(left) + start, state), state.shape)]
-    left, _, state, _ = tf.while_loop(
-        lambda left, *_: tf.reduce_any(left > 0), step, carried, maximum_iterations=MOST_STEPS, parallel_iterations=1
-    )
+        error = size * tf.abs(_combine(_ERROR, slopes)) / (tolerance * (1 + tf.abs(state)))
+        error = tf.where(tf.math.is_nan(error), error.dtype.max, error)
+        worst_error = tf.stop_gradient(tf.reduce_max(error, axes, keepdims=True))
+        is_taken = worst_error <= 1
+        growth = tf.clip_by_value(0.9 * worst_error**-0.2, 0.2, 5.0)  # The error grows with the size to the fifth.
+        return [
+            tf.ensure_shape(tf.where(is_taken, time_left - size, time_left), time_left.shape),
+            tf.ensure_shape(size * growth, time_left.shape),
+            tf.ensure_shape(tf.where(is_taken, moved, state), state.shape),
+            tf.ensure_shape(tf.where(is_taken, slopes[-1], slope), slope.shape),
+        ]
+
+    def goes_on(time_left: tf.Tensor, *_: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_any(time_left > 0)
+
+    zeros = tf.reduce_sum(tf.zeros_like(state), axes, keepdims=True)  # one for each group that shares its steps
+    time_left = abs(end - start) + zeros
+    slope = tf.ensure_shape(derivative(zeros + start, state), state.shape)
+    carried = [time_left, 0.2 * time_left, state, slope]
+    time_left, _, state, _ = tf.while_loop(goes_on, step, carried, maximum_iterations=MOST_STEPS, parallel_iterations=1)
     message = (
         f"the ODE solver did not converge to a tolerance of {tolerance:g} in {MOST_STEPS} steps, so the field is stiff "
         "or its weights are not finite: loosen the tolerance, or fit again with a lower learning rate"
     )
-    return converged(state, left <= 0, message)
+    return converged(state, time_left <= 0, message)
 
 
 def _combine(weights: Sequence[float], slopes: Sequence[tf.Tensor]) -> tf.Tensor:

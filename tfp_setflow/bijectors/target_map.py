@@ -1,12 +1,11 @@
 """A regression model's bijector: its layers between the targets' units and the noise, given the features."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from tfp_setflow.bijectors.base import Context, FusedBijector, Result, RowBijector, normal_log_prob
+from tfp_setflow.bijectors.base import Context, FusedBijector, Result, RowBijector, TensorLike, normal_log_prob
 from tfp_setflow.bijectors.matching import Diffusion
 from tfp_setflow.bijectors.scaling import Scaling
 from tfp_setflow.checks import as_float64, require
@@ -18,9 +17,13 @@ class TargetMap(RowBijector):
 
     def __init__(self, encoder: FeatureEncoder, members: Sequence[RowBijector], target_size: int, dtype: str) -> None:
         scaling = Scaling(target_size, dtype)
-        layers = [encoder, *(layer for bijector in (scaling, *members) for layer in bijector.layers)]
+        layers = [encoder, *scaling.layers]
+        for member in members:
+            layers += member.layers
         super().__init__(target_size, encoder.size, layers, dtype, "regression_flow")
-        self.encoder, self._scaling, self._members = encoder, scaling, tuple(members)
+        self.encoder = encoder
+        self._scaling = scaling
+        self._members = tuple(members)
         self.tolerance = max(member.tolerance for member in members)
         self.has_sde = any(isinstance(member, Diffusion) for member in members)
 
@@ -31,22 +34,22 @@ class TargetMap(RowBijector):
     def center_and_scale(self) -> tuple[np.ndarray, np.ndarray]:
         return self._scaling.center_and_scale()
 
-    def read_features(self, features: Any) -> tf.Tensor:
+    def read_features(self, features: TensorLike | None) -> tf.Tensor:
         if features is None:
             raise ValueError("this flow needs features as its condition: bind them with .given(condition=...)")
-        features = as_float64(features, "features")
-        if features.shape[-1:] != [self.condition_size]:
-            raise ValueError(f"features have shape {features.shape}, but this model takes {self.condition_size} a row")
-        wrong = tf.where(tf.math.is_inf(features))
+        values = as_float64(features, "features")
+        if values.shape[-1:] != [self.condition_size]:
+            raise ValueError(f"features have shape {values.shape}, but this model takes {self.condition_size} a row")
+        wrong = tf.where(tf.math.is_inf(values))
         require(tf.size(wrong) == 0, "features hold infinity, first at {}", wrong[:1])
-        return features
+        return values
 
     def standardize(self, targets: tf.Tensor) -> Result:
         """Float64 targets [..., D] as the networks see them, and the log-determinant of that."""
-        moved = self._scaling._pass(False, targets, Context(None, None))
-        return tf.cast(moved[0], self.dtype), tf.cast(moved[1], self.dtype)
+        standard, log_det = self._scaling._pass(False, targets, Context(None, None))
+        return tf.cast(standard, self.dtype), tf.cast(log_det, self.dtype)
 
-    def standard_log_prob(self, prepared: tf.Tensor, standard: tf.Tensor, seed: Any = None) -> tf.Tensor:
+    def standard_log_prob(self, prepared: tf.Tensor, standard: tf.Tensor, seed: tf.Tensor | None = None) -> tf.Tensor:
         """The trained part alone: from what `encoder.prepare` and `standardize` return, in the model's dtype.
 
         With a seed it is what training raises, which only for a continuous flow is something else.
@@ -54,27 +57,30 @@ class TargetMap(RowBijector):
         noise, log_det = self.standard_to_noise(self.encoder(prepared), standard, seed)
         return normal_log_prob(noise) + log_det
 
-    def standard_to_noise(self, condition: tf.Tensor, standard: tf.Tensor, seed: Any = None) -> Result:
-        context = Context(condition, tf.ones_like(standard[..., 0]), seed is not None, seed=seed)
+    def standard_to_noise(self, condition: tf.Tensor, standard: tf.Tensor, seed: tf.Tensor | None = None) -> Result:
+        context = Context(condition, tf.ones_like(standard[..., 0]), training=seed is not None, seed=seed)
         return _compose(self._members, False, standard, context)
 
     def sketch(self, noise: tf.Tensor, condition: tf.Tensor) -> tf.Tensor:
         """Float64 targets, from layers that run in the weights' dtype. That is faster, and exact enough for a count."""
-        noise, condition = tf.cast(noise, self.dtype), tf.cast(condition, self.dtype)
+        noise = tf.cast(noise, self.dtype)
+        condition = tf.cast(condition, self.dtype)
         noise += tf.zeros_like(condition[..., :1])
         context = Context(condition, tf.ones_like(noise[..., 0]), drawing=True)
-        return self._scaling._pass(
-            True, tf.cast(_compose(self._members, True, noise, context)[0], tf.float64), context
-        )[0]
+        standard, _ = _compose(self._members, True, noise, context)
+        targets, _ = self._scaling._pass(True, tf.cast(standard, tf.float64), context)
+        return targets
 
     def _pass(self, forward: bool, value: tf.Tensor, context: Context) -> Result:
         return _compose((self._scaling, *self._members), forward, value, context)
 
-    def _condition_tensor(self, condition: Any, dtype: tf.DType) -> tf.Tensor:
-        return self.encoder(tf.cast(self.encoder.prepare(self.read_features(condition)), dtype))
+    def _condition_tensor(self, condition: TensorLike | None, dtype: tf.DType) -> tf.Tensor:
+        prepared = self.encoder.prepare(self.read_features(condition))
+        return self.encoder(tf.cast(prepared, dtype))
 
 
 def _compose(bijectors: Sequence[FusedBijector], forward: bool, value: tf.Tensor, context: Context) -> Result:
+    """The bijectors are listed from the data toward the noise."""
     total = tf.zeros_like(context.mask)
     for bijector in reversed(bijectors) if forward else bijectors:
         value, log_det = bijector._pass(forward, value, context)

@@ -13,6 +13,8 @@ from tfp_setflow.checks import converged
 from tfp_setflow.networks.dense import MLP, Parameter, soft_bound
 
 _MOST_ITERATIONS = 300
+_PLANE_LIMIT = 30.0
+_LOG_WEIGHT_LIMIT = 5.0
 
 
 class _Potential(NamedTuple):
@@ -25,14 +27,26 @@ class _Potential(NamedTuple):
 
     def derivatives(self, point: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """The gradient and the Hessian: a unit's are the mean and the covariance of its normals, under a softmax."""
-        shares = tf.nn.softmax(tf.reduce_sum(self.normals * point[..., None, None, :], -1) + self.offsets)[..., None]
+        heights = tf.reduce_sum(self.normals * point[..., None, None, :], -1) + self.offsets
+        shares = tf.nn.softmax(heights)[..., None]
         means = tf.reduce_sum(shares * self.normals, -2)
-        spread = self.normals - means[..., None, :]
-        weighted = self.weights[..., None] * shares * spread
-        hessian = tf.einsum("...upi,...upj->...ij", *(tf.cast(each, tf.float64) for each in (weighted, spread)))
-        hessian = tf.cast(hessian, point.dtype)  # A GPU's rounding could leave it without a Cholesky factor.
-        hessian += self.floor[..., None] * tf.eye(point.shape[-1], dtype=point.dtype)
-        return self.floor * point + tf.reduce_sum(self.weights * means, -2), hessian
+        gradient = self.floor * point + tf.reduce_sum(self.weights * means, -2)
+
+        deviations = self.normals - means[..., None, :]
+        weighted = self.weights[..., None] * shares * deviations
+        # In float64, since a GPU's rounding could leave the Hessian without a Cholesky factor.
+        covariance = tf.einsum("...upi,...upj->...ij", tf.cast(weighted, tf.float64), tf.cast(deviations, tf.float64))
+        identity = tf.eye(point.shape[-1], dtype=point.dtype)
+        return gradient, tf.cast(covariance, point.dtype) + self.floor[..., None] * identity
+
+
+class _Search(NamedTuple):
+    """Where Newton's method stands, for each row."""
+
+    point: tf.Tensor
+    step: tf.Tensor  # the full step from that point
+    residual: tf.Tensor  # how far the gradient there is from the target
+    damping: tf.Tensor  # the share of the step that is tried next
 
 
 class OptimalTransport(RowBijector):
@@ -64,33 +78,46 @@ class OptimalTransport(RowBijector):
     ) -> None:
         if units < 1 or planes < 2:
             raise ValueError(f"units must be positive and planes at least 2, but got {units} and {planes}")
-        affine, count = TriangularAffine(size, condition_size, hidden, dtype), units * planes * (size + 1)
+        affine = TriangularAffine(size, condition_size, hidden, dtype)
+        count = units * planes * (size + 1)
         network = MLP([condition_size], hidden if condition_size else (), 1 + units + count, dtype)
         start = Parameter(keras.initializers.RandomNormal(0, 1.5)([count]), dtype)  # Equal planes would stay equal.
         super().__init__(size, condition_size, [*affine.layers, network, start], dtype, name)
-        self._affine, self._network, self._start, self._shape = affine, network, start, (units, planes, size + 1)
+        self._affine = affine
+        self._network = network
+        self._start = start
+        self._units = units
+        self._planes = planes
 
     def _to_noise(self, value: tf.Tensor, context: Context) -> Result:
         affine = self._affine._factors(context)
         point, log_det = affine.to_noise(value)
         gradient, hessian = self._potential(context).derivatives(point)
-        return _balance(affine) * tf.reduce_sum(affine.lower * gradient[..., None], -2), log_det + _log_det(hessian)
+        noise = _balance(affine) * tf.reduce_sum(affine.lower * gradient[..., None], -2)
+        return noise, log_det + _log_det(hessian)
 
     def _to_data(self, value: tf.Tensor, context: Context) -> Result:
-        potential, affine = self._potential(context), self._affine._factors(context)
-        target = tf.linalg.triangular_solve(affine.lower, (value / _balance(affine))[..., None], adjoint=True)[..., 0]
-        point = _invert(*tf.nest.map_structure(tf.stop_gradient, (potential, target)))
+        potential = self._potential(context)
+        affine = self._affine._factors(context)
+        unbalanced = value / _balance(affine)
+        target = tf.linalg.triangular_solve(affine.lower, unbalanced[..., None], adjoint=True)[..., 0]
+        point = _invert(_Potential(*map(tf.stop_gradient, potential)), tf.stop_gradient(target))
         gradient, hessian = potential.derivatives(point)
         point += _solve(tf.stop_gradient(hessian), target - gradient)  # Newton's last step has the gradient.
-        value, log_det = affine.to_data(point)
-        return value, log_det - _log_det(potential.derivatives(point)[1])
+        data, log_det = affine.to_data(point)
+        _, hessian = potential.derivatives(point)
+        return data, log_det - _log_det(hessian)
 
     def _potential(self, context: Context) -> _Potential:
-        floor, weights, planes = tf.split(self._network(context.condition), [1, self._shape[0], -1], -1)
-        planes = soft_bound(planes, 30.0) + self._start(planes.dtype)
-        planes = tf.reshape(planes, tf.concat([tf.shape(planes)[:-1], self._shape], 0))
-        weights = tf.exp(soft_bound(weights, 5.0) - 2)[..., None] / self._shape[0]
-        return _Potential(tf.exp(soft_bound(floor, 5.0)), weights, planes[..., :-1], planes[..., -1])
+        log_floor, log_weights, planes = tf.split(self._network(context.condition), [1, self._units, -1], -1)
+        planes = soft_bound(planes, _PLANE_LIMIT) + self._start(planes.dtype)
+        planes = tf.reshape(planes, tf.concat([tf.shape(planes)[:-1], [self._units, self._planes, self.size + 1]], 0))
+        return _Potential(
+            floor=tf.exp(soft_bound(log_floor, _LOG_WEIGHT_LIMIT)),
+            weights=tf.exp(soft_bound(log_weights, _LOG_WEIGHT_LIMIT) - 2)[..., None] / self._units,
+            normals=planes[..., :-1],
+            offsets=planes[..., -1],
+        )
 
 
 def _balance(affine: Factors) -> tf.Tensor:
@@ -109,34 +136,39 @@ def _invert(potential: _Potential, target: tf.Tensor) -> tf.Tensor:
     def length(vector: tf.Tensor) -> tf.Tensor:
         return tf.reduce_sum(tf.abs(vector), -1, keepdims=True)
 
-    def newton(point: tf.Tensor) -> list[tf.Tensor]:
+    def newton(point: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """The step from a point, and the residual there."""
         gradient, hessian = potential.derivatives(point)
-        return [point, _solve(hessian, target - gradient), length(target - gradient)]
+        return _solve(hessian, target - gradient), length(target - gradient)
 
-    def is_done(point: tf.Tensor, step: tf.Tensor, residual: tf.Tensor, _: tf.Tensor) -> tf.Tensor:
-        close = (length(step) <= tolerance * (1 + length(point))) | (residual <= tolerance * (1 + length(target)))
-        return close | ~tf.math.is_finite(length(target))
+    def is_done(search: _Search) -> tf.Tensor:
+        is_step_small = length(search.step) <= tolerance * (1 + length(search.point))
+        is_residual_small = search.residual <= tolerance * (1 + length(target))
+        return is_step_small | is_residual_small | ~tf.math.is_finite(length(target))
 
-    def improve(*carried: tf.Tensor) -> list[tf.Tensor]:
-        point, step, residual, share = carried
-        tried = newton(point + share * step)
-        taken = (tried[2] < (1 - share / 4) * residual) & ~is_done(*carried)
-        new, old = [*tried, tf.minimum(2 * share, 1)], [point, step, residual, share / 2]
-        return [tf.ensure_shape(tf.where(taken, a, b), b.shape) for a, b in zip(new, old, strict=True)]
+    def improve(search: _Search) -> list[_Search]:
+        point = search.point + search.damping * search.step
+        step, residual = newton(point)
+        is_taken = (residual < (1 - search.damping / 4) * search.residual) & ~is_done(search)
+        if_taken = _Search(point, step, residual, damping=tf.minimum(2 * search.damping, 1))
+        if_refused = search._replace(damping=search.damping / 2)
 
-    start = newton(target)
-    carried = tf.while_loop(
-        lambda *carried: ~tf.reduce_all(is_done(*carried)),
-        improve,
-        [*start, tf.ones_like(start[2])],
-        maximum_iterations=_MOST_ITERATIONS,
+        def choose(taken: tf.Tensor, refused: tf.Tensor) -> tf.Tensor:
+            return tf.ensure_shape(tf.where(is_taken, taken, refused), refused.shape)
+
+        return [tf.nest.map_structure(choose, if_taken, if_refused)]
+
+    step, residual = newton(target)
+    start = _Search(target, step, residual, damping=tf.ones_like(residual))
+    (search,) = tf.while_loop(
+        lambda search: ~tf.reduce_all(is_done(search)), improve, [start], maximum_iterations=_MOST_ITERATIONS
     )
     message = (
         f"Newton's method did not converge in {_MOST_ITERATIONS} iterations, so the potential is nearly flat or its "
         "weights are not finite: use float64, or fit again with a lower learning rate"
     )
-    has_arrived = is_done(*carried)
-    point = tf.where(has_arrived, carried[0], tf.constant(np.nan, target.dtype))  # for XLA, which cannot raise
+    has_arrived = is_done(search)
+    point = tf.where(has_arrived, search.point, tf.constant(np.nan, target.dtype))  # for XLA, which cannot raise
     return converged(point, has_arrived, message)
 
 

@@ -53,7 +53,8 @@ class TriangularAffine(RowBijector):
         dtype: str = "float32",
         name: str | None = None,
     ) -> None:
-        network = MLP([condition_size], hidden if condition_size else (), size * (size + 3) // 2, dtype)
+        below_diagonal = size * (size - 1) // 2
+        network = MLP([condition_size], hidden if condition_size else (), 2 * size + below_diagonal, dtype)
         super().__init__(size, condition_size, [network], dtype, name)
         self._network = network
 
@@ -65,8 +66,9 @@ class TriangularAffine(RowBijector):
 
     def _factors(self, context: Context) -> Factors:
         shift, log_scale, below = tf.split(self._network(context.condition), [self.size, self.size, -1], -1)
-        places = np.eye(self.size, dtype=np.int32)  # 0 and 1 pick those constants; the rest pick from `below`
-        places[np.tril_indices(self.size, -1)] = 2 + np.arange(below.shape[-1])
         zero = tf.zeros_like(shift[..., :1])
-        lower = tf.gather(tf.concat([zero, zero + 1, soft_bound(below, _COUPLING_LIMIT)], -1), places, axis=-1)
+        entries = tf.concat([zero, zero + 1, soft_bound(below, _COUPLING_LIMIT)], -1)
+        indices = np.eye(self.size, dtype=np.int32)  # 0 and 1 pick those constants; the rest pick from `below`
+        indices[np.tril_indices(self.size, -1)] = 2 + np.arange(below.shape[-1])
+        lower = tf.gather(entries, indices, axis=-1)
         return Factors(shift, soft_bound(log_scale, _LOG_SCALE_LIMIT), lower)
