@@ -1,25 +1,33 @@
 """Checks of callers' values that work both eagerly and inside a graph."""
 
 import secrets
-from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 import tensorflow as tf
 
 from tfp_setflow.arguments import whole_number
 
 
-def require(holds: Any, message: str, *details: Any, error: type[Exception] = ValueError) -> tf.Operation | None:
+def require(
+    holds: bool | tf.Tensor, message: str, *details: tf.Tensor | npt.ArrayLike, error: type[Exception] = ValueError
+) -> tf.Operation | None:
     """Raises `error` now or, in a graph, an InvalidArgumentError when it runs. `details` fill each {}."""
     if not tf.executing_eagerly():
-        return tf.debugging.Assert(holds, [tf.strings.format(message, list(details))] if details else [message])
+        text = tf.strings.format(message, list(details)) if details else message
+        return tf.debugging.Assert(holds, [text])
     if not holds:
-        raise error(message.format(*(np.asarray(detail).squeeze().tolist() for detail in details)))
+        plain_details = [np.asarray(detail).squeeze().tolist() for detail in details]
+        raise error(message.format(*plain_details))
     return None
 
 
 def checked(
-    value: tf.Tensor, holds: Any, message: str, *details: Any, error: type[Exception] = ValueError
+    value: tf.Tensor,
+    holds: bool | tf.Tensor,
+    message: str,
+    *details: tf.Tensor | npt.ArrayLike,
+    error: type[Exception] = ValueError,
 ) -> tf.Tensor:
     """`require`, for a value that a graph must not use before the check, such as how much memory to take."""
     with tf.control_dependencies([require(holds, message, *details, error=error)]):
@@ -31,7 +39,7 @@ def converged(result: tf.Tensor, is_done: tf.Tensor, message: str) -> tf.Tensor:
     return checked(result, tf.reduce_all(is_done), message, error=FloatingPointError)
 
 
-def as_float64(values: Any, name: str) -> tf.Tensor:
+def as_float64(values: tf.Tensor | npt.ArrayLike, name: str) -> tf.Tensor:
     if not tf.is_tensor(values):
         try:
             if np.iscomplexobj(values):
@@ -42,14 +50,17 @@ def as_float64(values: Any, name: str) -> tf.Tensor:
     return tf.cast(values, tf.float64)
 
 
-def float_dtype(dtype: Any) -> str:
+def float_dtype(dtype: tf.DType | npt.DTypeLike) -> str:
     name = tf.as_dtype(dtype).name
     if name not in ("float32", "float64"):
         raise ValueError(f"dtype is {name}, but must be float32 or float64")
     return name
 
 
-def as_seed(seed: int | None) -> tf.Tensor:
+def as_seed(seed: int | tf.Tensor | None) -> tf.Tensor:
+    """A caller's seed as an int64 scalar. None gives a fresh one."""
     if tf.is_tensor(seed):
         return tf.cast(seed, tf.int64)
-    return tf.constant(secrets.randbits(63) if seed is None else whole_number(seed, "seed", 0, 2**63 - 1), tf.int64)
+    if seed is None:
+        return tf.constant(secrets.randbits(63), tf.int64)
+    return tf.constant(whole_number(seed, "seed", 0, 2**63 - 1), tf.int64)

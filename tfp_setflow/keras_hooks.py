@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import TypeAlias, TypeVar
 
 import keras
 import tensorflow as tf
@@ -11,8 +11,12 @@ from keras.src.saving import saving_lib
 from keras.src.trainers.trainer import model_supports_jit
 from keras.src.utils import tracking
 
-if (_backend := keras.backend.backend()) != "tensorflow":
-    raise ImportError(f"tfp_setflow needs Keras's TensorFlow backend, not {_backend}: set KERAS_BACKEND=tensorflow")
+_BACKEND = keras.backend.backend()
+if _BACKEND != "tensorflow":
+    raise ImportError(f"tfp_setflow needs Keras's TensorFlow backend, not {_BACKEND}: set KERAS_BACKEND=tensorflow")
+
+_Model = TypeVar("_Model", bound=keras.Model)
+_Step: TypeAlias = Callable[..., dict[str, tf.Tensor]]  # returns the logs
 
 
 def track_modules(layers_of: Callable[[tf.Module], Sequence[keras.layers.Layer]], kind: type) -> None:
@@ -20,46 +24,52 @@ def track_modules(layers_of: Callable[[tf.Module], Sequence[keras.layers.Layer]]
 
     Keras 3 ignores such a module, and offers no hook by which it could speak up. Other modules stay ignored.
     """
-    track, walk = tracking.Tracker.track, saving_lib._walk_saveable
+    track = tracking.Tracker.track
+    walk = saving_lib._walk_saveable
 
-    def track_inside(tracker: tracking.Tracker, value: Any) -> Any:
+    def track_inside(tracker: tracking.Tracker, value: object) -> object:
         if isinstance(value, tf.Module) and "layers" in tracker.config:
             modules = [value]
-            with contextlib.suppress(ValueError):  # TensorFlow cannot list what some modules hold.
-                modules += () if layers_of(value) else value.submodules
-            for layer in [layer for module in modules for layer in layers_of(module)]:
-                track(tracker, layer)
+            if not layers_of(value):
+                with contextlib.suppress(ValueError):  # TensorFlow cannot list what some modules hold.
+                    modules += value.submodules
+            for module in modules:
+                for layer in layers_of(module):
+                    track(tracker, layer)
         return track(tracker, value)
 
-    def walk_inside(saveable: Any) -> Iterator[tuple[str, Any]]:
+    def walk_inside(saveable: object) -> Iterator[tuple[str, object]]:
         yield from walk(saveable)  # First, so that a layer that an attribute also holds keeps its place in a file.
-        if layers := [layer for layer in getattr(saveable, "_layers", ()) if isinstance(layer, kind)]:
+        layers = [layer for layer in getattr(saveable, "_layers", ()) if isinstance(layer, kind)]
+        if layers:
             yield "bijector_layers", layers
 
-    tracking.Tracker.track, saving_lib._walk_saveable = track_inside, walk_inside
+    tracking.Tracker.track = track_inside
+    saving_lib._walk_saveable = walk_inside
 
 
-def with_own_steps(model_class: Any) -> Any:
+def with_own_steps(model_class: type[_Model]) -> type[_Model]:
     """For a model that is whole once it is constructed."""
     model_class._make_function = _make_function
     model_class._maybe_symbolic_build = lambda *_, **__: None  # Keras's attempt fails on shards of unequal size.
     return model_class
 
 
-def _make_function(model: keras.Model, step_function: Any) -> Any:
+def _make_function(model: keras.Model, step_function: _Step) -> _Step:
     """Traces a step once, for the dataset's own spec. Keras would trace it for the first shapes that it sees."""
-    usual, strategy = keras.Model._make_function(model, step_function), model.distribute_strategy
+    usual = keras.Model._make_function(model, step_function)
+    strategy = model.distribute_strategy
     if model.run_eagerly or model.steps_per_execution > 1:
         return usual
 
     @tf.function(autograph=False)
-    def step(batch: Any) -> dict[str, tf.Tensor]:
+    def step(batch: object) -> dict[str, tf.Tensor]:
         logs = strategy.run(tf.autograph.experimental.do_not_convert(step_function), [batch])
         return {name: tf.squeeze(strategy.experimental_local_results(log)[0]) for name, log in logs.items()}
 
     graph_for = functools.cache(step.get_concrete_function)
 
-    def next_step(batches: Any) -> dict[str, tf.Tensor]:
+    def next_step(batches: Iterator[object]) -> dict[str, tf.Tensor]:
         if not isinstance(batches, tf.data.Iterator | tf.distribute.DistributedIterator):
             return usual(batches)
         batch = next(batches)  # Not in the graph, where the end of the data would not stop the optimizer's count.
@@ -85,7 +95,7 @@ def all_layers(layer: keras.layers.Layer) -> list[keras.layers.Layer]:
     return layer._flatten_layers()
 
 
-def index_of(optimizer: keras.optimizers.Optimizer, variable: Any) -> int:
+def index_of(optimizer: keras.optimizers.Optimizer, variable: keras.Variable | tf.Variable) -> int:
     return optimizer._get_variable_index(variable)
 
 
@@ -98,8 +108,11 @@ def fuse(optimizer: keras.optimizers.Optimizer) -> None:
         optimizer.update_step = functools.partial(_update_step, optimizer)
 
 
-def _update_step(adam: keras.optimizers.Adam, gradient: Any, variable: Any, learning_rate: Any) -> None:
-    index, dtype = index_of(adam, variable), variable.dtype
+def _update_step(
+    adam: keras.optimizers.Adam, gradient: tf.Tensor, variable: tf.Variable, learning_rate: tf.Tensor
+) -> None:
+    index = index_of(adam, variable)
+    dtype = variable.dtype
     betas = tf.constant([adam.beta_1, adam.beta_2], dtype)
     first_power, second_power = tf.unstack(betas ** tf.cast(adam.iterations + 1, dtype))
     tf.raw_ops.ResourceApplyAdam(

@@ -9,7 +9,7 @@ from tfp_setflow.bijectors.affine import Affine
 from tfp_setflow.bijectors.base import Context, Result, RowBijector
 from tfp_setflow.bijectors.integral import Integral
 from tfp_setflow.bijectors.spline import Spline
-from tfp_setflow.networks.masked import MaskedMLP
+from tfp_setflow.networks.dense import MaskedMLP
 
 _MOST_UNROLLED_COORDINATES = 8  # More would make a graph large.
 

@@ -1,1 +1,1 @@
-"""The base distribution of a set flow, and the law of the sets that it generates."""
+"""The laws onto which a set flow maps its entities, and the law of one cell of a table."""

@@ -1,12 +1,13 @@
-"""The laws that a flow can map its entities onto."""
+"""The laws that a flow can map its entities onto: its base distribution, but for the global noise.
 
-from typing import Any
+A law works on padded sets [sets, n, D] inside a model's passes. `distribution` wraps it for TensorFlow Probability.
+"""
 
 import keras
 import tensorflow as tf
 import tensorflow_probability as tfp
 
-from tfp_setflow.bijectors.base import Context, SetBijector, State
+from tfp_setflow.bijectors.base import Context, SetBijector, State, TensorLike
 
 tfd = tfp.distributions
 
@@ -17,7 +18,8 @@ class EntityLaw:
     layers: tuple[keras.layers.Layer, ...] = ()
 
     def __init__(self, entity_size: int, dtype: str = "float32") -> None:
-        self.entity_size, self.dtype = entity_size, tf.as_dtype(dtype)
+        self.entity_size = entity_size
+        self.dtype = tf.as_dtype(dtype)
 
     def score(self, bijector: SetBijector, state: State, context: Context) -> tuple[tf.Tensor, tf.Tensor]:
         """Maps to noise; returns the global noise, and the log-determinant plus the entities' log-density."""
@@ -28,12 +30,14 @@ class EntityLaw:
         shape = [tf.size(sizes), tf.reduce_max(sizes), self.entity_size]
         return tf.random.stateless_normal(shape, seed, dtype=self.dtype, alg="philox")
 
-    def distribution(self, set_size: Any) -> tfp.distributions.Distribution:
+    def distribution(self, set_size: TensorLike) -> tfp.distributions.Distribution:
         """This law for TFP, with events [largest size, D] and the batch shape of `set_size`."""
-        sizes, normal = tf.convert_to_tensor(set_size), tfd.Normal(tf.zeros([], self.dtype), 1)
+        sizes = tf.convert_to_tensor(set_size)
+        normal = tfd.Normal(tf.zeros([], self.dtype), 1)
         if sizes.shape.rank == 0:
             return tfd.Sample(normal, [set_size, self.entity_size])
-        return tfd.Independent(tfd.Masked(tfd.Sample(normal, self.entity_size), tf.sequence_mask(sizes)), 1)
+        entity = tfd.Sample(normal, self.entity_size)
+        return tfd.Independent(tfd.Masked(entity, tf.sequence_mask(sizes)), 1)
 
 
 class DependentLaw(EntityLaw):
@@ -47,17 +51,25 @@ class DependentLaw(EntityLaw):
         noise, log_det = bijector._pass(False, state, context)
         return noise["global_noise"], log_det + self.log_prob(noise["entities"], context)
 
-    def distribution(self, set_size: Any) -> tfp.distributions.Distribution:
+    def distribution(self, set_size: TensorLike) -> tfp.distributions.Distribution:
         return _Sets(self, set_size)
 
 
 class _Sets(tfp.distributions.Distribution):
     """A `DependentLaw` at given sizes."""
 
-    def __init__(self, law: DependentLaw, set_size: Any) -> None:
+    def __init__(self, law: DependentLaw, set_size: TensorLike) -> None:
         parameters = {"law": law, "set_size": set_size}
-        super().__init__(law.dtype, tfd.NOT_REPARAMETERIZED, False, True, parameters, name=type(law).__name__)
-        self._law, self._sizes = law, tf.cast(set_size, tf.int32)
+        super().__init__(
+            dtype=law.dtype,
+            reparameterization_type=tfd.NOT_REPARAMETERIZED,
+            validate_args=False,
+            allow_nan_stats=True,
+            parameters=parameters,
+            name=type(law).__name__,
+        )
+        self._law = law
+        self._sizes = tf.cast(set_size, tf.int32)
         self._law_variables = [weight.value for layer in law.layers for weight in layer.weights]
 
     def _batch_shape(self) -> tf.TensorShape:
@@ -78,9 +90,12 @@ class _Sets(tfp.distributions.Distribution):
         value = tf.where(present, value, 0)
         mask = tf.broadcast_to(tf.cast(present, self.dtype), tf.shape(value))[..., 0]
         length = tf.shape(value)[-2]
-        entities, rows = tf.reshape(value, [-1, length, self._law.entity_size]), tf.reshape(mask, [-1, length])
-        return tf.reshape(self._law.log_prob(entities, Context(rows[:, :0], rows)), tf.shape(value)[:-2])
+        entities = tf.reshape(value, [-1, length, self._law.entity_size])
+        mask = tf.reshape(mask, [-1, length])
+        log_prob = self._law.log_prob(entities, Context(condition=mask[:, :0], mask=mask))
+        return tf.reshape(log_prob, tf.shape(value)[:-2])
 
-    def _sample_n(self, n: Any, seed: Any = None) -> tf.Tensor:
-        sets = self._law.sample(tf.tile(tf.reshape(self._sizes, [-1]), [n]), tfp.random.sanitize_seed(seed))
+    def _sample_n(self, n: int | tf.Tensor, seed: TensorLike | None = None) -> tf.Tensor:
+        sizes = tf.tile(tf.reshape(self._sizes, [-1]), [n])
+        sets = self._law.sample(sizes, tfp.random.sanitize_seed(seed))
         return tf.reshape(sets, tf.concat([[n], self._batch_shape_tensor(), self._event_shape_tensor()], 0))

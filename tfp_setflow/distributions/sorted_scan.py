@@ -24,67 +24,86 @@ class SortedScan(DependentLaw):
     ) -> None:
         super().__init__(entity_size, dtype)
         self._network = ScanNetwork(entity_size, window, width, summary, dtype)
-        self._window, self._summary, self.layers = window, summary, (self._network,)
+        self._window = window
+        self._summary = summary
+        self.layers = (self._network,)
 
     def log_prob(self, entities: tf.Tensor, context: Context) -> tf.Tensor:
         if context.adapting:
             self._network.sizes.adapt(context.mask)
         order = _sorting(entities, context.mask)
-        rows, mask = (tf.gather(each, order, batch_dims=1) for each in (entities, context.mask))
-        size, padded = set_size(mask), tf.pad(rows, [[0, 0], [self._window, 0], [0, 0]])
+        rows = tf.gather(entities, order, batch_dims=1)
+        mask = tf.gather(context.mask, order, batch_dims=1)
+        size = set_size(mask)
+        padded = tf.pad(rows, [[0, 0], [self._window, 0], [0, 0]])
+        latest_first = np.arange(self._window, dtype=np.int32)[::-1]
 
-        def score(rows: tf.Tensor, total: tf.Tensor, places: tf.Tensor) -> list[tf.Tensor]:
-            recent = tf.gather(padded, places[0, :, None] + np.arange(self._window, dtype=np.int32)[::-1], axis=1)
-            rank = tf.cast(places, rows.dtype)[..., None] + tf.zeros_like(rows[..., :1])
+        def score(rows: tf.Tensor, total: tf.Tensor, ranks: tf.Tensor) -> list[tf.Tensor]:
+            recent = tf.gather(padded, ranks[0, :, None] + latest_first, axis=1)
+            rank = tf.cast(ranks, rows.dtype)[..., None] + tf.zeros_like(rows[..., :1])
             return [self._log_prob_given(Past(recent, total, rank, size[:, None, None]), rows)]
 
-        totals, places = tf.cumsum(self._network.embed(rows), 1, exclusive=True), tf.range(tf.shape(rows)[1])[None]
-        (scores,) = in_blocks(score, [rows, totals, places], 1, context.block)
+        totals = tf.cumsum(self._network.embed(rows), 1, exclusive=True)
+        ranks = tf.range(tf.shape(rows)[1])[None]
+        (scores,) = in_blocks(score, [rows, totals, ranks], 1, context.block)
         return tf.reduce_sum(tf.where(mask > 0, scores, 0), -1) - tf.math.lgamma(size + 1)
 
     def _log_prob_given(self, past: Past, rows: tf.Tensor) -> tf.Tensor:
-        hidden, total = self._network(past), 0
+        hidden = self._network(past)
+        total = 0
         for axis in range(self.entity_size):
             mixture = self._network.mixture(past, hidden, rows[..., :axis])
             residual = (rows[..., axis, None] - mixture.location) * tf.exp(-mixture.log_scale)
             terms = mixture.log_weight - mixture.log_scale - tf.nn.softplus(residual) - tf.nn.softplus(-residual)
-            total += logsumexp(terms - _log_mass_left(mixture, past) if axis == 0 else terms)
+            if axis == 0:
+                terms -= _log_mass_left(mixture, past)
+            total += logsumexp(terms)
         return total
 
     def sample(self, sizes: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
-        count, length = tf.size(sizes), tf.reduce_max(sizes)
-        least = np.finfo(self.dtype.as_numpy_dtype).eps
-        shape = [length, count, 2 * self.entity_size + 1]
-        draws = tf.random.stateless_uniform(shape, seed, least, 1 - least, self.dtype, alg="philox")
-
-        def step(past: Past, draws: tf.Tensor) -> tuple[tf.Tensor, Past]:
-            hidden, row = self._network(past), draws[:, :0]
-            for axis in range(self.entity_size):
-                mixture = self._network.mixture(past, hidden, row)
-                log_survival = tf.math.log(draws[:, 2 * axis, None])
-                if axis == 0:
-                    log_survival += _log_mass_left(mixture, past)
-                values = mixture.location + tf.exp(mixture.log_scale) * tfp.math.softplus_inverse(-log_survival)
-                passed = tf.cumsum(tf.exp(mixture.log_weight[:, :-1]), -1) < draws[:, 2 * axis + 1, None]
-                chosen = tf.reduce_sum(tf.cast(passed, tf.int32), -1, keepdims=True)
-                row = tf.concat([row, tf.gather(values, chosen, batch_dims=1)], -1)
-            recent = tf.concat([row[:, None], past.recent[:, :-1]], 1)
-            return row, Past(recent, past.total + self._network.embed(row), past.rank + 1, past.size)
+        count = tf.size(sizes)
+        length = tf.reduce_max(sizes)
+        epsilon = np.finfo(self.dtype.as_numpy_dtype).eps
+        shape = [length, count, 2 * self.entity_size + 1]  # two numbers a coordinate, and one that shuffles the set
+        draws = tf.random.stateless_uniform(shape, seed, epsilon, 1 - epsilon, self.dtype, alg="philox")
 
         size = tf.cast(sizes, self.dtype)[:, None]
-        recent = tf.zeros([count, self._window, self.entity_size], self.dtype)
-        start = Past(recent, tf.zeros([count, self._summary], self.dtype), tf.zeros_like(size), size)
+        start = Past(
+            recent=tf.zeros([count, self._window, self.entity_size], self.dtype),
+            total=tf.zeros([count, self._summary], self.dtype),
+            rank=tf.zeros_like(size),
+            size=size,
+        )
 
         # Only the rows are kept from each step, which tf.scan cannot do.
-        def body(index: tf.Tensor, past: Past, rows: tf.TensorArray) -> tuple[tf.Tensor, Past, tf.TensorArray]:
-            row, past = step(past, draws[index])
+        def add_row(index: tf.Tensor, past: Past, rows: tf.TensorArray) -> tuple[tf.Tensor, Past, tf.TensorArray]:
+            row = self._sample_given(past, draws[index])
+            recent = tf.concat([row[:, None], past.recent[:, :-1]], 1)
+            past = Past(recent, past.total + self._network.embed(row), past.rank + 1, past.size)
             past = tf.nest.map_structure(lambda new, old: tf.ensure_shape(new, old.shape), past, start)
             return index + 1, past, rows.write(index, row)
 
-        rows = tf.while_loop(lambda index, *_: index < length, body, (0, start, tf.TensorArray(self.dtype, length)))[2]
-        shuffle = tf.argsort(tf.where(tf.sequence_mask(sizes, length), tf.transpose(draws[..., -1]), 2))
-        sets = tf.gather(tf.transpose(rows.stack(), [1, 0, 2]), shuffle, batch_dims=1)
+        no_rows = tf.TensorArray(self.dtype, length)
+        _, _, rows = tf.while_loop(lambda index, *_: index < length, add_row, (0, start, no_rows))
+        sorted_sets = tf.transpose(rows.stack(), [1, 0, 2])
+        keys = tf.where(tf.sequence_mask(sizes, length), tf.transpose(draws[..., -1]), 2)  # Padding stays last.
+        sets = tf.gather(sorted_sets, tf.argsort(keys), batch_dims=1)
         return tf.ensure_shape(sets, [None, None, self.entity_size])
+
+    def _sample_given(self, past: Past, draws: tf.Tensor) -> tf.Tensor:
+        """The next entity of each set. Of a coordinate's two uniform draws, one places it and one picks a component."""
+        hidden = self._network(past)
+        row = draws[:, :0]
+        for axis in range(self.entity_size):
+            mixture = self._network.mixture(past, hidden, row)
+            log_survival = tf.math.log(draws[:, 2 * axis, None])
+            if axis == 0:
+                log_survival += _log_mass_left(mixture, past)
+            values = mixture.location + tf.exp(mixture.log_scale) * tfp.math.softplus_inverse(-log_survival)
+            is_passed = tf.cumsum(tf.exp(mixture.log_weight[:, :-1]), -1) < draws[:, 2 * axis + 1, None]
+            component = tf.reduce_sum(tf.cast(is_passed, tf.int32), -1, keepdims=True)
+            row = tf.concat([row, tf.gather(values, component, batch_dims=1)], -1)
+        return row
 
 
 def _log_mass_left(mixture: Logistics, past: Past) -> tf.Tensor:

@@ -26,12 +26,15 @@ class StudentTProcess(DependentLaw):
 
     def log_prob(self, entities: tf.Tensor, context: Context) -> tf.Tensor:
         # In float64: the two log-gammas are large and nearly cancel.
-        values, mask = tf.cast(entities, tf.float64), tf.cast(context.mask, tf.float64)
-        size, mean = set_size(mask)[:, None], masked_mean(values, mask)
+        values = tf.cast(entities, tf.float64)
+        mask = tf.cast(context.mask, tf.float64)
+        size = set_size(mask)[:, None]
+        mean = masked_mean(values, mask)
         scatter = tf.reduce_sum(mask[..., None] * tf.square(values - mean), 1)
         return tf.cast(self.log_prob_of(size, mean[:, 0], scatter), entities.dtype)
 
     def log_prob_of(self, size: tf.Tensor, mean: tf.Tensor, scatter: tf.Tensor) -> tf.Tensor:
+        """The float64 log-density of sets from their size [..., 1], mean [..., D] and scatter [..., D]."""
         own, shared, freedom = self._parameters()
         log_det = (size - 1) * tf.math.log(own) + tf.math.log(own + size * shared)
         log_prob = (
@@ -48,8 +51,9 @@ class StudentTProcess(DependentLaw):
         total = own + size * shared
         variance = own + own * shared / total
         stretch = (freedom - 2 + self._distance(size, mean, scatter)) / (freedom + size)
-        each = tfp.distributions.StudentT(freedom + size, size * shared / total * mean, tf.sqrt(stretch * variance))
-        return tfp.distributions.Independent(each, 1)
+        center = size * shared / total * mean
+        coordinate = tfp.distributions.StudentT(freedom + size, center, tf.sqrt(stretch * variance))
+        return tfp.distributions.Independent(coordinate, 1)
 
     def shared_noise(self, size: int, mean: tf.Tensor) -> tf.Tensor:
         """The posterior mean of the shared term, in its prior's deviations."""
@@ -61,17 +65,18 @@ class StudentTProcess(DependentLaw):
     ) -> np.ndarray:
         """Several more entities [count, D], jointly: the scale and then the shared term come from their posteriors."""
         own, shared, freedom = (each.numpy() for each in self._parameters())
-        scale = np.sqrt((freedom - 2 + self._distance(size, mean, scatter).numpy()) / rng.chisquare(freedom + size))
+        distance = self._distance(size, mean, scatter).numpy()
+        scale = np.sqrt((freedom - 2 + distance) / rng.chisquare(freedom + size))
         total = own + size * shared
         center = rng.normal(size * shared / total * mean, scale * np.sqrt(own * shared / total))
         return rng.normal(center, scale * np.sqrt(own), (count, self.entity_size))
 
     def sample(self, sizes: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
         own, shared, freedom = (tf.cast(each, self.dtype) for each in self._parameters())
-        seeds = tf.unstack(tf.random.split(seed, 3, alg="philox"))
-        one_each = super().sample(tf.ones_like(sizes), seeds[1])
-        normal = tf.sqrt(own) * super().sample(sizes, seeds[0]) + tf.sqrt(shared) * one_each
-        precision = tf.random.stateless_gamma(tf.shape(one_each), seeds[2], freedom / 2, freedom / 2 - 1, self.dtype)
+        own_seed, shared_seed, scale_seed = tf.unstack(tf.random.split(seed, 3, alg="philox"))
+        of_sets = super().sample(tf.ones_like(sizes), shared_seed)
+        normal = tf.sqrt(own) * super().sample(sizes, own_seed) + tf.sqrt(shared) * of_sets
+        precision = tf.random.stateless_gamma(tf.shape(of_sets), scale_seed, freedom / 2, freedom / 2 - 1, self.dtype)
         return normal * tf.math.rsqrt(precision)
 
     def _distance(self, size: tf.Tensor, mean: tf.Tensor, scatter: tf.Tensor) -> tf.Tensor:

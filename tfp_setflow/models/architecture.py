@@ -1,4 +1,8 @@
-"""A flow described as plain data, which is what a saved model stores."""
+"""A flow described as plain data, which is what a saved model stores.
+
+An `Architecture` names its bijectors and its base distribution, with their arguments. Building it looks those names up
+among the package's own classes, so a model file never brings code of its own.
+"""
 
 import dataclasses
 import inspect
@@ -13,7 +17,7 @@ from tfp_setflow.distributions.student_t_process import StudentTProcess
 Part = Literal["entities", "global_noise", "set", "rows"]
 
 _LAWS = {law.__name__: law for law in (EntityLaw, SortedScan, StudentTProcess)}
-_ENCODERS = {"GlobalUpdate": {"encoder"}, "RandomEffects": {"encoder", "decoder"}}
+_ENCODER_ROLES = {"GlobalUpdate": {"encoder"}, "RandomEffects": {"encoder", "decoder"}}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,6 +33,7 @@ class Layer:
         return cls(bijector.__name__, on, _with_defaults(bijector, settings))
 
     def bijector_in(self, dtype: str) -> Any:
+        """The bare bijector. Whether it maps rows or sets depends on the stored name."""
         if self.bijector not in bijectors.__all__:
             raise ValueError(f"{self.bijector!r} is not one of this release's bijectors")
         return getattr(bijectors, self.bijector)(**self.settings, dtype=dtype)
@@ -37,7 +42,9 @@ class Layer:
         bijector = self.bijector_in(dtype)
         if self.on == "entities":
             return bijectors.OnEntities(bijector, global_size)
-        return bijectors.OnGlobalNoise(bijector) if self.on == "global_noise" else bijector
+        if self.on == "global_noise":
+            return bijectors.OnGlobalNoise(bijector)
+        return bijector
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,9 +87,14 @@ class Architecture:
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> "Architecture":
-        layers, surface = tuple(Layer(**layer) for layer in fields["layers"]), fields.get("surface")
-        is_stratified = fields.get("stratified_draws", False)
-        return cls(fields["global_size"], layers, Base(**fields["base"]), surface and Surface(**surface), is_stratified)
+        surface = fields.get("surface")
+        return cls(
+            global_size=fields["global_size"],
+            layers=tuple(Layer(**layer) for layer in fields["layers"]),
+            base=Base(**fields["base"]),
+            surface=Surface(**surface) if surface else None,
+            stratified_draws=fields.get("stratified_draws", False),
+        )
 
     def build(self, dtype: str) -> list[SetBijector]:
         return [layer.build(self.global_size, dtype) for layer in self.layers]
@@ -92,13 +104,15 @@ class Architecture:
 
         Only then is the density of n entities a marginal of the density of n + 1.
         """
-        encoder = [_ENCODERS[layer.bijector] for layer in self.layers[:1] if layer.bijector in _ENCODERS]
+        encoder = [_ENCODER_ROLES[layer.bijector] for layer in self.layers[:1] if layer.bijector in _ENCODER_ROLES]
         parts = [layer.on for layer in self.layers[len(encoder) :]]
-        decoder, prior = parts.count("entities"), parts.count("global_noise")
-        has_law = self.base.law == "EntityLaw" or (self.base.law == "StudentTProcess" and not self.global_size)
-        if not has_law or parts != ["entities"] * decoder + ["global_noise"] * prior:
+        decoder_layers = parts.count("entities")
+        prior_layers = parts.count("global_noise")
+        is_in_order = parts == ["entities"] * decoder_layers + ["global_noise"] * prior_layers
+        has_marginals = self.base.law == "EntityLaw" or (self.base.law == "StudentTProcess" and not self.global_size)
+        if not (is_in_order and has_marginals):
             return None
-        return encoder + [{"decoder"}] * decoder + [{"prior"}] * prior
+        return encoder + [{"decoder"}] * decoder_layers + [{"prior"}] * prior_layers
 
 
 def _with_defaults(built: type, settings: dict[str, Any]) -> dict[str, Any]:

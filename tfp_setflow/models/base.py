@@ -1,12 +1,16 @@
-"""What every Keras model of this package shares: its file, and training on its own likelihood."""
+"""What every Keras model of this package shares: its file, and training on its own likelihood.
+
+A subclass gives its settings as JSON (`_settings` and `_from_settings`), and its loss to `_descend`, which takes one
+step on any number of replicas.
+"""
 
 import json
 import math
 import os
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import keras
 import tensorflow as tf
@@ -26,7 +30,9 @@ class FlowModel(keras.Model):
     A step on several replicas gives the same update as a step on one.
     """
 
-    _xla, _chooses_xla, _noise_seed = False, False, 0
+    _xla = False  # whether a step runs under XLA
+    _chooses_xla = False  # whether `_plan_for` may turn that on
+    _noise_seed = 0
 
     def __init__(self, dtype: str, name: str | None) -> None:
         super().__init__(name=name, dtype=dtype, autocast=False)
@@ -46,17 +52,19 @@ class FlowModel(keras.Model):
         return json.loads(json.dumps({"format_version": FORMAT_VERSION, **self._settings()}))
 
     @classmethod
-    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Any:
+    def from_config(cls, config: dict[str, Any], custom_objects: dict[str, object] | None = None) -> Self:
         return cls._from_settings(upgraded(config))
 
     def _settings(self) -> dict[str, Any]:
         raise NotImplementedError
 
     @classmethod
-    def _from_settings(cls, settings: dict[str, Any]) -> Any:
+    def _from_settings(cls, settings: dict[str, Any]) -> Self:
         raise NotImplementedError
 
-    def compile(self, optimizer: Any = "adam", *, jit_compile: bool | str = "auto", **kwargs: Any) -> None:
+    def compile(
+        self, optimizer: str | keras.optimizers.Optimizer = "adam", *, jit_compile: bool | str = "auto", **kwargs: Any
+    ) -> None:
         """As in Keras, without a loss or metrics. `jit_compile=True` uses XLA, and "auto" does where it pays.
 
         The optimizer may also be "soap", which trains a model of surfaces faster than Adam does.
@@ -65,17 +73,20 @@ class FlowModel(keras.Model):
             kind = type(self).__name__
             raise ValueError(f"a {kind} is trained on its own likelihood: compile it without loss or metrics")
         with self.distribute_strategy.scope():
-            optimizer = Soap(3e-3, global_clipnorm=1.0) if optimizer == "soap" else optimizer
+            if optimizer == "soap":
+                optimizer = Soap(3e-3, global_clipnorm=1.0)
             super().compile(optimizer=optimizer, jit_compile=False, **kwargs)
             if not self.optimizer.built:
                 self.optimizer.build(self.trainable_variables)
         fuse(self.optimizer)
         # XLA cannot hold the exchange of a batch's statistics between replicas.
-        may_compile = self.distribute_strategy.num_replicas_in_sync == 1 or not self._shares_statistics()
-        may_compile = may_compile and supports_xla(self)
-        self._xla, self._chooses_xla = jit_compile is True and may_compile, jit_compile == "auto" and may_compile
+        exchanges_statistics = self.distribute_strategy.num_replicas_in_sync > 1 and self._shares_statistics()
+        may_compile = not exchanges_statistics and supports_xla(self)
+        self._xla = may_compile and jit_compile is True
+        self._chooses_xla = may_compile and jit_compile == "auto"
 
     def _shares_statistics(self) -> bool:
+        """Whether a step takes statistics over the batches of all replicas."""
         return False
 
     def _plan_for(self, steps: float, count_shapes: Callable[[], int]) -> None:
@@ -87,7 +98,14 @@ class FlowModel(keras.Model):
     def compile_from_config(self, config: dict[str, Any]) -> None:
         self.compile(keras.optimizers.deserialize(config["optimizer"]))
 
-    def _fit_guarded(self, batches: tf.data.Dataset, columns: int, callbacks: Any, **options: Any) -> Any:
+    def _fit_guarded(
+        self,
+        batches: tf.data.Dataset,
+        columns: int,
+        callbacks: Sequence[keras.callbacks.Callback] | None,
+        **options: Any,
+    ) -> keras.callbacks.History:
+        """Keras's own `fit`, which ends with the last good weights if training diverges."""
         callbacks = [RestoreOnDivergence(columns), *tf.nest.flatten(callbacks or [])]
         return super().fit(_unbuffered(batches), shuffle=False, callbacks=callbacks, **options)
 
@@ -97,26 +115,27 @@ class FlowModel(keras.Model):
 
     def _finish_adapting(self) -> None:
         """Gives every worker the chief's statistics, since they may have seen different data."""
-        for weight in self.weights if has_several_workers(self.distribute_strategy) else ():
-            weight.assign(from_chief(self.distribute_strategy, weight.numpy()).astype(weight.dtype))
+        if has_several_workers(self.distribute_strategy):
+            for weight in self.weights:
+                weight.assign(from_chief(self.distribute_strategy, weight.numpy()).astype(weight.dtype))
         self.adapted.assign(1)
 
     def _step_seed(self) -> tf.Tensor:
         """A stateless seed of this step and replica."""
         replica = tf.distribute.get_replica_context().replica_id_in_sync_group
-        return tf.stack(
-            [self._noise_seed ^ tf.cast(replica + 1, tf.int32), tf.cast(self.optimizer.iterations.value, tf.int32)]
-        )
+        of_replica = self._noise_seed ^ tf.cast(replica + 1, tf.int32)
+        return tf.stack([of_replica, tf.cast(self.optimizer.iterations.value, tf.int32)])
 
-    def _descend(self, loss_of: Callable[..., tf.Tensor], *arguments: Any) -> tf.Tensor:
+    def _descend(self, loss_of: Callable[..., tf.Tensor], *arguments: object) -> tf.Tensor:
         """Takes a step down the sum of the replicas' `loss_of(seed, *arguments)`, and returns that sum."""
 
-        def differentiate(*arguments: Any) -> tuple[tf.Tensor, list[tf.Tensor]]:
+        def differentiate(*arguments: object) -> tuple[tf.Tensor, list[tf.Tensor]]:
             with tf.GradientTape() as tape:
                 loss = loss_of(*arguments)
-            # Small sets leave the networks of later stages out.
             weights = [each.value for each in self.trainable_variables]
-            return loss, list(map(tf.convert_to_tensor, tape.gradient(loss, weights, unconnected_gradients="zero")))
+            # Small sets leave the networks of later stages out.
+            gradients = tape.gradient(loss, weights, unconnected_gradients="zero")
+            return loss, [tf.convert_to_tensor(gradient) for gradient in gradients]
 
         step = tf.function(differentiate, jit_compile=True, autograph=False) if self._xla else differentiate
         loss, gradients = step(self._step_seed(), *arguments)
@@ -132,13 +151,14 @@ class FlowModel(keras.Model):
     def _track(self, loss: tf.Tensor, count: tf.Tensor) -> dict[str, tf.Tensor]:
         record_loss(self, loss, tf.reduce_sum(count))
         logs = self.get_metrics_result()
+        if not has_several_workers(self.distribute_strategy):
+            return logs
         # Across machines Keras averages each log over its first axis, and fails on a scalar.
-        return (
-            {name: log[None] for name, log in logs.items()} if has_several_workers(self.distribute_strategy) else logs
-        )
+        return {name: log[None] for name, log in logs.items()}
 
 
 def training_count(count: int, validation_split: float, unit: str) -> int:
+    """How many of `count` sets or rows are left to train on."""
     kept = math.floor(count * (1 - validation_split))
     if not 0 < kept < count:
         raise ValueError(

@@ -1,5 +1,10 @@
-"""Dense layers that take any leading shape and compute in the dtype of their input."""
+"""Dense layers that take any leading shape and compute in the dtype of their input.
 
+Every network of the package is made of these: a free `Parameter`, a `Linear` layer, an `MLP`, and the masked MLP of
+autoregressive flows. The matrix products here also work around how TensorFlow and GPUs round and fuse them.
+"""
+
+import itertools
 from collections.abc import Sequence
 
 import keras
@@ -60,11 +65,12 @@ def exact_matmul(left: tf.Tensor, right: tf.Tensor, transpose_b: bool = False) -
 
     A network's layers bear that. A product whose terms cancel, or that the data itself passes through, does not.
     """
-    wide, other = tf.cast(left, tf.float64), tf.cast(right, tf.float64)
-    if other.shape.rank == 2 and not transpose_b:
-        product = matmul_last_axis(wide, other)
+    precise_left = tf.cast(left, tf.float64)
+    precise_right = tf.cast(right, tf.float64)
+    if precise_right.shape.rank == 2 and not transpose_b:
+        product = matmul_last_axis(precise_left, precise_right)
     else:
-        product = _unfused(tf.matmul(wide, other, transpose_b=transpose_b))
+        product = _unfused(tf.matmul(precise_left, precise_right, transpose_b=transpose_b))
     return tf.cast(product, left.dtype)
 
 
@@ -103,15 +109,12 @@ class Linear(Network):
     ) -> None:
         super().__init__(dtype)
         self._used = tuple(index for index, size in enumerate(input_sizes) if size)
-        deviations = [gain / np.sqrt(input_sizes[index] * len(self._used)) for index in self._used]
-        self.kernels = [
-            self.add_weight(
-                shape=(input_sizes[index], units),
-                initializer=keras.initializers.RandomNormal(0, deviation),
-                name="kernel",
-            )
-            for index, deviation in zip(self._used, deviations, strict=True)
-        ]
+        kernels = []
+        for index in self._used:
+            deviation = gain / np.sqrt(input_sizes[index] * len(self._used))
+            initializer = keras.initializers.RandomNormal(0, deviation)
+            kernels.append(self.add_weight(shape=(input_sizes[index], units), initializer=initializer, name="kernel"))
+        self.kernels = kernels
         self.bias = self.add_weight(shape=(units,), initializer="zeros", name="bias") if use_bias else None
         self.connections: np.ndarray | None = None  # which entries of the first input's kernel count; by default all
 
@@ -155,12 +158,41 @@ class MLP(Network):
     def call(self, *inputs: tf.Tensor) -> tf.Tensor:
         # The layers run on a matrix of rows, which is shaped once and not by each of them.
         if self.linears[0]._used == (0,):
-            shaped, hidden = inputs[0], self.linears[0](_flat(inputs[0]))
+            shaped = inputs[0]
+            hidden = self.linears[0](_flat(shaped))
         else:
-            hidden = _flat(shaped := self.linears[0](*inputs))
+            shaped = self.linears[0](*inputs)
+            hidden = _flat(shaped)
         for linear in self.linears[1:]:
             hidden = linear(self._activation(hidden))
         return _shaped_like(shaped, hidden)
+
+
+class MaskedMLP(MLP):
+    """Maps values [..., D] and a condition to [..., D, units], where row j sees the condition and values before j.
+
+    The masks are those of Germain et al., MADE, 2015. A unit's degree is the number of leading values that it may see.
+    """
+
+    def __init__(self, size: int, condition_size: int, hidden: Sequence[int], units: int, dtype: str) -> None:
+        inputs = [size - 1, condition_size]
+        hidden = hidden if any(inputs) else ()
+        super().__init__(inputs, hidden, size * units, dtype)
+        self._shape = (size, units)
+        if size == 1:
+            return
+        least_degree = 0 if condition_size else 1
+        input_degrees = np.arange(1, size)
+        hidden_degrees = [least_degree + np.arange(width) % (size - least_degree) for width in hidden]
+        output_degrees = np.repeat(np.arange(size), units)
+        degrees = [input_degrees, *hidden_degrees, output_degrees]
+        for linear, (before, after) in zip(self.linears, itertools.pairwise(degrees), strict=True):
+            linear.connections = before[:, None] <= after
+
+    def call(self, *inputs: tf.Tensor) -> tf.Tensor:
+        values, condition = inputs
+        outputs = super().call(values[..., :-1], condition)
+        return tf.reshape(outputs, tf.concat([tf.shape(outputs)[:-1], self._shape], 0))
 
 
 def silu(values: tf.Tensor) -> tf.Tensor:

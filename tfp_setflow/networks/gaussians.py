@@ -26,12 +26,14 @@ class Gaussians(NamedTuple):
 
     def extended(self, mean: tf.Tensor, variance: tf.Tensor) -> "Gaussians":
         """With more coordinates [sets, m, count], which are independent within a component."""
-        if not (count := mean.shape[-1]):
+        count = mean.shape[-1]
+        if not count:
             return self
-        size, inverse = self.offset.shape[-1], tf.math.rsqrt(variance)
+        size = self.offset.shape[-1]
+        inverse_deviation = tf.math.rsqrt(variance)
         matrix = tf.pad(self.whitening, [[0, 0], [0, 0], [0, count], [0, count]])
-        matrix += tf.linalg.diag(tf.pad(inverse, [[0, 0], [0, 0], [size, 0]]))
-        return Gaussians(self.log_weight, matrix, tf.concat([self.offset, inverse * mean], -1))
+        matrix += tf.linalg.diag(tf.pad(inverse_deviation, [[0, 0], [0, 0], [size, 0]]))
+        return Gaussians(self.log_weight, matrix, tf.concat([self.offset, inverse_deviation * mean], -1))
 
     def join(self, *others: "Gaussians") -> "Gaussians":
         return Gaussians(*(tf.concat(parts, 1) for parts in zip(self, *others, strict=True)))
@@ -39,30 +41,38 @@ class Gaussians(NamedTuple):
     def along(self, directions: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Each component's mean and deviation [sets, m, count] along [sets, count, d] in its first d coordinates."""
         solved = self._solve(directions)
-        mean = sum(own * self.offset[..., i, None] for i, own in solved.items())
-        return mean, tf.sqrt(sum(map(tf.square, solved.values())))
+        mean = sum(column * self.offset[..., i, None] for i, column in solved.items())
+        variance = sum(tf.square(column) for column in solved.values())
+        return mean, tf.sqrt(variance)
 
     def blurred(self, variance: tf.Tensor) -> "Gaussians":
         """With normal noise added to the first three coordinates, of which the rest must be independent."""
         axes = tf.eye(3, batch_shape=[1], dtype=self.offset.dtype)
-        covariance = sum(map(outer, self._solve(axes).values())) + variance * tf.reduce_sum(outer(axes[0]), 0)
-        inverse = tf.linalg.diag_part(self.whitening)[..., 3:]
-        rest = self.offset[..., 3:] / inverse, inverse**-2
-        return Gaussians.from_moments(self.log_weight, self.along(axes)[0], covariance).extended(*rest)
+        mean, _ = self.along(axes)
+        covariance = sum(outer(column) for column in self._solve(axes).values())
+        identity = tf.reduce_sum(outer(axes[0]), 0)  # packed
+        of_positions = Gaussians.from_moments(self.log_weight, mean, covariance + variance * identity)
+        inverse_deviation = tf.linalg.diag_part(self.whitening)[..., 3:]
+        return of_positions.extended(self.offset[..., 3:] / inverse_deviation, inverse_deviation**-2)
 
     def _solve(self, directions: tf.Tensor) -> dict[int, tf.Tensor]:
         """The columns of the directions times the inverse of W."""
         solved: dict[int, tf.Tensor] = {}
         for i in reversed(range(directions.shape[-1])):
-            later = sum(own * self.whitening[..., k, i, None] for k, own in solved.items())
+            later = sum(column * self.whitening[..., k, i, None] for k, column in solved.items())
             solved[i] = (directions[:, None, :, i] - later) / self.whitening[..., i, i, None]
         return solved
+
+
+def lower_triangle(size: int) -> list[tuple[int, int]]:
+    """The row and column of each entry of a packed matrix."""
+    return [(i, j) for i in range(size) for j in range(i + 1)]
 
 
 def outer(vectors: tf.Tensor) -> tf.Tensor:
     """v v^T, packed: [..., D] to [..., D (D + 1) / 2]."""
     columns = tf.unstack(vectors, axis=-1)
-    return tf.stack([columns[i] * columns[j] for i, j in zip(*np.tril_indices(len(columns)), strict=True)], -1)
+    return tf.stack([columns[i] * columns[j] for i, j in lower_triangle(len(columns))], -1)
 
 
 def congruence(matrix: np.ndarray) -> np.ndarray:
@@ -73,8 +83,7 @@ def congruence(matrix: np.ndarray) -> np.ndarray:
 
 def whitening(covariance: tf.Tensor, size: int) -> tf.Tensor:
     """The inverse of a packed covariance's Cholesky factor: [..., D, D]."""
-    triangle = [(i, j) for i in range(size) for j in range(i + 1)]
-    entries = dict(zip(triangle, tf.unstack(covariance, axis=-1), strict=True))
+    entries = dict(zip(lower_triangle(size), tf.unstack(covariance, axis=-1), strict=True))
     factor: dict[tuple[int, int], tf.Tensor] = {}
     inverse: dict[tuple[int, int], tf.Tensor] = {}
     for i in range(size):
@@ -85,4 +94,5 @@ def whitening(covariance: tf.Tensor, size: int) -> tf.Tensor:
         for j in range(i):
             inverse[i, j] = -inverse[i, i] * sum(factor[i, k] * inverse[k, j] for k in range(j, i))
     zero = tf.zeros_like(inverse[0, 0])
-    return tf.stack([tf.stack([inverse.get((i, j), zero) for j in range(size)], -1) for i in range(size)], -2)
+    rows = [[inverse.get((i, j), zero) for j in range(size)] for i in range(size)]
+    return tf.stack([tf.stack(row, -1) for row in rows], -2)

@@ -29,17 +29,23 @@ def pool(
     def reduce(entities: tf.Tensor, mask: tf.Tensor) -> list[tf.Tensor]:
         features = embed(entities)
         mean = tf.matmul(mask[..., None, :], features) / size  # A GPU would round a share, but not a 1.
-        return [mean, tf.reduce_max(features * mask[..., None], -2, True)] if with_max else [mean]
+        if not with_max:
+            return [mean]
+        return [mean, tf.reduce_max(features * mask[..., None], -2, keepdims=True)]
 
     def add_block(start: tf.Tensor, pooled: list[tf.Tensor]) -> tuple[tf.Tensor, list[tf.Tensor]]:
         more = reduce(entities[:, start : start + block], mask[:, start : start + block])
-        joined = [pooled[0] + more[0], *map(tf.maximum, pooled[1:], more[1:])]
+        joined = [pooled[0] + more[0]]
+        if with_max:
+            joined.append(tf.maximum(pooled[1], more[1]))
         return start + block, [tf.ensure_shape(new, old.shape) for new, old in zip(joined, pooled, strict=True)]
 
     if not block:
         return reduce(entities, mask)
-    first = block, reduce(entities[:, :block], mask[:, :block])
-    return tf.while_loop(lambda start, _: start < tf.shape(mask)[1], add_block, first, parallel_iterations=1)[1]
+    length = tf.shape(mask)[1]
+    first = reduce(entities[:, :block], mask[:, :block])
+    _, pooled = tf.while_loop(lambda start, _: start < length, add_block, (block, first), parallel_iterations=1)
+    return pooled
 
 
 class SizeRange(Network):
@@ -84,7 +90,7 @@ class DeepSet(Network):
         self._with_max = {"mean": False, "mean_max": True}[pooling]
         width = entity_hidden[-1]
         self.phi = MLP([entity_size], entity_hidden[:-1], width, dtype, gain=1.0)
-        pooled_sizes = [width, width * self._with_max, condition_size, 1]
+        pooled_sizes = [width, width if self._with_max else 0, condition_size, 1]
         self.rho = MLP(pooled_sizes, set_hidden, units, dtype, gain, activation="silu")
         self.sizes = SizeRange(dtype)
 
@@ -94,6 +100,7 @@ class DeepSet(Network):
 
     def call(self, entities: tf.Tensor, mask: tf.Tensor, condition: tf.Tensor, block: int) -> tf.Tensor:
         pooled = pool(lambda rows: tf.nn.relu(self.phi(rows)), entities, mask, block, self._with_max)
-        mean, peak = pooled[0][:, 0], pooled[-1][:, 0]
+        mean = pooled[0][:, 0]
+        peak = pooled[-1][:, 0]  # Without a maximum, `rho` ignores this input.
         # The factors bring a sparse mean and a maximum to about unit scale.
         return self.rho(3 * mean, 0.3 * peak, condition, 0.25 * self.log_size(mask) - 1)

@@ -3,10 +3,13 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-_AZIMUTH, _ELEVATION = np.radians(35), np.radians(28)
-_PANEL_INCHES, _LABEL_INCHES = 2.2, 0.4
+_AZIMUTH = np.radians(35)
+_ELEVATION = np.radians(28)
+_PANEL_INCHES = 2.2
+_LABEL_INCHES = 0.4
 
 
 def plot_cloud_rows(rows: Mapping[str, Sequence[np.ndarray]]) -> Figure:
@@ -31,23 +34,27 @@ def plot_cloud_rows(rows: Mapping[str, Sequence[np.ndarray]]) -> Figure:
         middle = 1 - (index + 0.5) / len(clouds)
         figure.text(_LABEL_INCHES / 2 / width, middle, label, rotation=90, ha="center", va="center", fontsize=11)
         for column, cloud in enumerate(row):
-            view = _project(cloud)
-            order = np.argsort(view[:, 2])  # Near points cover far ones.
-            bottom, top = np.quantile(cloud[:, 2], [0.01, 0.99])
             axes = figure.add_subplot(grid[index, column], aspect="equal")
-            axes.scatter(
-                view[order, 0],
-                view[order, 1],
-                c=cloud[order, 2],
-                s=np.clip(5 * (1000 / len(cloud)) ** 0.65, 0.3, 14),
-                cmap="viridis",
-                vmin=bottom,
-                vmax=top + 0.12 * (top - bottom),  # The palest yellow is hard to see on white.
-                linewidths=0,
-            )
+            _draw_cloud(axes, cloud)
             axes.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]))
             axes.set_axis_off()
     return figure
+
+
+def _draw_cloud(axes: Axes, cloud: np.ndarray) -> None:
+    view = _project(cloud)
+    order = np.argsort(view[:, 2])  # Near points cover far ones.
+    bottom, top = np.quantile(cloud[:, 2], [0.01, 0.99])
+    axes.scatter(
+        view[order, 0],
+        view[order, 1],
+        c=cloud[order, 2],
+        s=np.clip(5 * (1000 / len(cloud)) ** 0.65, 0.3, 14),
+        cmap="viridis",
+        vmin=bottom,
+        vmax=top + 0.12 * (top - bottom),  # The palest yellow is hard to see on white.
+        linewidths=0,
+    )
 
 
 def _check_row(label: str, row: Sequence[np.ndarray]) -> list[np.ndarray]:
@@ -72,9 +79,9 @@ def _project(cloud: np.ndarray) -> np.ndarray:
 def _frame(views: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     """The corners of a box around all [points, 2] views, leaving out strays that would shrink every shape."""
     bulk = np.concatenate([np.quantile(view, [0.01, 0.99], axis=0, method="nearest") for view in views])
-    reach = 0.12 * np.ptp(bulk, axis=0).max()
+    allowance = 0.12 * np.ptp(bulk, axis=0).max()
     points = np.concatenate(views)
-    low = np.maximum(points.min(axis=0), bulk.min(axis=0) - reach)
-    high = np.minimum(points.max(axis=0), bulk.max(axis=0) + reach)
+    low = np.maximum(points.min(axis=0), bulk.min(axis=0) - allowance)
+    high = np.minimum(points.max(axis=0), bulk.max(axis=0) + allowance)
     margin = 0.025 * (high - low).max() or 1.0
     return low - margin, high + margin

@@ -3,8 +3,7 @@
 A server that batches refuses a single value, since it joins requests along the first axis of every input.
 """
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
 
 import tensorflow as tf
 
@@ -18,7 +17,9 @@ def setting(dtype: tf.DType, axis: str, example: int = 0) -> Input:
 
 
 def under_settings(
-    answer: Callable[..., dict[str, tf.Tensor]], instances: dict[str, Any], **settings: tf.Tensor
+    answer: Callable[..., dict[str, tf.Tensor]],
+    instances: Mapping[str, tf.Tensor | tf.RaggedTensor],
+    **settings: tf.Tensor,
 ) -> dict[str, tf.Tensor]:
     """`answer(**instances, **settings)`, which takes each setting as a scalar.
 
@@ -51,6 +52,7 @@ def under_settings(
 
 def widened(values: tf.Tensor, length: tf.Tensor, blank: float) -> tf.Tensor:
     """Padded at the end of the second axis, to that `length`."""
-    paddings = [[0, 0], [0, length - tf.shape(values)[1]]] + [[0, 0]] * (values.shape.rank - 2)
+    paddings = [[0, 0]] * values.shape.rank
+    paddings[1] = [0, length - tf.shape(values)[1]]
     padded = tf.pad(values, paddings, constant_values=tf.constant(blank, values.dtype))
     return tf.ensure_shape(padded, [None, None, *values.shape[2:]])

@@ -29,7 +29,8 @@ def write_warm_up(folder: Path, signatures: dict[str, Signature]) -> None:
 
 
 def _example(declared: Input) -> np.ndarray:
-    sizes = [WARM_UP_ROWS if axis == "n" else 1 if isinstance(axis, str) else axis for axis in declared.shape]
+    named_sizes = {"n": WARM_UP_ROWS}
+    sizes = [named_sizes.get(axis, 1) if isinstance(axis, str) else axis for axis in declared.shape]
     return np.full(sizes, declared.example, declared.dtype.as_numpy_dtype)
 
 
