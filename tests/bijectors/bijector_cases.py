@@ -183,7 +183,8 @@ def assert_reached(gradients):
 
 def sampled_mass(log_density, draws, power):
     """Integrates a density of vectors by quasi-random importance sampling. `draws` only place the proposal."""
-    mean, factor = draws.mean(0), np.linalg.cholesky(np.atleast_2d(np.cov(draws.T)))
+    mean = draws.mean(0)
+    factor = np.linalg.cholesky(np.atleast_2d(np.cov(draws.T)))
     proposal = scipy.stats.t(4)
     units = proposal.ppf(scipy.stats.qmc.Sobol(len(mean), seed=0).random_base2(power))
     log_proposal = proposal.logpdf(units).sum(-1) - np.linalg.slogdet(factor)[1]

@@ -58,7 +58,8 @@ def test_every_public_bijector_is_in_the_suite():
 
 @both_directions
 def test_round_trip(case, forward):
-    value, condition = case.value((4,)), case.condition((4,))
+    value = case.value((4,))
+    condition = case.condition((4,))
     moved, log_det = case.run(forward, value, condition)
     assert np.abs(pack(moved) - pack(value)).max() > 0.01
     assert log_det.dtype == case.dtype
@@ -67,13 +68,15 @@ def test_round_trip(case, forward):
 
 @both_directions
 def test_log_det_is_that_of_the_jacobian(case, forward):
-    value, condition = case.value((1,)), case.condition(())
+    value = case.value((1,))
+    condition = case.condition(())
     expected = jacobian_log_det(lambda copies: case.run(forward, copies, condition)[0], value)
     assert_close(case.run(forward, value, condition)[1][0], expected, case.tolerance)
 
 
 def test_density_integrates_to_one(case):
-    noise, condition = case.value((500,), set_size=2 if case.size < 3 else 1), case.condition(())
+    noise = case.value((500,), set_size=2 if case.size < 3 else 1)
+    condition = case.condition(())
 
     def log_density(vectors):
         return log_prob(*case.run(False, unpack(tf.constant(vectors, case.dtype), noise), condition))
@@ -104,7 +107,8 @@ def test_far_tails_stay_finite(case, forward):
 
 @both_directions
 def test_an_outlier_whose_square_overflows_stays_finite(case, forward):
-    value, huge = case.value(), np.finfo(case.dtype).max ** 0.6
+    value = case.value()
+    huge = np.finfo(case.dtype).max ** 0.6
     if case.is_set:
         value["entities"] += huge * np.eye(9, 1, dtype=case.dtype)
     else:
@@ -115,7 +119,8 @@ def test_an_outlier_whose_square_overflows_stays_finite(case, forward):
 @both_directions
 def test_batch_shapes(case, forward):
     tolerance = case.tolerance
-    value, condition = case.value((2, 1)), case.condition((3,))
+    value = case.value((2, 1))
+    condition = case.condition((3,))
     broadcast = case.run(forward, value, condition)
     assert broadcast[1].shape == (2, 3)
     unbatched = case.run(forward, each(lambda part: part[1, 0], value), condition[2])
@@ -155,8 +160,10 @@ def test_a_checkpoint_restores_every_weight(case, tmp_path):
 
 @pytest.mark.parametrize("name", CASES)
 def test_float32_weights_run_in_float64(name):
-    single, double = shared(name, "float32"), shared(name, "float64")
-    value, condition = double.value(), double.condition()
+    single = shared(name, "float32")
+    double = shared(name, "float64")
+    value = double.value()
+    condition = double.condition()
     noise, log_det = single.run(False, value, condition)
     assert_close(single.run(True, noise, condition), (value, -log_det), double.tolerance)
 
@@ -187,16 +194,19 @@ def test_padding_changes_no_result_and_no_gradient(case, forward):
         return moved, tf.reduce_sum(log_det), each(tf.convert_to_tensor, gradients)
 
     if case.is_set:
-        value, condition = case.value(set_size=len(mask)), case.condition()
+        value = case.value(set_size=len(mask))
+        condition = case.condition()
         value["entities"] = spoil(value["entities"])
     else:
-        value, condition = spoil(case.value(mask.shape)), spoil(case.condition(mask.shape))
+        value = spoil(case.value(mask.shape))
+        condition = spoil(case.condition(mask.shape))
     assert_close(results(value, condition, True), results(value, condition, False), case.tolerance)
 
 
 @both_directions
 def test_permutation_equivariance(set_case, forward):
-    value, condition = set_case.value(), set_case.condition()
+    value = set_case.value()
+    condition = set_case.condition()
     order = np.random.default_rng(0).permutation(value["entities"].shape[1])
 
     def permute(state):
@@ -207,7 +217,9 @@ def test_permutation_equivariance(set_case, forward):
 
 
 def test_sets_of_one_entity(set_case):
-    value, condition, tolerance = set_case.value((1,), set_size=1), set_case.condition(()), set_case.tolerance
+    value = set_case.value((1,), set_size=1)
+    condition = set_case.condition(())
+    tolerance = set_case.tolerance
     noise, log_det = set_case.run(False, value, condition)
     assert_close(
         log_det[0], jacobian_log_det(lambda copies: set_case.run(False, copies, condition)[0], value), tolerance
@@ -220,7 +232,9 @@ def test_sets_of_one_entity(set_case):
 @given(sizes=st.lists(st.integers(1, 9), min_size=2, max_size=2), seed=st.integers(0, 1000))
 def test_a_set_does_not_depend_on_its_batch(name, sizes, seed):
     case = shared(name, "float64")
-    value, condition, mask = case.value(seed=seed), case.condition(), tf.sequence_mask(sizes, 9)
+    value = case.value(seed=seed)
+    condition = case.condition()
+    mask = tf.sequence_mask(sizes, 9)
     noise, log_det = case.run(False, value, condition, mask)
 
     def last(state):
@@ -233,7 +247,9 @@ def test_a_set_does_not_depend_on_its_batch(name, sizes, seed):
 @pytest.mark.parametrize("name", SETS)
 def test_scoring_entities_adds_their_normal_density_to_the_log_det(name):
     case = shared(name, "float64")
-    value, condition, mask = case.value(), case.condition(), tf.sequence_mask([9, 6], dtype=tf.float64)
+    value = case.value()
+    condition = case.condition()
+    mask = tf.sequence_mask([9, 6], dtype=tf.float64)
     noise, log_det = case.run(False, value, condition, mask)
     expected = log_det + tf.reduce_sum(mask * normal_log_prob(noise["entities"]), -1)
     actual = case.bijector._score_entities(value, Context(condition, mask))
@@ -243,7 +259,9 @@ def test_scoring_entities_adds_their_normal_density_to_the_log_det(name):
 @pytest.mark.parametrize("name", SETS)
 def test_an_empty_set_moves_only_its_global_noise(name):
     case = shared(name, "float64")
-    value, condition, mask = case.value((1,), set_size=2), case.condition(()), [False, False]
+    value = case.value((1,), set_size=2)
+    condition = case.condition(())
+    mask = [False, False]
     expected = jacobian_log_det(lambda copies: case.run(False, copies, condition, mask)[0], value)
     assert_close(case.run(False, value, condition, mask)[1][0], expected, case.tolerance)
 

@@ -23,7 +23,8 @@ def test_adapting_standardises_the_unpadded_entities(norm):
 
 def test_batch_norm_leaves_padding_out_of_its_batch_statistics():
     rows = np.random.default_rng(0).normal(size=(6, 2)).astype("float32")
-    padded, plain = sfb.BatchNorm(2), sfb.BatchNorm(2)
+    padded = sfb.BatchNorm(2)
+    plain = sfb.BatchNorm(2)
     noise, _ = padded.inverse_and_log_det(rows, mask=np.arange(6) < 4, training=True)
     assert_close(noise[:4], plain.inverse_and_log_det(rows[:4], training=True)[0], 1e-6)
     assert_close(padded.inverse(rows), plain.inverse(rows), 1e-6)

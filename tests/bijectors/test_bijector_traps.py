@@ -26,7 +26,8 @@ from tfp_setflow import bijectors as sfb
 from tfp_setflow.distributions.entity_law import EntityLaw
 from tfp_setflow.sets.joint_base import joint_base
 
-tfb, tfd = tfp.bijectors, tfp.distributions
+tfb = tfp.bijectors
+tfd = tfp.distributions
 SEED = (1, 2)
 ROWS = tf.constant(np.random.default_rng(0).normal(size=(6, 2)), tf.float32)
 
@@ -72,18 +73,22 @@ def test_log_prob_of_a_sample_follows_a_weight_update(flow):
 
 
 def test_log_prob_of_a_sample_has_the_gradients_of_any_data(flow):
-    value, variables = flow.sample(8, seed=SEED), flow.trainable_variables
+    value = flow.sample(8, seed=SEED)
+    variables = flow.trainable_variables
     with tf.GradientTape(persistent=True) as tape:
-        stock, fused = flow.log_prob(value), fused_log_prob(flow, value)
+        stock = flow.log_prob(value)
+        fused = fused_log_prob(flow, value)
     assert_reached(tape.gradient(stock, variables))
     assert_close(tape.gradient(stock, variables), tape.gradient(fused, variables), 1e-5)
 
 
 def test_two_instances_share_no_results():
-    first, second = randomize(coupling(2), seed=0), randomize(coupling(2), seed=1)
+    first = randomize(coupling(2), seed=0)
+    second = randomize(coupling(2), seed=1)
     assert first != second
     for wrap in (lambda bijector: bijector, lambda bijector: tfb.Chain([bijector])):
-        one, other = wrap(first), wrap(second)
+        one = wrap(first)
+        other = wrap(second)
         moved = one.forward(ROWS)
         assert_close(other.forward(ROWS), second.forward_and_log_det(ROWS)[0], 0)
         assert_close(other.inverse(moved), second.inverse_and_log_det(moved)[0], 0)
@@ -111,7 +116,8 @@ def test_a_condition_that_a_chain_drops_is_an_error():
 
 
 def test_batch_norm_takes_its_mode_at_each_call():
-    norm, rows = sfb.BatchNorm(2, momentum=0.5), 3 * ROWS.numpy() + 5
+    norm = sfb.BatchNorm(2, momentum=0.5)
+    rows = 3 * ROWS.numpy() + 5
     assert_close(norm.inverse(rows), rows, 1e-6)
     assert_close(norm.given(training=True).inverse(rows), (rows - rows.mean(0)) / rows.std(0), 1e-5)
     assert_close(norm.inverse(rows), (rows - rows.mean(0) / 2) / np.sqrt((1 + rows.var(0)) / 2), 1e-5)
@@ -130,7 +136,8 @@ def test_a_deep_affine_stack_does_not_overflow(forward):
 @pytest.mark.parametrize("bound", [False, True])
 @pytest.mark.parametrize("traced", [False, True])
 def test_stock_log_prob_makes_one_pass(flow, traced, bound):
-    value, bijector = flow.sample(3, seed=SEED), flow.bijector
+    value = flow.sample(3, seed=SEED)
+    bijector = flow.bijector
     flow = tfd.TransformedDistribution(flow.distribution, bijector.given() if bound else bijector)
     with mock.patch.object(type(bijector), "_pass", autospec=True, side_effect=type(bijector)._pass) as spy:
         score = (tf.function(flow.log_prob, autograph=False) if traced else flow.log_prob)(value)
@@ -139,7 +146,8 @@ def test_stock_log_prob_makes_one_pass(flow, traced, bound):
 
 
 def test_a_kept_log_det_serves_only_its_own_noise():
-    bijector, space = randomize(coupling(2)), tfp.experimental.tangent_spaces.FullSpace()
+    bijector = randomize(coupling(2))
+    space = tfp.experimental.tangent_spaces.FullSpace()
     bijector.inverse(2 * ROWS)
     correction, _ = bijector.experimental_compute_density_correction(ROWS, space, backward_compat=True, event_ndims=1)
     assert_close(correction, bijector.forward_and_log_det(ROWS)[1], 0)

@@ -11,7 +11,8 @@ from bijector_cases import assert_close, randomize, shared
 from tfp_setflow import bijectors as sfb
 from tfp_setflow.bijectors.base import Context, normal_log_prob
 
-MEAN, DEVIATION = 1.5, 0.3
+MEAN = 1.5
+DEVIATION = 0.3
 
 
 def linear(matrix, **options):
@@ -32,8 +33,10 @@ def test_a_linear_field_gives_the_matrix_exponential(tolerance):
 
 def test_the_adaptive_solver_agrees_with_that_of_tfp():
     case = shared("ode_given")
-    rows, condition = case.value(), case.condition()
-    field, given = case.bijector._field, (None, case.bijector._field.project(condition), tf.ones(2))
+    rows = case.value()
+    condition = case.condition()
+    field = case.bijector._field
+    given = (None, case.bijector._field.project(condition), tf.ones(2))
     solver = tfp.math.ode.DormandPrince(rtol=1e-7, atol=1e-7)
     expected = solver.solve(lambda time, rows: field(time[None], rows, *given)[0], 0.0, rows, [1.0]).states[0]
     assert_close(case.run(False, rows, condition)[0], expected, case.tolerance)
@@ -66,7 +69,8 @@ def knowing_a_gaussian(flow):
     """The flow with the field that its closed-form score gives."""
 
     def velocity(time, rows, *_):
-        cos, sin = tf.cos(flow._angle_at(time)), tf.sin(flow._angle_at(time))
+        cos = tf.cos(flow._angle_at(time))
+        sin = tf.sin(flow._angle_at(time))
         variance = (cos * DEVIATION) ** 2 + sin**2
         # -tan(a) (x + score), with the score -(x - cos(a) MEAN) / variance, and cos(a) cancelled.
         slope = sin * cos * (1 - DEVIATION**2) / variance
@@ -78,17 +82,16 @@ def knowing_a_gaussian(flow):
 
 @pytest.mark.parametrize("kind", [sfb.Diffusion, sfb.FlowMatching])
 def test_the_ode_of_a_gaussians_score_gives_its_samples_and_density(kind):
-    flow, noise = knowing_a_gaussian(kind(1, dtype="float64")), np.linspace(-4, 4, 9)[:, None]
+    flow = knowing_a_gaussian(kind(1, dtype="float64"))
+    noise = np.linspace(-4, 4, 9)[:, None]
     assert_close(flow.forward(noise), MEAN + DEVIATION * noise, 1e-3)
     back, log_det = flow.inverse_and_log_det(MEAN + DEVIATION * noise)
     assert_close(normal_log_prob(back) + log_det, scipy.stats.norm.logpdf(noise[:, 0]) - np.log(DEVIATION), 5e-3)
 
 
 def test_the_reverse_sde_of_a_gaussians_score_gives_its_law():
-    flow, noise = (
-        knowing_a_gaussian(sfb.Diffusion(1, dtype="float64")),
-        np.random.default_rng(0).normal(size=(20_000, 1)),
-    )
+    flow = knowing_a_gaussian(sfb.Diffusion(1, dtype="float64"))
+    noise = np.random.default_rng(0).normal(size=(20_000, 1))
     samples = flow.reverse_sde(noise, seed=(0, 1)).numpy()[:, 0]
     assert scipy.stats.kstest(samples, scipy.stats.norm(MEAN, DEVIATION).cdf).pvalue > 0.01
     assert abs(np.corrcoef(samples, noise[:, 0])[0, 1]) < 0.1, "the SDE forgets its start, where the ODE keeps it"
@@ -97,11 +100,10 @@ def test_the_reverse_sde_of_a_gaussians_score_gives_its_law():
 
 @pytest.mark.parametrize("kind", [sfb.Diffusion, sfb.FlowMatching])
 def test_the_true_field_has_the_least_matching_loss(kind):
-    flow, data = (
-        knowing_a_gaussian(kind(1, dtype="float64")),
-        np.random.default_rng(0).normal(MEAN, DEVIATION, (20_000, 1)),
-    )
-    truth, losses = flow._field.call, []
+    flow = knowing_a_gaussian(kind(1, dtype="float64"))
+    data = np.random.default_rng(0).normal(MEAN, DEVIATION, (20_000, 1))
+    truth = flow._field.call
+    losses = []
     for scale, shift in ((1, 0), (0.9, 0), (1.1, 0), (1, 0.05), (1, -0.05)):
         flow._field.call = lambda *given, a=scale, b=shift: (a * truth(*given)[0] + b, None)
         losses.append(np.mean(flow.matching_loss(data, seed=(0, 1))))
@@ -109,7 +111,8 @@ def test_the_true_field_has_the_least_matching_loss(kind):
 
 
 def test_the_paths_of_flow_matching_are_straight():
-    flow, progress = sfb.FlowMatching(1), tf.constant([0.1, 0.5, 0.8])
+    flow = sfb.FlowMatching(1)
+    progress = tf.constant([0.1, 0.5, 0.8])
     with tf.GradientTape() as tape:
         tape.watch(progress)
         angle, turning = flow._angle(progress)
@@ -128,7 +131,8 @@ def test_entities_of_a_continuous_set_move_each_other():
 
 def test_matching_a_set_ignores_its_padding():
     flow = randomize(sfb.SetFlowMatching(2, 0, hidden=(4, 4), dtype="float64"))
-    entities, mask = np.random.default_rng(0).normal(size=(2, 200, 2)), tf.sequence_mask([200, 5], dtype=tf.float64)
+    entities = np.random.default_rng(0).normal(size=(2, 200, 2))
+    mask = tf.sequence_mask([200, 5], dtype=tf.float64)
     context = Context(tf.zeros([2, 0], tf.float64), mask, training=True, seed=tf.constant([0, 1]))
     scores = [
         flow._pass(

@@ -8,7 +8,8 @@ import tensorflow_probability as tfp
 
 import tfp_setflow as sf
 
-tfb, tfd = tfp.bijectors, tfp.distributions
+tfb = tfp.bijectors
+tfd = tfp.distributions
 BASE = tfd.Sample(tfd.Normal(0.0, 1.0), 2)
 HOLDERS = {
     "attribute": (lambda flow: flow, lambda held: tfd.TransformedDistribution(BASE, held)),
@@ -22,7 +23,8 @@ HOLDERS = {
 class Density(keras.layers.Layer):
     def __init__(self, holder, **options):
         super().__init__(**options)
-        self.holder, self.held = holder, HOLDERS[holder][0](sf.bijectors.ConditionalAffine(2, 0))
+        self.holder = holder
+        self.held = HOLDERS[holder][0](sf.bijectors.ConditionalAffine(2, 0))
 
     def call(self, rows):
         return HOLDERS[self.holder][1](self.held).log_prob(rows)
@@ -50,8 +52,10 @@ def test_it_is_trained_and_saved(holder, is_model, tmp_path):
 
 
 def test_one_that_is_added_to_a_list_later_counts_and_other_modules_do_not():
-    layer, other = keras.layers.Layer(), tf.Module()
+    layer = keras.layers.Layer()
+    other = tf.Module()
     other.weight = tf.Variable(1.0)
-    layer.other, layer.flows = other, []
+    layer.other = other
+    layer.flows = []
     layer.flows.append(sf.bijectors.ActNorm(2))
     assert [weight.shape for weight in layer.trainable_weights] == [(2,), (2,)]

@@ -66,7 +66,8 @@ def test_a_stack_scores_through_the_shortcut():
     case = local_case()
     members = [sfb.MeanDeviation(2, "float64"), sfb.OnGlobalNoise(sfb.ActNorm(GLOBAL_SIZE, "float64"))]
     stack = sfb.Stack([randomize(members[0]), case.bijector, randomize(members[1])])
-    value, mask = case.value(), tf.sequence_mask([9, 7], dtype=tf.float64)
+    value = case.value()
+    mask = tf.sequence_mask([9, 7], dtype=tf.float64)
     actual = stack._score_entities(value, Context(case.condition(), mask, training=True))
     noise, _ = stack.inverse_and_log_det(value, mask=mask, training=True)
     assert_close(actual, (noise["global_noise"], entity_log_prob(stack, value, mask, training=True)), 1e-8)
@@ -124,7 +125,8 @@ def test_local_network_is_used_only_if_training_sets_reached_it(trained_size, is
     case = local_case()
     context = Context(case.condition(), tf.ones([2, trained_size], tf.float64), adapting=True)
     case.bijector._pass(False, case.value(set_size=trained_size), context)
-    value, bias = case.value(), case.bijector._local.head.bias
+    value = case.value()
+    bias = case.bijector._local.head.bias
     before = case.run(False, value, None)[1]
     bias.assign(bias + 1)
     assert np.allclose(case.run(False, value, None)[1], before) != is_used

@@ -6,7 +6,9 @@ from scipy import special, stats
 
 from tfp_setflow.bijectors.normal_mixture import NormalMixture
 
-WEIGHTS, MEANS, SCALES = np.array([0.2, 0.5, 0.3]), np.array([-2.0, 0.3, 1.0]), np.array([0.6, 1.5, 0.05])
+WEIGHTS = np.array([0.2, 0.5, 0.3])
+MEANS = np.array([-2.0, 0.3, 1.0])
+SCALES = np.array([0.6, 1.5, 0.05])
 TOLERANCES = [("float32", 1e-4), ("float64", 1e-9)]
 
 
@@ -31,7 +33,8 @@ def expected_log_slope(values):
 @pytest.mark.parametrize(("dtype", "tolerance"), TOLERANCES)
 def test_both_directions_match_scipy(dtype, tolerance, reach):
     values = np.linspace(-reach, reach, 241)[None]
-    noise, log_slope = expected_noise(values), expected_log_slope(values)
+    noise = expected_noise(values)
+    log_slope = expected_log_slope(values)
     assert_close(mixture(dtype).to_noise(tf.constant(values, dtype)), (noise, log_slope), tolerance)
     assert_close(mixture(dtype).to_data(tf.constant(noise, dtype)), (values, -log_slope), tolerance)
 
@@ -49,7 +52,8 @@ def test_tails_keep_their_precision_under_xla(dtype, tolerance):
 def test_far_tails_follow_the_widest_component(dtype, tolerance):
     """There the map is that component's standardisation, so its slope is known without any cancellation."""
     noise = np.array([[-1e15, -1e9, -1e6, 1e6, 1e9, 1e15]])
-    values, log_scale = MEANS[1] + SCALES[1] * noise, np.full(noise.shape, np.log(SCALES[1]))
+    values = MEANS[1] + SCALES[1] * noise
+    log_scale = np.full(noise.shape, np.log(SCALES[1]))
     assert_close(mixture(dtype).to_data(tf.constant(noise, dtype)), (values, log_scale), tolerance)
     assert_close(mixture(dtype).to_noise(tf.constant(values, dtype)), (noise, -log_scale), tolerance)
 

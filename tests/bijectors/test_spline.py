@@ -17,7 +17,8 @@ def lengths(logits):
 @both_directions
 def test_matches_the_spline_of_tfp(forward):
     rng = np.random.default_rng(0)
-    parameters, values = rng.normal(size=(200, 2, 3 * BINS - 1)), rng.uniform(-5, 5, (200, 2))
+    parameters = rng.normal(size=(200, 2, 3 * BINS - 1))
+    values = rng.uniform(-5, 5, (200, 2))
     widths, heights, slopes = np.split(parameters, [BINS, 2 * BINS], -1)
     reference = tfp.bijectors.RationalQuadraticSpline(
         lengths(widths), lengths(heights), np.exp(5 * np.tanh(slopes / 5)), range_min=np.float64(-4)

@@ -10,7 +10,8 @@ from scipy import stats
 from tfp_setflow.distributions.entity_law import EntityLaw
 from tfp_setflow.sets.joint_base import joint_base
 
-tfb, tfd = tfp.bijectors, tfp.distributions
+tfb = tfp.bijectors
+tfd = tfp.distributions
 SEED = (1, 2)
 
 
@@ -64,7 +65,8 @@ def test_a_bound_condition_gives_the_batch_shape(name, batch):
 
 @pytest.mark.parametrize("batch", [(), (2,)])
 def test_sets_of_several_sizes(batch):
-    case, sizes = shared("stack_given", "float64"), [4, 1, 6]
+    case = shared("stack_given", "float64")
+    sizes = [4, 1, 6]
     condition = case.condition((3,))
     bound = case.bijector.given(condition=condition, mask=tf.sequence_mask(sizes))
     joint = tfd.TransformedDistribution(joint_base(GLOBAL_SIZE, EntityLaw(2, "float64"), sizes), bound)
@@ -103,7 +105,8 @@ def test_a_conditional_row_flow_is_a_batch_of_distributions():
 
 def test_a_row_bijector_sums_over_a_larger_event():
     case = shared("spline_given", "float32")
-    value, condition = case.value((4, 3)), case.condition((3,))
+    value = case.value((4, 3))
+    condition = case.condition((3,))
     flow = tfd.TransformedDistribution(row_base([3, 2]), case.bijector.given(condition))
     assert flow.batch_shape == []
     assert flow.sample(4, seed=SEED).shape == (4, 3, 2)
@@ -120,7 +123,9 @@ def check_training(flow, value, expected, variables):
 
 
 def test_rows_under_chain_and_invert():
-    first, second, shift = randomize(coupling(2, 1, bins=3)), randomize(coupling(2, offset=1)), tf.Variable([1.0, 2.0])
+    first = randomize(coupling(2, 1, bins=3))
+    second = randomize(coupling(2, offset=1))
+    shift = tf.Variable([1.0, 2.0])
     chain = tfb.Chain([first.given([0.5]), tfb.Shift(shift), tfb.Invert(second)])
     flow = tfd.TransformedDistribution(row_base(2), chain)
     value = tf.constant(flow.sample(4, seed=SEED).numpy())
@@ -131,7 +136,9 @@ def test_rows_under_chain_and_invert():
 
 
 def test_sets_under_chain_invert_and_joint_map():
-    outer, inner, rows = randomize(stack(2, 1)), randomize(stack(2), seed=1), randomize(coupling(2))
+    outer = randomize(stack(2, 1))
+    inner = randomize(stack(2), seed=1)
+    rows = randomize(coupling(2))
     scale = tf.Variable(2.0)
     parts = tfb.JointMap({"global_noise": tfb.Scale(scale), "entities": rows})
     chain = tfb.Chain([outer.given([0.5]), parts, tfb.Invert(inner)])

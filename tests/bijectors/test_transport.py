@@ -14,7 +14,8 @@ from tfp_setflow.bijectors.base import normal_log_prob
 
 
 def fitted(data):
-    flow, data = OptimalTransport(data.shape[1], units=4, planes=2, dtype="float64"), tf.constant(data)
+    flow = OptimalTransport(data.shape[1], units=4, planes=2, dtype="float64")
+    data = tf.constant(data)
     variables = flow.trainable_variables
     cuts = np.cumsum([np.prod(variable.shape) for variable in variables])[:-1]
 
@@ -36,23 +37,28 @@ def fitted(data):
 
 
 def test_between_gaussians_it_is_the_symmetric_square_root():
-    mean, root = np.array([1, -2]), scipy.linalg.sqrtm([[4, 1.5], [1.5, 1]])
+    mean = np.array([1, -2])
+    root = scipy.linalg.sqrtm([[4, 1.5], [1.5, 1]])
     noise = scipy.stats.norm.ppf(scipy.stats.qmc.Sobol(2, rng=0).random_base2(11))
     # A triangular factor has the same law, but is 0.7 away at these points.
     assert_close(fitted(mean + noise @ root).forward(noise[:8]), mean + noise[:8] @ root, 0.03)
 
 
 def test_in_one_dimension_it_is_the_quantile_function():
-    law, levels = scipy.stats.gamma(3), (np.arange(1000)[:, None] + 0.5) / 1000
-    flow, inner = fitted(law.ppf(levels)), levels[20:-20]
+    law = scipy.stats.gamma(3)
+    levels = (np.arange(1000)[:, None] + 0.5) / 1000
+    flow = fitted(law.ppf(levels))
+    inner = levels[20:-20]
     assert_close(flow.forward(scipy.stats.norm.ppf(inner)), law.ppf(inner), 0.03)
 
 
 @settings(derandomize=True, max_examples=6, deadline=None, database=None)
 @given(size=st.integers(2, 5), seed=st.integers(0, 1000))
 def test_no_other_pairing_moves_less(size, seed):
-    flow, rng = randomize(OptimalTransport(size, 2, (), dtype="float64"), seed, 0.6), np.random.default_rng(seed)
-    noise, bound = rng.normal(size=(60, size)), flow.given(rng.normal(size=2))
+    flow = randomize(OptimalTransport(size, 2, (), dtype="float64"), seed, 0.6)
+    rng = np.random.default_rng(seed)
+    noise = rng.normal(size=(60, size))
+    bound = flow.given(rng.normal(size=2))
     data = bound.forward(noise)
     assert_close(bound.inverse(data), noise, 1e-8)
     _, partners = scipy.optimize.linear_sum_assignment(scipy.spatial.distance.cdist(noise, data, "sqeuclidean"))

@@ -68,7 +68,8 @@ def test_it_is_a_bijection_with_the_log_det_of_its_jacobian(bijector, forward):
 
 
 def test_the_score_without_distribution_functions_is_that_of_the_full_pass(bijector):
-    value, mask = state(3), tf.sequence_mask([9, 6, 2], dtype=tf.float64)
+    value = state(3)
+    mask = tf.sequence_mask([9, 6, 2], dtype=tf.float64)
     noise, log_det = bijector.inverse_and_log_det(value, mask=mask)
     expected = noise["global_noise"], log_det + tf.reduce_sum(mask * normal_log_prob(noise["entities"]), -1)
     assert_close(bijector._score_entities(value, Context(mask[:, :0], mask, block=4)), expected, 1e-8)

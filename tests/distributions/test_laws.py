@@ -14,14 +14,16 @@ each_law = pytest.mark.parametrize("name", LAWS)
 
 def build(name, size, dtype="float64"):
     keras.utils.set_random_seed(0)
-    law, rng = LAWS[name](size, dtype), np.random.default_rng(0)
+    law = LAWS[name](size, dtype)
+    rng = np.random.default_rng(0)
     for weight in (weight for layer in law.layers for weight in layer.trainable_weights):
         weight.assign(weight.numpy() + rng.normal(0, 0.15, weight.shape))
     return law
 
 
 def test_the_process_is_a_multivariate_t_in_each_coordinate():
-    law, entities = build("student", 2), np.random.default_rng(0).normal(1, 2, (6, 2))
+    law = build("student", 2)
+    entities = np.random.default_rng(0).normal(1, 2, (6, 2))
     expected = sum(
         stats.multivariate_t(shape=(own * np.eye(6) + shared) * (freedom - 2) / freedom, df=freedom).logpdf(column)
         for column, (own, shared, freedom) in zip(entities.T, np.transpose(law._parameters()), strict=True)
@@ -32,7 +34,8 @@ def test_the_process_is_a_multivariate_t_in_each_coordinate():
 @each_law
 @pytest.mark.parametrize(("set_size", "size"), [(2, 1), (1, 2), (3, 1), (2, 2)])
 def test_density_integrates_to_one_and_is_that_of_the_samples(name, set_size, size):
-    distribution, proposal = build(name, size).distribution(set_size), stats.t(3, scale=1.2)
+    distribution = build(name, size).distribution(set_size)
+    proposal = stats.t(3, scale=1.2)
     points = proposal.ppf(stats.qmc.Sobol(set_size * size, seed=0).random_base2(17))
     weights = np.exp(distribution.log_prob(points.reshape(-1, set_size, size)) - proposal.logpdf(points).sum(-1))
     assert weights.mean() == pytest.approx(1, abs=0.03)
@@ -46,7 +49,8 @@ def test_density_integrates_to_one_and_is_that_of_the_samples(name, set_size, si
 @each_law
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_score_ignores_row_order_ties_and_padding(name, dtype):
-    law, sizes = build(name, 2, dtype), [6, 1, 4]
+    law = build(name, 2, dtype)
+    sizes = [6, 1, 4]
     entities = np.random.default_rng(0).normal(size=(3, 6, 2)).astype(dtype)
     entities[0, :3, 0] = 0.5
     entities[~tf.sequence_mask(sizes)] = np.nan

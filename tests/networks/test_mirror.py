@@ -20,5 +20,6 @@ def test_the_plane_of_a_symmetric_surface_is_found(axis, offset):
 
 def test_congruence_turns_a_packed_covariance():
     matrix, factor = np.random.default_rng(0).normal(size=(2, 3, 3))
-    covariance, triangle = factor @ factor.T, np.tril_indices(3)
+    covariance = factor @ factor.T
+    triangle = np.tril_indices(3)
     np.testing.assert_allclose(covariance[triangle] @ congruence(matrix), (matrix.T @ covariance @ matrix)[triangle])

@@ -71,9 +71,11 @@ def test_scoring_and_sampling_use_xla_when_asked_and_keep_their_numbers_and_chec
         Layer.of(sf.bijectors.GlobalUpdate, "set", entity_size=2, global_size=1),
         Layer.of(sf.bijectors.ConditionalAffine, "entities", size=2, condition_size=1),
     )
-    compiling_in, context = [], Passes._context
+    compiling_in = []
+    context = Passes._context
     monkeypatch.setattr(Passes, "_context", lambda *given: compiling_in.append(is_compiling()) or context(*given))
-    model, sets = sf.SetFlow(2, Architecture(1, layers)), make_sets([5, 6])
+    model = sf.SetFlow(2, Architecture(1, layers))
+    sets = make_sets([5, 6])
     model.set_weights([each + 0.1 for each in model.get_weights()])
     found = []
     for choice in ("auto", True):

@@ -18,16 +18,21 @@ from tfp_setflow.training.schedule import Replay, Schedule
 class Counter:
     """Its one weight is the sum of the rates so far. A step takes half a second, and the first call 30 more."""
 
-    per_call, columns, strategy = 10, 1, tf.distribute.get_strategy()
+    per_call = 10
+    columns = 1
+    strategy = tf.distribute.get_strategy()
 
     def __init__(self, monkeypatch, loss=lambda step: 0.0):
-        self.total, self.now, self._loss = 0.0, 0.0, loss
+        self.total = 0.0
+        self.now = 0.0
+        self._loss = loss
         clock = type("Clock", (), {"monotonic": lambda: self.now})
         for module in (loop, checkpoint, progress):
             monkeypatch.setattr(module, "time", clock)
 
     def run(self, first, rates):
-        self.total, self.now = self.total + rates.sum(), self.now + len(rates) / 2 + 30 * (not self.now)
+        self.total = self.total + rates.sum()
+        self.now = self.now + len(rates) / 2 + 30 * (not self.now)
         return np.array([self._loss(first + at) for at in range(len(rates))])
 
     def weights(self):
@@ -51,7 +56,8 @@ def steps(monkeypatch):
 
 
 def test_the_rate_warms_up_and_falls_to_zero_with_the_steps_while_there_is_time(steps):
-    state, step = train(steps, Schedule(2.0, 205, minutes=2), None, Job()), np.arange(205)
+    state = train(steps, Schedule(2.0, 205, minutes=2), None, Job())
+    step = np.arange(205)
     np.testing.assert_allclose(state.rates, 2 * np.minimum((step + 1) / 60, 1) * (1 - step / 205))
 
 
@@ -91,7 +97,8 @@ def test_progress_is_a_line_now_and_then(steps):
 
 
 def test_a_checkpoint_is_resumed_only_by_its_own_job(steps, monkeypatch, tmp_path):
-    path, schedule = tmp_path / "checkpoint.npz", Schedule(1.0, 200)
+    path = tmp_path / "checkpoint.npz"
+    schedule = Schedule(1.0, 200)
     broken = Counter(monkeypatch, lambda step: 1 / (step != 150))
     with pytest.raises(ZeroDivisionError):
         train(broken, schedule, None, Job(Checkpoint(path, {"seed": 0})))
@@ -163,9 +170,12 @@ def test_many_steps_a_call_on_two_devices_are_keras_s_steps_on_one(tiny_model, d
 
 
 def test_a_regressor_resumes(quick_regressor, tmp_path, monkeypatch):
-    rng, path = np.random.default_rng(0), tmp_path / "checkpoint"
+    rng = np.random.default_rng(0)
+    path = tmp_path / "checkpoint"
     X = rng.normal(size=(200, 1))
-    y, update, seen = X[:, 0] + rng.normal(0, 0.1, 200), Progress.update, []
+    y = X[:, 0] + rng.normal(0, 0.1, 200)
+    update = Progress.update
+    seen = []
 
     def interrupting(self, name, state, *scores):
         seen.append(state.step)

@@ -11,7 +11,8 @@ def descend(optimizer, steps):
     """A quadratic whose steep and shallow directions lie oblique to the axes. Returns the loss and the weights."""
     rng = np.random.default_rng(0)
     left, right = (np.linalg.qr(rng.normal(size=(size, size)))[0] * np.geomspace(0.02, 1, size) for size in (6, 4))
-    weights, target = keras.Variable(np.zeros((6, 4)), dtype="float64"), rng.normal(size=(6, 4))
+    weights = keras.Variable(np.zeros((6, 4)), dtype="float64")
+    target = rng.normal(size=(6, 4))
     optimizer.build([weights])
 
     @tf.function
@@ -43,7 +44,8 @@ def test_two_devices_equal_one_and_a_file_keeps_its_state(tiny_model, make_sets,
 
     with two_devices.scope():
         mirrored = trained()
-    sets, plain = make_sets([5, 9], seed=1), trained()
+    sets = make_sets([5, 9], seed=1)
+    plain = trained()
     np.testing.assert_allclose(mirrored.log_prob(sets), plain.log_prob(sets), rtol=2e-3)
     plain.save(tmp_path / "model.keras")
     loaded = sf.load(tmp_path / "model.keras").optimizer
