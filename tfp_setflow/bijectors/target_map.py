@@ -19,7 +19,7 @@ class TargetMap(RowBijector):
         scaling = Scaling(target_size, dtype)
         layers = [encoder, *scaling.layers]
         for member in members:
-            layers += member.layers
+            layers.extend(member.layers)
         super().__init__(target_size, encoder.size, layers, dtype, "regression_flow")
         self.encoder = encoder
         self._scaling = scaling
