@@ -72,8 +72,8 @@ class Segments:
 
     def quantile(self, ordered: tf.Tensor, level: TensorLike, counts: TensorLike | None = None) -> tf.Tensor:
         """[..., sets], of `sorted` values [..., rows], among the first `counts` of each set."""
-        counts = floats(self.sizes if counts is None else counts)
-        positions = floats(self.starts) + level * tf.maximum(counts - 1, 0)
+        last_ranks = tf.maximum(floats(self.sizes if counts is None else counts) - 1, 0)
+        positions = floats(self.starts) + level * last_ranks
         return interpolated(ordered, positions + tf.zeros_like(ordered[..., :1]))
 
     def median(self, values: TensorLike) -> tf.Tensor:
