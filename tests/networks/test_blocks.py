@@ -1,9 +1,15 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from bijector_cases import assert_close
 
 from tfp_setflow.networks.blocks import in_blocks
+
+
+def assert_close(actual, expected, tolerance):
+    for found, wanted in zip(actual, expected, strict=True):
+        assert np.shape(found) == np.shape(wanted)
+        np.testing.assert_allclose(found, wanted, rtol=tolerance, atol=tolerance, equal_nan=False)
+
 
 MODES = {
     "static": lambda function: function,

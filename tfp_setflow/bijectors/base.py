@@ -132,13 +132,12 @@ class FusedBijector(tfp.bijectors.Bijector):
     def _condition_tensor(self, condition: TensorLike | None, dtype: tf.DType) -> tf.Tensor:
         """A caller's condition as floats [..., C]."""
         given = tf.convert_to_tensor([] if condition is None else condition, dtype_hint=dtype)
-        condition = tf.cast(given, dtype)
-        if not condition.shape[-1:].is_compatible_with([self.condition_size]):
+        if not given.shape[-1:].is_compatible_with([self.condition_size]):
             raise ValueError(
-                f"{self.name} takes a condition of size {self.condition_size}, but got shape {condition.shape}; "
+                f"{self.name} takes a condition of size {self.condition_size}, but got shape {given.shape}; "
                 "bind one with .given(condition=...)"
             )
-        return condition
+        return tf.cast(given, dtype)
 
     def _as_tensor(self, values: TensorLike) -> tf.Tensor:
         return tf.convert_to_tensor(values, dtype_hint=self.dtype)
