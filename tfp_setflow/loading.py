@@ -1,6 +1,7 @@
 """Opens a saved model of any kind."""
 
 import os
+from typing import Any
 
 from tfp_setflow.density.estimator import SetDensity
 from tfp_setflow.density.files import MODEL_CLASSES
@@ -8,13 +9,11 @@ from tfp_setflow.density.released import FlowWithTable
 from tfp_setflow.models.files import read_model
 from tfp_setflow.regression.ensemble import Ensemble
 from tfp_setflow.regression.estimator import FlowRegressor
-from tfp_setflow.regression.regression_flow import RegressionFlow
-from tfp_setflow.sets.set_flow import SetFlow
 from tfp_setflow.tables.fitted_table import FittedTable
 
 
-def load(path: str | os.PathLike[str]) -> SetDensity | SetFlow | FlowRegressor | RegressionFlow:
-    """What `save` wrote. No code from the file is run.
+def load(path: str | os.PathLike[str]) -> Any:
+    """The `SetDensity`, `SetFlow`, `FlowRegressor` or `RegressionFlow` that `save` wrote. No code from the file is run.
 
     The model of a table comes as its `SetDensity`. A flow comes as a `SetFlow`, which `SetDensity.load` takes.
     A Keras model comes compiled, with its optimizer's state, if that optimizer and its schedule are Keras's own.

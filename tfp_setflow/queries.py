@@ -1,15 +1,14 @@
 """Questions to a `SetFlow`, with sets as arrays. A `SetDensity` has methods for the same, which also read files."""
 
-from typing import Any
-
 import numpy as np
+import numpy.typing as npt
 import scipy.special
 
 from tfp_setflow.arguments import whole_number
 from tfp_setflow.checks import as_seed
 from tfp_setflow.columns.records import Records
 from tfp_setflow.density.classes import shares_by_label
-from tfp_setflow.sets.batches import as_ragged
+from tfp_setflow.sets.batches import Conditions, Sets, as_ragged
 from tfp_setflow.sets.detector import AnomalyDetector
 from tfp_setflow.sets.fitted_flow import calibrated_samples, class_log_likelihoods, record_of
 from tfp_setflow.sets.inference import MAX_SAMPLED_VALUES
@@ -20,7 +19,13 @@ __all__ = ["AnomalyDetector", "classify", "complete", "embed", "predictive_log_p
 
 
 def complete(
-    model: SetFlow, observed: Any, count: int, condition: Any = None, *, seed: int | None = None, partial: bool = False
+    model: SetFlow,
+    observed: npt.ArrayLike,
+    count: int,
+    condition: Conditions = None,
+    *,
+    seed: int | None = None,
+    partial: bool = False,
 ) -> np.ndarray:
     """`count` new entities [count, D] of the set that `observed` [n, D] is a random sample of.
 
@@ -32,17 +37,21 @@ def complete(
     return model.posterior(observed, condition).sample(count, np.random.default_rng(int(as_seed(seed))))
 
 
-def predictive_log_prob(model: SetFlow, observed: Any, candidates: Any, condition: Any = None) -> np.ndarray:
+def predictive_log_prob(
+    model: SetFlow, observed: npt.ArrayLike, candidates: npt.ArrayLike, condition: Conditions = None
+) -> np.ndarray:
     """log p(x | observed) of each of `candidates` [count, D] as the set's next entity."""
     return require_posterior(model).posterior(observed, condition).log_prob(candidates)
 
 
-def rank(model: SetFlow, query: Any, candidates: Any, condition: Any = None) -> np.ndarray:
+def rank(model: SetFlow, query: npt.ArrayLike, candidates: npt.ArrayLike, condition: Conditions = None) -> np.ndarray:
     """Bayesian Sets' score of each candidate, log p(x | query) - log p(x). Above 0, it belongs more than most."""
     return require_posterior(model).posterior(query, condition).log_ratio(candidates)
 
 
-def classify(model: SetFlow, sets: Any, prior: Any = None, *, importance_samples: int = 16) -> np.ndarray:
+def classify(
+    model: SetFlow, sets: Sets, prior: npt.ArrayLike | None = None, *, importance_samples: int = 16
+) -> np.ndarray:
     """Each class's probability [sets, classes], in the order of the labels.
 
     A flow from `SetDensity` or `setflow fit` gives the calibrated probabilities of `SetDensity.predict_proba`. Any
@@ -60,16 +69,16 @@ def classify(model: SetFlow, sets: Any, prior: Any = None, *, importance_samples
     if not record.head:
         return scipy.special.softmax(class_log_likelihoods(model, sets, importance_samples) + np.log(weights), axis=1)
 
-    sets = as_ragged(sets, model.entity_size)
-    rows = Records.of(model.framing.apply(sets).values.numpy(), sets.row_lengths().numpy())
+    ragged = as_ragged(sets, model.entity_size)
+    rows = Records.of(model.framing.apply(ragged).values.numpy(), ragged.row_lengths().numpy())
     samples = calibrated_samples(model)
-    shares = shares_by_label(record, lambda: rows, lambda: class_log_likelihoods(model, sets, samples)).numpy()
+    shares = shares_by_label(record, lambda: rows, lambda: class_log_likelihoods(model, ragged, samples)).numpy()
     if prior is None:
         return shares
     shares = shares * weights / record.class_sizes
     return shares / shares.sum(1, keepdims=True)
 
 
-def embed(model: SetFlow, sets: Any, condition: Any = None) -> np.ndarray:
+def embed(model: SetFlow, sets: Sets, condition: Conditions = None) -> np.ndarray:
     """A vector for each set: the posterior mean of its global noise, which is standard normal over sets."""
     return read_one(model, SetQuery.of(model, sets, condition), "embedding")

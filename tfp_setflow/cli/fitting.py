@@ -50,7 +50,7 @@ class _RegressionRows(NamedTuple):
     targets: pd.DataFrame
     uppers: np.ndarray | None
     groups: np.ndarray | None
-    schema: dict[str, Any]
+    schema: dict[str, Any] | None
 
 
 def run(call: Invocation) -> None:

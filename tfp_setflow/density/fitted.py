@@ -13,6 +13,7 @@ from tfp_setflow.density.classes import class_shares
 from tfp_setflow.density.protocols import Answers, Request, Signatures
 from tfp_setflow.density.released import FlowWithTable
 from tfp_setflow.density.set_target import SetTarget
+from tfp_setflow.io.grouped_reading import FrameOrPath
 from tfp_setflow.io.options import ReadOptions
 from tfp_setflow.models.folds import DensityRecord
 from tfp_setflow.serving.padding import padded
@@ -67,17 +68,21 @@ class FittedDensity:
             raise ValueError("this model predicts no number: fit it with `set_target`")
         return SetTarget.from_dict(self.record.head)
 
-    def answers(self, options: ReadOptions, set_table: Any, say: Callable[..., None]) -> Answers[Any]:
+    def answers(self, options: ReadOptions, set_table: FrameOrPath | None, say: Callable[..., None]) -> Answers[Any]:
         if isinstance(self.model, FittedTable):
             return TableAnswers(self.model, options, set_table, say)
         return FlowAnswers(self.model, options, set_table is not None, say)
 
-    def table_answers(self, options: ReadOptions, set_table: Any, say: Callable[..., None]) -> TableAnswers:
+    def table_answers(
+        self, options: ReadOptions, set_table: FrameOrPath | None, say: Callable[..., None]
+    ) -> TableAnswers:
         if not isinstance(self.model, FittedTable):
             raise ValueError(f"filling gaps {NEEDS_TABLE}")
         return TableAnswers(self.model, options, set_table, say)
 
-    def surface_answers(self, options: ReadOptions, set_table: Any, say: Callable[..., None]) -> FlowAnswers:
+    def surface_answers(
+        self, options: ReadOptions, set_table: FrameOrPath | None, say: Callable[..., None]
+    ) -> FlowAnswers:
         if not (isinstance(self.model, SetFlow) and self.model.is_surface):
             raise ValueError("`partial` needs a model of surfaces in space, with the preset default")
         return FlowAnswers(self.model, options, set_table is not None, say)

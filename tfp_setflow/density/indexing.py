@@ -20,7 +20,7 @@ class NamedSets(Protocol):
     def places(self) -> dict[str, Any]: ...
 
 
-def in_order_of_sets(y: Any, X: Any, data: NamedSets, set_column: str | None) -> Any:
+def in_order_of_sets(y: Any, X: object, data: NamedSets, set_column: str | None) -> Any:
     """`y` with one entry for each set, in their order.
 
     A Series goes by its index, which has the sets' names or else labels of the rows of `X`. It goes by position only
@@ -53,7 +53,7 @@ def in_order_of_sets(y: Any, X: Any, data: NamedSets, set_column: str | None) ->
     )
 
 
-def by_set(answers: np.ndarray, X: Any, data: NamedSets, set_column: str | None, columns: Any = None) -> Any:
+def by_set(answers: np.ndarray, X: object, data: NamedSets, set_column: str | None, columns: Any = None) -> Any:
     """If `X` is a DataFrame or a dict of them, a Series or a DataFrame whose index is the sets' names."""
     if not (isinstance(X, pd.DataFrame) or (isinstance(X, Mapping) and _frames(X))):
         return answers
@@ -61,7 +61,7 @@ def by_set(answers: np.ndarray, X: Any, data: NamedSets, set_column: str | None,
     return pd.Series(answers, index) if answers.ndim == 1 else pd.DataFrame(answers, index, columns)
 
 
-def by_row(answers: pd.DataFrame, X: Any, data: NamedSets) -> pd.DataFrame:
+def by_row(answers: pd.DataFrame, X: object, data: NamedSets) -> pd.DataFrame:
     """If `X` is DataFrames, answers that come set by set get the order and the index of its rows."""
     frames = _frames(X)
     rows = np.asarray(data.places["row"])
@@ -74,7 +74,7 @@ def by_row(answers: pd.DataFrame, X: Any, data: NamedSets) -> pd.DataFrame:
     return answers.set_axis(first.append(others))
 
 
-def _frames(X: Any) -> list[pd.DataFrame]:
+def _frames(X: object) -> list[pd.DataFrame]:
     """Those of a list or a dict that holds nothing else."""
     parts = list(X.values()) if isinstance(X, Mapping) else X if isinstance(X, Sequence) else []
     return list(parts) if all(isinstance(part, pd.DataFrame) for part in parts) else []

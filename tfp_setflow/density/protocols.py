@@ -4,12 +4,11 @@ The one fitter asks a `Learner`, the estimator asks `Answers`, and an export ask
 this module: mypy checks them where `fitting.py` and `fitted.py` choose between them.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Protocol, TypeVar
 
 import keras
 import numpy as np
-import numpy.typing as npt
 import pandas as pd
 import tensorflow as tf
 from matplotlib.figure import Figure
@@ -20,6 +19,7 @@ from tfp_setflow.anomalies.statistics import AnomalyStatistics
 from tfp_setflow.columns.records import Records
 from tfp_setflow.columns.schema import Schema
 from tfp_setflow.columns.segments import Rows
+from tfp_setflow.io.classes import Classes
 from tfp_setflow.models.base import FlowModel
 from tfp_setflow.models.folds import DensityRecord
 from tfp_setflow.serving.requests import Signature
@@ -74,23 +74,23 @@ class Answers(Protocol[Data]):
     Only a table has gaps to fill, and only a surface has sides, so the estimator asks for those directly.
     """
 
-    def read(self, X: Any, labels: bool, **changes: Any) -> Data:
+    def read(self, X: object, labels: bool, **changes: Any) -> Data:
         """The sets in anything that a user may pass. `changes` replace fields of the `ReadOptions`."""
 
-    def score_samples(self, data: Data, y: npt.ArrayLike | None) -> np.ndarray: ...
+    def score_samples(self, data: Data, y: Classes) -> np.ndarray: ...
 
-    def anomalies(
-        self, data: Data, y: npt.ArrayLike | None, ordinary: Data | None, their_y: npt.ArrayLike | None
-    ) -> Anomalies:
+    def anomalies(self, data: Data, y: Classes, ordinary: Data | None, their_y: Classes) -> Anomalies:
         """Against the `ordinary` sets, or else against the model's own reference."""
 
-    def sample(self, count: int, size: int | None, y: npt.ArrayLike | None, given: Any, seed: int) -> pd.DataFrame: ...
+    def sample(
+        self, count: int, size: int | None, y: Classes, given: Mapping[str, Any] | None, seed: int
+    ) -> pd.DataFrame: ...
 
-    def complete(self, data: Data, count: int, y: npt.ArrayLike | None, seed: int) -> pd.DataFrame: ...
+    def complete(self, data: Data, count: int, y: Classes, seed: int) -> pd.DataFrame: ...
 
-    def rank(self, query: Data, candidates: Data, y: npt.ArrayLike | None) -> pd.DataFrame: ...
+    def rank(self, query: Data, candidates: Data, y: Classes) -> pd.DataFrame: ...
 
-    def transform(self, data: Data, y: npt.ArrayLike | None) -> np.ndarray: ...
+    def transform(self, data: Data, y: Classes) -> np.ndarray: ...
 
     def class_log_likelihoods(self, data: Data) -> np.ndarray: ...
 
@@ -99,7 +99,7 @@ class Answers(Protocol[Data]):
 
     def plot_anomalies(self, data: Data, found: pd.DataFrame) -> Figure: ...
 
-    def plot_report(self, data: Data, y: npt.ArrayLike | None) -> dict[str, Figure]: ...
+    def plot_report(self, data: Data, y: Classes) -> dict[str, Figure]: ...
 
 
 class Request(Protocol):

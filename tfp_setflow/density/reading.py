@@ -18,7 +18,7 @@ from tfp_setflow.columns.spelling import folded
 from tfp_setflow.io.folders import list_files
 from tfp_setflow.io.grouped import GroupedTable
 from tfp_setflow.io.grouped_cells import each_sets_value
-from tfp_setflow.io.grouped_reading import read_grouped
+from tfp_setflow.io.grouped_reading import FrameOrPath, read_grouped
 from tfp_setflow.io.options import ReadOptions
 from tfp_setflow.io.portions import Rest, Sample, in_portions
 from tfp_setflow.io.sets import SetCollection, read_sets
@@ -31,20 +31,20 @@ _LEAST_TARGETS = 15
 @dataclasses.dataclass(frozen=True)
 class FitReader:
     options: ReadOptions
-    set_table: pd.DataFrame | str | os.PathLike[str] | None
+    set_table: FrameOrPath | None
     wants_flow: bool  # whether the user asked for a preset, or to normalise
     table_settings: Sequence[str]  # the names of the user's settings that only the model of a table has
 
-    def read(self, X: Any, max_megabytes: float | None) -> SetCollection | GroupedTable:
+    def read(self, X: object, max_megabytes: float | None) -> SetCollection | GroupedTable:
         """Of files that are larger than `max_megabytes` together, it reads a sample, and leaves the rest to stream."""
-        paths = X if isinstance(X, list | tuple) else [X]
+        paths: Sequence[Any] = X if isinstance(X, list | tuple) else [X]
         are_paths = len(paths) > 0 and all(isinstance(path, str | os.PathLike) for path in paths)
         if max_megabytes is None or not are_paths:
             return self._read_portion(X, None)
         files = list_files([Path(path).expanduser() for path in paths])
         return in_portions(files, max_megabytes, lambda portion: self._read_portion(X, portion))
 
-    def _read_portion(self, X: Any, portion: Sample | Rest | None) -> SetCollection | GroupedTable:
+    def _read_portion(self, X: object, portion: Sample | Rest | None) -> SetCollection | GroupedTable:
         options = dataclasses.replace(self.options, most_columns=_MOST_COLUMNS, is_for_fit=True, portion=portion)
         table = None if self.wants_flow else read_grouped(X, options, self.set_table, self._is_table)
         if self.table_settings and not table:

@@ -1,6 +1,7 @@
 """The classes that a caller gives for some sets, as places among those that a model knows, and names for new sets."""
 
 from collections.abc import Hashable, Sequence
+from typing import TypeAlias
 
 import numpy as np
 import numpy.typing as npt
@@ -10,19 +11,19 @@ from tfp_setflow.columns.cells import as_text
 from tfp_setflow.columns.spelling import respelled
 from tfp_setflow.io.options import SET_COLUMN
 
+Classes: TypeAlias = npt.ArrayLike | Sequence[Hashable] | None  # one for each set, or one for all
 
-def one_a_set(classes: npt.ArrayLike | None, count: int) -> pd.Series:
+
+def one_a_set(classes: Classes, count: int) -> pd.Series:
     """From one class for each set, or one for all."""
-    is_single = classes is None or np.ndim(classes) == 0
-    given = pd.Series([classes] * count if is_single else np.ravel(np.asarray(classes, object)))
+    values = np.asarray(classes, object)
+    given = pd.Series([classes] * count if values.ndim == 0 else values.ravel())
     if len(given) != count:
         raise ValueError(f"`y` has {len(given):,} classes, but there are {count:,} sets")
     return given.infer_objects()
 
 
-def labels_of(
-    known: Sequence[str], names: Sequence[Hashable], classes: npt.ArrayLike | None, is_given: bool
-) -> np.ndarray:
+def labels_of(known: Sequence[str], names: Sequence[Hashable], classes: Classes, is_given: bool) -> np.ndarray:
     """Of the sets that have those `names`. `is_given` is whether the classes came as `y`, and not from a column."""
     texts = as_text(one_a_set(classes, len(names)))
     labels = pd.Index(known).get_indexer(respelled(texts, known))

@@ -1,17 +1,16 @@
 """What a `SetDensity` answers when its model is a flow of numbers. `density.protocols.Answers` describes each."""
 
 import dataclasses
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import numpy.typing as npt
 import pandas as pd
 from matplotlib.figure import Figure
 
 from tfp_setflow.anomalies.results import Anomalies
 from tfp_setflow.columns.records import Records
-from tfp_setflow.io.classes import default_set_column, labels_of, sample_names
+from tfp_setflow.io.classes import Classes, default_set_column, labels_of, sample_names
 from tfp_setflow.io.options import ReadOptions
 from tfp_setflow.io.sets import SetCollection, read_sets
 from tfp_setflow.io.tables import naming
@@ -38,7 +37,7 @@ class FlowAnswers:
         self._has_set_table = has_set_table
         self._say = say
 
-    def read(self, X: Any, labels: bool, **changes: Any) -> SetCollection:
+    def read(self, X: object, labels: bool, **changes: Any) -> SetCollection:
         if self._has_set_table:
             raise ValueError(f"`set_table` {NEEDS_TABLE}")
         fitted_columns = self._flow.columns if isinstance(self._flow, FittedFlow) else ()
@@ -57,7 +56,7 @@ class FlowAnswers:
             raise ValueError(f"the arrays have {data.array_width} columns, but the model takes {size}")
         return data
 
-    def score_samples(self, data: SetCollection, y: npt.ArrayLike | None) -> np.ndarray:
+    def score_samples(self, data: SetCollection, y: Classes) -> np.ndarray:
         labels = self._labels_of_sets(data, y)
         if not self._record.reference and not self._flow.is_surface:
             return np.asarray(self._flow.log_prob(data.arrays, labels, importance_samples=_BOUND_SAMPLES), float)
@@ -66,9 +65,9 @@ class FlowAnswers:
     def anomalies(
         self,
         data: SetCollection,
-        y: npt.ArrayLike | None,
+        y: Classes,
         ordinary: SetCollection | None,
-        their_y: npt.ArrayLike | None,
+        their_y: Classes,
     ) -> Anomalies:
         if ordinary is None:
             detector = AnomalyDetector(self._flow)
@@ -76,7 +75,9 @@ class FlowAnswers:
             detector = AnomalyDetector(self._flow, ordinary.arrays, self._labels_of_sets(ordinary, their_y))
         return detector.score(data.arrays, self._labels_of_sets(data, y))
 
-    def sample(self, count: int, size: int | None, y: npt.ArrayLike | None, given: Any, seed: int) -> pd.DataFrame:
+    def sample(
+        self, count: int, size: int | None, y: Classes, given: Mapping[str, Any] | None, seed: int
+    ) -> pd.DataFrame:
         if given is not None:
             raise ValueError(f"`given` {NEEDS_TABLE}")
         in_turn = np.resize(np.array(self._schema.classes or [""], object), count)
@@ -84,13 +85,13 @@ class FlowAnswers:
         drawn = self._flow.sample(count, size or self._record.set_size, labels, seed=seed).numpy()
         return self._table(sample_names(count, self._schema.classes, labels), list(drawn), labels)
 
-    def complete(self, data: SetCollection, count: int, y: npt.ArrayLike | None, seed: int) -> pd.DataFrame:
+    def complete(self, data: SetCollection, count: int, y: Classes, seed: int) -> pd.DataFrame:
         labels = self._labels_of_sets(data, y)
         query = SetQuery.of(self._flow, data.arrays, labels)
         return self._table(data.names, completed(self._flow, query, count, _seeds_of_sets(data, seed)), labels)
 
     def complete_partial(
-        self, data: SetCollection, count: int | None, y: npt.ArrayLike | None, draws: int, seed: int
+        self, data: SetCollection, count: int | None, y: Classes, draws: int, seed: int
     ) -> pd.DataFrame:
         labels = self._labels_of_sets(data, y)
         seeds = _seeds_of_sets(data, seed)
@@ -102,14 +103,14 @@ class FlowAnswers:
         names = data.names if draws == 1 else [f"{name} draw {at + 1}" for name in data.names for at in range(draws)]
         return self._table(names, wholes, None if labels is None else np.repeat(labels, draws))
 
-    def rank(self, query: SetCollection, candidates: SetCollection, y: npt.ArrayLike | None) -> pd.DataFrame:
+    def rank(self, query: SetCollection, candidates: SetCollection, y: Classes) -> pd.DataFrame:
         labels = self._labels(["query"], y, is_given=y is not None)
         rows = np.concatenate(candidates.arrays)
         posterior = require_posterior(self._flow).posterior(np.concatenate(query.arrays), labels)
         scores = pd.DataFrame({"score": posterior.log_ratio(rows), **candidates.places})
         return pd.concat([scores, pd.DataFrame(rows, columns=candidates.columns)], axis=1)
 
-    def transform(self, data: SetCollection, y: npt.ArrayLike | None) -> np.ndarray:
+    def transform(self, data: SetCollection, y: Classes) -> np.ndarray:
         return read_one(self._flow, SetQuery.of(self._flow, data.arrays, self._labels_of_sets(data, y)), "embedding")
 
     def class_log_likelihoods(self, data: SetCollection) -> np.ndarray:
@@ -123,21 +124,21 @@ class FlowAnswers:
             return plot_odd_clouds([(rows - rows.mean(0))[:, :3] for rows in data.arrays], found)
         return plot_odd_sets(self._schema.columns, self.rows(data), found)
 
-    def plot_report(self, data: SetCollection, y: npt.ArrayLike | None) -> dict[str, Figure]:
+    def plot_report(self, data: SetCollection, y: Classes) -> dict[str, Figure]:
         return draw_report(self._flow, self._schema, data.arrays, self._labels_of_sets(data, y))
 
-    def _labels_of_sets(self, data: SetCollection, y: npt.ArrayLike | None) -> np.ndarray | None:
+    def _labels_of_sets(self, data: SetCollection, y: Classes) -> np.ndarray | None:
         classes = [each.label for each in data.sets] if y is None else y
         return self._labels(data.names, classes, is_given=y is not None)
 
-    def _labels(self, names: Sequence[Hashable], classes: npt.ArrayLike | None, is_given: bool) -> np.ndarray | None:
+    def _labels(self, names: Sequence[Hashable], classes: Classes, is_given: bool) -> np.ndarray | None:
         if self._flow.condition_size:
             raise ValueError("this flow is conditioned on features of each set: ask the SetFlow itself, from Python")
         return labels_of(self._schema.classes, names, classes, is_given) if self._schema.classes else None
 
-    def _table(self, names: list[Hashable], sets: list[np.ndarray], labels: np.ndarray | None) -> pd.DataFrame:
+    def _table(self, names: Sequence[Hashable], sets: list[np.ndarray], labels: np.ndarray | None) -> pd.DataFrame:
         columns = list(self._options.columns or self._schema.names)
-        table = sets_as_table(names, sets, columns, self._options.set_column or default_set_column(columns))
+        table = sets_as_table(list(names), sets, columns, self._options.set_column or default_set_column(columns))
         if labels is not None and self._options.label:
             classes = np.repeat(np.array(self._record.classes)[labels], [len(rows) for rows in sets])
             table.insert(1, self._options.label, classes, allow_duplicates=True)

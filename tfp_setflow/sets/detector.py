@@ -1,7 +1,6 @@
 """Anomaly scores of sets and of their entities by a flow, which scores the sets that it trained on out of fold."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from tfp_setflow.anomalies.spacing import SpacingScale
 from tfp_setflow.anomalies.statistics import AnomalyStatistics
 from tfp_setflow.models.folds import Answer, OutOfFold, in_order, out_of_fold
 from tfp_setflow.sets.anomalies import measure
+from tfp_setflow.sets.batches import Conditions, Sets
 from tfp_setflow.sets.fitted_flow import record_of, schema_of
 from tfp_setflow.sets.readings import SetQuery, read_one, require_posterior
 from tfp_setflow.sets.set_flow import SetFlow
@@ -31,7 +31,7 @@ class AnomalyDetector:
         >>> found.sets.nsmallest(3, "p_value")
     """
 
-    def __init__(self, model: SetFlow, reference: Any = None, condition: Any = None) -> None:
+    def __init__(self, model: SetFlow, reference: Sets | None = None, condition: Conditions = None) -> None:
         self._model = require_posterior(model)
         self._is_own = reference is None
         if reference is None:
@@ -46,7 +46,7 @@ class AnomalyDetector:
         statistics, _ = self._measure(spacing, ordinary)
         self._reference = Reference.of(spacing, statistics, schema_of(model))
 
-    def score(self, sets: Any, condition: Any = None) -> Anomalies:
+    def score(self, sets: Sets, condition: Conditions = None) -> Anomalies:
         """Gives two DataFrames in the input's order, `.sets` and `.entities`. Sets and rows are counted from 0."""
         statistics, folds = self._measure(self._reference.spacing, SetQuery.of(self._model, sets, condition))
         return tabulated(self._reference, statistics, folds, self._is_own)
@@ -56,7 +56,7 @@ class AnomalyDetector:
         return AnomalyStatistics.joined(found.parts, found.order), found.folds
 
 
-def log_evidence(model: SetFlow, sets: Any, condition: Any) -> np.ndarray:
+def log_evidence(model: SetFlow, sets: Sets, condition: Conditions) -> np.ndarray:
     """The `log_prob` of a detector's sets, without the rest."""
     query = SetQuery.of(model, sets, condition)
     return in_order(_out_of_fold(model, query, lambda fit, own: read_one(fit, own, "log_evidence")))

@@ -14,7 +14,7 @@ from tfp_setflow.columns.records import Records
 from tfp_setflow.columns.schema import Column, Schema
 from tfp_setflow.models.architecture import Architecture
 from tfp_setflow.models.folds import DensityRecord, HasFolds
-from tfp_setflow.sets.batches import as_ragged
+from tfp_setflow.sets.batches import Sets, as_ragged
 from tfp_setflow.sets.set_flow import SetFlow
 
 UNCALIBRATED_SAMPLES = 16  # of z, in the bounds from which Bayes' rule alone gives classes
@@ -107,7 +107,7 @@ def class_samples(flow: SetFlow) -> int:
     return calibrated_samples(flow) if record_of(flow).head else UNCALIBRATED_SAMPLES
 
 
-def class_log_likelihoods(flow: SetFlow, sets: Any, importance_samples: int) -> np.ndarray:
+def class_log_likelihoods(flow: SetFlow, sets: Sets, importance_samples: int) -> np.ndarray:
     """Each set's log-likelihood under each class, [sets, classes]."""
     sets = as_ragged(sets, flow.entity_size)
     scores = [flow.log_prob(sets, label, importance_samples=importance_samples) for label in range(flow.num_classes)]

@@ -66,7 +66,8 @@ class FlowLearner:
             self.all_sets = self.sample.followed_by(rest)
         self.schema = _described(examples.schema, self.sample)
 
-        plan = FlowPlan.of(len(self.sample.rows))
+        planned = dataclasses.asdict(FlowPlan.of(len(self.sample.rows)))
+        plan = FlowPlan(**job.checkpoint.plan.setdefault("flow", planned))  # A resumed job keeps its own.
         with self.strategy.scope():
             self.model = planned_model(
                 job.checkpoint, lambda: plan.model(self.sample, examples.preset, examples.points), self.seed

@@ -6,7 +6,7 @@ settings move smoothly from one plan to the next. Surfaces have an architecture 
 
 import dataclasses
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import keras
 import numpy as np
@@ -27,8 +27,8 @@ _MOST_SMALL_ROWS = 1500
 _LEAST_MEDIUM_ROWS = 6000
 _MOST_MEDIUM_ROWS = 50_000
 _LEAST_LARGE_ROWS = 200_000
-# From here on there are three folds and not five. A checkpoint does not store that number, and a resumed job with
-# another would score sets by folds that were trained on them. So this threshold must stay as the releases had it.
+# From here on there are three folds and not five. A released checkpoint does not store that number, and a job that
+# resumed with another would score sets by folds that were trained on them. So this stays as the releases had it.
 _LEAST_ROWS_FOR_FEWER_FOLDS = 100_000
 
 _MANY_SURFACES = 200
@@ -54,7 +54,7 @@ class FlowPlan:
     folds: int
     learning_rate: float = 3e-3
     # The steps take these in turn as the most rows of a set. Small subsets teach the encoder to answer from little.
-    subsets: tuple[int, ...] = (128, 128, 128, 1024, 128, A_FEW_ROWS)
+    subsets: Sequence[int] = (128, 128, 128, 1024, 128, A_FEW_ROWS)
     sample_rows: int = 64  # of each set that the model takes its statistics from
     validations: int = 16
     validated_sets: int = 128

@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import numpy.typing as npt
 import pandas as pd
 from matplotlib.figure import Figure
 
@@ -21,9 +20,9 @@ from tfp_setflow.columns.records import Records, TableSets
 from tfp_setflow.columns.schema import Schema
 from tfp_setflow.columns.spelling import folded
 from tfp_setflow.io import grouped_cells
-from tfp_setflow.io.classes import default_set_column, labels_of, sample_names
+from tfp_setflow.io.classes import Classes, default_set_column, labels_of, sample_names
 from tfp_setflow.io.grouped import GroupedTable
-from tfp_setflow.io.grouped_reading import as_grouped, joined_with, read_grouped
+from tfp_setflow.io.grouped_reading import FrameOrPath, as_grouped, joined_with, read_grouped
 from tfp_setflow.io.options import FOLDER, ReadOptions
 from tfp_setflow.io.sets import SetCollection, read_sets
 from tfp_setflow.io.table_formats import require_few_values
@@ -41,7 +40,9 @@ from tfp_setflow.tables.table_model import TableModel
 class TableAnswers:
     """`options` and `set_table` say how the estimator reads now, and `say` tells its user what was left out."""
 
-    def __init__(self, model: FittedTable, options: ReadOptions, set_table: Any, say: Callable[..., None]) -> None:
+    def __init__(
+        self, model: FittedTable, options: ReadOptions, set_table: FrameOrPath | None, say: Callable[..., None]
+    ) -> None:
         self._model = model
         self._schema = model.schema
         self._record = model.record
@@ -49,7 +50,7 @@ class TableAnswers:
         self._set_table = set_table
         self._say = say
 
-    def read(self, X: Any, labels: bool, **changes: Any) -> GroupedTable:
+    def read(self, X: object, labels: bool, **changes: Any) -> GroupedTable:
         if isinstance(X, GroupedTable):
             return X
         label = self._options.label if labels else None
@@ -59,12 +60,10 @@ class TableAnswers:
         self._say(*data.notes)
         return data
 
-    def score_samples(self, data: GroupedTable, y: npt.ArrayLike | None) -> np.ndarray:
+    def score_samples(self, data: GroupedTable, y: Classes) -> np.ndarray:
         return in_order(self._out_of_fold(self._sets(data, y), TableModel.score_sets))
 
-    def anomalies(
-        self, data: GroupedTable, y: npt.ArrayLike | None, ordinary: GroupedTable | None, their_y: npt.ArrayLike | None
-    ) -> Anomalies:
+    def anomalies(self, data: GroupedTable, y: Classes, ordinary: GroupedTable | None, their_y: Classes) -> Anomalies:
         """A column that the data or the ordinary sets lack is taken from both, so that they are measured alike."""
         sets = self._sets(data, y)
         if ordinary is None:
@@ -77,7 +76,9 @@ class TableAnswers:
         statistics, folds = self._measure(sets, reference.spacing, lacking)
         return tabulated(reference, statistics, folds, ordinary is None)
 
-    def sample(self, count: int, size: int | None, y: npt.ArrayLike | None, given: Any, seed: int) -> pd.DataFrame:
+    def sample(
+        self, count: int, size: int | None, y: Classes, given: Mapping[str, Any] | None, seed: int
+    ) -> pd.DataFrame:
         classes = self._schema.classes
         own = given_columns.read_given(self._model, given, count)
         if size:
@@ -95,18 +96,16 @@ class TableAnswers:
         sets = self._model.sample_rows(own, seed)
         return grouped_cells.as_frame(_with_given_names(self._schema, given), sets, self._set_column(), names)
 
-    def complete(self, data: GroupedTable, count: int, y: npt.ArrayLike | None, seed: int) -> pd.DataFrame:
+    def complete(self, data: GroupedTable, count: int, y: Classes, seed: int) -> pd.DataFrame:
         new = filling.completed(self._model, self._sets(data, y), count, seed)
         return completed_frame(data, self._schema, self._names(), new, self._set_column())
 
-    def fill(
-        self, data: GroupedTable, y: npt.ArrayLike | None, statistic: str, levels: Sequence[float]
-    ) -> pd.DataFrame:
+    def fill(self, data: GroupedTable, y: Classes, statistic: str, levels: Sequence[float]) -> pd.DataFrame:
         require_few_values(len(data.owner) * len(self._schema.order))
         filled, quantiles = filling.summarized(self._model, self._sets(data, y).without_gaps(), statistic, levels)
         return filled_frame(data, self._schema, self._names(), filled, quantiles, levels)
 
-    def fill_by_draws(self, data: GroupedTable, y: npt.ArrayLike | None, draws: int, seed: int) -> pd.DataFrame:
+    def fill_by_draws(self, data: GroupedTable, y: Classes, draws: int, seed: int) -> pd.DataFrame:
         require_few_values(draws * len(data.owner) * len(self._schema.order))
         sets = self._sets(data, y).without_gaps()
         tables = []
@@ -117,7 +116,7 @@ class TableAnswers:
         table.insert(0, "draw", np.repeat(np.arange(1, draws + 1), len(tables[0])), allow_duplicates=True)
         return table
 
-    def rank(self, query: GroupedTable, candidates: GroupedTable, y: npt.ArrayLike | None) -> pd.DataFrame:
+    def rank(self, query: GroupedTable, candidates: GroupedTable, y: Classes) -> pd.DataFrame:
         asked = self._sets(query.as_one_set(), y, reads_own=False)
         rows = self._sets(candidates.as_one_set(), None, reads_own=False).rows
         is_label = np.arange(asked.own.values.shape[1]) < len(self._schema.features)
@@ -126,7 +125,7 @@ class TableAnswers:
         cells = {name: echoed(candidates, name) for name in self._row_names().values() if candidates.has(name).any()}
         return pd.concat([pd.DataFrame({"score": scores, **candidates.places}), pd.DataFrame(cells)], axis=1)
 
-    def transform(self, data: GroupedTable, y: npt.ArrayLike | None) -> np.ndarray:
+    def transform(self, data: GroupedTable, y: Classes) -> np.ndarray:
         """What the data lacks is filled in first."""
         sets = self._sets(data, y)
         if not (sets.rows.is_known.all() and sets.own.is_known[:, len(self._schema.features) :].all()):
@@ -149,10 +148,10 @@ class TableAnswers:
     def plot_anomalies(self, data: GroupedTable, found: pd.DataFrame) -> Figure:
         return plot_odd_sets(self._schema.columns, self._sets(data, None, reads_own=False).rows, found)
 
-    def plot_report(self, data: GroupedTable, y: npt.ArrayLike | None) -> dict[str, Figure]:
+    def plot_report(self, data: GroupedTable, y: Classes) -> dict[str, Figure]:
         return draw_report(self._model, self._sets(data, y))
 
-    def _read_numbers(self, X: Any, options: ReadOptions) -> GroupedTable:
+    def _read_numbers(self, X: object, options: ReadOptions) -> GroupedTable:
         """What has no header, as an array or a cloud, holds the table's numbers in their order."""
         numbers = self._record.numbers
         if not numbers:
@@ -193,7 +192,7 @@ class TableAnswers:
         names = self._names()
         return {column: names[column] for column in self._schema.names if column in names}
 
-    def _sets(self, data: GroupedTable, y: npt.ArrayLike | None, reads_own: bool = True) -> TableSets:
+    def _sets(self, data: GroupedTable, y: Classes, reads_own: bool = True) -> TableSets:
         """Unless it `reads_own`, the rows need not be of one set, so nothing is said of own columns."""
         schema = self._schema
         names = self._names()

@@ -39,6 +39,7 @@ EFFECTS = "mixed random effects"
 INDEPENDENT = "independent columns"
 _NO_ORDER = -1  # in the place of an order column
 
+# A checkpoint does not store its number of folds, so these two stay as the releases had them.
 _MANY_SETS = 1500  # among which those for validation are enough for a report and a reference, without folds
 _MANY_ROWS = 50_000  # from which a fit has three folds, and not five
 _OWN_SHARE = 0.1  # of the minutes, for the model of the own columns

@@ -37,7 +37,7 @@ class CellTensors:
         """Their examples are gaps."""
         inputs = {}
         for name, places in self.places.items():
-            shape = (*axes, len(places))
+            shape: tuple[str | int, ...] = (*axes, len(places))
             inputs[name] = Input(tf.float64, shape, np.nan) if name.endswith("numbers") else Input(tf.string, shape, "")
         return inputs
 

@@ -162,7 +162,7 @@ class TableModel(FlowModel):
     def sample_own(self, given: Records, seed: int) -> Records:
         """`draw_own_columns` of any number of sets."""
         values = given.values.copy()
-        for chosen, _, own in batches(self.own_model, given, ~given.is_known.all(1)):
+        for chosen, _, own in batches(self.own_model, given, np.any(~given.is_known, axis=1)):
             values[chosen] = self.draw_own_columns(own, chosen, seed)
         return Records.of(values)
 
@@ -213,7 +213,7 @@ def score_cells(
 ) -> np.ndarray:
     """[rows, columns]. Out of sequence, each row is given all the others of its set that are seen."""
     if is_seen is None:
-        is_seen = records.is_known.any(1) | in_sequence
+        is_seen = np.asarray(records.is_known.any(1) | in_sequence)
     terms = np.zeros(records.values.shape, np.float32)
     for sets, places, rows in batches(model, records):
         terms[places] = model.passes.log_prob(rows, tf.gather(conditions, sets), is_seen[places], in_sequence, seed)
@@ -225,7 +225,7 @@ def draw_cells(
 ) -> np.ndarray:
     """The values, with the wanted cells drawn jointly."""
     values = records.values.copy()
-    for sets, places, rows in batches(model, records, is_wanted.any(1)):
+    for sets, places, rows in batches(model, records, np.any(is_wanted, axis=1)):
         values[places] = model.passes.draw(rows, tf.gather(conditions, sets), is_wanted[places], how, sets, seed)
     return values
 
