@@ -10,8 +10,9 @@ The last two run rivals on the same splits: in a checkout, pip install ".[benchm
 import importlib.util
 import json
 import time
+from collections.abc import Collection
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from absl import flags
@@ -22,7 +23,12 @@ from experiments.support.margins import standard_error, with_margin
 from tfp_setflow.arguments import FAMILY_NAMES
 from tfp_setflow.io.atomic import atomic_write
 
-_DRAWN_ROWS, _LARGE_ROWS, _GRID_POINTS = 3000, 5000, 6400
+if TYPE_CHECKING:
+    from tfp_setflow import FlowRegressor
+
+_DRAWN_ROWS = 3000
+_LARGE_ROWS = 5000
+_GRID_POINTS = 6400  # over which a density is summed
 
 OUTPUT_DIR = flags.DEFINE_string("output_dir", "runs/regression", "Where to write.")
 DATA_DIR = flags.DEFINE_string("data_dir", None, "A folder of the UCI sets. Without it, the synthetic problems run.")
@@ -37,15 +43,18 @@ MAX_STEPS = flags.DEFINE_integer("max_steps", None, "The most steps, or trees, o
 SEED = flags.DEFINE_integer("seed", 0, "Seeds the fits.", 0, 2**32 - 1)
 
 
-def chosen(flag: flags.FlagHolder, known: Any) -> list[str]:
-    if unknown := [name for name in flag.value or [] if name not in known]:
+def chosen(flag: flags.FlagHolder, known: Collection[str]) -> list[str]:
+    """The names that a flag lists, or else all that are known."""
+    unknown = [name for name in flag.value or [] if name not in known]
+    if unknown:
         raise ValueError(f"--{flag.name} names {unknown[0]!r}, but the choices are {', '.join(known)}")
     return flag.value or list(known)
 
 
-def mass_error(model: Any, targets: np.ndarray) -> float:
-    """The largest at a few values of x, on a grid over the targets' range and a fifth of it on either side.
+def mass_error(model: "FlowRegressor", targets: np.ndarray) -> float:
+    """How far the density's integral is from 1, at the worst of a few values of x.
 
+    The integral is over the targets' range and a fifth of it on either side.
     Mass beyond that grid counts as error: a normal fit to two modes has some.
     """
     columns = targets.reshape(len(targets), -1).T
@@ -53,11 +62,13 @@ def mass_error(model: Any, targets: np.ndarray) -> float:
     axes = [column.min() + np.ptp(column) * np.linspace(-0.2, 1.2, count) for column in columns]
     grid = np.stack(np.meshgrid(*axes), -1).reshape(-1, 1, *targets.shape[1:])
     density = model.predict_distribution([[-1.5], [0], [1.5]]).prob(grid)
-    return np.abs(np.sum(density, 0) * np.prod([axis[1] - axis[0] for axis in axes]) - 1).max()
+    cell_volume = np.prod([axis[1] - axis[0] for axis in axes])
+    return np.abs(np.sum(density, 0) * cell_volume - 1).max()
 
 
 def run_synthetic(folder: Path) -> None:
-    names, flows = chosen(SETS, synthetic.PROBLEMS), chosen(FLOWS, FAMILY_NAMES)
+    names = chosen(SETS, synthetic.PROBLEMS)
+    flows = chosen(FLOWS, FAMILY_NAMES)
 
     from experiments.support.sample_grid import plot_sample_grid
     from tfp_setflow import FlowRegressor
@@ -70,21 +81,25 @@ def run_synthetic(folder: Path) -> None:
     results: dict[str, dict[str, Any]] = {name: {} for name in names}
     panels = {}
     for name in names:
-        problem, rng = synthetic.PROBLEMS[name], np.random.default_rng(0)
-        training, (X, y) = problem.generate(ROWS.value, rng), problem.generate(ROWS.value, rng)
+        problem = synthetic.PROBLEMS[name]
+        rng = np.random.default_rng(0)
+        training = problem.generate(ROWS.value, rng)
+        X, y = problem.generate(ROWS.value, rng)
         panels[name] = {"truth": points(X, y)}
         for flow in flows:
-            model, clock = FlowRegressor(flow, max_steps=MAX_STEPS.value, random_state=SEED.value), [time.monotonic()]
+            model = FlowRegressor(flow, max_steps=MAX_STEPS.value, random_state=SEED.value)
+            clock = [time.monotonic()]
             model.fit(*training)
             clock.append(time.monotonic())
             gaps = problem.log_prob(X[:, 0], y) - model.log_prob(X, y)
             clock.append(time.monotonic())
             panels[name][flow] = points(X, model.sample(X, random_state=SEED.value)[:, 0])
             seconds = np.diff([*clock, time.monotonic()])
+            error = mass_error(model, y)
             results[name][flow] = {
                 "gap": gaps.mean(),
                 "standard_error": standard_error(gaps),
-                "mass_error": (error := mass_error(model, y)),
+                "mass_error": error,
                 "seconds": dict(zip(("fitting", "scoring", "sampling"), seconds, strict=True)),
             }
             print(f"{name:16} {flow:15} {with_margin(gaps)}  {error:10.1e}  {np.round(seconds, 2)}", flush=True)
@@ -105,10 +120,13 @@ def run_uci(folder: Path, data_dir: str) -> None:
     print(f"{'set':9} {'model':8} splits  {'test NLL, 2 s.e.':17} {'CRPS':>9}  90% cover  seconds a fit")
     results: dict[str, dict[str, Any]] = {name: {} for name in tables}
     for name, table in tables.items():
-        count = min(len(table.is_test), SPLITS.value, LARGE_SPLITS.value if len(table.target) > _LARGE_ROWS else 2**31)
+        count = min(len(table.is_test), SPLITS.value)
+        if len(table.target) > _LARGE_ROWS:
+            count = min(count, LARGE_SPLITS.value)
         for model in models:
             splits = [score_split(model, table, split, SEED.value, MAX_STEPS.value) for split in range(count)]
-            scores = results[name][model] = {key: [split[key] for split in splits] for key in splits[0]}
+            scores = {key: [split[key] for split in splits] for key in splits[0]}
+            results[name][model] = scores
             crps, coverage, seconds = (np.mean(scores[key]) for key in ("crps", "coverage", "seconds"))
             figures = f"{with_margin(scores['nll']):17} {crps:9.3g}  {coverage:9.1%}  {seconds:13.1f}"
             print(f"{name:9} {model:8} {count:6}  {figures}", flush=True)
@@ -119,18 +137,21 @@ def run_uci(folder: Path, data_dir: str) -> None:
 def run_targets(folder: Path, data_dir: Path) -> None:
     from experiments.support import duels, target_tasks
 
-    if missing := [name for name in ("catboost", "quantile_forest") if importlib.util.find_spec(name) is None]:
+    missing = [name for name in ("catboost", "quantile_forest") if importlib.util.find_spec(name) is None]
+    if missing:
         raise ValueError(f"{missing[0]} is missing: install this package with its extra [rivals]")
 
     def result(task: str, model: str) -> dict[str, Any]:
-        if not (path := folder / f"{task}_{model}_{SEED.value}_{MAX_STEPS.value or 'default'}.json").exists():
+        path = folder / f"{task}_{model}_{SEED.value}_{MAX_STEPS.value or 'default'}.json"
+        if not path.exists():
             write_json(path, target_tasks.losses(data_dir, task, model, SEED.value, MAX_STEPS.value))
         return json.loads(path.read_text("utf-8"))
 
     print(f"{'task':44}{'measure':10}{'ours':>7}{'rival':>7}  difference, with two standard errors; seconds")
     for task in chosen(SETS, target_tasks.TARGETS):
         for rival in target_tasks.rivals_of(task):
-            ours, theirs = result(task, "flow"), result(task, rival)
+            ours = result(task, "flow")
+            theirs = result(task, rival)
             duel = duels.of_means(
                 f"{task}, against {rival}", target_tasks.measure_of(task), ours["losses"], theirs["losses"]
             )

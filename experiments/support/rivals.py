@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import tensorflow_probability as tfp
@@ -13,9 +12,11 @@ from experiments.support.uci import Benchmark
 from tfp_setflow import metrics
 from tfp_setflow.regression.estimator import FlowRegressor
 
-_MOST_TREES, _TREE_PATIENCE, _FASTER_FROM_ROWS = 2000, 100, 20_000
+_MOST_TREES = 2000
+_TREE_PATIENCE = 100
+_FASTER_FROM_ROWS = 20_000  # Past these, NGBoost gets ten times the learning rate.
 
-Predictor = Callable[[np.ndarray], Any]  # from features to a tfd.Distribution
+Predictor = Callable[[np.ndarray], tfp.distributions.Distribution]  # of features
 
 
 def fit_flow(X: np.ndarray, y: np.ndarray, seed: int, max_steps: int | None) -> Predictor:
@@ -26,8 +27,9 @@ def fit_ngboost(X: np.ndarray, y: np.ndarray, seed: int, max_steps: int | None) 
     """Its paper's protocol: a fifth of the rows choose the number of trees, and then all are fitted."""
     from ngboost import NGBRegressor
 
-    def booster(trees: int) -> Any:
-        rate, tree = 0.1 if len(y) > _FASTER_FROM_ROWS else 0.01, DecisionTreeRegressor(max_depth=3, random_state=seed)
+    def booster(trees: int) -> NGBRegressor:
+        rate = 0.1 if len(y) > _FASTER_FROM_ROWS else 0.01
+        tree = DecisionTreeRegressor(max_depth=3, random_state=seed)
         return NGBRegressor(Base=tree, n_estimators=trees, learning_rate=rate, verbose=False, random_state=seed)
 
     X_fit, X_val, y_fit, y_val = train_test_split(X, y, test_size=0.2, random_state=seed)
@@ -40,10 +42,12 @@ MODELS = {"flow": fit_flow, "ngboost": fit_ngboost}
 
 
 def score_split(model: str, table: Benchmark, split: int, seed: int, max_steps: int | None) -> dict[str, float]:
-    is_test, start = table.is_test[split], time.perf_counter()
+    is_test = table.is_test[split]
+    start = time.perf_counter()
     predictor = MODELS[model](table.features[~is_test], table.target[~is_test], seed, max_steps)
     seconds = time.perf_counter() - start
-    distribution, y = predictor(table.features[is_test]), table.target[is_test]
+    distribution = predictor(table.features[is_test])
+    y = table.target[is_test]
     return {
         "nll": metrics.nll(distribution, y),
         "crps": metrics.crps(distribution, y),

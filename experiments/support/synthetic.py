@@ -40,7 +40,8 @@ def _bimodal_log_prob(x: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 def _second_given_first(x: np.ndarray, first: np.ndarray) -> stats.rv_continuous:
     """A parabola, whose tilt follows x from negative to positive."""
-    tilt, residual = 0.45 * x, first - x / 2
+    tilt = 0.45 * x
+    residual = first - x / 2
     return stats.norm(np.cos(x) + tilt * residual + 0.25 * residual**2, np.sqrt(1 - tilt**2) / 2)
 
 

@@ -27,7 +27,8 @@ def forest(X: pd.DataFrame, y: pd.Series, new: pd.DataFrame, seed: int, steps: i
     """With leaves of at least five rows, all of which count: single rows would give quantiles that are too narrow."""
     from quantile_forest import RandomForestQuantileRegressor
 
-    X, new = _with_date_parts(X), _with_date_parts(new)
+    X = _with_date_parts(X)
+    new = _with_date_parts(new)
     encoder = make_column_transformer(
         (TargetEncoder(target_type="continuous"), _categories(X)), remainder="passthrough"
     )
@@ -48,10 +49,13 @@ def failure_times(errors: scipy.stats.rv_continuous) -> Callable[..., np.ndarray
         scaler = StandardScaler().fit(X)
 
         def log_likelihoods(settings: np.ndarray, x: np.ndarray, ends: np.ndarray) -> np.ndarray:
-            law, logs = errors(settings[0] + x @ settings[2:], np.exp(settings[1])), np.log(ends[:, 0])
+            intercept, log_scale = settings[:2]
+            law = errors(intercept + x @ settings[2:], np.exp(log_scale))
+            logs = np.log(ends[:, 0])
             return np.where(np.isinf(ends[:, 1]), law.logsf(logs), law.logpdf(logs) - logs)
 
-        start, x = np.append(np.log(ends[:, 0]).mean(), np.zeros(X.shape[1] + 1)), scaler.transform(X)
+        start = np.append(np.log(ends[:, 0]).mean(), np.zeros(X.shape[1] + 1))
+        x = scaler.transform(X)
         best = scipy.optimize.minimize(lambda settings: -log_likelihoods(settings, x, ends).mean(), start).x
         return log_likelihoods(best, scaler.transform(new), new_ends)
 

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from sklearn.model_selection import train_test_split
 
+import tfp_setflow as sf
 from experiments.support.target_rivals import LEVELS, OF_DURATIONS, OF_QUANTILES
 
 TARGETS = {
@@ -36,29 +37,32 @@ def losses(data_dir: Path, task: str, model: str, seed: int, steps: int | None) 
     """On a quarter of the rows. CRPS is twice the mean pinball loss. `seconds` are of fitting and predicting."""
     table = pd.read_parquet(data_dir / f"{task.removesuffix('+noise')}.parquet")
     if task.endswith("+noise"):
-        table = table.join(
-            pd.DataFrame(np.random.default_rng(0).normal(size=(len(table), _NOISE_COLUMNS))).add_prefix("n")
-        )
-    X, new, y, observed = train_test_split(table, table.pop(TARGETS[task]), test_size=0.25, random_state=seed)
-    fit = _flow(seed, steps) if model == "flow" else None
+        noise = np.random.default_rng(0).normal(size=(len(table), _NOISE_COLUMNS))
+        table = table.join(pd.DataFrame(noise).add_prefix("n"))
+    target = table.pop(TARGETS[task])
+    X, new, y, observed = train_test_split(table, target, test_size=0.25, random_state=seed)
+    flow = sf.FlowRegressor(max_steps=steps, random_state=seed) if model == "flow" else None
+
     start = time.perf_counter()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "feature column")  # Some ids are only among the test rows.
         if task == "relapse":
-            pairs = (X, y), (new, observed)
-            ends, new_ends = (np.column_stack([own, np.where(rows.pop("status"), own, np.inf)]) for rows, own in pairs)
-            if fit:
-                found = -fit(X, y, y_upper=ends[:, 1]).log_prob(new, observed, y_upper=new_ends[:, 1])
-            else:
+            ends = _ends(y, X.pop("status"))
+            new_ends = _ends(observed, new.pop("status"))
+            if flow is None:
                 found = -OF_DURATIONS[model](X, ends, new, new_ends)
+            else:
+                found = -flow.fit(X, y, y_upper=ends[:, 1]).log_prob(new, observed, y_upper=new_ends[:, 1])
         else:
-            quantiles = fit(X, y).predict_quantiles(new, LEVELS) if fit else OF_QUANTILES[model](X, y, new, seed, steps)
+            if flow is None:
+                quantiles = OF_QUANTILES[model](X, y, new, seed, steps)
+            else:
+                quantiles = flow.fit(X, y).predict_quantiles(new, LEVELS)
             errors = observed.to_numpy()[:, None] - quantiles
             found = 2 * np.mean(errors * (LEVELS - (errors < 0)), 1)
     return {"losses": found.tolist(), "seconds": time.perf_counter() - start}
 
 
-def _flow(seed: int, steps: int | None) -> Any:
-    from tfp_setflow import FlowRegressor
-
-    return FlowRegressor(max_steps=steps, random_state=seed).fit
+def _ends(times: pd.Series, is_observed: pd.Series) -> np.ndarray:
+    """[rows, 2]. A time that was not observed has no upper end."""
+    return np.column_stack([times, np.where(is_observed, times, np.inf)])
