@@ -61,7 +61,7 @@ class DerivedSizes:
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> "DerivedSizes":
         trees = TreeSizes(**fields["trees"]) if fields.get("trees") else None
-        return cls(**(fields | {"trees": trees}))
+        return dataclasses.replace(cls(**fields), trees=trees)
 
 
 class DerivedFeatures(Network):

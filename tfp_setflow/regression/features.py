@@ -20,7 +20,6 @@ from sklearn.utils import check_array
 from tfp_setflow.arguments import MAX_FEATURES
 from tfp_setflow.columns import dates, kinds
 from tfp_setflow.columns.cells import Cells, cells_of
-from tfp_setflow.columns.cells import as_text as as_text
 from tfp_setflow.columns.declarations import Declaration
 from tfp_setflow.columns.numbers import far_codes
 from tfp_setflow.columns.schema import Column, Kind, Schema

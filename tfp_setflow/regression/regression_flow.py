@@ -199,22 +199,23 @@ class RegressionFlow(FlowModel):
         return self._flow.standard_log_prob(prepared, standard, seed) + log_det
 
     def _read(self, features: Values, targets: Values, weights: Values | None = None) -> _Batch:
-        features = self._flow.read_features(features)
-        targets = as_float64(targets, "targets")
-        if targets.shape.rank == 1:
-            targets = targets[:, None]
-        if features.shape.rank != 2 or not targets.shape.is_compatible_with([features.shape[0], self.target_size]):
+        x = self._flow.read_features(features)
+        y = as_float64(targets, "targets")
+        if y.shape.rank == 1:
+            y = y[:, None]
+        if x.shape.rank != 2 or not y.shape.is_compatible_with([x.shape[0], self.target_size]):
             raise ValueError(
-                f"features have shape {features.shape} and targets {targets.shape}, but this model takes "
+                f"features have shape {x.shape} and targets {y.shape}, but this model takes "
                 f"[rows, {self.feature_size}] and [rows, {self.target_size}]"
             )
-        weights = tf.ones_like(targets[:, 0]) if weights is None else as_float64(weights, "sample_weight")
-        if not weights.shape.is_compatible_with(features.shape[:1]):
-            raise ValueError(f"sample_weight has shape {weights.shape}, but needs one number for each row")
-        wrong = tf.where(~tf.math.is_finite(targets))
+        row_weights = tf.ones_like(y[:, 0]) if weights is None else as_float64(weights, "sample_weight")
+        if not row_weights.shape.is_compatible_with(x.shape[:1]):
+            raise ValueError(f"sample_weight has shape {row_weights.shape}, but needs one number for each row")
+        wrong = tf.where(~tf.math.is_finite(y))
         require(tf.size(wrong) == 0, "targets hold NaN or infinity, first at {}", wrong[:1])
-        require(tf.reduce_all((weights >= 0) & (weights < np.inf)), "sample_weight must be finite and not negative")
-        return _Batch(features, targets, weights)
+        are_valid = (row_weights >= 0) & (row_weights < np.inf)
+        require(tf.reduce_all(are_valid), "sample_weight must be finite and not negative")
+        return _Batch(x, y, row_weights)
 
     def _batches(
         self, batch_size: int, shuffle: bool, x: Values | tf.data.Dataset, y: Values | None, weights: Values | None

@@ -122,7 +122,7 @@ def _read_groups(groups: npt.ArrayLike, is_kept: np.ndarray) -> np.ndarray:
     is_gap = pd.isna(labels) & is_kept
     if is_gap.any():
         raise ValueError(f"groups has no value in row {np.argmax(is_gap)}")
-    return pd.factorize(np.where(is_kept, labels, None), sort=True)[0]
+    return pd.factorize(pd.Series(labels, dtype=object).where(is_kept), sort=True)[0]
 
 
 def training_rows(
