@@ -2,9 +2,11 @@
 
 import numpy as np
 import pytest
+import tensorflow as tf
 from scipy.spatial.distance import cdist
 
 from tfp_setflow.anomalies.aggregates import central_mean, group_centers, size_range
+from tfp_setflow.anomalies.comparison import _usual_in_class
 from tfp_setflow.anomalies.dated import moves_on
 from tfp_setflow.anomalies.peers import Peers
 from tfp_setflow.anomalies.profiler import Profiler
@@ -26,15 +28,16 @@ def columns(rows):
 
 
 def peers_of(rows, labels=None):
+    """And their profiler."""
     labels = np.zeros(len(rows.sizes), int) if labels is None else labels
     profiler = Profiler.of(columns(rows), rows)
-    return Peers.of(profiler, profiler.profiles(rows), profiler.plain(rows), labels, labels.max() + 1)
+    return Peers.of(profiler, profiler.profiles(rows), labels, labels.max() + 1), profiler
 
 
-def statistics(peers, rows):
-    profiles = peers.profiler.profiles(rows)
-    labels = np.zeros(len(rows.sizes), int)
-    return peers.findings(profiles, labels, np.ones(profiles.values.shape, bool)).statistics.numpy()
+def signs(peers, profiler, rows):
+    """[sets, 3]: the largest departure alone and given the rest, and the distance."""
+    found = peers.departures(profiler, profiler.profiles(rows), np.zeros(len(rows.sizes), int))
+    return np.column_stack([*(np.nanmax(np.abs(each), 1) for each in found[:2]), found.distance])
 
 
 @pytest.mark.parametrize("rows_a_set", [1, 7, 40])
@@ -61,29 +64,33 @@ def test_only_a_size_that_several_sets_have_ends_the_range():
 
 
 @pytest.mark.parametrize("count", [6, 11, 27, 90])
-def test_no_set_is_a_centre_or_the_difference_of_two_norms(count):
+def test_no_set_is_an_axis_or_the_difference_of_two_precisions(count):
     rows = draw(count, 0)
-    peers = peers_of(rows)
-    everyone = peers.norms[-1]
-    standard = np.nan_to_num(everyone.margins.standardize(peers.profiler.profiles(rows), np.zeros(count, int)))
-    assert len(everyone.centers) - 1 <= count // 3
-    assert cdist(everyone.centers[1:], standard, "cosine").min(initial=1) > 0.05
-    for norms in peers.norms[:-1]:
-        assert not cdist(norms.centers, everyone.centers).min(1).any()
-        np.testing.assert_array_equal(norms.margins.level, everyone.margins.level)
+    peers, profiler = peers_of(rows)
+    standard = np.nan_to_num(peers.margins.standardize(profiler.profiles(rows), np.zeros(count, int)))
+    standard = standard[:, peers.is_joint]
+    covariances = [np.linalg.inv(each.times(tf.eye(standard.shape[1], dtype="float64"))) for each in peers.precisions]
+    if count < 25:
+        np.testing.assert_array_equal(covariances, [np.eye(standard.shape[1])] * 2)
+        return
+    assert cdist(peers.precisions[-1].axes, np.vstack([standard, -standard]), "cosine").min() > 0.05
+    for without_fold in covariances[:-1]:
+        variances = np.linalg.eigvalsh(covariances[-1] - without_fold)
+        assert variances[-3] > 0.1 * variances[-1], "the difference has several directions"
 
 
 def test_the_axes_of_a_wide_precision_do_not_span_its_sets():
-    peers = peers_of(draw(30, 0, width=20))
-    assert max(len(norms.precision.axes) for norms in peers.norms) <= 12
+    peers, _ = peers_of(draw(30, 0, width=20))
+    assert max(len(precision.axes) for precision in peers.precisions) <= 12
 
 
 def test_a_class_of_one_set_leaves_nothing_of_that_set():
     rows = draw(40, 0)
     labels = np.append(2, np.arange(39) % 2)
-    peers = peers_of(rows, labels)
-    assert not peers.norms[-1].margins.shifts[2].any() and peers.norms[-1].margins.shifts[1].any()
-    assert not np.isclose(peers.usual[2][:, None], rows.values[0]).any()
+    peers, profiler = peers_of(rows, labels)
+    of_all = central_mean(profiler.profiles(rows).values.numpy())
+    assert (peers.margins.levels[2] == of_all).all() and (peers.margins.levels[1] != of_all).any()
+    assert not np.isclose(_usual_in_class(profiler.plain(rows), labels == 2)[:, None], rows.values[0]).any()
 
     classifier, _ = SetClassifier.fit(columns(rows), rows, labels, np.zeros(0, int), np.zeros((0, 3)))
     assert not any(readout[:, 2].any() for readout in classifier.encoder.readouts)
@@ -98,15 +105,14 @@ def test_no_landmark_is_a_row_or_a_set():
 
 
 @pytest.mark.parametrize(("count", "width"), [(15, 3), (60, 12)])
-def test_the_sets_of_the_norms_depart_from_them_as_far_as_new_sets_do(count, width):
+def test_the_peers_depart_as_far_as_new_sets_do(count, width):
     own, new = [], []
     for seed in range(3):
         rows = draw(count, seed, width)
-        peers = peers_of(rows)
-        own.append(statistics(peers, rows))
-        new.append(statistics(peers, draw(200, 10 + seed, width)))
-    shown = [1, 2, 6, -2, -1]  # the mean and the spread, the mean given the rest, and both distances
-    own, new = np.vstack(own)[:, shown], np.vstack(new)[:, shown]
+        peers, profiler = peers_of(rows)
+        own.append(signs(peers, profiler, rows))
+        new.append(signs(peers, profiler, draw(200, 10 + seed, width)))
+    own, new = np.vstack(own), np.vstack(new)
     np.testing.assert_allclose((new[:, None] > own).mean((0, 1)), 0.5, atol=0.12)
 
 

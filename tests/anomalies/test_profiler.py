@@ -5,9 +5,8 @@ import pandas as pd
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tfp_setflow.anomalies import summaries as kinds
+from tfp_setflow.anomalies import profiler as kinds
 from tfp_setflow.anomalies.profiler import Profiler
-from tfp_setflow.anomalies.summaries import Summaries
 from tfp_setflow.columns.records import Records
 from tfp_setflow.columns.schema import Column
 from tfp_setflow.models.packing import packed, unpacked
@@ -31,16 +30,14 @@ def test_summaries_are_those_of_pandas_in_any_order(seed, sizes):
     sets = pd.DataFrame(rows.values).groupby(rows.owner)
     for (kind, at, detail), found in zip(PROFILER.traits, PROFILER.plain(rows).T, strict=True):
         if kind == kinds.CORRELATION:
-            pairs = [own[[0, 1]].dropna() for _, own in pd.DataFrame(PROFILER.places(rows).numpy()).groupby(rows.owner)]
+            pairs = [own[[0, 1]].dropna() for _, own in pd.DataFrame(PROFILER.scaled(rows).numpy()).groupby(rows.owner)]
             truth = [own[0].corr(own[1]) if len(own) >= 6 else np.nan for own in pairs]
-        elif kind in (kinds.GAPS, kinds.GAP_RATE):
+        elif kind == kinds.GAPS:
             truth = 1 - sets[at].count() / sizes
-        elif kind in (kinds.SHARE, kinds.RATE):
+        elif kind == kinds.SHARE:
             truth = rows.totals(rows.values[:, at] == detail) / sets[at].count()
-        elif kind == kinds.SHAPE:
-            truth = sets[at].quantile(detail)
         else:
-            truth = sets[at].mean() if kind in (kinds.MEAN, kinds.AVERAGE) else sets[at].std()
+            truth = sets[at].mean() if kind == kinds.MEAN else sets[at].std()
         np.testing.assert_allclose(found, truth, atol=1e-9, err_msg=kind)
 
     order = np.lexsort([np.random.default_rng(seed).random(sum(sizes)), rows.owner])
@@ -55,10 +52,13 @@ def test_a_long_table_is_profiled_in_narrower_blocks_with_the_same_result(monkey
     np.testing.assert_allclose(PROFILER.profiles(rows), expected, atol=1e-12)
 
 
-def test_the_mean_around_a_quantile_moves_smoothly_over_ties():
-    values = np.array([[0.0] * zeros + [1.0] * (40 - zeros) for zeros in range(13, 28)]).reshape(-1, 1)
-    found = Summaries(Records.of(values, np.full(15, 40)), values).around(np.array([0]), np.array([0.5]))[:, 0]
-    np.testing.assert_allclose(found, np.clip((25 - np.arange(13, 28)) / 10, 0, 1))
+def test_sets_that_differ_only_by_a_factor_have_one_spread_on_a_log_scale():
+    rng = np.random.default_rng(0)
+    firms = Records.of_sets([np.exp(rng.normal(5, 1.5) + 0.1 * rng.normal(size=(8, 1))) for _ in range(200)])
+    profiler = Profiler.of(COLUMNS[:1], firms)
+    firm = np.exp(5 + 0.1 * rng.normal(size=(8, 1)))
+    profiles = profiler.profiles(Records.of_sets([firm, 30 * firm])).values.numpy()
+    np.testing.assert_allclose(*profiles[:, profiler.are(kinds.SPREAD, kinds.VARIATION)], rtol=0.05)
 
 
 def test_a_profiler_is_stored_as_json():
@@ -69,7 +69,7 @@ def test_a_far_code_counts_in_no_mean_or_spread():
     gappy = rows_of(0, [30] * 8)
     coded = Records.of(np.where(np.isnan(gappy.values) & [True, False, False], -999, gappy.values), gappy.sizes)
     profiler, clean = Profiler.of((Column("u", codes=(-999,)), *COLUMNS[1:]), coded), Profiler.of(COLUMNS, gappy)
-    np.testing.assert_array_equal(profiler.places(coded), clean.places(gappy))
+    np.testing.assert_array_equal(profiler.scaled(coded), clean.scaled(gappy))
     moments = (kinds.MEAN, kinds.SPREAD)
     np.testing.assert_array_equal(
         profiler.plain(coded)[:, profiler.are(*moments)], clean.plain(gappy)[:, clean.are(*moments)]

@@ -1,15 +1,13 @@
 """P-values and verdicts, for sets whose rows' surprises come from the true law and not from a fit."""
 
-import json
-
 import numpy as np
 import pytest
 
 from tfp_setflow.anomalies import verdicts
-from tfp_setflow.anomalies.reference import Reference
+from tfp_setflow.anomalies.reference import KINDS, Reference
 from tfp_setflow.anomalies.results import tabulated
 from tfp_setflow.anomalies.spacing import SpacingScale
-from tfp_setflow.anomalies.statistics import AnomalyStatistics, statistics_of
+from tfp_setflow.anomalies.statistics import AnomalyStatistics, common_statistics, wild_rows
 from tfp_setflow.columns.records import Records
 from tfp_setflow.columns.schema import Column, Schema
 from tfp_setflow.columns.segments import Segments, as_arrays
@@ -31,13 +29,14 @@ def measured(sets):
     rows = Records.of_sets(sets)
     centers = rows.totals(np.nan_to_num(rows.values[:, :3])) / rows.sizes[:, None]
     surprises = np.square(np.nan_to_num(rows.values[:, :3] - centers[rows.owner]) @ np.linalg.inv(MIXING)).sum(1) / 2
-    statistics = statistics_of(each := Segments(rows.owner), surprises, centers, 3, np.full((len(sets), 2), np.nan))
-    return as_arrays(AnomalyStatistics.of(each, rows.values, surprises, surprises < 0, statistics))
+    each = Segments(rows.owner)
+    statistics = common_statistics(each, surprises, centers, 3, np.full((len(sets), 2), np.nan))
+    return as_arrays(AnomalyStatistics.of(each, rows.values, surprises, wild_rows(each, surprises, 3), statistics))
 
 
 def reference_of(sets):
     made = Reference.of(SpacingScale([], [], 0), measured(sets), SCHEMA)
-    return Reference.from_dict(json.loads(json.dumps(packed(made))))
+    return Reference.from_dict(packed(made))
 
 
 def found(reference, sets):
@@ -107,10 +106,32 @@ def test_a_share_is_not_rounded_to_none_or_all():
 @pytest.mark.parametrize("fault", [("gaps", "$w$", "high"), ("correlation", "u, v", "low")])
 @pytest.mark.parametrize("repetition", [0, 9])
 def test_crowded_rows_are_put_down_to_their_cause_unless_they_are_copies(reference, fault, repetition):
-    oddity = measured([FAULTS[fault](draw(np.random.default_rng(1), 120))])
-    scores = as_arrays(reference.measure(oddity := oddity.changed(repetition=np.array([repetition], float))))
-    named = verdicts.for_sets(reference.comparison, oddity, scores, np.array(["too regular"]))
+    crowded = measured([FAULTS[fault](draw(np.random.default_rng(1), 120))])
+    crowded = crowded.changed(repetition=np.array([repetition], float))
+    scores = as_arrays(reference.measure(crowded))._replace(reasons=np.array([KINDS.index("too regular")]))
+    named = verdicts.for_sets(reference.scorer.comparison, crowded, scores)
     assert named.fault[0] == ("repetition" if repetition else fault[0])
+
+
+def test_among_firms_of_very_different_sizes_a_stuck_column_is_odd_and_a_large_firm_is_not():
+    rng = np.random.default_rng(8)
+
+    def firm(log_level):
+        rows = draw(rng, 8)
+        return changed(rows, 0, np.exp(log_level + 0.1 * rng.normal(size=8)))
+
+    def at_usual_surprise(sets):
+        """The true law is that of the logarithms, within each firm."""
+        within = measured([changed(rows.copy(), 0, np.zeros(8)) for rows in sets])
+        return within.changed(values=np.concatenate(sets))
+
+    ordinary = at_usual_surprise([firm(level) for level in rng.normal(0, 1.5, 200)])
+    reference = Reference.of(SpacingScale([], [], 0), ordinary, SCHEMA)
+    large = [firm(2.5) for _ in range(20)]
+    stuck = [changed(firm(0), 0, 1.0) for _ in range(20)]
+    sets = tabulated(reference, at_usual_surprise(large + stuck), [None] * 40, True).sets
+    assert sets.p_value[:20].median() > 0.2 and sets.p_value[20:].max() < 0.05
+    assert (sets.loc[20:, ["fault", "column", "direction"]] == ["spread", "u", "low"]).all(axis=None)
 
 
 def test_a_foreign_subpopulation_is_caught(reference):

@@ -1,10 +1,12 @@
-"""Summaries that a stored model may hold: each rests on several sets, so that none tells about one alone."""
+"""Summaries that a stored model may hold. Each rests on several sets, so that none tells about one set alone."""
+
+import warnings
 
 import numpy as np
 
 from tfp_setflow.columns.grids import LEAST_OWNERS
 
-LEAST_SETS = 5  # behind a usual value, or a centre of sets
+LEAST_SETS = 5  # behind any usual value, and so in any reference
 
 
 def central_mean(values: np.ndarray) -> np.ndarray:
@@ -20,8 +22,14 @@ def central_mean(values: np.ndarray) -> np.ndarray:
     return totals / np.maximum(is_central.sum(0), 1)
 
 
+def known_quantile(values: np.ndarray, level: float) -> np.ndarray:
+    """Along the first axis, among the values that are not NaN. It is 0 where there are none."""
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        return np.nan_to_num(np.nanquantile(values, level, 0))
+
+
 def without_peaks(values: np.ndarray, count: int) -> np.ndarray:
-    """Each column of [sets, columns], with its magnitudes cut to the largest that `count` sets reach."""
+    """Each column of [sets, columns], with its magnitudes cut to the largest that `count` sets attain."""
     limits = np.sort(np.abs(values), axis=0)[-min(count, len(values))]
     return np.clip(values, -limits, limits)
 
@@ -46,7 +54,9 @@ def group_centers(vectors: np.ndarray, size: int, owners: np.ndarray | None = No
     and the last few join the groups nearest to them. With `owners`, which names each vector's set, no set gives more
     than two fifths of those that form a group.
     """
-    owners = np.arange(len(vectors)) if owners is None else owners
+    if owners is None:
+        owners = np.arange(len(vectors))
+    most_from_one_set = max(2 * size // 5, 1)
     squares = np.square(vectors).sum(1)
     left = np.arange(len(vectors))
     groups = []
@@ -54,7 +64,7 @@ def group_centers(vectors: np.ndarray, size: int, owners: np.ndarray | None = No
         rest = vectors[left]
         outermost = rest[np.argmax(squares[left] - 2 * rest @ rest.mean(0))]
         nearest = left[np.argsort(squares[left] - 2 * rest @ outermost, kind="stable")]
-        members = nearest[_occurrence(owners[nearest]) < max(2 * size // 5, 1)][:size]
+        members = nearest[_earlier_occurrences(owners[nearest]) < most_from_one_set][:size]
         if len(members) < size:
             break
         groups.append(members)
@@ -62,11 +72,12 @@ def group_centers(vectors: np.ndarray, size: int, owners: np.ndarray | None = No
     if not groups:
         return vectors[:0]
     centers = np.array([vectors[members].mean(0) for members in groups])
-    joined = np.argmin(np.square(centers).sum(1) - 2 * vectors[left] @ centers.T, axis=1)
-    return np.array([vectors[np.append(members, left[joined == at])].mean(0) for at, members in enumerate(groups)])
+    nearest_group = np.argmin(np.square(centers).sum(1) - 2 * vectors[left] @ centers.T, axis=1)
+    groups = [np.append(members, left[nearest_group == at]) for at, members in enumerate(groups)]
+    return np.array([vectors[members].mean(0) for members in groups])
 
 
-def _occurrence(keys: np.ndarray) -> np.ndarray:
+def _earlier_occurrences(keys: np.ndarray) -> np.ndarray:
     """How often each key has occurred before."""
     order = np.argsort(keys, kind="stable")
     counts = np.empty(len(keys), int)

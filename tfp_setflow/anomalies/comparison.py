@@ -1,78 +1,139 @@
-"""Sets beside a reference's ordinary sets, by their profiles and by the model's surprise at each column."""
+"""What is usual among a reference's sets, column by column: their sizes, their traits and their single cells.
+
+A score uses this to make a set's profile and to judge its size. A verdict uses it to quote the usual figure, and to
+find the cell that makes a row odd. Surfaces have no columns to speak of, and so no `Comparison`.
+"""
 
 import dataclasses
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import tensorflow as tf
+from sklearn.covariance import ledoit_wolf
 
-from tfp_setflow.anomalies.aggregates import central_mean
-from tfp_setflow.anomalies.cells import CellNorms
+from tfp_setflow.anomalies.aggregates import LEAST_SETS, central_mean, known_quantile
 from tfp_setflow.anomalies.dated import moves_on
-from tfp_setflow.anomalies.format_6 import ListedPeers
-from tfp_setflow.anomalies.peers import Findings, Peers
 from tfp_setflow.anomalies.profiler import Profiler, Profiles
-from tfp_setflow.anomalies.statistics import AnomalyStatistics
-from tfp_setflow.anomalies.summaries import MISFIT
+from tfp_setflow.anomalies.statistics import AnomalyStatistics, Array
 from tfp_setflow.columns.grids import LEAST_OWNERS
 from tfp_setflow.columns.records import Records
 from tfp_setflow.columns.schema import Column, Schema
 from tfp_setflow.columns.segments import INF, Rows, Segments, floats
 
-_MOST_EXCESS, _LEAST_SIZE_TAIL = 6.0, 0.1  # nats of a cell, and the logarithm of a ratio
-_FEW_SETS = 15
+NOTABLE = 2.0  # deviations
+_MOST_EXCESS_NATS = 6.0  # that one cell adds to its column's misfit
+_MOST_JOINT_COLUMNS = 200
+_LEAST_SIZE_TAIL = 0.1  # the logarithm of a ratio of sizes
+_FEW_SETS = 15  # With so many, the usual sizes extend twice as far beyond their outer tenths.
 _SIZE_STEPS = 4  # in each doubling, to which a stored size is rounded
+
+
+class Blame(NamedTuple):
+    """For each row."""
+
+    column: np.ndarray
+    is_high: np.ndarray
+    is_odd_alone: np.ndarray  # whether the cell is odd for its set, whatever the rest of its row is
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class CellNorms:
+    spreads: np.ndarray  # of the scaled numbers about their sets' medians
+    precision: np.ndarray  # of those residuals, in such units; empty for very wide rows
+    surprises: np.ndarray  # each column's usual one, if the model gives them
+
+    @classmethod
+    def of(cls, profiler: Profiler, rows: Records, surprises: np.ndarray | None) -> "CellNorms":
+        residuals = _residuals(profiler, rows)
+        spreads = np.maximum(known_quantile(np.abs(residuals), 0.95) / 1.96, 0.05)
+        precision = np.zeros((0, 0))
+        if 1 < len(spreads) <= _MOST_JOINT_COLUMNS:
+            standard = np.nan_to_num(residuals / spreads).clip(-2 * NOTABLE, 2 * NOTABLE)
+            covariance, _ = ledoit_wolf(standard, assume_centered=True)
+            precision = np.linalg.inv(covariance + 0.01 * np.eye(len(spreads)))
+        return cls(spreads, precision, np.zeros(0) if surprises is None else np.median(surprises, 0))
+
+    def blame(self, profiler: Profiler, rows: Records, surprises: np.ndarray | None) -> Blame:
+        """The number that the rest of its row explains least, unless the model is more surprised by something else.
+
+        The model alone would not do, since it blames whichever of two linked columns it reads last.
+        """
+        alone = _residuals(profiler, rows) / self.spreads
+        given_rest = np.nan_to_num(alone)
+        if self.precision.size:
+            given_rest = given_rest @ self.precision / np.sqrt(np.diag(self.precision)) * ~np.isnan(alone)
+        row = np.arange(len(alone))
+        column = np.abs(given_rest).argmax(1)
+        if surprises is not None:
+            is_judged = rows.is_known & (surprises != 0)  # A hidden date has no surprise.
+            most_surprising = np.where(is_judged, surprises - self.surprises, -np.inf).argmax(1)
+            is_no_number = np.isnan(alone[row, most_surprising])
+            is_unclear = np.abs(given_rest[row, column]) < NOTABLE
+            column = np.where(is_no_number | is_unclear, most_surprising, column)
+        is_odd_alone = np.abs(alone[row, column]) >= NOTABLE
+        is_high = np.where(is_odd_alone, alone[row, column], given_rest[row, column]) > 0
+        return Blame(column, is_high, is_odd_alone)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Comparison:
-    peers: Peers
+    profiler: Profiler
+    usual: np.ndarray  # [classes, traits], of the plain values
     cells: CellNorms
     sizes: list[float]  # the 1%, 10%, 50%, 90% and 99% quantiles; none if the size is not to be judged
     own_columns: tuple[Column, ...]
     own_usual: np.ndarray  # [2, own columns]: the usual value and the usual surprise
 
     @classmethod
-    def of(cls, schema: Schema, seen: AnomalyStatistics) -> "Comparison":
-        """Arrays that all have one size were resampled to it, so another size is not odd there."""
-        own_columns, surprises = schema.set_columns if schema.order else (), seen.cell_surprises
-        rows, is_table = Records.of(seen.rows.values, seen.sets.size), surprises is not None
+    def of(cls, schema: Schema, ordinary: AnomalyStatistics) -> "Comparison":
+        rows = Records.of(ordinary.rows.values, ordinary.sets.size)
+        is_table = ordinary.cell_surprises is not None
         dated = [at for at, column in enumerate(schema.columns) if is_table and moves_on(column)]
         profiler = Profiler.of(schema.columns, rows, has_misfits=is_table, dated=dated)
-        cells, classes = CellNorms.of(profiler, rows, surprises), max(len(schema.classes), 1)
-        peers = Peers.of(profiler, _profiles(seen, profiler, cells), profiler.plain(rows), seen.sets.label, classes)
+        plain = profiler.plain(rows)
+        usual = [_usual_in_class(plain, ordinary.sets.label == label) for label in range(len(schema.classes) or 1)]
+        cells = CellNorms.of(profiler, rows, ordinary.cell_surprises)
+        # Arrays that all have one size were resampled to it, so another size is not odd there.
         sizes = _usual_sizes(rows.sizes) if is_table or np.ptp(rows.sizes) else []
-        own = np.array([central_mean(seen.sets.own[:, part, : len(own_columns)]) for part in range(2)])
-        named = tuple(
-            Column(each.name, each.kind, categories=each.categories, hidden=each.hidden) for each in own_columns
+        own_columns = tuple(
+            Column(column.name, column.kind, categories=column.categories, hidden=column.hidden)
+            for column in (schema.set_columns if schema.order else ())
         )
-        return cls(peers, cells, sizes, named, own)
+        own_usual = [central_mean(ordinary.sets.own[:, part, : len(own_columns)]) for part in range(2)]
+        return cls(profiler, np.array(usual), cells, sizes, own_columns, np.array(own_usual))
 
     @classmethod
-    def from_dict(cls, fields: dict[str, Any]) -> "Comparison":
-        own = tuple(map(Column.from_dict, fields["own_columns"]))
-        kind = ListedPeers if "profiles" in fields["peers"] else Peers
-        peers = kind.from_dict(fields["peers"])
-        return cls(peers, CellNorms(**fields["cells"]), fields["sizes"], own, fields["own_usual"])
+    def from_dict(cls, fields: dict[str, Any], profiler: Profiler) -> "Comparison":
+        own_columns = tuple(map(Column.from_dict, fields["own_columns"]))
+        cells = CellNorms(**fields["cells"])
+        return cls(profiler, fields["usual"], cells, fields["sizes"], own_columns, fields["own_usual"])
 
-    def findings(self, seen: AnomalyStatistics) -> Findings:
-        profiler, has_column = self.peers.profiler, Segments.of_sizes(seen.sets.size).max(seen.rows.is_known) > 0
-        pairs = [[trait.columns[0], trait.columns[-1]] for trait in profiler.traits]
-        is_shown = tf.reduce_all(tf.gather(has_column, pairs, axis=1), 2)
-        is_shown &= tf.reduce_all(has_column, 1, keepdims=True) | ~profiler.are(MISFIT)
-        return self.peers.findings(_profiles(seen, profiler, self.cells), seen.sets.label, is_shown)
+    def profiles(self, measured: AnomalyStatistics, is_counted: Array) -> Profiles:
+        """Of the known cells in the rows that are counted."""
+        is_known = tf.logical_and(measured.rows.is_known, is_counted[:, None])
+        rows = Rows(measured.rows.values, is_known, Segments.of_sizes(measured.sets.size).owner)
+        if measured.cell_surprises is None:
+            return self.profiler.profiles(rows)
+        excess = floats(measured.cell_surprises) - self.cells.surprises
+        return self.profiler.profiles(rows, tf.minimum(excess, _MOST_EXCESS_NATS))
 
-    def size_oddity(self, sizes: Any) -> tf.Tensor:
+    def size_scores(self, sizes: Array) -> tf.Tensor:
         """In deviations: -inf among the usual sizes, and 3 as far beyond them as their last tenth is wide."""
         if not self.sizes:
             return tf.fill(tf.shape(sizes), -INF)
-        (least, low, _, high, most), logs = np.log(self.sizes), tf.math.log(floats(sizes))
-        below, above = (
-            (-logs + least) / max(low - least, _LEAST_SIZE_TAIL),
-            (logs - most) / max(most - high, _LEAST_SIZE_TAIL),
-        )
+        least, low, _, high, greatest = np.log(self.sizes)
+        log_sizes = tf.math.log(floats(sizes))
+        below = -(log_sizes - least) / max(low - least, _LEAST_SIZE_TAIL)
+        above = (log_sizes - greatest) / max(greatest - high, _LEAST_SIZE_TAIL)
         beyond = tf.maximum(below, above)
         return tf.where(beyond > 1e-12, 3 * tf.sqrt(beyond), -INF)
+
+
+def _usual_in_class(plain: np.ndarray, is_of_class: np.ndarray) -> np.ndarray:
+    """Among the sets of a class, or among all where those are few."""
+    is_enough = np.count_nonzero(~np.isnan(plain[is_of_class]), axis=0) >= LEAST_SETS
+    return np.where(is_enough, central_mean(plain[is_of_class]), central_mean(plain))
 
 
 def _usual_sizes(sizes: np.ndarray) -> list[float]:
@@ -81,15 +142,14 @@ def _usual_sizes(sizes: np.ndarray) -> list[float]:
     # The fewer the sets, the farther an ordinary new one may lie beyond them all.
     quantiles[[0, -1]] *= (quantiles[[0, -1]] / quantiles[[1, -2]]) ** (_FEW_SETS / len(sizes))
     steps = np.log2(quantiles) * _SIZE_STEPS
-    coarse = 2 ** (np.concatenate([np.floor(steps[:2]), steps[2:3], np.ceil(steps[3:])]) / _SIZE_STEPS)
+    rounded_steps = np.concatenate([np.floor(steps[:2]), steps[2:3], np.ceil(steps[3:])])
     is_shared = np.count_nonzero(sizes[:, None] == quantiles, axis=0) >= LEAST_OWNERS
-    return np.sort(np.where(is_shared, quantiles, coarse)).tolist()
+    return np.sort(np.where(is_shared, quantiles, 2 ** (rounded_steps / _SIZE_STEPS))).tolist()
 
 
-def _profiles(seen: AnomalyStatistics, profiler: Profiler, norms: CellNorms) -> Profiles:
-    """Of the usual rows, so that one wild row makes no odd group. Cells that were not known have been drawn."""
-    is_usual = tf.broadcast_to(seen.rows.is_usual[:, None], tf.shape(seen.rows.values))
-    usual, surprises = Rows(seen.rows.values, is_usual, Segments.of_sizes(seen.sets.size).owner), seen.cell_surprises
-    return profiler.profiles(
-        usual, None if surprises is None else tf.minimum(floats(surprises) - norms.surprises, _MOST_EXCESS)
-    )
+def _residuals(profiler: Profiler, rows: Records) -> np.ndarray:
+    """Each scaled number less its set's median. A set with fewer than three numbers has no median to go by."""
+    scaled = profiler.scaled(rows).numpy()
+    by_set = pd.DataFrame(scaled).groupby(rows.owner)
+    medians = np.where(by_set.count() > 2, by_set.median(), 0)
+    return scaled - medians[rows.owner]

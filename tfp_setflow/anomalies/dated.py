@@ -1,7 +1,9 @@
-"""Tells the columns whose values move on with time, so that a later set is not odd for being later."""
+"""Finds the columns whose values move on with time, which are dates and years, and hides them from the model.
+
+Otherwise every set that is later than the fitted ones would be an anomaly.
+"""
 
 import re
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -32,11 +34,12 @@ def without_dates(columns: tuple[Column, ...], rows: Rows) -> Rows:
     if not any(map(moves_on, columns)):
         return rows
     sets = Segments(rows.owner)
-    is_hidden: list[Any] = [tf.zeros_like(rows.owner, tf.bool)] * rows.values.shape[1]
+    is_hidden = [tf.zeros_like(rows.owner, tf.bool)] * rows.values.shape[1]
     for at in np.flatnonzero([moves_on(column) for column in columns]):
         dates = rows.values[:, at]
-        middle = sets.quantile(sets.sorted(dates), 0.5, sets.sum(~tf.math.is_nan(dates)))
-        is_hidden[at] = tf.abs(dates - sets.each(middle)) <= _FAR_SPANS * np.ptp(_fitted_range(columns[at]))
+        median = sets.quantile(sets.sorted(dates), 0.5, sets.sum(~tf.math.is_nan(dates)))
+        span = np.ptp(_fitted_range(columns[at]))
+        is_hidden[at] = tf.abs(dates - sets.each(median)) <= _FAR_SPANS * span
     hidden = tf.stack(is_hidden, 1)
     return Rows(tf.where(hidden, NAN, rows.values), rows.is_known & ~hidden, rows.owner)
 

@@ -1,8 +1,13 @@
-"""How a set's rows are spaced. This uses no model, which could explain copies as a very narrow set."""
+"""Three statistics of how a set's rows are spaced. They use no model, which could explain copies as a narrow set.
+
+- Crowding is minus Kozachenko and Leonenko's estimate of the rows' entropy, for each column.
+- Isolation is how much farther from any neighbour the loneliest rows are than most, which only a dense set shows.
+- Repetition is how many more rows occur exactly k times than chance allows.
+"""
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
+from typing import Protocol
 
 import numpy as np
 import tensorflow as tf
@@ -11,11 +16,25 @@ from tfp_setflow.anomalies.aggregates import size_range
 from tfp_setflow.columns.grids import grid_step
 from tfp_setflow.columns.segments import INF, NAN, Segments, floats, interpolated, known_or, nearest_rows
 from tfp_setflow.columns.shuffling import shuffled_sets
-from tfp_setflow.sets.framing import Framing
 
-_NEIGHBOR, _CLOSEST, _MOST_SPACED_ROWS = 3, 1e-3, 1024
-_LEAST_DENSE_ROWS, _STRAYS, _BLOCK_PAIRS = 256, 3, 2**21
+_NEIGHBOR_RANK = 3  # of the neighbour whose distance gives the entropy
+_LEAST_DISTANCE = 1e-3  # which keeps the logarithm finite for copies
+_MOST_MEASURED_ROWS = 1024
+_LEAST_DENSE_ROWS = 256
+_LONELIEST_ROWS = 3
+_BLOCK_PAIRS = 2**21  # of rows, whose distances are in memory at once
 _LEAST_REPETITION = 3.0  # deviations
+_KEYS_A_SET = 2**32  # One integer names a set and a number of copies.
+
+
+class Frame(Protocol):
+    def inward(self, rows: np.ndarray) -> np.ndarray: ...
+
+
+class Framing(Protocol):
+    """What takes each set's position, and perhaps its size and its rotation, out of it before a model sees it."""
+
+    def of(self, rows: np.ndarray) -> Frame: ...
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,72 +42,80 @@ class SpacingScale:
     """The units in which a reference measures the distances between rows."""
 
     steps: list[float]  # of each column's grid
-    units: list[float]
+    units: list[float]  # each column's usual deviation within a set
     most_rows: int  # Crowding drifts with the size on a surface, so a larger set is measured on a subset.
-    hides_dates: bool = False  # whether the reference was measured without a table's dates, here and by the model
+    hides_dates: bool = False  # from these distances and from the model. All tables do, but those of format 6.
 
     @classmethod
-    def of(cls, sets: Sequence[np.ndarray], framing: Framing) -> "SpacingScale":
-        spreads = np.mean([framing.of(rows).inward(rows).std(0) for rows in sets], 0)
+    def of(cls, sets: Sequence[np.ndarray], framing: Framing | None = None) -> "SpacingScale":
+        framed = sets if framing is None else (framing.of(rows).inward(rows) for rows in sets)
+        spreads = np.mean([rows.std(0) for rows in framed], 0)
         steps = [grid_step(column) for column in np.concatenate(sets).T]
         _, greatest = size_range(np.array([len(rows) for rows in sets]))
-        return cls(steps, np.where(spreads > 0, spreads, 1).tolist(), min(greatest, _MOST_SPACED_ROWS))
+        return cls(steps, np.where(spreads > 0, spreads, 1).tolist(), min(greatest, _MOST_MEASURED_ROWS))
 
-    def measure(self, values: Any, sets: Segments, scales: Any = None) -> tf.Tensor:
-        """[sets, 2]: crowding and isolation.
-
-        Crowding is minus Kozachenko and Leonenko's estimate of the entropy a column. Isolation is how much farther from
-        any neighbour the loneliest rows are than most, which only a dense set shows.
-        `scales` [sets, D] are what normalising has divided the `values` by.
-        """
+    def measure(self, values: tf.Tensor, sets: Segments, scales: tf.Tensor | None = None) -> tf.Tensor:
+        """[sets, 2]: crowding and isolation. `scales` [sets, D] are what normalising has divided the `values` by."""
         if not self.units:
             return tf.fill([tf.size(sets.sizes), 2], NAN)
-        jitter = floats(np.random.default_rng(0).uniform(-0.5, 0.5, (self.most_rows, len(self.units))) * self.steps)
+        # Values on a grid tie by chance, so each is spread over its step.
+        uniform = np.random.default_rng(0).uniform(-0.5, 0.5, (self.most_rows, len(self.units)))
+        jitter = floats(uniform * self.steps)
 
-        def of_alike(chosen: tf.Tensor, rows: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            kept = tf.gather(own := tf.gather(values, rows), shuffled_sets(own)[:, : self.most_rows], batch_dims=1)
-            kept += jitter[: tf.shape(kept)[1]] / (1 if scales is None else tf.gather(scales, chosen)[:, None])
-            return _spacing(kept / np.array(self.units)), own[..., :0]
+        def of_equal_sizes(chosen: tf.Tensor, rows: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            points = tf.gather(values, rows)  # [sets, n, D]
+            subset = tf.gather(points, shuffled_sets(points)[:, : self.most_rows], batch_dims=1)
+            scale = 1 if scales is None else tf.gather(scales, chosen)[:, None]
+            subset += jitter[: tf.shape(subset)[1]] / scale
+            return _crowding_and_isolation(subset / np.array(self.units)), points[..., :0]
 
         def most_sets(size: tf.Tensor) -> tf.Tensor:
             return _BLOCK_PAIRS // size // (tf.minimum(size, self.most_rows) + len(self.units))
 
-        return sets.by_size(of_alike, most_sets, (2, 0))[0]
+        return sets.by_size(of_equal_sizes, most_sets, (2, 0))[0]
 
 
 @tf.function(input_signature=[tf.TensorSpec([None] * 3, tf.float64)], autograph=False)
-def _spacing(points: tf.Tensor) -> tf.Tensor:
+def _crowding_and_isolation(points: tf.Tensor) -> tf.Tensor:
     _, size, width = tf.unstack(tf.shape(points))
     # About the median, since a wild row would leave the others' distances no digits.
     points -= tf.sort(points, 1)[:, size // 2, None]
-    neighbor = tf.minimum(_NEIGHBOR, size - 1)
-    distances = tf.gather(nearest_rows(points, points, neighbor + 1)[0], [tf.minimum(neighbor, 1), neighbor], axis=2)
-    nearest, farther = tf.unstack(tf.math.log(tf.clip_by_value(known_or(distances, INF), _CLOSEST, 1e30)), 2, 2)
-    count, nearest = tf.math.digamma(floats(size)) - tf.math.digamma(floats(neighbor)), tf.sort(nearest)
-    usual = interpolated(nearest, tf.zeros_like(nearest[:, :1]) + 0.9 * floats(size - 1))[:, 0]
-    found = -tf.reduce_mean(farther, 1) - count / floats(width), tf.reduce_mean(nearest[:, -_STRAYS:], 1) - usual
-    return tf.where(size >= [2, _LEAST_DENSE_ROWS], tf.stack(found, 1), NAN)
+    rank = tf.minimum(_NEIGHBOR_RANK, size - 1)
+    distances, _ = nearest_rows(points, points, rank + 1)  # The first is to the row itself.
+    distances = tf.gather(distances, [tf.minimum(rank, 1), rank], axis=2)
+    log_distances = tf.math.log(tf.clip_by_value(known_or(distances, INF), _LEAST_DISTANCE, 1e30))
+
+    size_term = tf.math.digamma(floats(size)) - tf.math.digamma(floats(rank))
+    crowding = -tf.reduce_mean(log_distances[..., 1], 1) - size_term / floats(width)
+
+    nearest = tf.sort(log_distances[..., 0])
+    upper_decile = interpolated(nearest, tf.zeros_like(nearest[:, :1]) + 0.9 * floats(size - 1))[:, 0]
+    isolation = tf.reduce_mean(nearest[:, -_LONELIEST_ROWS:], 1) - upper_decile
+    return tf.where(size >= [2, _LEAST_DENSE_ROWS], tf.stack([crowding, isolation], 1), NAN)
 
 
-def repetition(values: Any, sets: Segments) -> tf.Tensor:
+def repetition(values: tf.Tensor, sets: Segments) -> tf.Tensor:
     """By how many deviations more rows occur exactly k times than chance allows, for the worst k; or else -inf.
 
     Let f(k) count the different rows that occur k times. For independent draws from any distribution, on any grid,
     k! f(k) is log-convex in expectation. Copying rows breaks that, so this needs no reference of the set's size.
     """
-    owner, values = tf.cast(sets.owner, tf.int64), known_or(values, INF)
-    rows = tf.concat([floats(owner)[:, None], tf.where(values == 0, tf.zeros_like(values), values)], 1)  # and not -0
-    _, kind, copies = tf.unique_with_counts(tf.bitcast(tf.fingerprint(rows), tf.int64), tf.int64)
-    keys = tf.math.unsorted_segment_max(owner, kind, tf.size(copies)) * 2**32 + copies  # of a set and a k
-    keys, _, f = tf.unique_with_counts(tf.sort(keys))
+    owner = tf.cast(sets.owner, tf.int64)
+    values = known_or(values, INF)
+    values = tf.where(values == 0, tf.zeros_like(values), values)  # -0 has other bits than 0.
+    hashes = tf.bitcast(tf.fingerprint(tf.concat([floats(owner)[:, None], values], 1)), tf.int64)
+    _, distinct_row, copies = tf.unique_with_counts(hashes, tf.int64)
+    keys = tf.math.unsorted_segment_max(owner, distinct_row, tf.size(copies)) * _KEYS_A_SET + copies
+    keys, _, frequencies = tf.unique_with_counts(tf.sort(keys))
 
-    def generous(wanted: tf.Tensor) -> tf.Tensor:
+    def upper_root(wanted: tf.Tensor) -> tf.Tensor:
+        """The root of f, plus two deviations. The root of a Poisson count has a deviation of 1/2."""
         at = tf.minimum(tf.searchsorted(keys, wanted), tf.size(keys) - 1)
-        return (
-            tf.sqrt(floats(tf.where(tf.gather(keys, at) == wanted, tf.gather(f, at), 0))) + 1
-        )  # A root's deviation is 1/2.
+        frequency = tf.where(tf.gather(keys, at) == wanted, tf.gather(frequencies, at), 0)
+        return tf.sqrt(floats(frequency)) + 1
 
-    k = floats(keys % 2**32)
-    excess = 2 * (tf.sqrt(floats(f)) - tf.sqrt(tf.sqrt((k + 1) / k) * generous(keys - 1) * generous(keys + 1)))
-    worst = tf.math.segment_max(tf.where(k > 1, excess, 0), keys // 2**32)
+    k = floats(keys % _KEYS_A_SET)
+    allowed_root = tf.sqrt(tf.sqrt((k + 1) / k) * upper_root(keys - 1) * upper_root(keys + 1))
+    excess = 2 * (tf.sqrt(floats(frequencies)) - allowed_root)
+    worst = tf.math.segment_max(tf.where(k > 1, excess, 0), keys // _KEYS_A_SET)
     return tf.where(worst > _LEAST_REPETITION, worst, -INF)

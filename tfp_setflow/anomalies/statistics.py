@@ -1,7 +1,11 @@
-"""The ways in which a set can be odd, each as one number that grows with it."""
+"""What a model measures of some sets and their rows, before any comparison with ordinary sets.
+
+A row's surprise is minus its log-density, given the rest of its set. A statistic is one number for each set, which
+grows with some way of being odd. `sets/anomalies.py` and `tables/anomalies.py` measure them for their models.
+"""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import tensorflow as tf
@@ -10,70 +14,74 @@ from tfp_setflow.anomalies.spacing import repetition
 from tfp_setflow.columns.records import Records
 from tfp_setflow.columns.segments import NAN, Segments, as_arrays, floats
 
-# The reason that each of a set's statistics gives. Where several are clear, the first explains the later ones.
-REASONS = (
-    "too regular",
-    "odd group",
-    "odd group",
-    "odd rows",
-    "odd rows",
-    "odd group",
-    "odd group",
-    "odd rows",
-    "odd group",
-)
-USUAL_ROW, OWN = 2, 5  # the places of the surprise at a set's median row, and at its own columns
-_MOST_SET_ASIDE, _ASIDE_NATS = 0.1, 8.0
+Array: TypeAlias = tf.Tensor | np.ndarray  # a tensor in a served graph, and an array in Python
+
+CROWDING = "crowding"  # see `spacing`
+ISOLATION = "isolation"  # likewise; not of tables
+EMBEDDING = "embedding"  # the length of the set's embedding
+MEDIAN_ROW = "median row"  # the surprise at it
+ODDEST_ROW = "oddest row"  # how far its surprise lies above the median
+OWN_COLUMNS = "own columns"  # the surprise at those of a table's set, given its rows
+ODDEST_REGION = "oddest region"  # of a surface
+LOPSIDEDNESS = "lopsidedness"  # of a surface: how much of it lacks a mirror image
+
+_MOST_WILD_SHARE = 0.1  # of a set's rows
+_WILD_NATS = 8.0  # above the median row, besides one for each column
 
 
 class SetStatistics(NamedTuple):
-    size: Any
-    statistics: Any  # crowding, embedding's length, usual and oddest row's surprise, isolation; NaN if unknown
-    # A table's sets have two more: the surprise of their own columns, and their largest shift in one column.
-    # A surface has two after those: its oddest region, and how lopsided it is.
-    repetition: Any  # in deviations already, at any size
-    log_prob: Any
-    label: Any
-    own: Any  # [sets, 2, own columns]: their values, and the surprise at each
+    size: Array
+    statistics: dict[str, Array]  # by the names above; NaN where a set cannot show one
+    repetition: Array  # in deviations already, at any size
+    log_prob: Array
+    label: Array
+    own: Array  # [sets, 2, own columns]: their values, and the surprise at each
 
 
 class RowStatistics(NamedTuple):
-    surprise: Any  # -log p(row | the rest of its set)
-    score: Any  # what rows' p-values rank
-    values: Any  # [rows, columns], without columns for a surface. Those that were not known have been drawn.
-    is_known: Any
-    is_usual: Any
-    cells: Any  # the surprise at each cell of a table; otherwise without columns
+    surprise: Array
+    score: Array  # what the rows' p-values rank. It is the surprise, except on surfaces.
+    values: Array  # [rows, columns], without columns for a surface. Those that were not known have been drawn.
+    is_known: Array
+    is_wild: Array
+    cells: Array  # the surprise at each cell of a table; otherwise without columns
 
 
 class AnomalyStatistics(NamedTuple):
-    """Of many sets, as tensors or as arrays."""
-
     sets: SetStatistics
     rows: RowStatistics
 
     @classmethod
-    def of(cls, sets: Segments, values: Any, surprises: Any, is_aside: Any, statistics: Any) -> "AnomalyStatistics":
-        """Without a label, own columns or the surprise at single cells."""
-        zeros, is_usual = tf.zeros_like(sets.sizes, tf.float64), usual_rows(sets, surprises, is_aside)
-        own = tf.zeros([tf.size(zeros), 2, 0], tf.float64)
-        of_sets = SetStatistics(sets.sizes, statistics, repetition(values, sets), zeros, tf.zeros_like(sets.sizes), own)
-        return cls(
-            of_sets, RowStatistics(surprises, surprises, values, tf.ones_like(values, tf.bool), is_usual, values[:, :0])
+    def of(
+        cls, sets: Segments, values: Array, surprises: Array, is_wild: Array, statistics: dict[str, Array]
+    ) -> "AnomalyStatistics":
+        """Without a `log_prob`, a label, own columns or the surprise at single cells, which `changed` can add."""
+        of_sets = SetStatistics(
+            size=sets.sizes,
+            statistics=statistics,
+            repetition=repetition(values, sets),
+            log_prob=tf.zeros_like(sets.sizes, tf.float64),
+            label=tf.zeros_like(sets.sizes),
+            own=tf.zeros([tf.size(sets.sizes), 2, 0], tf.float64),
         )
+        is_known = tf.ones_like(values, tf.bool)
+        return cls(of_sets, RowStatistics(surprises, surprises, values, is_known, is_wild, cells=values[:, :0]))
 
     @classmethod
-    def joined(cls, parts: Sequence["AnomalyStatistics"], places: Any = None) -> "AnomalyStatistics":
-        """As arrays. `places` has the place that each of their sets is to take."""
+    def joined(cls, parts: Sequence["AnomalyStatistics"], positions: np.ndarray | None = None) -> "AnomalyStatistics":
+        """As arrays. `positions` says where each of their sets is to stand."""
         whole = tf.nest.map_structure(lambda *each: np.concatenate(each), *map(as_arrays, parts))
-        if places is None:
-            return whole
-        rows = whole.records.rows_of(order := np.argsort(places))
-        return cls(
-            SetStatistics(*(each[order] for each in whole.sets)), RowStatistics(*(each[rows] for each in whole.rows))
+        return whole if positions is None else whole.take(np.argsort(positions))
+
+    def take(self, sets: np.ndarray) -> "AnomalyStatistics":
+        rows = self.records.rows_of(sets)
+        return AnomalyStatistics(
+            tf.nest.map_structure(lambda each: each[sets], self.sets),
+            tf.nest.map_structure(lambda each: each[rows], self.rows),
         )
 
-    def changed(self, **fields: Any) -> "AnomalyStatistics":
+    def changed(self, **fields: Array) -> "AnomalyStatistics":
+        """With other values in some fields of the sets or of the rows."""
         of_sets = {name: fields.pop(name) for name in SetStatistics._fields if name in fields}
         return AnomalyStatistics(self.sets._replace(**of_sets), self.rows._replace(**fields))
 
@@ -82,25 +90,35 @@ class AnomalyStatistics(NamedTuple):
         return Records(self.rows.values, self.rows.is_known, self.sets.size)
 
     @property
-    def cell_surprises(self) -> Any:
+    def cell_surprises(self) -> Array | None:
         return self.rows.cells if self.rows.cells.shape[1] else None
 
 
-def usual_rows(sets: Segments, surprises: Any, is_aside: Any) -> tf.Tensor:
-    """All but the wild ones and the single oddest, since one odd row is not to make an odd group."""
-    is_worst = surprises == sets.each(sets.max(surprises))
-    return (~is_worst | sets.each((sets.sum(is_worst) > 1) | (sets.sizes <= 4))) & ~is_aside
+def wild_rows(sets: Segments, surprises: Array, width: int) -> tf.Tensor:
+    """The few rows that are far more surprising than the rest of their set.
 
-
-def wild_rows(sets: Segments, surprises: Any, width: int) -> tf.Tensor:
-    """Such a row would drag the posterior, and make the rest look odd too. So it is scored from outside the set."""
+    Such a row would make the others look odd too. So the model scores a set again without seeing its wild rows, and
+    they are left out of its profile.
+    """
     rank = tf.math.invert_permutation(sets.order(-surprises)) - sets.each(sets.starts)
-    most = tf.where(sets.sizes > 2, tf.math.ceil(_MOST_SET_ASIDE * floats(sets.sizes)), 0)
-    return (floats(rank) < sets.each(most)) & (surprises > sets.each(sets.median(surprises)) + _ASIDE_NATS + width)
+    most = tf.where(sets.sizes > 2, tf.math.ceil(_MOST_WILD_SHARE * floats(sets.sizes)), 0)
+    is_far = surprises > sets.each(sets.median(surprises)) + _WILD_NATS + width
+    return (floats(rank) < sets.each(most)) & is_far
 
 
-def statistics_of(sets: Segments, surprises: Any, embedding: Any, width: int, spaced: tf.Tensor) -> tf.Tensor:
-    usual, size = sets.median(surprises), floats(sets.sizes)
-    # For normal rows, the first root is the oddest one's distance from the centre, and the second what to expect.
-    oddest = tf.sqrt(2 * (sets.max(surprises) - usual) + width) - tf.sqrt(2 * tf.math.log(size) + width)
-    return tf.stack([spaced[:, 0], tf.norm(embedding, axis=1), usual, tf.where(size > 1, oddest, NAN), spaced[:, 1]], 1)
+def common_statistics(
+    sets: Segments, surprises: Array, embedding: Array, width: int, spacing: Array
+) -> dict[str, Array]:
+    """Those that every model has. `spacing` is what `SpacingScale.measure` gives."""
+    median = sets.median(surprises)
+    size = floats(sets.sizes)
+    # For normal rows, these are the oddest one's distance from the centre, and what to expect of it.
+    distance = tf.sqrt(2 * (sets.max(surprises) - median) + width)
+    expected = tf.sqrt(2 * tf.math.log(size) + width)
+    return {
+        CROWDING: spacing[:, 0],
+        EMBEDDING: tf.norm(embedding, axis=1),
+        MEDIAN_ROW: median,
+        ODDEST_ROW: tf.where(size > 1, distance - expected, NAN),
+        ISOLATION: spacing[:, 1],
+    }

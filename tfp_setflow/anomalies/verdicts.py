@@ -1,144 +1,153 @@
-"""Says in words what is odd about a set or a row, with the column and the direction."""
+"""Says in words what is odd about a set or a row, with the column and the direction.
 
-from typing import Any
+An odd group's verdict names the trait that departs most, unless its size or one of its own columns stands out more.
+A set with odd rows gets the verdict of its oddest row, which names the cell that `CellNorms.blame` finds.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from tfp_setflow.anomalies import summaries as kinds
-from tfp_setflow.anomalies.comparison import Comparison
-from tfp_setflow.anomalies.peers import IS_SIMPLE, TESTS
-from tfp_setflow.anomalies.profiler import Profiler
-from tfp_setflow.anomalies.reference import CLEAR, KINDS, Scores
-from tfp_setflow.anomalies.statistics import OWN, AnomalyStatistics
+from tfp_setflow.anomalies.comparison import NOTABLE, Comparison
+from tfp_setflow.anomalies.peers import Departures
+from tfp_setflow.anomalies.profiler import CORRELATION, GAPS, MEAN, MISFIT, SHARE, SPREAD, VARIATION, Profiler
+from tfp_setflow.anomalies.scorer import CLEAR, KINDS, ODD_GROUP, ODD_ROWS, SIZE, TOO_REGULAR, Scores
+from tfp_setflow.anomalies.statistics import OWN_COLUMNS, AnomalyStatistics
 from tfp_setflow.columns.schema import Column
 from tfp_setflow.columns.segments import Segments
 
-FIELDS = ["fault", "column", "direction", "verdict"]
-_FAULTS = {
-    kinds.MEAN: "shift", kinds.AVERAGE: "shift", kinds.SPREAD: "spread", kinds.DEVIATION: "spread",
-    kinds.SHAPE: "shape", kinds.CORRELATION: "correlation", kinds.SHARE: "mix", kinds.GAPS: "gaps",
-    kinds.RATE: "mix", kinds.GAP_RATE: "gaps", kinds.MISFIT: "misfit",
-}  # fmt: skip
+
+class Verdict(NamedTuple):
+    fault: str
+    column: str
+    direction: str
+    verdict: str
+
+
+_FAULTS = {MEAN: "shift", SPREAD: "spread", VARIATION: "spread", SHARE: "mix"}  # Other kinds name their own.
 _WITHOUT_COLUMN = {
-    "odd group": ("misfit", "", "", "as a whole it is unlike the usual sets"),
-    "odd rows": ("row", "", "", "some of its rows are unlike the rest"),
-    "too regular": ("repetition", "", "", "its rows repeat, or lie closer together than usual"),
+    ODD_GROUP: Verdict("misfit", "", "", "as a whole it is unlike the usual sets"),
+    ODD_ROWS: Verdict("row", "", "", "some of its rows are unlike the rest"),
+    TOO_REGULAR: Verdict("repetition", "", "", "its rows repeat, or lie closer together than usual"),
 }
-_SHIFT, _SPREAD = ([own[0] for own, _ in TESTS].index(kind) for kind in (kinds.MEAN, kinds.SPREAD))
-_WORDED = 0.05  # the p-value up to which a row gets a verdict
-_SIMPLER = 1.0  # deviations by which a trait must stand out more given the rest than alone, to be named so
-_SUPPORT, _CHANCE = 0.3, 1.5  # the weight of what another test shows beyond so many deviations
+_MOST_WORDED_P_VALUE = 0.05  # up to which a row gets a verdict
 
 
-def for_sets(
-    comparison: Comparison | None, seen: AnomalyStatistics, scores: Scores, reasons: np.ndarray
-) -> pd.DataFrame:
+def for_sets(comparison: Comparison | None, measured: AnomalyStatistics, scores: Scores) -> pd.DataFrame:
+    """The `scores` are arrays."""
+    reasons = np.array(KINDS)[scores.reasons]
     verdicts = [_WITHOUT_COLUMN[reason] for reason in reasons]
-    if not (comparison and scores.findings):
-        return pd.DataFrame(verdicts, columns=FIELDS)
-    sets, peers, findings = seen.sets, comparison.peers, scores.findings
-    tests = np.nan_to_num(findings.statistics[:, : len(TESTS)], nan=-np.inf)
-    columns = np.array([each.columns[0] for each in peers.profiler.traits])[findings.traits]
-    # The profile's scale squeezes a column that has moved far, so its small spread there says nothing.
-    is_squeezed = (tests[:, _SHIFT] > CLEAR) & (columns[:, _SHIFT] == columns[:, _SPREAD])
-    tests[is_squeezed & ~findings.are_high[:, _SPREAD], _SPREAD] = 0
-    chosen, is_simple = _telling_tests(tests, columns)
-    plain = peers.profiler.plain(rows := seen.records)
-    worst = Segments(rows.owner).order(-seen.rows.score).numpy()[rows.starts]
-    odd_rows = iter(_of_rows(comparison, seen, worst[reasons == "odd rows"]))
-    for at, (test, reason) in enumerate(zip(chosen, reasons, strict=True)):
-        trait, is_high, score = findings.traits[at, test], findings.are_high[at, test], tests[at, test]
-        values = plain[at, trait], peers.usual[sets.label[at], trait]
-        named = _of_trait(peers.profiler, trait, TESTS[test][1], is_high, *values)
-        if reason == "odd rows":
-            column, direction, text = next(odd_rows)
-            verdicts[at] = "row", column, direction, f"in its oddest row, {text}"
-        elif reason == "too regular":
-            is_narrow = named[0] == "spread" and not is_high
-            is_crowding = named[0] in ("gaps", "correlation") and sets.repetition[at] < CLEAR
-            if score > CLEAR and (is_narrow or is_crowding):
-                verdicts[at] = named
-        elif scores.size[at] >= min(scores.by_reason[at, KINDS.index(reason)], CLEAR):
-            size, usual = sets.size[at], comparison.sizes[2]
-            verdicts[at] = "size", "", _direction(size > usual), f"{size:,} rows, usually {usual:,.0f}"
-        elif comparison.own_columns and scores.standard[at, OWN] > score + _SIMPLER and not is_simple[at]:
-            verdicts[at] = _of_own(comparison, sets.own[at])
-        elif np.isfinite(score) and not np.isnan(values[0]):
-            verdicts[at] = named
-    return pd.DataFrame(verdicts, columns=FIELDS)
+    if comparison is None or scores.departures is None:
+        return pd.DataFrame(verdicts)
+    sets = measured.sets
+    rows = measured.records
+    plain = comparison.profiler.plain(rows)
+    evidence = _evidence(comparison.profiler, scores.departures)
+    oddest_rows = Segments(rows.owner).order(-measured.rows.score).numpy()[rows.starts]
+    row_verdicts = iter(_of_rows(comparison, measured, oddest_rows[reasons == ODD_ROWS]))
+    for at, reason in enumerate(reasons):
+        trait = int(np.abs(evidence[at]).argmax())
+        alone = np.nan_to_num(scores.departures.alone[at, trait])
+        if reason == ODD_ROWS:
+            of_row = next(row_verdicts)
+            verdicts[at] = of_row._replace(verdict=f"in its oddest row, {of_row.verdict}")
+        elif reason == TOO_REGULAR and (sets.repetition[at] >= CLEAR or abs(alone) < CLEAR):
+            continue  # Otherwise a trait, such as a narrow column, is why its rows are crowded.
+        elif scores.signs[SIZE][at] >= min(scores.by_reason[at].max(), CLEAR):
+            verdicts[at] = _of_size(sets.size[at], usual=comparison.sizes[2])
+        elif comparison.own_columns and abs(alone) < min(scores.signs[OWN_COLUMNS][at], CLEAR):
+            verdicts[at] = _of_own_columns(comparison, *sets.own[at])
+        elif evidence[at, trait] and not np.isnan(plain[at, trait]):
+            usual = comparison.usual[sets.label[at], trait]
+            is_high = evidence[at, trait] > 0
+            verdicts[at] = _of_trait(
+                comparison.profiler, trait, plain[at, trait], usual, is_high, abs(alone) >= NOTABLE
+            )
+    return pd.DataFrame(verdicts)
 
 
-def for_rows(comparison: Comparison | None, seen: AnomalyStatistics, p_values: np.ndarray) -> pd.DataFrame:
+def for_rows(comparison: Comparison | None, measured: AnomalyStatistics, p_values: np.ndarray) -> pd.DataFrame:
     """They are empty for ordinary rows."""
-    verdicts, odd = np.full((len(p_values), 3), "", object), np.flatnonzero(p_values <= _WORDED)
+    verdicts = np.full((len(p_values), len(Verdict._fields)), "", object)
+    odd = np.flatnonzero(p_values <= _MOST_WORDED_P_VALUE)
     if comparison and len(odd):
-        verdicts[odd] = _of_rows(comparison, seen, odd)
-    return pd.DataFrame(verdicts, columns=FIELDS[1:])
+        verdicts[odd] = _of_rows(comparison, measured, odd)
+    return pd.DataFrame(verdicts, columns=Verdict._fields).drop(columns="fault")
 
 
-def _telling_tests(scores: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each set's test to name, from the [sets, tests] scores and columns of all; and whether a simple one is clear.
+def _evidence(profiler: Profiler, departures: Departures) -> np.ndarray:
+    """[sets, traits]: how much speaks for naming each trait, with the sign of its direction.
 
-    A simple fault explains the others, as a shifted column upsets every relation that it is in. Tests that point to
-    the same column support each other.
+    One far trait upsets what is expected of all the others, so a departure given the rest counts only up to a limit.
     """
-    is_simple = scores[:, IS_SIMPLE].max(1) > CLEAR
-    support = np.einsum("stu,su->st", columns[:, :, None] == columns[:, None], np.maximum(scores - _CHANCE, 0))
-    handicaps = np.where(IS_SIMPLE, 0, np.where(is_simple[:, None], np.inf, _SIMPLER))
-    return (scores + _SUPPORT * support - handicaps).argmax(1), is_simple
+    alone = np.nan_to_num(departures.alone)
+    evidence = alone + np.nan_to_num(departures.given_rest).clip(-CLEAR, CLEAR) * (alone != 0)
+    evidence = np.where(profiler.are(MISFIT), evidence.clip(0, CLEAR), evidence)
+    # A column that has moved far is squeezed by its scale, so there its spreads say nothing.
+    columns = np.array([trait.column for trait in profiler.traits])
+    is_mean = profiler.are(MEAN)
+    has_moved = (np.abs(alone[:, is_mean]) > CLEAR) @ (columns[is_mean, None] == columns)
+    return np.where(has_moved & profiler.are(SPREAD, VARIATION) & (evidence < 0), 0, evidence)
 
 
-def _of_trait(
-    profiler: Profiler, at: int, is_given: bool, is_high: bool, value: float, usual: float
-) -> tuple[str, str, str, str]:
-    kind, _, detail = trait = profiler.traits[at]
-    columns, direction = [profiler.columns[each] for each in trait.columns], _direction(is_high)
-    fault, column, title = _FAULTS[kind], columns[0], " and ".join(f"`{each.name}`" for each in columns)
-    if kind == kinds.MISFIT:
-        return (
-            fault,
-            column.name,
-            "rare",
-            f"{title}: its values follow from the rest of their rows less well than usual",
-        )
-    if kind == kinds.SHAPE:
-        text = f"{detail:.0%} quantile {_shown(column, value)}, which is {direction} for its mean and spread"
-        return fault, column.name, direction, f"{title}: {text}"
-    if fault in ("gaps", "mix"):
-        text = f"{_percent(value)} {'gaps' if fault == 'gaps' else column.names[int(detail)]}"
-        text += f", usually {_percent(usual)}"
-    elif kind == kinds.CORRELATION:
-        text = f"correlation {value:.2f}, usually {usual:.2f}"
-    elif fault == "spread":
-        text = f"deviation {_figure(value, 3)}, usually {_figure(usual, 3)}"
+def _of_trait(profiler: Profiler, at: int, value: float, usual: float, is_high: bool, is_odd_alone: bool) -> Verdict:
+    trait = profiler.traits[at]
+    column = profiler.columns[trait.column]
+    names = [profiler.columns[each].name for each in trait.columns]
+    title = " and ".join(f"`{name}`" for name in names)
+    if trait.kind == MISFIT:
+        text = "its values follow from the rest of their rows less well than usual"
+        return Verdict("misfit", column.name, "rare", f"{title}: {text}")
+    if trait.kind in (GAPS, SHARE):
+        counted = "gaps" if trait.kind == GAPS else column.names[int(trait.detail)]
+        found = f"{_percent(value)} {counted}"
+        usually = _percent(usual)
+    elif trait.kind == CORRELATION:
+        found = f"correlation {value:.2f}"
+        usually = f"{usual:.2f}"
+    elif trait.kind == MEAN:
+        found = f"mean {_shown(column, value)}"
+        usually = _shown(column, usual)
     else:
-        text = f"mean {_shown(column, value)}, usually {_shown(column, usual)}"
-    if is_given or (value > usual) != is_high:
-        text = f"{text.rpartition(', usually')[0]}, which is {direction} for such a set"
-    return fault, ", ".join(each.name for each in columns), direction, f"{title}: {text}"
+        found = f"deviation {_figure(value, 3)}"
+        usually = _figure(usual, 3)
+    direction = _direction(is_high)
+    is_plain_to_see = is_odd_alone and (value > usual) == is_high
+    contrast = f"usually {usually}" if is_plain_to_see else f"which is {direction} for such a set"
+    return Verdict(_FAULTS.get(trait.kind, trait.kind), ", ".join(names), direction, f"{title}: {found}, {contrast}")
 
 
-def _of_own(comparison: Comparison, own: np.ndarray) -> tuple[str, str, str, str]:
-    (values, surprises), (middle, usual) = own, comparison.own_usual
-    excess = np.nan_to_num(np.where(surprises == 0, np.nan, surprises - usual), nan=-np.inf)  # 0: a date not judged
-    column = comparison.own_columns[at := int(excess.argmax())]
-    direction = "rare" if column.is_listed or np.isnan(values[at]) else _direction(values[at] > middle[at])
-    return "own column", column.name, direction, f"`{column.name}`: {_shown(column, values[at])} is rare for such a set"
+def _of_size(size: int, usual: float) -> Verdict:
+    return Verdict("size", "", _direction(size > usual), f"{size:,} rows, usually {usual:,.0f}")
 
 
-def _of_rows(comparison: Comparison, seen: AnomalyStatistics, rows: np.ndarray) -> list[tuple[str, str, str]]:
-    profiler, verdicts = comparison.peers.profiler, []
-    blame = comparison.cells.blame(profiler, seen.records, seen.cell_surprises) if len(rows) else ((), (), ())
-    for row, at, is_high, is_alone in zip(rows, *(np.take(each, rows) for each in blame), strict=True):
-        column, value = profiler.columns[at], seen.rows.values[row, at]
-        direction = _direction(is_high) if column.scale and not np.isnan(value) else "rare"
-        text = f"`{column.name}`: {_shown(column, value)} is {direction} for {'its set' if is_alone else 'such a row'}"
-        verdicts.append((column.name, direction, text))
+def _of_own_columns(comparison: Comparison, values: np.ndarray, surprises: np.ndarray) -> Verdict:
+    usual_values, usual_surprises = comparison.own_usual
+    is_judged = ~np.isnan(surprises) & (surprises != 0)  # A hidden date has no surprise.
+    at = int(np.where(is_judged, surprises - usual_surprises, -np.inf).argmax())
+    column = comparison.own_columns[at]
+    direction = "rare" if column.is_listed or np.isnan(values[at]) else _direction(values[at] > usual_values[at])
+    text = f"`{column.name}`: {_shown(column, values[at])} is rare for such a set"
+    return Verdict("own column", column.name, direction, text)
+
+
+def _of_rows(comparison: Comparison, measured: AnomalyStatistics, rows: np.ndarray) -> list[Verdict]:
+    if not len(rows):
+        return []
+    blame = comparison.cells.blame(comparison.profiler, measured.records, measured.cell_surprises)
+    verdicts = []
+    for row in rows:
+        column = comparison.profiler.columns[blame.column[row]]
+        value = measured.rows.values[row, blame.column[row]]
+        direction = _direction(blame.is_high[row]) if column.scale and not np.isnan(value) else "rare"
+        context = "its set" if blame.is_odd_alone[row] else "such a row"
+        text = f"`{column.name}`: {_shown(column, value)} is {direction} for {context}"
+        verdicts.append(Verdict("row", column.name, direction, text))
     return verdicts
 
 
-def _direction(is_high: Any) -> str:
+def _direction(is_high: bool) -> str:
     return "high" if is_high else "low"
 
 
@@ -152,8 +161,9 @@ def _shown(column: Column, value: float) -> str:
 
 def _percent(share: float) -> str:
     """Only none is 0%, and only all is 100%."""
-    rest = min(share, 1 - share)
-    return f"{share:.{int(-np.log10(100 * rest)) + 1 if 0 < rest < 0.0095 else 0}%}"
+    to_nearer_end = min(share, 1 - share)
+    decimals = int(-np.log10(100 * to_nearer_end)) + 1 if 0 < to_nearer_end < 0.0095 else 0
+    return f"{share:.{decimals}%}"
 
 
 def _figure(value: float, digits: int) -> str:

@@ -1,45 +1,65 @@
-"""The statistics by which a flow judges how odd a set is."""
+"""Measures the statistics by which a flow judges how odd a set is. The package `anomalies` makes scores of them."""
 
 import tensorflow as tf
 
 from tfp_setflow.anomalies.spacing import SpacingScale
-from tfp_setflow.anomalies.statistics import AnomalyStatistics, statistics_of, wild_rows
-from tfp_setflow.columns.segments import NAN, Segments
+from tfp_setflow.anomalies.statistics import (
+    LOPSIDEDNESS,
+    ODDEST_REGION,
+    AnomalyStatistics,
+    common_statistics,
+    wild_rows,
+)
+from tfp_setflow.columns.segments import Segments
 from tfp_setflow.sets.readings import SetQuery, read
 from tfp_setflow.sets.set_flow import SetFlow
 
-_REGION_WEIGHT = 1.5
+_REGION_WEIGHT = 1.5  # in a point's score, since the points of a bulge vouch for each other
 
 
-def measure(model: SetFlow, spacing: SpacingScale, asked: SetQuery) -> AnomalyStatistics:
-    sets, found = Segments(asked.sets.value_rowids()), read(model, asked)
-    surprises, embedding, framed = -found.held_out, found.embedding, model.framing.apply(asked.sets).values
-    is_aside = wild_rows(sets, surprises, model.entity_size)
+def measure(model: SetFlow, spacing: SpacingScale, query: SetQuery) -> AnomalyStatistics:
+    """It also runs in a graph."""
+    sets = Segments(query.sets.value_rowids())
+    found = read(model, query)
+    surprises = -found.held_out
+    embedding = found.embedding
+    is_wild = wild_rows(sets, surprises, model.entity_size)
     if not model.is_surface:  # There a stray point drags only its nearest neighbours.
-        rows = tf.where(sets.each(is_dragged := sets.max(is_aside) > 0))
+        surprises, embedding = _without_wild_rows(model, query, sets, is_wild, surprises, embedding)
 
-        def again() -> tuple[tf.Tensor, tf.Tensor]:
-            rest = read(model, asked.take((dragged := tf.where(is_dragged))[:, 0]), tf.gather(is_aside, rows[:, 0]))
-            return (
-                tf.tensor_scatter_nd_update(-found.held_out, rows, -rest.held_out),
-                tf.tensor_scatter_nd_update(found.embedding, dragged, rest.embedding),
-            )
+    framed = model.framing.apply(query.sets).values
+    _, frame_scales = model.framing.centered(query.sets)
+    spaced = spacing.measure(framed, sets, frame_scales)
+    statistics = common_statistics(sets, surprises, embedding, model.entity_size, spaced)
+    if model.is_surface:
+        regions = sets.sorted(found.regional_surprise)
+        statistics[ODDEST_REGION] = sets.quantile(regions, 0.995) - sets.quantile(regions, 0.5)
+        statistics[LOPSIDEDNESS] = found.lopsidedness
+    measured = AnomalyStatistics.of(sets, query.sets.values, surprises, is_wild, statistics)
+    measured = measured.changed(log_prob=found.log_evidence)
 
-        surprises, embedding = tf.cond(tf.size(rows) > 0, again, lambda: (-found.held_out, found.embedding))
-    spaced = spacing.measure(framed, sets, model.framing.centered(asked.sets)[1])
-    statistics = statistics_of(sets, surprises, embedding, model.entity_size, spaced)
-    oddities = AnomalyStatistics.of(sets, asked.sets.values, surprises, is_aside, statistics).changed(
-        log_prob=found.log_evidence
-    )
-    if not model.is_surface:
-        labels = tf.cast(asked.condition, tf.int32) if model.num_classes else oddities.sets.label
-        return oddities.changed(values=framed, label=labels)
-    # A surface's scores are measured from its usual point, so they hold at any density.
-    scores, regions = surprises + _REGION_WEIGHT * found.regional_surprise, sets.sorted(found.regional_surprise)
-    more = tf.stack([sets.quantile(regions, 0.995) - sets.quantile(regions, 0.5), found.lopsidedness], 1)
-    return oddities.changed(
-        statistics=tf.concat([statistics, tf.fill(tf.shape(more), NAN), more], 1),
-        score=scores - sets.each(sets.median(scores)),
-        values=framed[:, :0],
-        is_known=oddities.rows.is_known[:, :0],
-    )
+    if model.is_surface:
+        # A point's score is measured from its scan's median, so that it holds at any density.
+        scores = surprises + _REGION_WEIGHT * found.regional_surprise
+        scores -= sets.each(sets.median(scores))
+        return measured.changed(score=scores, values=framed[:, :0], is_known=measured.rows.is_known[:, :0])
+    labels = tf.cast(query.condition, tf.int32) if model.num_classes else measured.sets.label
+    return measured.changed(values=framed, label=labels)
+
+
+def _without_wild_rows(
+    model: SetFlow, query: SetQuery, sets: Segments, is_wild: tf.Tensor, surprises: tf.Tensor, embedding: tf.Tensor
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """The surprises and the embeddings, after the sets that have wild rows are read again without seeing those."""
+    has_wild_rows = sets.max(is_wild) > 0
+    their_sets = tf.where(has_wild_rows)
+    their_rows = tf.where(sets.each(has_wild_rows))
+
+    def read_again() -> tuple[tf.Tensor, tf.Tensor]:
+        again = read(model, query.take(their_sets[:, 0]), tf.gather(is_wild, their_rows[:, 0]))
+        return (
+            tf.tensor_scatter_nd_update(surprises, their_rows, -again.held_out),
+            tf.tensor_scatter_nd_update(embedding, their_sets, again.embedding),
+        )
+
+    return tf.cond(tf.size(their_rows) > 0, read_again, lambda: (surprises, embedding))
