@@ -1,10 +1,12 @@
 """Sets of normal rows, whose classes have closed-form probabilities."""
 
 import numpy as np
+import pytest
 import scipy.special
 
 from tfp_setflow.columns.records import Records
 from tfp_setflow.columns.schema import Column
+from tfp_setflow.density import rivals
 from tfp_setflow.density.classifier import SetClassifier
 from tfp_setflow.density.encoder import SetEncoder
 
@@ -54,3 +56,14 @@ def test_an_estimate_that_leaves_a_set_out_knows_nothing_of_its_target():
     encoder, left_out = SetEncoder.fit(columns(rows), rows, targets)
     fitted, unseen = (np.corrcoef(targets.T, each[:, 0].T)[0, 1:] for each in (encoder.encode(rows).numpy(), left_out))
     assert np.abs(unseen).max() < 0.25 < fitted.max()
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("labels", [[0] * 6 + [1], [0, 1, 3], [0] * 10 + [1] * 10 + [3], [0, 0, 1, 1], [1] * 5])
+def test_the_logistic_rival_takes_tiny_and_absent_classes_and_never_sees_the_set_that_it_scores(labels):
+    labels = np.array(labels)
+    shares = np.exp(rivals.logistic_log_shares(5.0 * np.eye(4)[labels], labels, 4))
+    np.testing.assert_allclose(shares.sum(1), 1)
+    of_true_class = shares[np.arange(len(labels)), labels]
+    class_sizes = np.bincount(labels)[labels]
+    assert (of_true_class[class_sizes == 1] < 1e-5).all() and (of_true_class[class_sizes > 1] > 0.75).all()

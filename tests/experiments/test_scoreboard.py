@@ -5,7 +5,7 @@ import pytest
 from commands import run
 from sklearn.metrics import roc_auc_score
 
-from experiments.support import duels
+from experiments.support import duels, set_faults, sweep_tables
 
 
 def test_duels_have_scikit_learn_s_auroc_and_margins_that_cover_chance():
@@ -27,3 +27,16 @@ def test_wages_are_filled_better_than_by_their_mean(groups_dir, tmp_path):
     assert result.returncode == 0, result.stderr
     duel, _ = json.loads((tmp_path / "runs/scoreboard/wages.json").read_text())["results"]
     assert max(duel["ours"], duel["rival"]) < 0.35  # Their deviation is 0.48.
+
+
+def test_a_fault_changes_the_column_that_it_names_and_never_the_time():
+    about = next(each for each in sweep_tables.TABLES if each.title == "EmplUK")
+    table = about.read().query("firm <= 20").reset_index(drop=True)
+    faults = set_faults.Faults.for_sweep(about, table, np.random.default_rng(0))
+    assert faults.numbers == ["emp", "wage", "capital", "output"] and not faults.allows("mix")
+    for kind in ("shift", "stretch", "gaps", "times_1_5", "times_10", "stuck", "own_column"):
+        faulty, touched = faults.put_into(table, kind)
+        is_changed = faulty.ne(table).groupby(table.firm).any()
+        assert is_changed.idxmax(axis=1).tolist() == touched and (is_changed.sum(axis=1) == 1).all(), kind
+    ratios = faults.put_into(table, "times_10")[0].emp / table.emp
+    np.testing.assert_allclose(ratios.groupby(table.firm).prod(), 10)

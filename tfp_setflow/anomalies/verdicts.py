@@ -82,7 +82,9 @@ def _evidence(profiler: Profiler, departures: Departures) -> np.ndarray:
     One far trait upsets what is expected of all the others, so a departure given the rest counts only up to a limit.
     """
     alone = np.nan_to_num(departures.alone)
-    evidence = alone + np.nan_to_num(departures.given_rest).clip(-CLEAR, CLEAR) * (alone != 0)
+    # A column's shares add up to one, so each follows from the others, however odd they are together.
+    given_rest = np.where(profiler.are(SHARE), alone, np.nan_to_num(departures.given_rest))
+    evidence = alone + given_rest.clip(-CLEAR, CLEAR) * (alone != 0)
     evidence = np.where(profiler.are(MISFIT), evidence.clip(0, CLEAR), evidence)
     # A column that has moved far is squeezed by its scale, so there its spreads say nothing.
     columns = np.array([trait.column for trait in profiler.traits])

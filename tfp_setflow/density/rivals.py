@@ -4,41 +4,56 @@ import warnings
 
 import numpy as np
 import pandas as pd
+from sklearn.dummy import DummyClassifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression, RidgeCV
+from sklearn.model_selection import PredefinedSplit, cross_val_predict
 from sklearn.preprocessing import StandardScaler
 
 from tfp_setflow.columns.records import Records
 from tfp_setflow.columns.schema import Column
 
-_FOLDS, _STRENGTHS, _LEVELS = 5, (0.01, 0.1, 1, 10), 20
+_FOLDS = 5
+_INVERSE_PENALTIES = (0.01, 0.1, 1, 10)
+_MOST_CATEGORIES = 20  # of each column
+_LEAST_SHARE = 1e-6  # of a class that a fold did not see, which keeps the log-loss finite
 
 
 def plain_summaries(columns: tuple[Column, ...], rows: Records) -> np.ndarray:
     """Standardised: each number's mean, deviation, least, greatest and median, and the commoner categories' shares."""
-    numbers = pd.DataFrame(rows.values[:, [not column.is_listed for column in columns]].clip(-1e30, 1e30)).groupby(
-        rows.owner
-    )
-    parts = [getattr(numbers, name)().to_numpy() for name in ("mean", "std", "min", "max", "median")]
+    numbers = rows.values[:, [not column.is_listed for column in columns]].clip(-1e30, 1e30)
+    by_set = pd.DataFrame(numbers).groupby(rows.owner)
+    parts = [by_set.mean(), by_set.std(), by_set.min(), by_set.max(), by_set.median()]
     for column, values in zip(columns, rows.values.T, strict=True):
-        parts += [rows.totals(values == at) / rows.sizes for at in range(min(len(column.categories), _LEVELS))]
+        for category in range(min(len(column.categories), _MOST_CATEGORIES)):
+            parts.append(rows.totals(values == category) / rows.sizes)
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # of a summary that no set has
         return np.nan_to_num(StandardScaler().fit_transform(np.column_stack(parts)))
 
 
+def stratified_folds(labels: np.ndarray) -> PredefinedSplit:
+    """Each class's sets go to the folds in turn. `StratifiedKFold` would refuse classes that are all tiny."""
+    ranks = np.argsort(np.argsort(labels, kind="stable"))
+    return PredefinedSplit(ranks % _FOLDS)
+
+
 def logistic_log_shares(summaries: np.ndarray, labels: np.ndarray, classes: int) -> np.ndarray:
-    """Out of fold, at the penalty that is best there."""
-    folds = np.argsort(np.argsort(labels, kind="stable")) % _FOLDS
-    shares = np.full((len(_STRENGTHS), len(labels), classes), 1e-6)
-    for is_out in (folds == fold for fold in np.unique(folds)):
-        seen = np.unique(labels[~is_out])
-        for own, strength in zip(shares, _STRENGTHS, strict=True):
-            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-                model = len(seen) > 1 and LogisticRegression(C=strength).fit(summaries[~is_out], labels[~is_out])
-            own[np.ix_(is_out, seen)] += model.predict_proba(summaries[is_out]) if model else 1
-    logs = np.log(shares / shares.sum(2, keepdims=True))
-    return logs[logs[:, np.arange(len(labels)), labels].sum(1).argmax()]
+    """[sets, classes], out of fold, at the penalty that is best there."""
+    models = [LogisticRegression(C=each) for each in _INVERSE_PENALTIES]
+    if np.count_nonzero(np.bincount(labels) > 1) < 2:  # A fold might see only one class.
+        models = [DummyClassifier()]
+    candidates = []
+    for model in models:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", ConvergenceWarning)
+            warnings.filterwarnings("ignore", "Number of classes in training fold|The number of unique classes")
+            found = cross_val_predict(model, summaries, labels, cv=stratified_folds(labels), method="predict_proba")
+        shares = np.full((len(labels), classes), _LEAST_SHARE)
+        shares[:, np.unique(labels)] += found
+        candidates.append(np.log(shares / shares.sum(1, keepdims=True)))
+    return max(candidates, key=lambda log_shares: log_shares[np.arange(len(labels)), labels].sum())
 
 
-def ridge_guesses(summaries: np.ndarray, targets: np.ndarray, is_out: np.ndarray) -> np.ndarray:
-    return RidgeCV(np.logspace(-3, 4, 15)).fit(summaries[~is_out], targets[~is_out]).predict(summaries[is_out])
+def ridge_guesses(summaries: np.ndarray, targets: np.ndarray, is_held_out: np.ndarray) -> np.ndarray:
+    ridge = RidgeCV(np.logspace(-3, 4, 15)).fit(summaries[~is_held_out], targets[~is_held_out])
+    return ridge.predict(summaries[is_held_out])

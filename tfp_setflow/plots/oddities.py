@@ -1,5 +1,11 @@
-"""The oddest sets beside usual ones. Names and verdicts are the user's text, and never read as formulas."""
+"""Pictures of the oddest sets, in red, beside usual ones in grey.
 
+Each function takes `sets`, the table of the sets' anomalies. Names and verdicts are the user's text, so they are never
+read as formulas.
+"""
+
+import itertools
+import math
 import textwrap
 from collections.abc import Sequence
 
@@ -12,16 +18,22 @@ from tfp_setflow.columns.records import Records
 from tfp_setflow.columns.schema import Column
 from tfp_setflow.plots.clouds import plot_cloud_rows
 
-_ODD, _USUAL, _ACROSS, _POINTS, _BARS = 6, 20, 3, 1500, 8
-_GREY, _RED = "0.65", "C3"
-_COMPRESSED = 30  # the range, over that in which the scale is linear
+_MOST_ODD_SETS = 6
+_MOST_USUAL_SETS = 20
+_PANELS_ACROSS = 3
+_MOST_POINTS = 1500
+_MOST_BARS = 8
+_GREY = "0.65"
+_RED = "C3"
+_MOST_LINEAR_WIDTHS = 30  # An axis is compressed if it spans more than so many of its scale's linear part.
 
 
 def oddest_and_usual(sets: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
-    """Places in a table of anomalies. The usual sets are spread over the less odd half."""
+    """Their positions in the table. The usual sets are spread over the less odd half."""
     order = np.argsort(-sets["score"].to_numpy(), kind="stable")
-    rest = order[len(order) // 2 :]
-    return order[: np.clip(len(order) // 2, 1, _ODD)], rest[:: -(-len(rest) // _USUAL)]
+    half = len(order) // 2
+    less_odd = order[half:]
+    return order[: np.clip(half, 1, _MOST_ODD_SETS)], less_odd[:: math.ceil(len(less_odd) / _MOST_USUAL_SETS)]
 
 
 def plot_odd_clouds(clouds: Sequence[np.ndarray], sets: pd.DataFrame) -> Figure:
@@ -33,73 +45,91 @@ def plot_odd_clouds(clouds: Sequence[np.ndarray], sets: pd.DataFrame) -> Figure:
 
 
 def plot_odd_sets(columns: Sequence[Column], rows: Records, sets: pd.DataFrame) -> Figure:
-    """Each panel shows the column that its set's verdict names, with that set in red and usual ones in grey."""
+    """Each panel shows the column that its set's verdict names."""
     odd, usual = oddest_and_usual(sets)
-    across, names = min(len(odd), _ACROSS), [column.name for column in columns]
-    down = -(-len(odd) // across)
+    usual_sets = [rows.take([at]).values for at in usual]
+    across = min(len(odd), _PANELS_ACROSS)
+    down = math.ceil(len(odd) / across)
     figure = Figure(figsize=(4.4 * across, 3.6 * down), dpi=100, layout="constrained")
-    for index, at in enumerate(odd):
-        found, axes = sets.iloc[at], figure.add_subplot(down, across, index + 1)
+    for panel, at in enumerate(odd, 1):
+        found = sets.iloc[at]
+        axes = figure.add_subplot(down, across, panel)
         title = f"{str(found['set'])[-40:]}, p = {found['p_value']:.2g}\n{textwrap.fill(found['verdict'], 56)}"
         axes.set_title(title, fontsize=9, parse_math=False)
-        shown, own = [rows.values[rows.rows_of([each])] for each in (*usual, at)], found["column"]
-        pairs = (
-            (i, j)
-            for i, one in enumerate(names)
-            if own.startswith(one)
-            for j, other in enumerate(names)
-            if own == f"{one}, {other}"
-        )
-        place = names.index(own) if own in names else 0
+        named = _named_columns(columns, found["column"])
+        first = named[0]
+        odd_set = rows.take([at]).values
         if found["fault"] == "size":
-            _marked(axes, rows.sizes, at, "rows of a set")
+            _histogram(axes, rows.sizes, at, "rows of a set")
         elif found["fault"] == "gaps":
-            _marked(axes, 100 * rows.totals(np.isnan(rows.values[:, place])) / rows.sizes, at, f"% gaps in {own}")
-        elif pair := next(pairs, None):
-            _scatter(axes, [columns[each] for each in pair], [each[:, pair] for each in shown])
+            percents = 100 * rows.totals(np.isnan(rows.values[:, first])) / rows.sizes
+            _histogram(axes, percents, at, f"% gaps in {found['column']}")
+        elif len(named) == 2:
+            _scatter(axes, [columns[each] for each in named], np.concatenate(usual_sets)[:, named], odd_set[:, named])
+        elif columns[first].is_listed:
+            _bars(axes, columns[first], np.concatenate(usual_sets)[:, first], odd_set[:, first])
         else:
-            (_bars if columns[place].is_listed else _curves)(axes, columns[place], [each[:, place] for each in shown])
+            _cumulative_curves(axes, columns[first], [each[:, first] for each in usual_sets], odd_set[:, first])
     return figure
 
 
-def _marked(axes: Axes, values: np.ndarray, at: int, label: str) -> None:
+def _named_columns(columns: Sequence[Column], text: str) -> list[int]:
+    """The one or two that a verdict names, or else the first. A name may have commas of its own."""
+    names = [column.name for column in columns]
+    if text in names:
+        return [names.index(text)]
+    mentioned = [at for at, name in enumerate(names) if name in text]
+    for first, second in itertools.permutations(mentioned, 2):
+        if text == f"{names[first]}, {names[second]}":
+            return [first, second]
+    return [0]
+
+
+def _histogram(axes: Axes, values: np.ndarray, marked: int, label: str) -> None:
     axes.hist(values, 30, color=_GREY, log=True)
-    axes.axvline(values[at], color=_RED)
+    axes.axvline(values[marked], color=_RED)
     axes.set_xlabel(label, parse_math=False)
     axes.set_ylabel("sets")
 
 
-def _scatter(axes: Axes, columns: list[Column], sets: list[np.ndarray]) -> None:
-    for points, color in ((np.concatenate(sets[:-1]), _GREY), (sets[-1], _RED)):
-        axes.plot(*points[:: len(points) // _POINTS + 1].T, ".", color=color, markersize=3)
-    _describe(axes, "x", columns[0])
-    _describe(axes, "y", columns[1])
+def _scatter(axes: Axes, columns: list[Column], usual: np.ndarray, odd: np.ndarray) -> None:
+    for points, color in ((usual, _GREY), (odd, _RED)):
+        shown = points[:: len(points) // _MOST_POINTS + 1]
+        axes.plot(*shown.T, ".", color=color, markersize=3)
+    _set_up_axis(axes, "x", columns[0])
+    _set_up_axis(axes, "y", columns[1])
 
 
-def _bars(axes: Axes, column: Column, sets: list[np.ndarray]) -> None:
-    levels = np.arange(len(column.categories))
-    usual, own = (
-        np.array([np.mean(values == at) for at in levels]) for values in (np.concatenate(sets[:-1]), sets[-1])
-    )
-    shown = np.sort(np.argsort(-np.maximum(usual, own))[:_BARS])
-    axes.bar(np.arange(len(shown)) - 0.2, usual[shown], 0.4, color=_GREY)
-    axes.bar(np.arange(len(shown)) + 0.2, own[shown], 0.4, color=_RED)
-    axes.set_xticks(range(len(shown)), [column.names[at][:12] for at in shown], rotation=45, parse_math=False)
+def _bars(axes: Axes, column: Column, usual: np.ndarray, odd: np.ndarray) -> None:
+    categories = range(len(column.categories))
+    usual_shares = np.array([np.mean(usual == category) for category in categories])
+    odd_shares = np.array([np.mean(odd == category) for category in categories])
+    shown = np.sort(np.argsort(-np.maximum(usual_shares, odd_shares))[:_MOST_BARS])
+    ticks = np.arange(len(shown))
+    axes.bar(ticks - 0.2, usual_shares[shown], 0.4, color=_GREY)
+    axes.bar(ticks + 0.2, odd_shares[shown], 0.4, color=_RED)
+    axes.set_xticks(ticks, [column.names[at][:12] for at in shown], rotation=45, parse_math=False)
     axes.set_ylabel(f"share of {column.name}", parse_math=False)
 
 
-def _curves(axes: Axes, column: Column, sets: list[np.ndarray]) -> None:
-    for values in sets:
-        if len(known := values[~np.isnan(values)]):
-            axes.ecdf(known, color=_RED if values is sets[-1] else _GREY, linewidth=2 if values is sets[-1] else 0.8)
-    _describe(axes, "x", column)
+def _cumulative_curves(axes: Axes, column: Column, usual_sets: list[np.ndarray], odd: np.ndarray) -> None:
+    def draw(values: np.ndarray, color: str, width: float) -> None:
+        known = values[~np.isnan(values)]
+        if len(known):
+            axes.ecdf(known, color=color, linewidth=width)
+
+    for values in usual_sets:
+        draw(values, _GREY, 0.8)
+    draw(odd, _RED, 2)
+    _set_up_axis(axes, "x", column)
     axes.set_ylabel("share of rows up to it")
 
 
-def _describe(axes: Axes, axis: str, column: Column) -> None:
+def _set_up_axis(axes: Axes, axis: str, column: Column) -> None:
     """A column that the model compresses, and that spans decades, gets a compressed axis too."""
     getattr(axes, f"set_{axis}label")(column.name, parse_math=False)
     if column.scale and str(column.scale):
-        width = np.hypot(column.scale.width, column.scale.center)
-        if np.abs(getattr(axes.dataLim, f"interval{axis}")).max() > _COMPRESSED * width:
-            getattr(axes, f"set_{axis}scale")("asinh", linear_width=width)
+        linear_width = np.hypot(column.scale.width, column.scale.center)
+        farthest = np.abs(getattr(axes.dataLim, f"interval{axis}")).max()
+        if farthest > _MOST_LINEAR_WIDTHS * linear_width:
+            getattr(axes, f"set_{axis}scale")("asinh", linear_width=linear_width)
