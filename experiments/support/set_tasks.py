@@ -101,7 +101,7 @@ class Tasks:
             truth = minutes[new.well.unique()]
             theirs = set_rivals.ridge(_of_wells(seen), minutes[seen.well.unique()], _of_wells(new))
             cells = new.drop(columns="minutes")
-            low, high = model.predict_quantiles(cells, [0.05, 0.95]).to_numpy().T
+            low, high = np.transpose(np.asarray(model.predict_quantiles(cells, [0.05, 0.95])))
             results.append([model.predict(cells) - truth, theirs - truth, (low <= truth) & (truth <= high)])
         *errors, is_covered = np.concatenate(results, -1)
         yield duels.of_means("yeast: the minutes of a well", "R2", *(1 - np.square(errors) / minutes.var(ddof=0)))
@@ -202,7 +202,7 @@ class Tasks:
             theirs = set_rivals.logistic(seen_summaries, labels[seen[key].unique()], summarize(unlabelled))
             is_second = labels[new[key].unique()].to_numpy() == 1
             results.append([np.where(is_second, each, 1 - each) for each in (ours, theirs)])
-        of_true_class = np.concatenate(results, -1)
+        of_true_class: np.ndarray = np.concatenate(results, -1)
         yield duels.of_means(title, "accuracy", *(of_true_class > 0.5))
         yield duels.of_means(title, "log-loss", *-np.log(of_true_class))
 

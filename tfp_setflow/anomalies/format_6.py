@@ -119,7 +119,7 @@ class ReleasedProfiler(Profiler):
         stored = tuple(Trait(*each) for each in fields["traits"])
         nearest_kinds = _PLAIN_KINDS | {_SHAPE: MEAN}
         traits = tuple(trait._replace(kind=nearest_kinds.get(trait.kind, trait.kind)) for trait in stored)
-        return cls(tuple(map(Column.from_dict, fields["columns"])), traits, (), stored)
+        return cls(tuple(map(Column.from_dict, fields["columns"])), traits, (), (), stored)
 
     def were(self, *kinds: str) -> np.ndarray:
         return np.array([trait.kind in kinds for trait in self.stored_traits])

@@ -33,7 +33,8 @@ MISFIT = "misfit"  # a model's mean surprise at a column
 
 _FARTHEST = 8.0  # deviations on a column's scale, at which a number is clipped
 _LEAST_SPREAD = 0.03  # of a column's usual one. It is added, so that a constant column has a finite logarithm.
-_FEW_ROWS = 3  # So many count as none, if they are also
+_FEW_SETS = 0.1  # What occurs in a smaller share of the sets is seldom.
+_FEW_ROWS = 3  # So many rows of what is seldom count as none, if they are also
 _SMALL_SHARE = 0.02  # under this share of their set. A rare row or two is not to make a large set odd.
 _LEAST_PAIR_ROWS = 6  # that show a correlation
 _MOST_PAIRS = 66  # all those of twelve columns
@@ -131,6 +132,7 @@ class Profiler:
     columns: tuple[Column, ...]  # A number's `scale` is of its values, not of the steps on its grid.
     traits: tuple[Trait, ...]
     least_spreads: tuple[float, ...]  # of each column
+    seldom: tuple[Trait, ...]  # the shares that are 0 or 1 in nearly all sets
 
     @classmethod
     def of(
@@ -141,7 +143,7 @@ class Profiler:
         values = np.where([at in dated for at in every_column], np.nan, rows.values)
         scaled_columns = tuple(_with_scale(column, values[:, at], rows.owner) for at, column in enumerate(columns))
         numeric = [at for at, column in enumerate(scaled_columns) if column.scale]
-        summaries = Summaries(rows, cls(scaled_columns, (), ()).scaled(rows))
+        summaries = Summaries(rows, cls(scaled_columns, (), (), ()).scaled(rows))
 
         traits = [Trait(kind, at) for at in numeric for kind in (MEAN, SPREAD, VARIATION)]
         if np.quantile(rows.sizes, 0.8) >= _LEAST_PAIR_ROWS:
@@ -158,12 +160,13 @@ class Profiler:
         deviations = summaries.moments(every_column).deviation.numpy()
         usual_spreads = central_mean(np.where(deviations > 1e-9, deviations, np.nan))
         least_spreads = _LEAST_SPREAD * np.where(usual_spreads > 0, usual_spreads, 1)
-        return cls(scaled_columns, tuple(traits), tuple(least_spreads.tolist()))
+        return cls(scaled_columns, tuple(traits), tuple(least_spreads.tolist()), _seldom(traits, rows))
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> "Profiler":
         columns = tuple(map(Column.from_dict, fields["columns"]))
-        return cls(columns, tuple(Trait(*each) for each in fields["traits"]), tuple(fields["least_spreads"]))
+        traits = tuple(Trait(*each) for each in fields["traits"])
+        return cls(columns, traits, tuple(fields["least_spreads"]), tuple(Trait(*each) for each in fields["seldom"]))
 
     def are(self, *kinds: str) -> np.ndarray:
         """Which traits are of one of those kinds."""
@@ -199,7 +202,8 @@ class Profiler:
             if kind == CORRELATION:
                 return Profiles(tf.atanh(0.999 * values), counts - 3)  # Fisher's transformation
             if kind in (SHARE, GAPS):
-                return Profiles(_transformed_shares(values, counts), counts)
+                is_seldom = [(kind, *each) in self.seldom for each in zip(columns, details, strict=True)]
+                return Profiles(_transformed_shares(values, counts, is_seldom), counts)
             return Profiles(values, counts)
 
         return by_kind(self.traits, transformed, rows)
@@ -212,7 +216,7 @@ class Profiler:
         def untransformed(kind: str, columns: np.ndarray, details: np.ndarray) -> Profiles:
             return (scaled if kind == CORRELATION else given).of(kind, columns, details)
 
-        return by_kind(self.traits, untransformed, rows).values.numpy()
+        return np.asarray(by_kind(self.traits, untransformed, rows).values)
 
 
 def by_kind(
@@ -232,11 +236,18 @@ def by_kind(
     return Profiles(_gather(values, back), tf.maximum(_gather(counts, back), 1))
 
 
-def _transformed_shares(shares: tf.Tensor, counts: tf.Tensor) -> tf.Tensor:
-    """By the arcsine of the root, after shares that are all but 0 or 1 are rounded to that."""
+def _seldom(traits: list[Trait], rows: Records) -> tuple[Trait, ...]:
+    shares = [trait for trait in traits if trait.kind in (SHARE, GAPS)]
+    values = np.asarray(by_kind(shares, Summaries(rows, rows.values).of, rows).values)
+    is_seldom = np.minimum(np.mean(values > 0, 0), np.mean(values < 1, 0)) < _FEW_SETS
+    return tuple(itertools.compress(shares, is_seldom))
+
+
+def _transformed_shares(shares: tf.Tensor, counts: tf.Tensor, is_seldom: list[bool]) -> tf.Tensor:
+    """By the arcsine of the root, after seldom shares that are all but 0 or 1 are rounded to that."""
     nearer_end = tf.round(shares)
     distance = tf.abs(shares - nearer_end)
-    is_negligible = (distance < _SMALL_SHARE) & (tf.round(distance * counts) <= _FEW_ROWS)
+    is_negligible = (distance < _SMALL_SHARE) & (tf.round(distance * counts) <= _FEW_ROWS) & is_seldom
     return 2 * tf.asin(tf.sqrt(tf.where(is_negligible, nearer_end, shares)))
 
 

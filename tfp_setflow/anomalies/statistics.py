@@ -5,7 +5,7 @@ grows with some way of being odd. `sets/anomalies.py` and `tables/anomalies.py` 
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import tensorflow as tf
@@ -82,7 +82,7 @@ class AnomalyStatistics(NamedTuple):
 
     def changed(self, **fields: Array) -> "AnomalyStatistics":
         """With other values in some fields of the sets or of the rows."""
-        of_sets = {name: fields.pop(name) for name in SetStatistics._fields if name in fields}
+        of_sets: dict[str, Any] = {name: fields.pop(name) for name in SetStatistics._fields if name in fields}
         return AnomalyStatistics(self.sets._replace(**of_sets), self.rows._replace(**fields))
 
     @property
