@@ -12,7 +12,7 @@ from tfp_setflow.columns.records import Records
 from tfp_setflow.columns.schema import Column, Schema
 from tfp_setflow.columns.segments import Segments, as_arrays
 from tfp_setflow.models.packing import packed
-from tfp_setflow.plots.oddities import plot_odd_sets
+from tfp_setflow.plots.anomalies import plot_odd_sets
 
 SCHEMA = Schema((Column("u"), Column("v"), Column("$w$"), Column("tool", "category", categories=("saw", "drill"))))
 MIXING = np.array([[1, 0.8, 0], [0, 0.6, 0], [0, 0, 1]])

@@ -97,7 +97,7 @@ def alarms(model, table, **options):
 def test_neither_the_file_nor_the_export_holds_a_lone_set_or_an_extreme(model, exported, tmp_path):
     settings, weights = stored_numbers(model, tmp_path / "model.keras")
     record = model._fitted().record
-    profilers = [record.reference["comparison"]["peers"]["profiler"], record.head["encoder"]["profiler"]]
+    profilers = [record.reference["scorer"]["comparison"]["profiler"], record.head["encoder"]["profiler"]]
     secrets = [*LONE_ROW.values(), GREATEST_Y, LARGEST_SIZE]
     scales = [(each["scale"], each["name"]) for profiler in profilers for each in profiler["columns"] if each["scale"]]
     for scale, name in scales:  # as a profile or a landmark would hold the row

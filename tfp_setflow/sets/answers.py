@@ -15,7 +15,7 @@ from tfp_setflow.io.options import ReadOptions
 from tfp_setflow.io.sets import SetCollection, read_sets
 from tfp_setflow.io.tables import naming
 from tfp_setflow.io.writing import sets_as_table
-from tfp_setflow.plots.oddities import plot_odd_clouds, plot_odd_sets
+from tfp_setflow.plots.anomalies import plot_odd_clouds, plot_odd_sets
 from tfp_setflow.sets.detector import AnomalyDetector, log_evidence
 from tfp_setflow.sets.fitted_flow import FittedFlow, class_log_likelihoods, class_samples, framed, record_of, schema_of
 from tfp_setflow.sets.pictures import draw_report

@@ -27,7 +27,7 @@ from tfp_setflow.io.options import FOLDER, ReadOptions
 from tfp_setflow.io.sets import SetCollection, read_sets
 from tfp_setflow.io.table_formats import require_few_values
 from tfp_setflow.models.folds import Answer, OutOfFold, in_order, out_of_fold
-from tfp_setflow.plots.oddities import plot_odd_sets
+from tfp_setflow.plots.anomalies import plot_odd_sets
 from tfp_setflow.tables import filling, given_columns
 from tfp_setflow.tables.anomalies import Lacking, measure, spacing_of, with_drawn_cells
 from tfp_setflow.tables.fitted_table import FittedTable
