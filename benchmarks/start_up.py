@@ -18,10 +18,10 @@ _IMPORTS = "import os, tensorflow, keras, tensorflow_probability as tfp; tfp.dis
 # Runs a module as a command, and leaves when it first asks for something that follows a step.
 _UNTIL_A_STEP = """
 import os, runpy, sys
-from tfp_setflow.training import progress, schedule
+from tfp_setflow.training import loop, schedule
 rates = schedule.Schedule.rates
 schedule.Schedule.rates = lambda *given: rates(*given)[:1]
-progress.Progress.update = lambda *_: os._exit(0)
+loop.Progress.update = lambda *_: os._exit(0)
 runpy.run_module(sys.argv.pop(1), run_name="__main__")
 sys.exit("it took no step")
 """

@@ -14,8 +14,7 @@ from tfp_setflow.sets.plan import planned_model
 from tfp_setflow.training import cluster
 from tfp_setflow.training.checkpoint import Checkpoint, RunState
 from tfp_setflow.training.graph_steps import Draw, GraphSteps
-from tfp_setflow.training.loop import Diverged, Job, train
-from tfp_setflow.training.progress import Progress
+from tfp_setflow.training.loop import Diverged, Job, Progress, train
 from tfp_setflow.training.schedule import Schedule
 from tfp_setflow.training.soap import Soap
 

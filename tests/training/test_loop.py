@@ -8,10 +8,9 @@ import tensorflow as tf
 
 import tfp_setflow as sf
 from experiments.support.runs import started, train_in
-from tfp_setflow.training import checkpoint, loop, progress
+from tfp_setflow.training import checkpoint, loop
 from tfp_setflow.training.checkpoint import Checkpoint
-from tfp_setflow.training.loop import Diverged, Job, train
-from tfp_setflow.training.progress import Progress
+from tfp_setflow.training.loop import Diverged, Job, Progress, train
 from tfp_setflow.training.schedule import Replay, Schedule
 
 
@@ -27,7 +26,7 @@ class Counter:
         self.now = 0.0
         self._loss = loss
         clock = type("Clock", (), {"monotonic": lambda: self.now})
-        for module in (loop, checkpoint, progress):
+        for module in (loop, checkpoint):
             monkeypatch.setattr(module, "time", clock)
 
     def run(self, first, rates):

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tfp_setflow.bijectors.roots import find_root
+from tfp_setflow.bijectors.solvers import find_root
 
 _HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
 _LARGEST_LOG_INVERSE_SLOPE = 30  # keeps the gradient finite between far components

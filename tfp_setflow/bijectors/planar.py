@@ -7,7 +7,7 @@ import keras
 import tensorflow as tf
 
 from tfp_setflow.bijectors.base import Context, Result, RowBijector
-from tfp_setflow.bijectors.roots import find_root
+from tfp_setflow.bijectors.solvers import find_root
 from tfp_setflow.networks.dense import MLP, Parameter, soft_bound
 
 _PARAMETER_LIMIT = 30.0

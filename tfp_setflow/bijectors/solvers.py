@@ -1,13 +1,19 @@
-"""The two solvers of d state / dt = derivative(t, state) that continuous flows use: in equal steps, and adaptive."""
+"""The numerical solvers that bijectors use where a direction has no closed form.
+
+Two solve d state / dt = derivative(t, state) for continuous flows, one in equal steps and one adaptively. Two find the
+elementwise roots of increasing functions, one from values alone and one from slopes too.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 import numpy as np
 import tensorflow as tf
+import tensorflow_probability as tfp
 
 from tfp_setflow.checks import converged
 
+_MOST_ROOT_ITERATIONS = 100
 Derivative: TypeAlias = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
 
 MOST_STEPS = 300
@@ -104,3 +110,56 @@ def dormand_prince(
 
 def _combine(weights: Sequence[float], slopes: Sequence[tf.Tensor]) -> tf.Tensor:
     return tf.add_n([weight * slope for weight, slope in zip(weights, slopes, strict=True) if weight])
+
+
+def find_root(excess: Callable[[tf.Tensor], tf.Tensor], low: tf.Tensor, high: tf.Tensor) -> tf.Tensor:
+    """The elementwise root of `excess` between `low` and `high`, which may be equal. It has no gradient."""
+    margin = 0.01 * (1 + tf.abs(low) + tf.abs(high))  # outweighs rounding
+    # With less, a few searches go on among rounding errors, and all the others wait for them.
+    precision = 4 * float(np.finfo(low.dtype.as_numpy_dtype).eps)
+    search = tfp.math.find_root_chandrupatla(
+        excess,
+        low - margin,
+        high + margin,
+        position_tolerance=precision,
+        value_tolerance=precision,
+        max_iterations=_MOST_ROOT_ITERATIONS,
+    )
+    return tf.stop_gradient(search.estimated_root)
+
+
+def newton_root(
+    excess: Callable[[tf.Tensor], tuple[tf.Tensor, tf.Tensor]],
+    low: tf.Tensor,
+    high: tf.Tensor,
+    start: tf.Tensor,
+    close: float,
+) -> tf.Tensor:
+    """As `find_root`, for an `excess` that also gives its slope. A last step is taken once all are within `close`.
+
+    A step that leaves the bracket, or follows one that failed to halve the excess, is replaced by a bisection.
+    """
+
+    def improve(point: tf.Tensor, low: tf.Tensor, high: tf.Tensor, last_error: tf.Tensor) -> list[tf.Tensor]:
+        value, slope = excess(point)
+        error = tf.abs(value)
+        low = tf.where(value < 0, point, low)
+        high = tf.where(value > 0, point, high)
+        newton = point - value / slope
+        middle = (low + high) / 2
+
+        is_close = error <= close
+        is_safe = (newton >= low) & (newton <= high) & (is_close | (2 * error < last_error))
+        point = tf.where(is_safe, newton, tf.where(is_close, point, middle))
+        is_stuck = (middle <= low) | (middle >= high)  # No float lies inside the bracket.
+        error = tf.where(is_stuck, np.float64(0), error)
+        return [tf.ensure_shape(each, start.shape) for each in (point, low, high, error)]
+
+    def goes_on(point: tf.Tensor, low: tf.Tensor, high: tf.Tensor, error: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_any(error > close)
+
+    unknown_error = tf.ones_like(start) * np.inf
+    root, *_ = tf.while_loop(
+        goes_on, improve, [start, low, high, unknown_error], maximum_iterations=_MOST_ROOT_ITERATIONS
+    )
+    return tf.stop_gradient(root)

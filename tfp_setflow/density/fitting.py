@@ -26,8 +26,7 @@ from tfp_setflow.tables.screening import TableExamples
 from tfp_setflow.training import cluster
 from tfp_setflow.training.checkpoint import Checkpoint
 from tfp_setflow.training.cross_fitting import FittedPart, fit_part
-from tfp_setflow.training.loop import Job
-from tfp_setflow.training.progress import Progress
+from tfp_setflow.training.loop import Job, Progress
 from tfp_setflow.training.splits import IGNORED_BITS, Round, Splits
 from tfp_setflow.training.weights import assign_flat_weights, seeded
 

@@ -41,8 +41,7 @@ from tfp_setflow.regression.training_rows import (
     validation_rows,
     without_rare_values,
 )
-from tfp_setflow.training.loop import Job
-from tfp_setflow.training.progress import Progress
+from tfp_setflow.training.loop import Job, Progress
 from tfp_setflow.training.report import Report
 
 if TYPE_CHECKING:

@@ -22,7 +22,7 @@ import tensorflow_probability as tfp
 
 from tfp_setflow.bijectors.base import Context, Result, normal_log_prob
 from tfp_setflow.bijectors.normal_mixture import log_survival, upper_quantile
-from tfp_setflow.bijectors.roots import newton_root
+from tfp_setflow.bijectors.solvers import newton_root
 from tfp_setflow.bijectors.target_map import TargetMap
 from tfp_setflow.distributions.column_laws import log_normal_mass
 

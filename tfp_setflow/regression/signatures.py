@@ -18,8 +18,7 @@ from tfp_setflow.regression import summaries
 from tfp_setflow.regression.ensemble import Ensemble
 from tfp_setflow.regression.predictive import Predictive
 from tfp_setflow.regression.regression_flow import RegressionFlow
-from tfp_setflow.serving.requests import Input, Signature
-from tfp_setflow.serving.settings import setting, under_settings, widened
+from tfp_setflow.serving.requests import Input, Signature, setting, under_settings, widened
 
 Tensors: TypeAlias = dict[str, tf.Tensor]
 

@@ -8,8 +8,7 @@ import tensorflow as tf
 from tfp_setflow.anomalies.spacing import SpacingScale
 from tfp_setflow.anomalies.statistics import AnomalyStatistics
 from tfp_setflow.columns.segments import Rows
-from tfp_setflow.serving.requests import WARM_UP_ROWS, Input, Signature
-from tfp_setflow.serving.settings import setting, under_settings, widened
+from tfp_setflow.serving.requests import WARM_UP_ROWS, Input, Signature, setting, under_settings, widened
 from tfp_setflow.sets.anomalies import measure
 from tfp_setflow.sets.batches import as_ragged, as_sizes, pad
 from tfp_setflow.sets.fitted_flow import class_samples

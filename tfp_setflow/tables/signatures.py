@@ -17,8 +17,7 @@ from tfp_setflow.columns.scales import Scales
 from tfp_setflow.columns.schema import RARE
 from tfp_setflow.columns.segments import Rows
 from tfp_setflow.serving.padding import padded
-from tfp_setflow.serving.requests import WARM_UP_ROWS, Input, Signature
-from tfp_setflow.serving.settings import setting, under_settings
+from tfp_setflow.serving.requests import WARM_UP_ROWS, Input, Signature, setting, under_settings
 from tfp_setflow.tables.anomalies import measure_known
 from tfp_setflow.tables.arrangement import MOST_SEEN
 from tfp_setflow.tables.cell_laws import CellLaws
