@@ -19,7 +19,7 @@ from tfp_setflow.anomalies.statistics import AnomalyStatistics, Array
 from tfp_setflow.columns.grids import LEAST_OWNERS
 from tfp_setflow.columns.records import Records
 from tfp_setflow.columns.schema import Column, Schema
-from tfp_setflow.columns.segments import INF, Rows, Segments, floats
+from tfp_setflow.columns.segments import INF, Rows, Segments, to_float64
 
 NOTABLE = 2.0  # deviations
 _MOST_EXCESS_NATS = 6.0  # that one cell adds to its column's misfit
@@ -115,7 +115,7 @@ class Comparison:
         rows = Rows(measured.rows.values, is_known, Segments.of_sizes(measured.sets.size).owner)
         if measured.cell_surprises is None:
             return self.profiler.profiles(rows)
-        excess = floats(measured.cell_surprises) - self.cells.surprises
+        excess = to_float64(measured.cell_surprises) - self.cells.surprises
         return self.profiler.profiles(rows, tf.minimum(excess, _MOST_EXCESS_NATS))
 
     def size_scores(self, sizes: Array) -> tf.Tensor:
@@ -123,7 +123,7 @@ class Comparison:
         if not self.sizes:
             return tf.fill(tf.shape(sizes), -INF)
         least, low, _, high, greatest = np.log(self.sizes)
-        log_sizes = tf.math.log(floats(sizes))
+        log_sizes = tf.math.log(to_float64(sizes))
         below = -(log_sizes - least) / max(low - least, _LEAST_SIZE_TAIL)
         above = (log_sizes - greatest) / max(greatest - high, _LEAST_SIZE_TAIL)
         beyond = tf.maximum(below, above)

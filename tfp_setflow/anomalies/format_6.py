@@ -44,7 +44,16 @@ from tfp_setflow.anomalies.scorer import (
 from tfp_setflow.anomalies.statistics import AnomalyStatistics, Array
 from tfp_setflow.columns.records import Records
 from tfp_setflow.columns.schema import Column
-from tfp_setflow.columns.segments import NAN, Rows, Segments, as_arrays, floats, interpolated, known_or, nearest_rows
+from tfp_setflow.columns.segments import (
+    NAN,
+    Rows,
+    Segments,
+    as_arrays,
+    fill_nan,
+    interpolated,
+    nearest_rows,
+    to_float64,
+)
 from tfp_setflow.networks.blocks import in_blocks
 
 SHIFT = "shift"  # a table's statistic: its largest shift of one column, under the random effects
@@ -180,7 +189,7 @@ class _Margins:
             variances = self.variance + self.growth * excess
 
     def standardize(self, profiles: Profiles, labels: Array) -> tf.Tensor:
-        noise = 1 / floats(profiles.counts)
+        noise = 1 / to_float64(profiles.counts)
         excess = noise - self.noise
         deviation = tf.sqrt(tf.maximum(excess * self.growth + self.variance, _LEAST_VARIANCE * noise))
         usual = tf.gather(self.shifts, labels) + self.level + excess * self.slope
@@ -210,13 +219,13 @@ class _Norms:
         """Their `distance` is [sets, 2]: the logarithms of the joint one, and of that to like plain traits."""
         alone = self.margins.standardize(profiles, labels)
         joint = tf.gather(alone, np.flatnonzero(self.is_joint), axis=1)
-        peers = floats(self.peers[:, self.is_joint])
-        _, nearest = nearest_rows(known_or(joint), peers, self.neighbors)
-        residuals = known_or(joint - tf.reduce_mean(tf.gather(peers, nearest), 1)) / self.spreads
+        peers = to_float64(self.peers[:, self.is_joint])
+        _, nearest = nearest_rows(fill_nan(joint), peers, self.neighbors)
+        residuals = fill_nan(joint - tf.reduce_mean(tf.gather(peers, nearest), 1)) / self.spreads
         weighted = self.precision.times(residuals)
         given_rest = among_all_traits(_compressed(weighted / np.sqrt(self.precision.diagonal)), self.is_joint, alone)
         joint_distance = tf.sqrt(tf.abs(tf.reduce_sum(weighted * residuals, 1)))
-        plain = known_or(tf.gather(alone, np.flatnonzero(self.is_plain), axis=1))
+        plain = fill_nan(tf.gather(alone, np.flatnonzero(self.is_plain), axis=1))
         plain_distances, _ = nearest_rows(plain, self.peers[:, self.is_plain], self.plain_neighbors)
         distances = tf.stack([joint_distance, tf.reduce_mean(plain_distances, 1)], 1)
         return Departures(alone, given_rest, tf.math.log(distances + 0.1))
@@ -291,12 +300,12 @@ def _shapes(scaled: Summaries, columns: np.ndarray, levels: np.ndarray) -> Profi
     count, mean, deviation = scaled.moments(columns)
     distinct, back = np.unique(columns, return_inverse=True)
     ordered = tf.gather(scaled.sets.sorted(tf.transpose(tf.gather(scaled.numbers, distinct, axis=1))), back)
-    sums = tf.pad(tf.cumsum(known_or(ordered), 1), [[0, 0], [1, 0]])
+    sums = tf.pad(tf.cumsum(fill_nan(ordered), 1), [[0, 0], [1, 0]])
     tail = np.minimum(levels, 1 - levels)
     width = np.minimum(tail, 0.25)
 
     def sum_up_to(level: np.ndarray) -> tf.Tensor:
-        return tf.transpose(interpolated(sums, floats(scaled.sets.starts) + tf.transpose(count * level)))
+        return tf.transpose(interpolated(sums, to_float64(scaled.sets.starts) + tf.transpose(count * level)))
 
     near_quantile = (sum_up_to(levels + width / 2) - sum_up_to(levels - width / 2)) / (count * width)
     standard = (near_quantile - mean) / (deviation + _LEAST_SPREAD)

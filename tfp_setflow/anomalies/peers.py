@@ -18,7 +18,7 @@ from tfp_setflow.anomalies.aggregates import LEAST_SETS, central_mean, known_qua
 from tfp_setflow.anomalies.profiler import MISFIT, VARIATION, Profiler, Profiles
 from tfp_setflow.anomalies.statistics import Array
 from tfp_setflow.columns.grids import LEAST_OWNERS
-from tfp_setflow.columns.segments import NAN, as_arrays, floats, known_or
+from tfp_setflow.columns.segments import NAN, as_arrays, fill_nan, to_float64
 
 _FOLDS = 5
 _MOST_PEERS = 1000
@@ -79,7 +79,7 @@ class Margins:
     def standardize(self, profiles: Profiles, labels: Array) -> tf.Tensor:
         """[sets, traits], in deviations. Half of a usual set's variance is taken to be sampling noise."""
         residuals = profiles.values - tf.gather(self.levels, labels)
-        noise = 1 / floats(profiles.counts)
+        noise = 1 / to_float64(profiles.counts)
         variance = tf.where(residuals < 0, self.variances_below, self.variances_above)
         variance *= (1 + noise / np.maximum(self.noise, 1e-9)) / 2
         standard = residuals / tf.sqrt(tf.maximum(variance, _LEAST_VARIANCE * noise))
@@ -173,7 +173,7 @@ class Peers:
         alone = self.margins.standardize(profiles, labels)
         alone = tf.where(folds[:, None] < fold_count, self.margins.studentize(alone, labels), alone)
 
-        vectors = known_or(tf.gather(alone, np.flatnonzero(self.is_joint), axis=1))
+        vectors = fill_nan(tf.gather(alone, np.flatnonzero(self.is_joint), axis=1))
         positions = tf.dynamic_partition(tf.range(tf.size(folds)), folds, len(self.precisions))
         parts = [each.times(tf.gather(vectors, own)) for each, own in zip(self.precisions, positions, strict=True)]
         weighted = tf.dynamic_stitch(positions, parts)
@@ -190,7 +190,7 @@ def among_all_traits(of_joint: tf.Tensor, is_joint: np.ndarray, alone: tf.Tensor
 
 def identifying_traits(profiler: Profiler, profiles: Profiles) -> tf.Tensor:
     """Those that are the same on any machine, which the network's misfits are not."""
-    return known_or(tf.gather(profiles.values, np.flatnonzero(~profiler.are(MISFIT)), axis=1), -99)
+    return fill_nan(tf.gather(profiles.values, np.flatnonzero(~profiler.are(MISFIT)), axis=1), -99)
 
 
 def _buckets(profiler: Profiler, profiles: Profiles, count: int) -> tf.Tensor:

@@ -21,7 +21,7 @@ from tfp_setflow.columns.grids import LEAST_OWNERS, grid_step
 from tfp_setflow.columns.numbers import likeliest_scale
 from tfp_setflow.columns.records import Records
 from tfp_setflow.columns.schema import Column, Scale
-from tfp_setflow.columns.segments import NAN, Rows, Segments, floats, known_or
+from tfp_setflow.columns.segments import NAN, Rows, Segments, fill_nan, to_float64
 
 MEAN = "mean"
 SPREAD = "spread"  # the logarithm of the deviation on the column's scale
@@ -74,8 +74,8 @@ class Summaries:
 
     def __init__(self, rows: Rows | Records, numbers: Array, surprises: Array | None = None) -> None:
         self.sets = Segments(rows.owner)
-        self.numbers = floats(numbers)
-        self._values = floats(rows.values)
+        self.numbers = to_float64(numbers)
+        self._values = to_float64(rows.values)
         self._is_known = tf.convert_to_tensor(rows.is_known)
         self._surprises = surprises
 
@@ -96,7 +96,7 @@ class Summaries:
         else:
             terms = tf.zeros_like(values) if self._surprises is None else _gather(self._surprises, columns)
         count = self.sets.sum(is_counted)
-        total = self.sets.sum(tf.where(is_counted, floats(terms), 0))
+        total = self.sets.sum(tf.where(is_counted, to_float64(terms), 0))
         return Profiles(_ratio(total, count), count)
 
     def moments(self, columns: np.ndarray) -> Moments:
@@ -105,8 +105,8 @@ class Summaries:
     def centered(self, numbers: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         """Each set's count and mean, and each number's residual from that mean, which is 0 in a gap."""
         count = self.sets.sum(~tf.math.is_nan(numbers))
-        mean = _ratio(self.sets.sum(known_or(numbers)), count)
-        return count, mean, known_or(numbers - self.sets.each(mean))
+        mean = _ratio(self.sets.sum(fill_nan(numbers)), count)
+        return count, mean, fill_nan(numbers - self.sets.each(mean))
 
     @functools.cached_property
     def _all_moments(self) -> Moments:
@@ -180,7 +180,7 @@ class Profiler:
     def scaled(self, rows: Rows | Records) -> tf.Tensor:
         """[rows, columns]: each number on its column's scale, and NaN for any other cell."""
         center, width, mean, deviation = self.scales
-        values = without_codes(self.columns, floats(rows.values))
+        values = without_codes(self.columns, to_float64(rows.values))
         scaled = (tf.asinh((values - center) / width) - mean) / deviation
         has_scale = [column.scale is not None for column in self.columns]
         is_number = rows.is_known & ~tf.math.is_nan(scaled) & has_scale

@@ -17,7 +17,7 @@ from tfp_setflow.anomalies.scorer import CLEAR, KINDS, Scorer, Scores
 from tfp_setflow.anomalies.spacing import SpacingScale
 from tfp_setflow.anomalies.statistics import EMBEDDING, AnomalyStatistics, Array
 from tfp_setflow.columns.schema import Schema
-from tfp_setflow.columns.segments import floats
+from tfp_setflow.columns.segments import to_float64
 from tfp_setflow.models.packing import packed, unpacked
 
 __all__ = ["KINDS", "LEAST_SETS", "MOST_SETS", "Reference", "chosen_for_reference", "stored_reference"]
@@ -69,7 +69,7 @@ class Reference:
     def p_values(self, scores: Array, is_new: bool | Sequence[bool] = True) -> tf.Tensor:
         """The share of the reference and the set itself that scores at least as high."""
         higher = len(self.scores) - _count_below(self.scores, scores)
-        return tf.maximum(floats(higher) + floats(is_new), 1) / (len(self.scores) + floats(is_new))
+        return tf.maximum(to_float64(higher) + to_float64(is_new), 1) / (len(self.scores) + to_float64(is_new))
 
     def adjusted_p_values(self, scores: np.ndarray, p_values: np.ndarray) -> np.ndarray:
         """Benjamini and Hochberg's. Ranks alone could find nothing among more sets than the reference has.
@@ -113,5 +113,5 @@ def _without_outliers(scores: np.ndarray) -> np.ndarray:
 
 def _count_below(known: list[float], values: Array) -> tf.Tensor:
     """A value that is among the known ones ties with itself, however this machine rounds it."""
-    values = tf.clip_by_value(floats(values), -1e300, 1e300)
+    values = tf.clip_by_value(to_float64(values), -1e300, 1e300)
     return tf.searchsorted(np.array(known), values - _TIE_TOLERANCE * (1 + tf.abs(values)))

@@ -20,7 +20,7 @@ from tfp_setflow.anomalies.peers import Departures, Peers
 from tfp_setflow.anomalies.profiler import MISFIT, Profiler
 from tfp_setflow.anomalies.statistics import AnomalyStatistics, Array
 from tfp_setflow.columns.schema import Schema
-from tfp_setflow.columns.segments import INF, NAN, floats, known_or
+from tfp_setflow.columns.segments import INF, NAN, fill_nan, to_float64
 from tfp_setflow.models.packing import packed, unpacked
 
 TOO_REGULAR = "too regular"
@@ -85,11 +85,11 @@ class Trend:
 
     def standardize(self, sizes: Array, values: Array) -> tf.Tensor:
         """In deviations above what is usual at each size, or -inf where that is unknown."""
-        log_sizes = tf.math.log(floats(sizes)) - self.middle
+        log_sizes = tf.math.log(to_float64(sizes)) - self.middle
         within = tf.clip_by_value(log_sizes, *np.array(self.ends, float))
         # A set smaller than any of the reference is taken to be as much noisier as it can be.
         scale = self.scale * tf.exp(within * self.scale_slope + 0.5 * tf.maximum(within - log_sizes, 0))
-        return known_or((floats(values) - self.level - within * self.slope) / scale, -INF)
+        return fill_nan((to_float64(values) - self.level - within * self.slope) / scale, -INF)
 
 
 class Scores(NamedTuple):
@@ -186,7 +186,7 @@ def weighted_length(signs: Mapping[str, Array], weights: Mapping[str, float]) ->
 
 def largest_known(values: tf.Tensor) -> tf.Tensor:
     """Of each row of `values`, none of which is negative. It is NaN where all are."""
-    largest = tf.reduce_max(known_or(values, -1), 1)
+    largest = tf.reduce_max(fill_nan(values, -1), 1)
     return tf.where(largest < 0, NAN, largest)
 
 

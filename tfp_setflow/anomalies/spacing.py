@@ -14,7 +14,7 @@ import tensorflow as tf
 
 from tfp_setflow.anomalies.aggregates import size_range
 from tfp_setflow.columns.grids import grid_step
-from tfp_setflow.columns.segments import INF, NAN, Segments, floats, interpolated, known_or, nearest_rows
+from tfp_setflow.columns.segments import INF, NAN, Segments, fill_nan, interpolated, nearest_rows, to_float64
 from tfp_setflow.columns.shuffling import shuffled_sets
 
 _NEIGHBOR_RANK = 3  # of the neighbour whose distance gives the entropy
@@ -60,7 +60,7 @@ class SpacingScale:
             return tf.fill([tf.size(sets.sizes), 2], NAN)
         # Values on a grid tie by chance, so each is spread over its step.
         uniform = np.random.default_rng(0).uniform(-0.5, 0.5, (self.most_rows, len(self.units)))
-        jitter = floats(uniform * self.steps)
+        jitter = to_float64(uniform * self.steps)
 
         def of_equal_sizes(chosen: tf.Tensor, rows: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             points = tf.gather(values, rows)  # [sets, n, D]
@@ -83,13 +83,13 @@ def _crowding_and_isolation(points: tf.Tensor) -> tf.Tensor:
     rank = tf.minimum(_NEIGHBOR_RANK, size - 1)
     distances, _ = nearest_rows(points, points, rank + 1)  # The first is to the row itself.
     distances = tf.gather(distances, [tf.minimum(rank, 1), rank], axis=2)
-    log_distances = tf.math.log(tf.clip_by_value(known_or(distances, INF), _LEAST_DISTANCE, 1e30))
+    log_distances = tf.math.log(tf.clip_by_value(fill_nan(distances, INF), _LEAST_DISTANCE, 1e30))
 
-    size_term = tf.math.digamma(floats(size)) - tf.math.digamma(floats(rank))
-    crowding = -tf.reduce_mean(log_distances[..., 1], 1) - size_term / floats(width)
+    size_term = tf.math.digamma(to_float64(size)) - tf.math.digamma(to_float64(rank))
+    crowding = -tf.reduce_mean(log_distances[..., 1], 1) - size_term / to_float64(width)
 
     nearest = tf.sort(log_distances[..., 0])
-    upper_decile = interpolated(nearest, tf.zeros_like(nearest[:, :1]) + 0.9 * floats(size - 1))[:, 0]
+    upper_decile = interpolated(nearest, tf.zeros_like(nearest[:, :1]) + 0.9 * to_float64(size - 1))[:, 0]
     isolation = tf.reduce_mean(nearest[:, -_LONELIEST_ROWS:], 1) - upper_decile
     return tf.where(size >= [2, _LEAST_DENSE_ROWS], tf.stack([crowding, isolation], 1), NAN)
 
@@ -101,9 +101,9 @@ def repetition(values: tf.Tensor, sets: Segments) -> tf.Tensor:
     k! f(k) is log-convex in expectation. Copying rows breaks that, so this needs no reference of the set's size.
     """
     owner = tf.cast(sets.owner, tf.int64)
-    values = known_or(values, INF)
+    values = fill_nan(values, INF)
     values = tf.where(values == 0, tf.zeros_like(values), values)  # -0 has other bits than 0.
-    hashes = tf.bitcast(tf.fingerprint(tf.concat([floats(owner)[:, None], values], 1)), tf.int64)
+    hashes = tf.bitcast(tf.fingerprint(tf.concat([to_float64(owner)[:, None], values], 1)), tf.int64)
     _, distinct_row, copies = tf.unique_with_counts(hashes, tf.int64)
     keys = tf.math.unsorted_segment_max(owner, distinct_row, tf.size(copies)) * _KEYS_A_SET + copies
     keys, _, frequencies = tf.unique_with_counts(tf.sort(keys))
@@ -112,10 +112,10 @@ def repetition(values: tf.Tensor, sets: Segments) -> tf.Tensor:
         """The root of f, plus two deviations. The root of a Poisson count has a deviation of 1/2."""
         at = tf.minimum(tf.searchsorted(keys, wanted), tf.size(keys) - 1)
         frequency = tf.where(tf.gather(keys, at) == wanted, tf.gather(frequencies, at), 0)
-        return tf.sqrt(floats(frequency)) + 1
+        return tf.sqrt(to_float64(frequency)) + 1
 
-    k = floats(keys % _KEYS_A_SET)
+    k = to_float64(keys % _KEYS_A_SET)
     allowed_root = tf.sqrt(tf.sqrt((k + 1) / k) * upper_root(keys - 1) * upper_root(keys + 1))
-    excess = 2 * (tf.sqrt(floats(frequencies)) - allowed_root)
+    excess = 2 * (tf.sqrt(to_float64(frequencies)) - allowed_root)
     worst = tf.math.segment_max(tf.where(k > 1, excess, 0), keys // _KEYS_A_SET)
     return tf.where(worst > _LEAST_REPETITION, worst, -INF)

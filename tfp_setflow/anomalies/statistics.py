@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from tfp_setflow.anomalies.spacing import repetition
 from tfp_setflow.columns.records import Records
-from tfp_setflow.columns.segments import NAN, Segments, as_arrays, floats
+from tfp_setflow.columns.segments import NAN, Segments, as_arrays, to_float64
 
 Array: TypeAlias = tf.Tensor | np.ndarray  # a tensor in a served graph, and an array in Python
 
@@ -101,9 +101,9 @@ def wild_rows(sets: Segments, surprises: Array, width: int) -> tf.Tensor:
     they are left out of its profile.
     """
     rank = tf.math.invert_permutation(sets.order(-surprises)) - sets.each(sets.starts)
-    most = tf.where(sets.sizes > 2, tf.math.ceil(_MOST_WILD_SHARE * floats(sets.sizes)), 0)
+    most = tf.where(sets.sizes > 2, tf.math.ceil(_MOST_WILD_SHARE * to_float64(sets.sizes)), 0)
     is_far = surprises > sets.each(sets.median(surprises)) + _WILD_NATS + width
-    return (floats(rank) < sets.each(most)) & is_far
+    return (to_float64(rank) < sets.each(most)) & is_far
 
 
 def common_statistics(
@@ -111,7 +111,7 @@ def common_statistics(
 ) -> dict[str, Array]:
     """Those that every model has. `spacing` is what `SpacingScale.measure` gives."""
     median = sets.median(surprises)
-    size = floats(sets.sizes)
+    size = to_float64(sets.sizes)
     # For normal rows, these are the oddest one's distance from the centre, and what to expect of it.
     distance = tf.sqrt(2 * (sets.max(surprises) - median) + width)
     expected = tf.sqrt(2 * tf.math.log(size) + width)

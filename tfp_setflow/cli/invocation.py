@@ -11,8 +11,8 @@ import pandas as pd
 from absl import flags
 
 from tfp_setflow.io import writing
-from tfp_setflow.io.folders import list_files
 from tfp_setflow.io.options import ReadOptions
+from tfp_setflow.io.sources import list_files
 
 
 @dataclasses.dataclass(frozen=True)

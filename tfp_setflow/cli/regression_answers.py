@@ -8,7 +8,7 @@ import pandas as pd
 
 from tfp_setflow import FlowRegressor
 from tfp_setflow.cli.invocation import Invocation, note
-from tfp_setflow.io.echoing import typed_without_loss
+from tfp_setflow.io.cell_types import typed_without_loss
 from tfp_setflow.io.tables import Table, naming
 from tfp_setflow.regression.table_columns import Censoring, later_features, table_targets
 

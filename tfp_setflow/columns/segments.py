@@ -50,10 +50,10 @@ class Segments:
         return cls(tf.repeat(tf.range(tf.size(sizes)), sizes))
 
     def sum(self, terms: TensorLike) -> tf.Tensor:
-        return tf.math.segment_sum(floats(terms), self.owner)
+        return tf.math.segment_sum(to_float64(terms), self.owner)
 
     def max(self, terms: TensorLike) -> tf.Tensor:
-        return tf.math.segment_max(floats(terms), self.owner)
+        return tf.math.segment_max(to_float64(terms), self.owner)
 
     def each(self, of_sets: TensorLike) -> tf.Tensor:
         """Repeats each set's value for all its rows: [sets, ...] gives [rows, ...]."""
@@ -61,19 +61,19 @@ class Segments:
 
     def order(self, keys: TensorLike) -> tf.Tensor:
         """Indices that sort `keys` [..., rows] within each set, with NaN last."""
-        by_key = tf.argsort(known_or(keys, INF), stable=True)
+        by_key = tf.argsort(fill_nan(keys, INF), stable=True)
         by_set = tf.argsort(tf.gather(self.owner, by_key), stable=True)
         return take(by_key, by_set)
 
     def sorted(self, values: TensorLike) -> tf.Tensor:
         """`values` [..., rows], sorted within each set, with NaN last."""
-        values = floats(values)
+        values = to_float64(values)
         return take(values, self.order(values))
 
     def quantile(self, ordered: tf.Tensor, level: TensorLike, counts: TensorLike | None = None) -> tf.Tensor:
         """[..., sets], of `sorted` values [..., rows], among the first `counts` of each set."""
-        last_ranks = tf.maximum(floats(self.sizes if counts is None else counts) - 1, 0)
-        positions = floats(self.starts) + level * last_ranks
+        last_ranks = tf.maximum(to_float64(self.sizes if counts is None else counts) - 1, 0)
+        positions = to_float64(self.starts) + level * last_ranks
         return interpolated(ordered, positions + tf.zeros_like(ordered[..., :1]))
 
     def median(self, values: TensorLike) -> tf.Tensor:
@@ -87,7 +87,7 @@ class Segments:
         ) -> tuple[tf.Tensor | tf.TensorArray, ...]:
             block = slice(index * _BLOCK_ROWS, (index + 1) * _BLOCK_ROWS)
             owner = self.owner[block]
-            terms = floats(describe(block))
+            terms = to_float64(describe(block))
             local = Segments(owner - owner[0])
             owners = owners.write(index, tf.range(owner[0], owner[-1] + 1))
             return index + 1, owners, sums.write(index, local.sum(terms)), maxima.write(index, local.max(terms))
@@ -142,14 +142,14 @@ class Segments:
         return put_back(of_sets.concat(), order), put_back(of_rows.concat(), rows.concat())
 
 
-def floats(values: TensorLike) -> tf.Tensor:
+def to_float64(values: TensorLike) -> tf.Tensor:
     """The values cast to float64."""
     return tf.cast(values, tf.float64)
 
 
-def known_or(values: TensorLike, default: float = 0) -> tf.Tensor:
+def fill_nan(values: TensorLike, default: float = 0) -> tf.Tensor:
     """The values as float64, with the `default` in the place of each NaN."""
-    values = floats(values)
+    values = to_float64(values)
     return tf.where(tf.math.is_nan(values), np.float64(default), values)
 
 
@@ -173,11 +173,11 @@ def interpolated(values: tf.Tensor, positions: tf.Tensor) -> tf.Tensor:
 
 def nearest_rows(rows: TensorLike, known: TensorLike, count: TensorLike) -> tuple[tf.Tensor, tf.Tensor]:
     """The distances and the indices [..., rows, count] of the nearest `known` ones. All should lie around 0."""
-    rows = floats(rows)
-    known = floats(known)
+    rows = to_float64(rows)
+    known = to_float64(known)
     # |row - known|^2 = |row|^2 - closeness
     closeness = tf.matmul(2 * rows, known, transpose_b=True) - tf.reduce_sum(tf.square(known), -1)[..., None, :]
-    closeness, indices = tf.math.top_k(known_or(closeness, -INF), count)
+    closeness, indices = tf.math.top_k(fill_nan(closeness, -INF), count)
     squared_distances = tf.reduce_sum(tf.square(rows), -1, keepdims=True) - closeness
     return tf.sqrt(tf.maximum(squared_distances, 0)), indices
 

@@ -18,7 +18,7 @@ from tfp_setflow.anomalies.statistics import Array
 from tfp_setflow.columns.grids import LEAST_OWNERS
 from tfp_setflow.columns.records import Records
 from tfp_setflow.columns.schema import Column
-from tfp_setflow.columns.segments import Rows, floats, known_or
+from tfp_setflow.columns.segments import Rows, fill_nan, to_float64
 from tfp_setflow.density.encoder import SetEncoder
 from tfp_setflow.density.rivals import stratified_folds
 
@@ -57,7 +57,7 @@ class Pool(NamedTuple):
         return cls(*np.split(best, [score_count]))
 
     def log_shares(self, scores: Array) -> tf.Tensor:
-        return tf.nn.log_softmax(tf.reduce_sum(floats(scores) * self.weights, -1) + self.offsets)
+        return tf.nn.log_softmax(tf.reduce_sum(to_float64(scores) * self.weights, -1) + self.offsets)
 
 
 class HeldOut(NamedTuple):
@@ -114,7 +114,7 @@ def _targets(labels: np.ndarray, classes: int) -> np.ndarray:
 
 def _beside_bayes(log_shares: Array, likelihoods: Array) -> tf.Tensor:
     """Bayes' rule comes twice: as it is, for a model that is right, and compressed, for one that is too sure."""
-    finite = tf.maximum(known_or(likelihoods, -1e30), -1e30)
+    finite = tf.maximum(fill_nan(likelihoods, -1e30), -1e30)
     log_posterior = tf.maximum(tf.nn.log_softmax(finite), -1e6)
     return tf.stack([log_shares, tf.maximum(log_posterior, -10), tf.asinh(log_posterior)], -1)
 

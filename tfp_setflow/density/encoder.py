@@ -26,7 +26,7 @@ from tfp_setflow.anomalies.profiler import SHARE, Profiler
 from tfp_setflow.anomalies.statistics import Array
 from tfp_setflow.columns.records import Records
 from tfp_setflow.columns.schema import Column
-from tfp_setflow.columns.segments import Rows, Segments, floats, known_or
+from tfp_setflow.columns.segments import Rows, Segments, fill_nan, to_float64
 from tfp_setflow.networks.dense import exact_matmul
 
 MOST_SETS = 10_000
@@ -122,7 +122,7 @@ class SetEncoder:
         return tf.stack(estimates, -1)
 
     def _views(self, rows: Rows | Records) -> list[tf.Tensor]:
-        values = floats(rows.values)
+        values = to_float64(rows.values)
 
         def nearness_of(block: slice) -> tf.Tensor:
             return self.rows.nearness(_vectors(self.profiler, values[block]))
@@ -136,7 +136,7 @@ class SetEncoder:
 
 def _traits(profiler: Profiler, rows: Rows | Records) -> tf.Tensor:
     """Each set's profile, and the logarithm of its size."""
-    log_sizes = tf.math.log(floats(Segments(rows.owner).sizes))
+    log_sizes = tf.math.log(to_float64(Segments(rows.owner).sizes))
     return tf.concat([profiler.profiles(rows).values, log_sizes[:, None]], 1)
 
 
@@ -150,7 +150,7 @@ def _moments(traits: np.ndarray) -> np.ndarray:
 def _standard(traits: Array, moments: np.ndarray) -> tf.Tensor:
     """In deviations, which are compressed beyond about three. An unknown trait is 0."""
     mean, deviation = moments
-    return 3 * tf.asinh(known_or((traits - mean) / deviation) / 3)
+    return 3 * tf.asinh(fill_nan((traits - mean) / deviation) / 3)
 
 
 def _vectors(profiler: Profiler, values: Array) -> tf.Tensor:
@@ -158,9 +158,9 @@ def _vectors(profiler: Profiler, values: Array) -> tf.Tensor:
     shares = [trait for trait in profiler.traits if trait.kind == SHARE]
     columns = np.array([trait.column for trait in shares], int)
     categories = np.array([trait.detail for trait in shares], float)
-    numbers = known_or(profiler.scaled(Rows(values, True, None)))
+    numbers = fill_nan(profiler.scaled(Rows(values, True, None)))
     is_category = tf.gather(values, columns, axis=1) == categories
-    return tf.concat([numbers, floats(tf.math.is_nan(values)), floats(is_category)], 1)
+    return tf.concat([numbers, to_float64(tf.math.is_nan(values)), to_float64(is_category)], 1)
 
 
 def _ridge(view: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

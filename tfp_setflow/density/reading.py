@@ -15,13 +15,13 @@ import pandas as pd
 
 from tfp_setflow.columns.positions import is_attribute
 from tfp_setflow.columns.spelling import folded
-from tfp_setflow.io.folders import list_files
 from tfp_setflow.io.grouped import GroupedTable
 from tfp_setflow.io.grouped_cells import each_sets_value
 from tfp_setflow.io.grouped_reading import FrameOrPath, read_grouped
 from tfp_setflow.io.options import ReadOptions
 from tfp_setflow.io.portions import Rest, Sample, in_portions
 from tfp_setflow.io.sets import SetCollection, read_sets
+from tfp_setflow.io.sources import list_files
 from tfp_setflow.io.tables import Table
 
 _MOST_COLUMNS = 1000

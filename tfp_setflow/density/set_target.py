@@ -16,7 +16,7 @@ from sklearn.base import clone
 
 from tfp_setflow.columns.records import Records
 from tfp_setflow.columns.schema import Schema
-from tfp_setflow.columns.segments import AnyRows, Segments, floats
+from tfp_setflow.columns.segments import AnyRows, Segments, to_float64
 from tfp_setflow.density import rivals
 from tfp_setflow.density.encoder import MOST_SETS, SetEncoder
 from tfp_setflow.models.folds import DensityRecord
@@ -103,8 +103,8 @@ def _blend(views: np.ndarray, output: np.ndarray) -> np.ndarray:
 
 
 def _features(views: npt.ArrayLike, weights: np.ndarray, rows: AnyRows) -> tf.Tensor:
-    estimates = tf.reduce_sum(floats(views) * weights, 2)
-    log_sizes = tf.math.log(floats(Segments(rows.owner).sizes))
+    estimates = tf.reduce_sum(to_float64(views) * weights, 2)
+    log_sizes = tf.math.log(to_float64(Segments(rows.owner).sizes))
     return tf.concat([estimates, log_sizes[:, None]], 1)
 
 

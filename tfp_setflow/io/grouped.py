@@ -16,9 +16,9 @@ import pandas as pd
 
 from tfp_setflow.columns.cells import Cells, Written
 from tfp_setflow.columns.schema import Column
-from tfp_setflow.io.folders import Source
+from tfp_setflow.io.cell_types import stacked
 from tfp_setflow.io.options import MOST_SET_ROWS, ReadOptions
-from tfp_setflow.io.stacking import stacked
+from tfp_setflow.io.sources import Source
 from tfp_setflow.io.tables import Table, naming
 
 _GIVEN_VALUES = "`y`"  # the title of a column that a caller gives beside the table

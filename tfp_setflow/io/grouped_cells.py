@@ -19,8 +19,8 @@ from tfp_setflow.columns.records import Records, TableSets
 from tfp_setflow.columns.schema import RARE, Column, Schema
 from tfp_setflow.columns.spelling import TRUE_WORDS, folded, unified
 from tfp_setflow.columns.values import as_moments, read_values
+from tfp_setflow.io.cell_types import nullable
 from tfp_setflow.io.grouped import GroupedTable
-from tfp_setflow.io.stacking import nullable
 
 _PLAIN_WHOLE = r"-?(?:0|[1-9][0-9]*)"
 

@@ -12,10 +12,10 @@ import numpy as np
 import pandas as pd
 
 from tfp_setflow.columns.spelling import folded, tidied
-from tfp_setflow.io.folders import Source, list_sources, read_each, warn_of_skipped
 from tfp_setflow.io.grouped import GroupedTable, Part, SetTable, group_rows
 from tfp_setflow.io.options import FOLDER, ReadOptions
 from tfp_setflow.io.sets import SetCollection
+from tfp_setflow.io.sources import Source, list_sources, read_each, warn_of_skipped
 from tfp_setflow.io.table_formats import require_few_values, suffix_of
 from tfp_setflow.io.tables import TABLE_SUFFIXES, Table, naming, require_few_columns
 

@@ -18,11 +18,10 @@ from tfp_setflow.columns.cells import Cells
 from tfp_setflow.columns.positions import default_names
 from tfp_setflow.columns.spelling import folded
 from tfp_setflow.io import arrays, geometry
-from tfp_setflow.io.folders import SUFFIXES, Source, list_sources, read_each, warn_of_skipped
 from tfp_setflow.io.grouped import GroupedTable, Part, group_rows, require_small_set
 from tfp_setflow.io.grouped_cells import each_sets_text
 from tfp_setflow.io.options import FOLDER, ReadOptions
-from tfp_setflow.io.options import SET_COLUMN as SET_COLUMN
+from tfp_setflow.io.sources import SUFFIXES, Source, list_sources, read_each, warn_of_skipped
 from tfp_setflow.io.table_formats import require_few_values, suffix_of
 from tfp_setflow.io.tables import TABLE_SUFFIXES, Table, require_few_columns, require_readable_size
 

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
-from tfp_setflow.io.folders import list_files, warn_of_skipped
 from tfp_setflow.io.options import ReadOptions
 from tfp_setflow.io.sets import read_sets
+from tfp_setflow.io.sources import list_files, warn_of_skipped
 
 _OPEN_SHARDS = 4
 

@@ -10,7 +10,7 @@ from tfp_setflow.anomalies.statistics import (
     common_statistics,
     wild_rows,
 )
-from tfp_setflow.columns.segments import Segments, floats
+from tfp_setflow.columns.segments import Segments, to_float64
 from tfp_setflow.sets.readings import SetQuery, read
 from tfp_setflow.sets.set_flow import SetFlow
 
@@ -40,7 +40,7 @@ def measure(model: SetFlow, spacing: SpacingScale, query: SetQuery) -> AnomalySt
 
     if model.is_surface:
         # A point's score is measured from its scan's median, so that it holds at any density.
-        scores = surprises + _REGION_WEIGHT * floats(found.regional_surprise)
+        scores = surprises + _REGION_WEIGHT * to_float64(found.regional_surprise)
         scores -= sets.each(sets.median(scores))
         return measured.changed(score=scores, values=framed[:, :0], is_known=measured.rows.is_known[:, :0])
     labels = tf.cast(query.condition, tf.int32) if model.num_classes else measured.sets.label

@@ -18,7 +18,7 @@ import tensorflow as tf
 
 from tfp_setflow.bijectors.base import Context, SetBijector, State, normal_log_prob
 from tfp_setflow.bijectors.stack import compose
-from tfp_setflow.columns.segments import floats
+from tfp_setflow.columns.segments import to_float64
 from tfp_setflow.distributions.student_t_process import StudentTProcess
 from tfp_setflow.networks.blocks import in_blocks
 from tfp_setflow.sets.inference import FlowGraphs, batch_spec, traced
@@ -93,9 +93,9 @@ class LatentModel:
         normal = self.graphs.normal(shape, seed, 0)
         if not self._is_stratified:
             return normal
-        strata = floats(tf.argsort(self.graphs.normal(shape, seed, 1), 0))
-        uniform = 0.5 * tf.math.erfc(-np.sqrt(0.5) * floats(normal))
-        return tf.cast(tf.math.ndtri((strata + uniform) / floats(count)), normal.dtype)
+        strata = to_float64(tf.argsort(self.graphs.normal(shape, seed, 1), 0))
+        uniform = 0.5 * tf.math.erfc(-np.sqrt(0.5) * to_float64(normal))
+        return tf.cast(tf.math.ndtri((strata + uniform) / to_float64(count)), normal.dtype)
 
     def from_prior(self, noise: tf.Tensor, condition: tf.Tensor) -> tf.Tensor:
         """The z that the prior makes of each row of standard normal `noise`, under one set's condition."""
@@ -116,9 +116,9 @@ class LatentModel:
         tempered = _tempered(log_weights)
         # A new row's density is the weighted mean of p(x | z). An observed row's is the harmonic mean, which divides
         # its term out of the weights.
-        sign = 1 - 2 * floats(is_observed)
+        sign = 1 - 2 * to_float64(is_observed)
         return BatchPosterior(
-            log_evidence=tf.reduce_logsumexp(log_weights, 1) - tf.math.log(floats(draws)),
+            log_evidence=tf.reduce_logsumexp(log_weights, 1) - tf.math.log(to_float64(draws)),
             held_out=sign[:, 0] * tf.reduce_logsumexp(tempered[..., None] + sign * row_log_probs, 1),
             embedding=tf.reduce_sum(tf.exp(tempered)[..., None] * noise, 1),
             z=z,
@@ -141,7 +141,7 @@ class LatentModel:
         flat_z = tf.reshape(z, [count * draws, self.flow.global_size])
         owners = tf.repeat(tf.range(count), draws)
         noise, log_prior, row_log_probs = in_blocks(score, [flat_z, owners], 0, tf.maximum(BLOCK_ENTITIES // size, 1))
-        noise = floats(tf.reshape(noise, tf.shape(z)))
+        noise = to_float64(tf.reshape(noise, tf.shape(z)))
         return (
             tf.where(tf.math.is_finite(noise), noise, 0),
             tf.reshape(log_prior, [count, draws]),
@@ -152,11 +152,11 @@ class LatentModel:
         """BRUNO's closed forms, from the count, the mean and the sum of squared deviations of the rows' noise."""
         process = cast(StudentTProcess, self.flow.law)
         z = tf.zeros([tf.size(batch.sizes), 0], self.flow.dtype)
-        noise, log_det, _ = map(floats, self.to_noise(z, batch.values, batch.condition))
+        noise, log_det, _ = map(to_float64, self.to_noise(z, batch.values, batch.condition))
 
-        is_observed = floats(batch.mask())[..., None]
+        is_observed = to_float64(batch.mask())[..., None]
         observed = tf.where(is_observed > 0, noise, 0)
-        size = floats(batch.sizes)[:, None, None]
+        size = to_float64(batch.sizes)[:, None, None]
         mean = tf.reduce_sum(observed, 1, keepdims=True) / size
         deviations = is_observed * (observed - mean)
         scatter = tf.reduce_sum(tf.square(deviations), 1, keepdims=True)
@@ -171,7 +171,7 @@ class LatentModel:
             held_out=finite(given_others.log_prob(noise) + log_det),
             embedding=process.shared_noise(size, mean)[:, 0],
             z=z[:, None],
-            noise=floats(z[:, None]),
+            noise=to_float64(z[:, None]),
             log_weights=tf.zeros_like(size[:, 0]),
         )
 
@@ -208,7 +208,7 @@ class LatentModel:
 
 def finite(log_densities: npt.ArrayLike | tf.Tensor) -> tf.Tensor:
     """The log-densities in float64, with `IMPOSSIBLE` for those that are NaN or infinite."""
-    log_densities = floats(log_densities)
+    log_densities = to_float64(log_densities)
     return tf.where(tf.math.is_finite(log_densities), log_densities, np.float64(IMPOSSIBLE))
 
 
@@ -218,7 +218,7 @@ def _tempered(log_weights: tf.Tensor) -> tf.Tensor:
     On a large set, one draw would otherwise have all the weight.
     """
     relative = tf.maximum(log_weights - tf.reduce_max(log_weights, 1, keepdims=True), -1e6)
-    least_effective = _LEAST_EFFECTIVE_SHARE * floats(tf.shape(relative)[1])
+    least_effective = _LEAST_EFFECTIVE_SHARE * to_float64(tf.shape(relative)[1])
 
     def keeps_enough(power: tf.Tensor) -> tf.Tensor:
         weights = tf.exp(power * relative)

@@ -17,7 +17,7 @@ from tfp_setflow.anomalies.statistics import ISOLATION, OWN_COLUMNS, AnomalyStat
 from tfp_setflow.columns.encoding import without_codes
 from tfp_setflow.columns.records import Records, TableSets
 from tfp_setflow.columns.schema import Schema
-from tfp_setflow.columns.segments import Rows, Segments, floats, known_or
+from tfp_setflow.columns.segments import Rows, Segments, fill_nan, to_float64
 from tfp_setflow.tables import filling
 from tfp_setflow.tables.likelihood import class_log_likelihoods, log_likelihood
 from tfp_setflow.tables.table_model import TableModel, batches
@@ -96,7 +96,7 @@ def measure_known(model: TableModel, spacing: SpacingScale, rows: Rows, own: Row
     own_cells = own.values[:, :0]
     if schema.set_columns:
         log_probs = model.own_model.passes.log_prob(seen_own, model.summaries(seen_rows), own.owner >= 0, False, 0)
-        own_cells = -floats(log_probs)[:, :-1]  # The last is the size.
+        own_cells = -to_float64(log_probs)[:, :-1]  # The last is the size.
         statistics[OWN_COLUMNS] = tf.reduce_sum(own_cells, 1)
     measured = AnomalyStatistics.of(sets, rows.values, surprises, is_wild, statistics)
     labels = tf.cast(own.values[:, 0], tf.int32) if schema.features else measured.sets.label
@@ -115,7 +115,7 @@ def _cell_surprises(model: TableModel, sets: Segments, rows: Rows, own: Rows) ->
     condition = model.conditions(own, False)
 
     def surprises_of(rows: Rows, is_seen: tf.Tensor) -> tf.Tensor:
-        return -floats(model.row_model.passes.log_prob(rows, condition, is_seen, False, 0))
+        return -to_float64(model.row_model.passes.log_prob(rows, condition, is_seen, False, 0))
 
     first = surprises_of(rows, rows.owner >= 0)
     is_wild = wild_rows(sets, tf.reduce_sum(first, 1), len(model.schema.columns))
@@ -135,5 +135,5 @@ def _spaced_numbers(schema: Schema, rows: Rows | Records, hides_dates: bool) -> 
     values = tf.gather(without_codes(schema.columns, rows.values), chosen, axis=1)
     sets = Segments(rows.owner)
     is_gap = tf.math.is_nan(values)
-    means = sets.sum(known_or(values)) / tf.maximum(sets.sum(~is_gap), 1)
+    means = sets.sum(fill_nan(values)) / tf.maximum(sets.sum(~is_gap), 1)
     return tf.where(is_gap, sets.each(means), values)

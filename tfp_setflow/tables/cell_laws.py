@@ -12,7 +12,7 @@ import scipy.special
 import tensorflow as tf
 
 from tfp_setflow.columns.scales import BODY, FIRST_LISTED, Scales, count_levels
-from tfp_setflow.columns.segments import INF, NAN, floats, take
+from tfp_setflow.columns.segments import INF, NAN, take, to_float64
 from tfp_setflow.tables.classical import Array
 
 _PART_ROWS = 4096  # bounds the memory of one part's quadrature
@@ -40,11 +40,11 @@ class CellLaws:
         code_count = int(np.isin(atoms, self._column.codes).sum())  # Codes come after the other atoms.
         self._atoms = atoms[: len(atoms) - code_count]
         levels = [BODY, *range(FIRST_LISTED, count_levels(self._column) - code_count)]
-        masses = tf.nn.softmax(floats(tf.gather(log_levels, levels, axis=1)))
+        masses = tf.nn.softmax(to_float64(tf.gather(log_levels, levels, axis=1)))
         self._listed_masses = masses[:, 1:]
-        self._weights = masses[:, :1] * tf.exp(floats(log_weights))
-        self._means = floats(means)
-        self._deviations = floats(deviations)
+        self._weights = masses[:, :1] * tf.exp(to_float64(log_weights))
+        self._means = to_float64(means)
+        self._deviations = to_float64(deviations)
 
     @classmethod
     def in_parts(cls, scales: Scales, *parameters: np.ndarray) -> Iterator[tuple[slice, "CellLaws"]]:
@@ -60,7 +60,7 @@ class CellLaws:
         """
         if self._column.hidden:
             is_nameless = self._scales.is_hidden[0, FIRST_LISTED:] & ~tf.convert_to_tensor(is_named)
-            return floats(tf.argmax(tf.where(is_nameless, -INF, self._listed_masses), 1))
+            return to_float64(tf.argmax(tf.where(is_nameless, -INF, self._listed_masses), 1))
         if self._column.is_listed or statistic == "likeliest":
             return self.likeliest()
         if self._column.kind == "number":
@@ -77,7 +77,7 @@ class CellLaws:
         if self._column.is_listed and not self._column.categories:
             return self._means[:, 0] * NAN
         if self._column.is_listed:
-            return floats(tf.argmax(self._listed_masses, 1))
+            return to_float64(tf.argmax(self._listed_masses, 1))
         points = self._component_points(_MODE_OFFSETS)
         in_body = self._unscaled(tf.reshape(points, [len(points), -1]))
         candidates = tf.concat([self._for_each_row(self._atoms), in_body], 1)
@@ -109,7 +109,7 @@ class CellLaws:
             upper += half_width
         masses_by_level = tf.pad(self._listed_masses, [(0, 0), (FIRST_LISTED, 0)])
         as_atom = take(masses_by_level, tf.reshape(cells.level, candidates.shape))
-        return as_atom + floats(interval.in_body) * (self._body_cdf(upper) - self._body_cdf(lower))
+        return as_atom + to_float64(interval.in_body) * (self._body_cdf(upper) - self._body_cdf(lower))
 
     def _bisect(self, wanted: np.ndarray) -> tf.Tensor:
         """[rows, levels]: where on the column's scale the law first has each wanted mass."""
@@ -127,7 +127,7 @@ class CellLaws:
 
     def _first_atom_reaching(self, wanted: np.ndarray) -> tf.Tensor:
         """[rows, levels]: the least atom that has each wanted mass at or below it, or infinity."""
-        cells = self._scales.cells(floats(self._atoms[None]), tf.ones([1, len(self._atoms)], tf.bool))
+        cells = self._scales.cells(to_float64(self._atoms[None]), tf.ones([1, len(self._atoms)], tf.bool))
         lowest, _ = self._column.limits
         off_the_scale = np.where(self._atoms <= lowest, -INF, INF)
         upper_ends = tf.where(cells.is_number, self._scales.interval(cells).upper, off_the_scale)
@@ -149,7 +149,7 @@ class CellLaws:
 
     def _atoms_cdf(self, values: tf.Tensor) -> tf.Tensor:
         """The atoms' mass at or below values [rows, count]."""
-        return tf.reduce_sum(self._listed_masses[:, None] * floats(values[..., None] >= self._atoms), 2)
+        return tf.reduce_sum(self._listed_masses[:, None] * to_float64(values[..., None] >= self._atoms), 2)
 
     def _unscaled(self, scaled: tf.Tensor) -> tf.Tensor:
         """The body's values at points of its scale, in any shape."""

@@ -16,11 +16,10 @@ from tfp_setflow.columns.cells import Habits
 from tfp_setflow.columns.numerals import TEXT
 from tfp_setflow.columns.records import TableSets
 from tfp_setflow.columns.schema import Column, Schema
-from tfp_setflow.io.echoing import typed_without_loss
+from tfp_setflow.io.cell_types import stacked, typed_without_loss
 from tfp_setflow.io.grouped import GroupedTable
 from tfp_setflow.io.grouped_cells import as_frame, as_series, read_column
 from tfp_setflow.io.options import SET_COLUMN
-from tfp_setflow.io.stacking import stacked
 from tfp_setflow.tables.new_cells import cells_like
 
 

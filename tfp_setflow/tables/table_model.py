@@ -19,7 +19,7 @@ import tensorflow as tf
 from tfp_setflow.columns.records import Records, TableSets
 from tfp_setflow.columns.scales import BODY, Scales
 from tfp_setflow.columns.schema import Column, Schema
-from tfp_setflow.columns.segments import AnyRows, Rows, Segments, floats
+from tfp_setflow.columns.segments import AnyRows, Rows, Segments, to_float64
 from tfp_setflow.models.base import FlowModel
 from tfp_setflow.networks.dense import Parameter, exact_matmul
 from tfp_setflow.tables.cell_laws import CellLaws
@@ -88,7 +88,7 @@ class TableModel(FlowModel):
     def traits(self, rows: AnyRows, own: AnyRows) -> tf.Tensor:
         """What each of the two models is told of the other's cells, but for a set's size and its label."""
         is_label = self.conditioning < len(self.schema.features)
-        return floats(tf.concat([self.summaries(rows), tf.where(is_label, 0.0, self.conditions(own, False))], 1))
+        return to_float64(tf.concat([self.summaries(rows), tf.where(is_label, 0.0, self.conditions(own, False))], 1))
 
     def embed(self, rows: AnyRows, own: AnyRows) -> tf.Tensor:
         """The leading principal components of the `traits`, whitened over the sets that were fitted."""
@@ -105,13 +105,13 @@ class TableModel(FlowModel):
             values = tf.gather(tf.transpose(rows.values[block]), model.inward)
             is_known = tf.gather(tf.transpose(rows.is_known[block]), model.inward)
             cells = model.scales.cells(values, is_known)
-            is_body = floats(cells.is_known & (cells.level == BODY))
+            is_body = to_float64(cells.is_known & (cells.level == BODY))
             return tf.transpose(tf.concat([is_body, is_body * tf.clip_by_value(cells.place, -FARTHEST, FARTHEST)], 0))
 
         sums, _ = Segments(rows.owner).pooled(counts_and_totals, 2 * len(self.schema.columns))
         count, total = tf.split(sums, 2, 1)
-        center, within, between = tf.unstack(floats(model.classical.effects)[..., 0], 3)
-        between += tf.reduce_sum(floats(model.classical.fixed)[2], 1)
+        center, within, between = tf.unstack(to_float64(model.classical.effects)[..., 0], 3)
+        between += tf.reduce_sum(to_float64(model.classical.fixed)[2], 1)
         shifts = (total - count * center) / tf.sqrt(tf.maximum(count, 1) * within + tf.square(count) * between)
         return tf.gather(shifts, np.argsort(model.inward), axis=1)
 
@@ -119,8 +119,8 @@ class TableModel(FlowModel):
         """Of each set, given its label. The seed draws the order of the rows, so this is a draw of a lower bound."""
         row_terms = self.row_model.passes.log_prob(rows, self.conditions(own, True), rows.owner >= 0, True, seed)
         own_terms = self.own_model.passes.log_prob(own, self._no_summaries(own), own.owner >= 0, True, seed)
-        of_rows = Segments(rows.owner).sum(tf.reduce_sum(floats(row_terms), 1))
-        return of_rows + tf.reduce_sum(floats(own_terms[:, len(self.schema.features) :]), 1)
+        of_rows = Segments(rows.owner).sum(tf.reduce_sum(to_float64(row_terms), 1))
+        return of_rows + tf.reduce_sum(to_float64(own_terms[:, len(self.schema.features) :]), 1)
 
     def draw_own_columns(self, given: Rows, numbers: tf.Tensor, seed: tf.Tensor | int) -> tf.Tensor:
         """The own columns and sizes of new sets, of which some may be `given`.

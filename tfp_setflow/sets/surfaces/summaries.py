@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from tfp_setflow.bijectors.gaussian_mixture import log_terms
 from tfp_setflow.checks import checked
-from tfp_setflow.columns.segments import Segments, floats, interpolated, nearest_rows, put_back
+from tfp_setflow.columns.segments import Segments, interpolated, nearest_rows, put_back, to_float64
 from tfp_setflow.columns.shuffling import shuffled_sets
 from tfp_setflow.sets.latent_model import NETWORK_INPUT_LIMIT, finite
 from tfp_setflow.sets.posterior import PosteriorSummary
@@ -28,11 +28,11 @@ def summarize_scans(model: SurfaceModel, scans: tf.RaggedTensor, condition: tf.T
         for name, values in fields.items():
             values.append(getattr(posterior, name))
     return PosteriorSummary(
-        log_evidence=floats(np.array(fields["log_evidence"])),
-        embedding=floats(np.array(fields["embedding"])),
-        held_out=floats(np.hstack(fields["held_out"])),
-        lopsidedness=floats(np.array(fields["lopsidedness"])),
-        regional_surprise=floats(np.hstack(fields["regional_surprise"])),
+        log_evidence=to_float64(np.array(fields["log_evidence"])),
+        embedding=to_float64(np.array(fields["embedding"])),
+        held_out=to_float64(np.hstack(fields["held_out"])),
+        lopsidedness=to_float64(np.array(fields["lopsidedness"])),
+        regional_surprise=to_float64(np.hstack(fields["regional_surprise"])),
     )
 
 
@@ -63,7 +63,7 @@ def _summarize_scan(model: SurfaceModel, rows: tf.Tensor, condition: tf.Tensor) 
     order = shuffled_sets(rows[None])[0]
     points = (tf.gather(rows, order) - standardization.center) / standardization.scale
     turn = tf.gather(model.turned.turns, model.heading(_as_network_input(model, points[:SKETCH_POINTS])))
-    points = tf.clip_by_value(points @ floats(turn), -COORDINATE_LIMIT, COORDINATE_LIMIT)
+    points = tf.clip_by_value(points @ to_float64(turn), -COORDINATE_LIMIT, COORDINATE_LIMIT)
     sketch = points[:SKETCH_POINTS]
 
     out_of_fold = tf.function(lambda scan: _out_of_fold(model, scan, condition), autograph=False)
@@ -77,7 +77,7 @@ def _summarize_scan(model: SurfaceModel, rows: tf.Tensor, condition: tf.Tensor) 
     regional_surprise = tf.reduce_mean(tf.gather(surprises, regions), 1)
 
     noise, _, _ = model.encode(_as_network_input(model, sketch), condition)
-    of_set = tf.concat([floats(noise[0]), _lopsidedness(model, tf.cast(sketch, model.dtype))], 0)
+    of_set = tf.concat([to_float64(noise[0]), _lopsidedness(model, tf.cast(sketch, model.dtype))], 0)
     return of_set, put_back(tf.stack([held_out, regional_surprise], 1), order)
 
 
@@ -88,7 +88,7 @@ def _lopsidedness(model: SurfaceModel, sketch: tf.Tensor) -> tf.Tensor:
     distances = tf.sort(distances[:, 0]) + 1e-3
     count = tf.shape(sketch)[0]
     loneliest = distances[-1 - count // 100 :]
-    return tf.math.log(tf.reduce_mean(loneliest) / interpolated(distances, 0.8 * floats(count - 1)[None]))
+    return tf.math.log(tf.reduce_mean(loneliest) / interpolated(distances, 0.8 * to_float64(count - 1)[None]))
 
 
 def _out_of_fold(model: SurfaceModel, points: tf.Tensor, condition: tf.Tensor) -> tf.Tensor:
@@ -101,7 +101,7 @@ def _out_of_fold(model: SurfaceModel, points: tf.Tensor, condition: tf.Tensor) -
         stop = size * (fold + 1) // folds
         known = _as_network_input(model, tf.concat([points[:start], points[stop:]], 0))
         fold_parts = _log_parts(model, known, tf.cast(points[start:stop], model.dtype), condition)
-        parts = tf.concat([parts[:start], floats(fold_parts), parts[stop:]], 0)
+        parts = tf.concat([parts[:start], to_float64(fold_parts), parts[stop:]], 0)
         return fold + 1, tf.ensure_shape(parts, [None, 3])
 
     _, parts = tf.while_loop(lambda fold, _: fold < folds, score_fold, (0, tf.zeros([size, 3], tf.float64)))
@@ -126,7 +126,7 @@ def _log_parts(model: SurfaceModel, known: tf.Tensor, points: tf.Tensor, conditi
         _, nearest = nearest_rows(known[:, :3], centers[:, :3], model.decoder.neighbors + 1)
         neighbors = nearest[:, 1:]  # The nearest is the point itself.
         zoom = tf.sqrt(tf.maximum(count / most_trained, 1))
-        density = tf.cast([floats(tf.minimum(count, most_trained)), zoom], model.dtype)
+        density = tf.cast([to_float64(tf.minimum(count, most_trained)), zoom], model.dtype)
         local = model.local_gaussians(
             known, tf.gather(centers, neighbors), neighbors >= count, coarse, description, mirror, density
         )
