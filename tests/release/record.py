@@ -20,7 +20,7 @@ import cases
 from tfp_setflow.sets import plan as flow_plan
 from tfp_setflow.sets import presets
 from tfp_setflow.tables import plan as part_plan
-from tfp_setflow.tables.row_model import RowSizes
+from tfp_setflow.tables.network import RowSizes
 from tfp_setflow.training.checkpoint import Checkpoint
 
 STORED = Path(__file__).parent / "stored"

@@ -17,7 +17,7 @@ from tfp_setflow.tables.batches import BatchSampler
 from tfp_setflow.tables.classical import Classical, FixedEffects, NoiseMixture, RandomEffects, fit_classical
 from tfp_setflow.tables.network import RowSizes
 from tfp_setflow.tables.row_model import RowModel
-from tfp_setflow.tables.row_passes import Drawing
+from tfp_setflow.tables.row_sampling import DrawOptions
 from tfp_setflow.tables.table_model import draw_cells, laws_of_cells, score_cells
 from tfp_setflow.training.graph_steps import GraphSteps
 
@@ -43,7 +43,7 @@ def log_prob(model, sets, in_sequence=True, is_seen=None, seed=0):
 def shaken(model, rows, order_column):
     """Far from the classical model."""
     rng = np.random.default_rng(0)
-    records = Records.of(rows[:, model.inward], np.full(len(rows) // 3, 3))
+    records = Records.of(rows[:, model.table_indices], np.full(len(rows) // 3, 3))
     model.start_from(
         fit_classical(model.scales, records, nothing(records), model.order_with(order_column), 2, True), order_column
     )
@@ -79,7 +79,9 @@ def test_sets_are_drawn_as_often_as_their_likelihood_says(discrete, order_column
     model = discrete(order_column)
     count = 60_000
     blank = Records.unknown(np.full(count, 2), 2)
-    drawn = draw_cells(model, blank, nothing(blank), ~blank.is_known, 0, Drawing(in_sequence=True)).reshape(count, 2, 2)
+    drawn = draw_cells(model, blank, nothing(blank), ~blank.is_known, 0, DrawOptions(in_sequence=True)).reshape(
+        count, 2, 2
+    )
     assert np.nanmax(drawn, (0, 1)).tolist() == [6, 2] and not np.isnan(drawn[..., 0]).any()
     codes = np.nan_to_num(drawn, nan=9)
     codes = codes[codes[:, 0, 1] <= codes[:, 1, 1]] if order_column >= 0 else codes
@@ -127,7 +129,7 @@ def test_a_cell_s_law_is_its_term_in_the_likelihood_and_is_what_is_drawn(discret
     assert laws.likeliest()[0] == shares.argmax()
     levels = [shares[0] - 0.01, shares[0] + 0.01, 1 - shares[2] - 0.01, 1 - shares[2] + 0.01]
     assert laws.quantiles(levels).numpy().tolist() == [[0, 1, 1, 2]]
-    drawn = draw_cells(model, records, nothing(records), ~records.is_known, 0, Drawing(with_gaps=False))[3::4, 1]
+    drawn = draw_cells(model, records, nothing(records), ~records.is_known, 0, DrawOptions(with_gaps=False))[3::4, 1]
     np.testing.assert_allclose(np.bincount(drawn.astype(int)) / 4000, shares, atol=0.03)
 
 

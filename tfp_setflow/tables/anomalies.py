@@ -95,7 +95,7 @@ def measure_known(model: TableModel, spacing: SpacingScale, rows: Rows, own: Row
 
     own_cells = own.values[:, :0]
     if schema.set_columns:
-        log_probs = model.own_model.passes.log_prob(seen_own, model.summaries(seen_rows), own.owner >= 0, False, 0)
+        log_probs = model.own_model.graphs.log_prob(seen_own, model.summaries(seen_rows), own.owner >= 0, False, 0)
         own_cells = -to_float64(log_probs)[:, :-1]  # The last is the size.
         statistics[OWN_COLUMNS] = tf.reduce_sum(own_cells, 1)
     measured = AnomalyStatistics.of(sets, rows.values, surprises, is_wild, statistics)
@@ -115,7 +115,7 @@ def _cell_surprises(model: TableModel, sets: Segments, rows: Rows, own: Rows) ->
     condition = model.conditions(own, False)
 
     def surprises_of(rows: Rows, is_seen: tf.Tensor) -> tf.Tensor:
-        return -to_float64(model.row_model.passes.log_prob(rows, condition, is_seen, False, 0))
+        return -to_float64(model.row_model.graphs.log_prob(rows, condition, is_seen, False, 0))
 
     first = surprises_of(rows, rows.owner >= 0)
     is_wild = wild_rows(sets, tf.reduce_sum(first, 1), len(model.schema.columns))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tfp_setflow.columns.records import Records, TableSets
-from tfp_setflow.tables.row_passes import Drawing
+from tfp_setflow.tables.row_sampling import DrawOptions
 from tfp_setflow.tables.table_model import ModelPart, TableModel, draw_cells, laws_of_cells, score_cells
 
 
@@ -30,11 +30,11 @@ def drawn(model: TableModel, sets: TableSets, seed: int, with_gaps: bool) -> Tab
 
 def completed(model: TableModel, sets: TableSets, count: int, seed: int) -> TableSets:
     """`count` new rows of each set, drawn jointly, with any of its own columns that were not known."""
-    own = Records.of(draw_cells(*model.part(sets, is_own=True), ~sets.own.is_known, 2 * seed + 1, Drawing()))
+    own = Records.of(draw_cells(*model.part(sets, is_own=True), ~sets.own.is_known, 2 * seed + 1, DrawOptions()))
     blank = Records.unknown(np.full(len(own.sizes), count), sets.rows.values.shape[1])
     rows, is_new = sets.rows.followed_by(blank)
     is_wanted = ~rows.is_known & is_new[:, None]
-    values = draw_cells(*model.part(TableSets(rows, own), is_own=False), is_wanted, 2 * seed, Drawing())
+    values = draw_cells(*model.part(TableSets(rows, own), is_own=False), is_wanted, 2 * seed, DrawOptions())
     return TableSets(Records.of(values[is_new], blank.sizes), own)
 
 
@@ -68,6 +68,6 @@ def _drawn_part(part: ModelPart, seed: int, with_gaps: bool) -> Records:
     model, cells, conditions = part
     for at in np.flatnonzero(~cells.is_known.all(0)):
         is_wanted = ~cells.is_known & (np.arange(len(model.columns)) == at)
-        values = draw_cells(model, cells, conditions, is_wanted, seed, Drawing(with_gaps=with_gaps))
+        values = draw_cells(model, cells, conditions, is_wanted, seed, DrawOptions(with_gaps=with_gaps))
         cells = Records(values, cells.is_known | is_wanted, cells.sizes)
     return cells

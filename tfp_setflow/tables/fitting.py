@@ -254,7 +254,7 @@ class TablePart:
     def _fit_classical(self, sets: np.ndarray, order_column: int, has_effects: bool) -> Classical:
         model = self._model
         records, sets = self._leading(sets, _CLASSICAL_CELLS, 4 * MOST_ROWS)
-        as_in_model = Records.of(records.values[:, model.inward], records.sizes)
+        as_in_model = Records.of(records.values[:, model.table_indices], records.sizes)
         conditions = self.batches.conditions_for(sets, True)
         order = model.order_with(order_column)
         return fit_classical(model.scales, as_in_model, conditions, order, model.sizes.components, has_effects)

@@ -10,7 +10,7 @@ from those above it in this list:
     context.py       what a row knows of the rest of its set
     conditionals.py  the law of each cell, given that and the earlier cells of its row
     row_scoring.py   log-probabilities
-    row_passes.py    draws
+    row_sampling.py  draws
     row_model.py     their traced graphs, the training step and the file
 """
 
@@ -30,7 +30,7 @@ from tfp_setflow.tables import row_scoring
 from tfp_setflow.tables.classical import Classical
 from tfp_setflow.tables.layout import NO_ORDER_COLUMN, ColumnLayout
 from tfp_setflow.tables.network import RowLayers, RowSizes
-from tfp_setflow.tables.row_passes import Drawing, draw
+from tfp_setflow.tables.row_sampling import DrawOptions, draw
 from tfp_setflow.training.batches import Batch
 
 _ORDER_COLUMN_FIRST = 0.8  # the share of the random orders of the columns that are made to start with it
@@ -50,7 +50,7 @@ class RowGraphs:
         column = tf.TensorSpec([], tf.int32)
         set_ids = tf.TensorSpec([None], tf.int64)
         seed = tf.TensorSpec([], tf.int64)
-        options = Drawing(in_sequence=flag, with_gaps=flag, in_range=flag)
+        options = DrawOptions(in_sequence=flag, with_gaps=flag, in_range=flag)
 
         def traced(function: Callable[..., object], *specs: object) -> tf.types.experimental.PolymorphicFunction:
             signature = [rows, condition, *specs]
@@ -76,9 +76,9 @@ class RowModel(FlowModel):
         self.sizes = sizes
         layout = ColumnLayout(columns)
         self.scales = layout.scales
-        self.inward = layout.table_indices
+        self.table_indices = layout.table_indices
         self._row_layers = RowLayers(layout, self.sources, sizes)
-        self.passes = RowGraphs(self._row_layers)
+        self.graphs = RowGraphs(self._row_layers)
 
         # Keras finds the weights through these attributes, whose names are the paths in a weights file.
         self.network = self._row_layers.network

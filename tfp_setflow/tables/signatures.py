@@ -160,7 +160,7 @@ class TableSignatures:
     def _within_limits(self, sizes: tf.Tensor) -> tf.Tensor:
         cells = tf.reduce_sum(tf.cast(sizes, tf.int64)) * len(self._model.schema.columns)
         seen_rows = tf.reduce_sum(tf.cast(tf.minimum(sizes, MOST_SEEN), tf.int64))
-        network_values = seen_rows * self._model.row_model.passes.values_a_row
+        network_values = seen_rows * self._model.row_model.graphs.values_a_row
         holds = (cells <= _MOST_CELLS) & (network_values <= _MOST_NETWORK_VALUES)
         message = "the request has {} cells, too many for this model at once: send it in parts"
         return checked(sizes, holds, message, cells)
@@ -180,7 +180,7 @@ def _filled_column(part: RowModel, rows: Rows, conditions: tf.Tensor, at: int, g
     is_known = rows.is_known[:, at]
 
     def with_typical_values() -> tf.Tensor:
-        asked, *law = part.passes.law(rows, conditions, at)
+        asked, *law = part.graphs.law(rows, conditions, at)
         is_named = _rows_that_name(rows, at, len(column.categories), asked) >= 0 if column.hidden else False
         typical = CellLaws(Scales([column]), *law).typical("mean", is_named)
         return tf.tensor_scatter_nd_update(rows.values[:, at], asked[:, None], typical)

@@ -24,8 +24,9 @@ from tfp_setflow.models.base import FlowModel
 from tfp_setflow.networks.dense import Parameter, exact_matmul
 from tfp_setflow.tables.cell_laws import CellLaws
 from tfp_setflow.tables.classical import FARTHEST
-from tfp_setflow.tables.row_model import RowModel, RowSizes
-from tfp_setflow.tables.row_passes import Drawing
+from tfp_setflow.tables.network import RowSizes
+from tfp_setflow.tables.row_model import RowModel
+from tfp_setflow.tables.row_sampling import DrawOptions
 
 MOST_EMBEDDED = 16
 _BATCH_VALUES = 24_000_000  # that the network holds for the rows of one batch
@@ -102,8 +103,8 @@ class TableModel(FlowModel):
         model = self.row_model
 
         def counts_and_totals(block: slice) -> tf.Tensor:
-            values = tf.gather(tf.transpose(rows.values[block]), model.inward)
-            is_known = tf.gather(tf.transpose(rows.is_known[block]), model.inward)
+            values = tf.gather(tf.transpose(rows.values[block]), model.table_indices)
+            is_known = tf.gather(tf.transpose(rows.is_known[block]), model.table_indices)
             cells = model.scales.cells(values, is_known)
             is_body = to_float64(cells.is_known & (cells.level == BODY))
             return tf.transpose(tf.concat([is_body, is_body * tf.clip_by_value(cells.place, -FARTHEST, FARTHEST)], 0))
@@ -113,12 +114,12 @@ class TableModel(FlowModel):
         center, within, between = tf.unstack(to_float64(model.classical.effects)[..., 0], 3)
         between += tf.reduce_sum(to_float64(model.classical.fixed)[2], 1)
         shifts = (total - count * center) / tf.sqrt(tf.maximum(count, 1) * within + tf.square(count) * between)
-        return tf.gather(shifts, np.argsort(model.inward), axis=1)
+        return tf.gather(shifts, np.argsort(model.table_indices), axis=1)
 
     def log_likelihood(self, rows: Rows, own: Rows, seed: tf.Tensor | int = 0) -> tf.Tensor:
         """Of each set, given its label. The seed draws the order of the rows, so this is a draw of a lower bound."""
-        row_terms = self.row_model.passes.log_prob(rows, self.conditions(own, True), rows.owner >= 0, True, seed)
-        own_terms = self.own_model.passes.log_prob(own, self._no_summaries(own), own.owner >= 0, True, seed)
+        row_terms = self.row_model.graphs.log_prob(rows, self.conditions(own, True), rows.owner >= 0, True, seed)
+        own_terms = self.own_model.graphs.log_prob(own, self._no_summaries(own), own.owner >= 0, True, seed)
         of_rows = Segments(rows.owner).sum(tf.reduce_sum(to_float64(row_terms), 1))
         return of_rows + tf.reduce_sum(to_float64(own_terms[:, len(self.schema.features) :]), 1)
 
@@ -128,8 +129,8 @@ class TableModel(FlowModel):
         Here and in `draw_rows`, a set's draws depend only on the seed and on its entry in `numbers`.
         """
         has_given = tf.reduce_any(given.is_known[:, len(self.schema.features) :])
-        how = Drawing(in_sequence=~has_given, with_gaps=True, in_range=True)
-        return self.own_model.passes.draw(given, self._no_summaries(given), ~given.is_known, how, numbers, 2 * seed + 1)
+        how = DrawOptions(in_sequence=~has_given, with_gaps=True, in_range=True)
+        return self.own_model.graphs.draw(given, self._no_summaries(given), ~given.is_known, how, numbers, 2 * seed + 1)
 
     def draw_rows(self, own: tf.Tensor, sizes: tf.Tensor, numbers: tf.Tensor, seed: tf.Tensor | int) -> tf.Tensor:
         """The rows of sets that have these own columns, as many of each as `sizes` says, one set after another."""
@@ -138,8 +139,8 @@ class TableModel(FlowModel):
         is_wanted = tf.ones([tf.size(owner), len(self.schema.columns)], tf.bool)
         blank = Rows(tf.fill(tf.shape(is_wanted), np.float64(np.nan)), ~is_wanted, owner)
         conditions = self.conditions(Rows(own, tf.ones_like(own, tf.bool), sets), True)
-        how = Drawing(in_sequence=True, with_gaps=True, in_range=True)
-        return self.row_model.passes.draw(blank, conditions, is_wanted, how, numbers, 2 * seed)
+        how = DrawOptions(in_sequence=True, with_gaps=True, in_range=True)
+        return self.row_model.graphs.draw(blank, conditions, is_wanted, how, numbers, 2 * seed)
 
     def score_sets(self, sets: TableSets) -> np.ndarray:
         """`log_likelihood` of any number of sets."""
@@ -216,17 +217,17 @@ def score_cells(
         is_seen = np.asarray(records.is_known.any(1) | in_sequence)
     terms = np.zeros(records.values.shape, np.float32)
     for sets, places, rows in batches(model, records):
-        terms[places] = model.passes.log_prob(rows, tf.gather(conditions, sets), is_seen[places], in_sequence, seed)
+        terms[places] = model.graphs.log_prob(rows, tf.gather(conditions, sets), is_seen[places], in_sequence, seed)
     return terms
 
 
 def draw_cells(
-    model: RowModel, records: Records, conditions: npt.ArrayLike, is_wanted: np.ndarray, seed: int, how: Drawing
+    model: RowModel, records: Records, conditions: npt.ArrayLike, is_wanted: np.ndarray, seed: int, how: DrawOptions
 ) -> np.ndarray:
     """The values, with the wanted cells drawn jointly."""
     values = records.values.copy()
     for sets, places, rows in batches(model, records, np.any(is_wanted, axis=1)):
-        values[places] = model.passes.draw(rows, tf.gather(conditions, sets), is_wanted[places], how, sets, seed)
+        values[places] = model.graphs.draw(rows, tf.gather(conditions, sets), is_wanted[places], how, sets, seed)
     return values
 
 
@@ -236,7 +237,7 @@ def laws_of_cells(
     """Of one column's cells that are not known, in parts, each with the places of its rows."""
     scales = Scales([model.columns[column]])
     for sets, places, rows in batches(model, records, ~records.is_known[:, column]):
-        asked, *parameters = map(np.asarray, model.passes.law(rows, tf.gather(conditions, sets), column))
+        asked, *parameters = map(np.asarray, model.graphs.law(rows, tf.gather(conditions, sets), column))
         for part, laws in CellLaws.in_parts(scales, *parameters):
             yield places[asked[part]], laws
 
@@ -249,7 +250,7 @@ def batches(
     if not len(asked):
         return
     by_size = asked[np.argsort(records.sizes[asked], kind="stable")]
-    batch_of_set = np.cumsum(records.sizes[by_size]) * model.passes.values_a_row // _BATCH_VALUES
+    batch_of_set = np.cumsum(records.sizes[by_size]) * model.graphs.values_a_row // _BATCH_VALUES
     for sets in np.split(by_size, np.flatnonzero(np.diff(batch_of_set)) + 1):
         places = records.rows_of(sets)
         owner = np.repeat(np.arange(len(sets), dtype=np.int32), records.sizes[sets])

@@ -19,7 +19,7 @@ _NO_TURN = 2**30  # of a cell that is not to be drawn, or has been
 _UNIFORMS_A_CELL = 3  # for its level, its component, and its value within that
 
 
-class Drawing(NamedTuple):
+class DrawOptions(NamedTuple):
     """The options of a draw."""
 
     in_sequence: bool | tf.Tensor = False  # whether a row sees just the rows before it, as those of a new set do
@@ -32,7 +32,7 @@ def draw(
     rows: Rows,
     condition: tf.Tensor,
     is_wanted: tf.Tensor,
-    options: Drawing,
+    options: DrawOptions,
     set_ids: tf.Tensor,
     seed: tf.Tensor,
 ) -> tf.Tensor:
@@ -68,7 +68,7 @@ class _Sampler:
         self,
         layers: RowLayers,
         conditionals: ColumnConditionals,
-        options: Drawing,
+        options: DrawOptions,
         owner: tf.Tensor,
         condition: tf.Tensor,
         set_ids: tf.Tensor,
