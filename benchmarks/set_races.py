@@ -35,13 +35,17 @@ def paper() -> None:
         rng.standard_normal((_SETS, model.global_size), np.float32),
         rng.standard_normal((_SETS, _POINTS, 3), np.float32),
     )
-    peer, batch, their_z, their_x = TorchSetFlow(model).eval(), as_batch(model._passes, x), *map(torch.tensor, (z, x))
+    peer, batch, their_z, their_x = (
+        TorchSetFlow(model).eval(),
+        as_batch(model._padded_flow, x),
+        *map(torch.tensor, (z, x)),
+    )
     counts = (
         sum(np.prod(each.shape) for each in model.trainable_weights),
         sum(each.numel() for each in peer.parameters()),
     )
     print(f"\nSet Flow on {_SETS} x {_POINTS} x 3. Parameters: ours {counts[0]:,}, PyTorch {counts[1]:,}")
-    scores = model._passes.log_weight(batch, tf.constant(z)), peer(their_z, their_x).detach()
+    scores = model._padded_flow.log_weight(batch, tf.constant(z)), peer(their_z, their_x).detach()
     np.testing.assert_allclose(*scores, rtol=1e-4, err_msg="the two are not the same model")
 
     def peers(function: Any, task: Callable[[Any], Task]) -> dict[str, Task]:

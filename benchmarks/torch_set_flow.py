@@ -88,7 +88,7 @@ class TorchSetFlow(nn.Module):
 
     def __init__(self, ours: sf.SetFlow) -> None:
         super().__init__()
-        members = list(ours._passes.members)
+        members = list(ours._padded_flow.members)
         self.stacks: Any = nn.ModuleList(_Stack(members[start : start + 8]) for start in range(0, len(members), 8))
 
     def forward(self, z: Tensor, x: Tensor) -> Tensor:

@@ -42,7 +42,7 @@ def bare_stack(preset: str) -> sf.SetFlow:
 
 
 def fused_loss(model: sf.SetFlow, batch: Batch, global_noise: tf.Tensor) -> tf.Tensor:
-    return -tf.reduce_mean(model._passes.log_weight(batch, global_noise, seed=(0, 0))) / batch.values.shape[1]
+    return -tf.reduce_mean(model._padded_flow.log_weight(batch, global_noise, seed=(0, 0))) / batch.values.shape[1]
 
 
 def plain_loss(model: sf.SetFlow, batch: Batch, global_noise: tf.Tensor) -> tf.Tensor:
@@ -91,7 +91,7 @@ def main(argv: list[str]) -> None:
         for shape in SHAPES.value:
             count, set_size = map(int, shape.split("x"))
             values = tf.constant(protocol.draw(clouds[:count], set_size, rng))
-            compare(f"{preset} on {shape}", model, as_batch(model._passes, values))
+            compare(f"{preset} on {shape}", model, as_batch(model._padded_flow, values))
 
 
 if __name__ == "__main__":

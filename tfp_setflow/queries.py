@@ -8,11 +8,11 @@ from tfp_setflow.arguments import whole_number
 from tfp_setflow.checks import as_seed
 from tfp_setflow.columns.records import Records
 from tfp_setflow.density.classes import shares_by_label
+from tfp_setflow.sets.batch_queries import SetQuery, posterior_attribute, require_posterior
 from tfp_setflow.sets.batches import Conditions, Sets, as_ragged
 from tfp_setflow.sets.detector import AnomalyDetector
 from tfp_setflow.sets.fitted_flow import calibrated_samples, class_log_likelihoods, record_of
-from tfp_setflow.sets.inference import MAX_SAMPLED_VALUES
-from tfp_setflow.sets.readings import SetQuery, read_one, require_posterior
+from tfp_setflow.sets.graphs import MAX_SAMPLED_VALUES
 from tfp_setflow.sets.set_flow import SetFlow
 
 __all__ = ["AnomalyDetector", "classify", "complete", "embed", "predictive_log_prob", "rank"]
@@ -70,7 +70,7 @@ def classify(
         return scipy.special.softmax(class_log_likelihoods(model, sets, importance_samples) + np.log(weights), axis=1)
 
     ragged = as_ragged(sets, model.entity_size)
-    rows = Records.of(model.framing.apply(ragged).values.numpy(), ragged.row_lengths().numpy())
+    rows = Records.of(model.normalization.apply(ragged).values.numpy(), ragged.row_lengths().numpy())
     samples = calibrated_samples(model)
     shares = shares_by_label(record, lambda: rows, lambda: class_log_likelihoods(model, ragged, samples)).numpy()
     if prior is None:
@@ -81,4 +81,4 @@ def classify(
 
 def embed(model: SetFlow, sets: Sets, condition: Conditions = None) -> np.ndarray:
     """A vector for each set: the posterior mean of its global noise, which is standard normal over sets."""
-    return read_one(model, SetQuery.of(model, sets, condition), "embedding")
+    return posterior_attribute(model, SetQuery.of(model, sets, condition), "embedding")

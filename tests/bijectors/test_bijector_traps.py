@@ -24,7 +24,7 @@ from bijector_cases import (
 
 from tfp_setflow import bijectors as sfb
 from tfp_setflow.distributions.entity_law import EntityLaw
-from tfp_setflow.sets.joint_base import joint_base
+from tfp_setflow.sets.padded_flow import joint_base
 
 tfb = tfp.bijectors
 tfd = tfp.distributions

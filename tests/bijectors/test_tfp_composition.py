@@ -8,7 +8,7 @@ from bijector_cases import GLOBAL_SIZE, assert_close, assert_reached, coupling, 
 from scipy import stats
 
 from tfp_setflow.distributions.entity_law import EntityLaw
-from tfp_setflow.sets.joint_base import joint_base
+from tfp_setflow.sets.padded_flow import joint_base
 
 tfb = tfp.bijectors
 tfd = tfp.distributions

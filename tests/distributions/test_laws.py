@@ -6,7 +6,7 @@ from scipy import stats
 
 from tfp_setflow.distributions.sorted_scan import SortedScan
 from tfp_setflow.distributions.student_t_process import StudentTProcess
-from tfp_setflow.sets.joint_base import joint_base
+from tfp_setflow.sets.padded_flow import joint_base
 
 LAWS = {"student": StudentTProcess, "scan": lambda size, dtype: SortedScan(size, 2, 8, 4, dtype)}
 each_law = pytest.mark.parametrize("name", LAWS)

@@ -59,12 +59,12 @@ def test_the_nearest_points_stay():
 
 def test_a_trained_surface_keeps_its_training_score_and_gradient(stored_scans):
     model = stored_scans("plain").flow_
-    batch = as_batch(model._passes, [benches.facing(seed) for seed in (900, 901)])
+    batch = as_batch(model._padded_flow, [benches.facing(seed) for seed in (900, 901)])
     weights = model.bijector.trainable_variables
 
     def step():
         with tf.GradientTape() as tape:
-            scores = model._passes.log_weight(batch, tf.zeros([2, model.global_size]), seed=(0, 0))
+            scores = model._padded_flow.log_weight(batch, tf.zeros([2, model.global_size]), seed=(0, 0))
         gradients = tape.gradient(scores, weights, unconnected_gradients="zero")
         return scores / 600, np.concatenate([np.ravel(each) for each in gradients])
 

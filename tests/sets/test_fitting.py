@@ -76,7 +76,7 @@ def test_a_surface_trusts_its_local_network_with_no_more_points_than_it_saw(make
     model = sf.SetFlow(3)
     model.compile("sgd")
     model.fit(make_sets([200, 150], 3), epochs=0, verbose=0)
-    assert model._passes.members[1].most_known() == 200
+    assert model._padded_flow.members[1].most_known() == 200
 
 
 def test_new_set_sizes_soon_trace_nothing(tiny_model, make_sets, monkeypatch):

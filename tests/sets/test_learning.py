@@ -55,14 +55,14 @@ def test_a_preset_beats_the_best_gaussian_composes_and_fits_a_gpu(preset, column
     np.testing.assert_allclose(joint.log_prob(state), model.base(6).log_prob(noise) - log_det, atol=tolerance)
 
     if tf.test.is_built_with_cuda() and dtype == "float32":
-        assert not stranded(steps._run, model._inference.log_prob, model._inference.sample)
+        assert not stranded(steps._run, model._graphs.log_prob, model._graphs.sample)
 
 
 @pytest.mark.skipif(not tf.test.is_built_with_cuda(), reason="this TensorFlow registers no GPU kernels")
 def test_keras_s_own_step_fits_a_gpu_and_a_stranded_operation_would_be_noticed(tiny_model, make_sets):
     model = tiny_model(3, batch_norm=True)
     model.compile("adam")
-    batch = as_batch(model._passes, make_sets([4], 3))
+    batch = as_batch(model._padded_flow, make_sets([4], 3))
     assert not stranded(tf.function(lambda: model.train_step(batch), autograph=False))
     assert stranded(tf.function(lambda: tf.strings.as_string(1.0), autograph=False))
 

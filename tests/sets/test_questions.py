@@ -40,7 +40,7 @@ def gaussian(request):
     keras.utils.set_random_seed(0)
     layer = Layer.of(sf.bijectors.RandomEffects, "set", entity_size=1, global_size=1, set_hidden=(8,))
     model = sf.SetFlow(1, Architecture(1, (layer,), stratified_draws=request.param))
-    (effects,) = model._passes.members
+    (effects,) = model._padded_flow.members
     effects._center.assign([10.0])
     effects._spread.assign([2.0])
     return model
@@ -176,7 +176,7 @@ def test_only_the_position_columns_are_normalised(tiny_model, make_sets):
     by_hand = rows.copy()
     by_hand[:, ::2] -= rows[:, ::2].mean(0)
     by_hand[:, ::2] /= np.sqrt(np.square(by_hand[:, ::2]).sum(1).mean())
-    np.testing.assert_allclose(model.framing.of(rows).inward(rows), by_hand)
+    np.testing.assert_allclose(model.normalization.of(rows).transform(rows), by_hand)
     np.testing.assert_allclose(model.log_prob([rows]), plain.log_prob([by_hand]), rtol=1e-5)
 
 

@@ -17,7 +17,7 @@ from tfp_setflow.distributions.sorted_scan import SortedScan
 from tfp_setflow.models.architecture import Architecture, Base, Layer
 from tfp_setflow.networks.dense import Linear
 from tfp_setflow.sets import datasets
-from tfp_setflow.sets.framing import Framing
+from tfp_setflow.sets.normalization import Normalization
 from tfp_setflow.sets.training_sets import TrainingSets
 from tfp_setflow.training.batches import ceiling_of
 
@@ -48,11 +48,11 @@ def test_blocks_change_no_result(name, make_sets, monkeypatch):
     model, rng = sf.SetFlow(2, ARCHITECTURES[name], dtype="float64"), np.random.default_rng(0)
     for weight in model.trainable_weights:
         weight.assign(weight.numpy() + rng.normal(0, 0.2, weight.shape))
-    flow, z = model._passes, tf.constant(rng.normal(size=(2, model.global_size)))
+    flow, z = model._padded_flow, tf.constant(rng.normal(size=(2, model.global_size)))
     batch, results, rows, call = datasets.as_batch(flow, make_sets([23, 9])), [], [], Linear.call
     monkeypatch.setattr(Linear, "call", lambda *given: rows.append(given[1].shape[:-1].num_elements()) or call(*given))
     for block in (0, 10):
-        monkeypatch.setattr("tfp_setflow.sets.passes.BLOCK_ENTITIES", block)
+        monkeypatch.setattr("tfp_setflow.sets.padded_flow.BLOCK_ENTITIES", block)
         rows.clear()
         results.append([flow.log_weight(batch, z), flow.to_data(batch, z, True)])
     for whole, in_blocks in zip(*results, strict=True):
@@ -87,7 +87,7 @@ def test_padding_wastes_under_a_quarter_of_every_batch(sizes, batch_size):
 
 def test_the_commands_batches_waste_little_and_favour_no_row(make_sets):
     rng = np.random.default_rng(0)
-    corpus = TrainingSets(make_sets(np.geomspace(2, 300, 400).astype(int), 1), None, Framing())
+    corpus = TrainingSets(make_sets(np.geomspace(2, 300, 400).astype(int), 1), None, Normalization())
     batches = [corpus.choose(np.arange(400), 1024, 1024, rng) for _ in range(3000)]
     sizes = [corpus.sizes[each] for each in batches]
     assert sum(map(sum, sizes)) > 0.75 * sum(len(each) * max(each) for each in sizes)

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from tfp_setflow.models.folds import IGNORED_BITS, fingerprint
-from tfp_setflow.sets.framing import Framing
+from tfp_setflow.sets.normalization import Normalization
 from tfp_setflow.sets.screening import without_wild_rows
 from tfp_setflow.sets.training_sets import TrainingSets
 from tfp_setflow.training.report import compared
@@ -11,7 +11,7 @@ from tfp_setflow.training.report import compared
 
 def test_whole_values_are_spread_evenly_over_their_step():
     rng = np.random.default_rng(0)
-    corpus = TrainingSets([rng.integers(20, size=(500, 1)).astype(float) for _ in range(8)], None, Framing())
+    corpus = TrainingSets([rng.integers(20, size=(500, 1)).astype(float) for _ in range(8)], None, Normalization())
     drawn = np.concatenate(corpus.draw(np.arange(8), 500, rng))
     np.testing.assert_array_equal(np.sort(drawn.round(), 0), np.sort(corpus.rows, 0))
     assert (drawn - drawn.round()).std() == pytest.approx(12**-0.5, rel=0.03)
@@ -19,7 +19,7 @@ def test_whole_values_are_spread_evenly_over_their_step():
 
 def test_a_batch_holds_subsets_of_the_chosen_sets():
     sets = [100 * index + np.linspace(0, 1, size)[:, None] for index, size in enumerate([3, 50, 9])]
-    corpus, chosen = TrainingSets(sets, np.array([2, 0, 1]), Framing()), np.array([1, 0])
+    corpus, chosen = TrainingSets(sets, np.array([2, 0, 1]), Normalization()), np.array([1, 0])
     drawn = corpus.draw(chosen, 5, np.random.default_rng(0))
     assert [np.round(rows[:, 0] / 100).tolist() for rows in drawn] == [[1] * 5, [0] * 3]
     assert corpus.labels_of(chosen).tolist() == [0, 2]

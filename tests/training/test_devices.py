@@ -14,8 +14,8 @@ from processes import ROOT
 import tfp_setflow as sf
 from tfp_setflow.models.architecture import Architecture, Layer
 from tfp_setflow.networks.blocks import is_compiling
-from tfp_setflow.sets import compiling
-from tfp_setflow.sets.passes import Passes
+from tfp_setflow.sets.graphs import least_xla_steps
+from tfp_setflow.sets.padded_flow import PaddedFlow
 from tfp_setflow.sets.presets import PRESETS
 from tfp_setflow.training import cluster, deadline
 from tfp_setflow.training.loop import Job
@@ -53,7 +53,7 @@ def test_a_fit_names_its_devices_once(quick_regressor, capsys):
 )
 def test_xla_is_chosen_where_it_is_known_to_work_and_to_pay(monkeypatch, gpus, chosen):
     monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind: gpus)
-    assert {name for name, preset in PRESETS.items() if compiling.least_xla_steps(preset(3, 0)) < np.inf} == chosen
+    assert {name for name, preset in PRESETS.items() if least_xla_steps(preset(3, 0)) < np.inf} == chosen
 
 
 @pytest.mark.parametrize(("epochs", "sizes", "is_chosen"), [(400, [5], True), (200, [5], False), (250, [5, 50], False)])
@@ -72,8 +72,8 @@ def test_scoring_and_sampling_use_xla_when_asked_and_keep_their_numbers_and_chec
         Layer.of(sf.bijectors.ConditionalAffine, "entities", size=2, condition_size=1),
     )
     compiling_in = []
-    context = Passes._context
-    monkeypatch.setattr(Passes, "_context", lambda *given: compiling_in.append(is_compiling()) or context(*given))
+    context = PaddedFlow._context
+    monkeypatch.setattr(PaddedFlow, "_context", lambda *given: compiling_in.append(is_compiling()) or context(*given))
     model = sf.SetFlow(2, Architecture(1, layers))
     sets = make_sets([5, 6])
     model.set_weights([each + 0.1 for each in model.get_weights()])

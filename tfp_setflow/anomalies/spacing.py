@@ -28,10 +28,10 @@ _KEYS_A_SET = 2**32  # One integer names a set and a number of copies.
 
 
 class Frame(Protocol):
-    def inward(self, rows: np.ndarray) -> np.ndarray: ...
+    def transform(self, rows: np.ndarray) -> np.ndarray: ...
 
 
-class Framing(Protocol):
+class Normalization(Protocol):
     """What takes each set's position, and perhaps its size and its rotation, out of it before a model sees it."""
 
     def of(self, rows: np.ndarray) -> Frame: ...
@@ -47,8 +47,8 @@ class SpacingScale:
     hides_dates: bool = False  # from these distances and from the model. All tables do, but those of format 6.
 
     @classmethod
-    def of(cls, sets: Sequence[np.ndarray], framing: Framing | None = None) -> "SpacingScale":
-        framed = sets if framing is None else (framing.of(rows).inward(rows) for rows in sets)
+    def of(cls, sets: Sequence[np.ndarray], normalization: Normalization | None = None) -> "SpacingScale":
+        framed = sets if normalization is None else (normalization.of(rows).transform(rows) for rows in sets)
         spreads = np.mean([rows.std(0) for rows in framed], 0)
         steps = [grid_step(column) for column in np.concatenate(sets).T]
         _, greatest = size_range(np.array([len(rows) for rows in sets]))

@@ -11,7 +11,7 @@ from tfp_setflow.anomalies.statistics import (
     wild_rows,
 )
 from tfp_setflow.columns.segments import Segments, to_float64
-from tfp_setflow.sets.readings import SetQuery, read
+from tfp_setflow.sets.batch_queries import SetQuery, summarize_posteriors
 from tfp_setflow.sets.set_flow import SetFlow
 
 _REGION_WEIGHT = 1.5  # in a point's score, since the points of a bulge vouch for each other
@@ -20,15 +20,15 @@ _REGION_WEIGHT = 1.5  # in a point's score, since the points of a bulge vouch fo
 def measure(model: SetFlow, spacing: SpacingScale, query: SetQuery) -> AnomalyStatistics:
     """It also runs in a graph."""
     sets = Segments(query.sets.value_rowids())
-    found = read(model, query)
+    found = summarize_posteriors(model, query)
     surprises = -found.held_out
     embedding = found.embedding
     is_wild = wild_rows(sets, surprises, model.entity_size)
     if not model.is_surface:  # There a stray point drags only its nearest neighbours.
         surprises, embedding = _without_wild_rows(model, query, sets, is_wild, surprises, embedding)
 
-    framed = model.framing.apply(query.sets).values
-    _, frame_scales = model.framing.centered(query.sets)
+    framed = model.normalization.apply(query.sets).values
+    _, frame_scales = model.normalization.centered(query.sets)
     spaced = spacing.measure(framed, sets, frame_scales)
     statistics = common_statistics(sets, surprises, embedding, model.entity_size, spaced)
     if model.is_surface:
@@ -56,7 +56,7 @@ def _without_wild_rows(
     their_rows = tf.where(sets.each(has_wild_rows))
 
     def read_again() -> tuple[tf.Tensor, tf.Tensor]:
-        again = read(model, query.take(their_sets[:, 0]), tf.gather(is_wild, their_rows[:, 0]))
+        again = summarize_posteriors(model, query.take(their_sets[:, 0]), tf.gather(is_wild, their_rows[:, 0]))
         return (
             tf.tensor_scatter_nd_update(surprises, their_rows, -again.held_out),
             tf.tensor_scatter_nd_update(embedding, their_sets, again.embedding),

@@ -16,10 +16,10 @@ from tfp_setflow.io.sets import SetCollection, read_sets
 from tfp_setflow.io.tables import naming
 from tfp_setflow.io.writing import sets_as_table
 from tfp_setflow.plots.anomalies import plot_odd_clouds, plot_odd_sets
+from tfp_setflow.sets.batch_queries import SetQuery, complete_sets, posterior_attribute, require_posterior
 from tfp_setflow.sets.detector import AnomalyDetector, log_evidence
 from tfp_setflow.sets.fitted_flow import FittedFlow, class_log_likelihoods, class_samples, framed, record_of, schema_of
 from tfp_setflow.sets.pictures import draw_report
-from tfp_setflow.sets.readings import SetQuery, completed, read_one, require_posterior
 from tfp_setflow.sets.set_flow import SetFlow
 
 NEEDS_TABLE = "needs a model that was fitted on a table, without a `preset` and without `normalize`"
@@ -88,7 +88,7 @@ class FlowAnswers:
     def complete(self, data: SetCollection, count: int, y: Classes, seed: int) -> pd.DataFrame:
         labels = self._labels_of_sets(data, y)
         query = SetQuery.of(self._flow, data.arrays, labels)
-        return self._table(data.names, completed(self._flow, query, count, _seeds_of_sets(data, seed)), labels)
+        return self._table(data.names, complete_sets(self._flow, query, count, _seeds_of_sets(data, seed)), labels)
 
     def complete_partial(
         self, data: SetCollection, count: int | None, y: Classes, draws: int, seed: int
@@ -111,7 +111,9 @@ class FlowAnswers:
         return pd.concat([scores, pd.DataFrame(rows, columns=candidates.columns)], axis=1)
 
     def transform(self, data: SetCollection, y: Classes) -> np.ndarray:
-        return read_one(self._flow, SetQuery.of(self._flow, data.arrays, self._labels_of_sets(data, y)), "embedding")
+        return posterior_attribute(
+            self._flow, SetQuery.of(self._flow, data.arrays, self._labels_of_sets(data, y)), "embedding"
+        )
 
     def class_log_likelihoods(self, data: SetCollection) -> np.ndarray:
         return class_log_likelihoods(self._flow, data.arrays, class_samples(self._flow))

@@ -22,7 +22,7 @@ BASELINES = {
 }
 
 
-class Labelled(NamedTuple):
+class LabelledSets(NamedTuple):
     """Sets, and each one's class if they have classes."""
 
     sets: list[np.ndarray]
@@ -44,7 +44,7 @@ class Labelled(NamedTuple):
         return np.where(counts >= LEAST_OWNERS, is_member @ set_means / np.maximum(counts, 1), 0)
 
 
-def baseline_scores(known: Labelled, new: Labelled, num_classes: int) -> pd.DataFrame:
+def baseline_scores(known: LabelledSets, new: LabelledSets, num_classes: int) -> pd.DataFrame:
     """Each new set's log-density under each baseline, fitted to the known sets with a mean for each class."""
     means = known.class_means(num_classes)
     training = known.without_class_means(means)
@@ -52,10 +52,10 @@ def baseline_scores(known: Labelled, new: Labelled, num_classes: int) -> pd.Data
     return pd.DataFrame({name: fit(training).log_prob(scored) for name, fit in BASELINES.items()})
 
 
-def gaussian_flow(like: SetFlow, name: str, fits: list[Labelled]) -> tuple[SetFlow, list[np.ndarray]]:
+def gaussian_flow(like: SetFlow, name: str, fits: list[LabelledSets]) -> tuple[SetFlow, list[np.ndarray]]:
     """A flow that reads what `like` reads, and its flat weights as the baseline `name` of each of the `fits`."""
     model = _random_effects_flow(like)
-    flow = model._passes
+    flow = model._padded_flow
     effects = flow.members[-1]
     assert isinstance(effects, RandomEffects)
     weights = []
@@ -92,7 +92,7 @@ def _random_effects_flow(like: SetFlow) -> SetFlow:
         normalize=like.normalize,
         position_columns=like.position_columns,
         shifts_by_class=has_classes,
-        dtype=like._passes.dtype.name,
+        dtype=like._padded_flow.dtype.name,
     )
     for weight in model.trainable_weights:
         weight.assign(np.zeros(weight.shape))

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from tfp_setflow.distributions.student_t_process import StudentTProcess
 from tfp_setflow.sets.batches import Conditions
-from tfp_setflow.sets.inference import traced
+from tfp_setflow.sets.graphs import traced
 from tfp_setflow.sets.posterior import as_entities
 from tfp_setflow.sets.set_flow import SetFlow
 from tfp_setflow.training.batches import Batch
@@ -30,7 +30,7 @@ class BrunoStream:
     """
 
     def __init__(self, model: SetFlow, condition: Conditions = None) -> None:
-        flow = model._passes
+        flow = model._padded_flow
         if not isinstance(flow.law, StudentTProcess):
             raise ValueError("only a model of the preset 'bruno' has a streaming update")
         self._flow = flow

@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from tfp_setflow.models.base import untuned
 from tfp_setflow.sets.batches import MAX_SET_SIZE, Conditions, Sets, pad
-from tfp_setflow.sets.passes import Passes
+from tfp_setflow.sets.padded_flow import PaddedFlow
 from tfp_setflow.training.batches import Batch, bucket_of
 
 Element: TypeAlias = Batch | Sets | tuple[Sets, Conditions]  # of a dataset of batches
@@ -29,7 +29,7 @@ class Batching(NamedTuple):
     subset_seed: int | None = None  # of the random subsets
 
 
-def as_batch(flow: Passes, data: Element) -> Batch:
+def as_batch(flow: PaddedFlow, data: Element) -> Batch:
     """A checked batch from sets, or from a pair of sets and their condition."""
     if isinstance(data, Batch):
         return data
@@ -58,7 +58,7 @@ def from_sets(
     return batches.apply(tf.data.experimental.assert_cardinality(batch_count))
 
 
-def from_dataset(flow: Passes, dataset: tf.data.Dataset, batching: Batching) -> tf.data.Dataset:
+def from_dataset(flow: PaddedFlow, dataset: tf.data.Dataset, batching: Batching) -> tf.data.Dataset:
     """A dataset of batches keeps them, and a dataset of single sets is batched."""
     spec = dataset.element_spec
     if isinstance(spec, Batch):

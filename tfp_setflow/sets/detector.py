@@ -10,9 +10,9 @@ from tfp_setflow.anomalies.spacing import SpacingScale
 from tfp_setflow.anomalies.statistics import AnomalyStatistics
 from tfp_setflow.models.folds import Answer, OutOfFold, in_order, out_of_fold
 from tfp_setflow.sets.anomalies import measure
+from tfp_setflow.sets.batch_queries import SetQuery, posterior_attribute, require_posterior
 from tfp_setflow.sets.batches import Conditions, Sets
 from tfp_setflow.sets.fitted_flow import record_of, schema_of
-from tfp_setflow.sets.readings import SetQuery, read_one, require_posterior
 from tfp_setflow.sets.set_flow import SetFlow
 from tfp_setflow.training.splits import fingerprint
 
@@ -42,7 +42,7 @@ class AnomalyDetector:
             return
         ordinary = SetQuery.of(model, reference, condition)
         ordinary = ordinary.take(chosen_for_reference(ordinary.sets.shape[0]))
-        spacing = SpacingScale.of(ordinary.arrays(), model.framing)
+        spacing = SpacingScale.of(ordinary.arrays(), model.normalization)
         statistics, _ = self._measure(spacing, ordinary)
         self._reference = Reference.of(spacing, statistics, schema_of(model))
 
@@ -59,7 +59,7 @@ class AnomalyDetector:
 def log_evidence(model: SetFlow, sets: Sets, condition: Conditions) -> np.ndarray:
     """The `log_prob` of a detector's sets, without the rest."""
     query = SetQuery.of(model, sets, condition)
-    return in_order(_out_of_fold(model, query, lambda fit, own: read_one(fit, own, "log_evidence")))
+    return in_order(_out_of_fold(model, query, lambda fit, own: posterior_attribute(fit, own, "log_evidence")))
 
 
 def _out_of_fold(model: SetFlow, query: SetQuery, ask: Callable[[SetFlow, SetQuery], Answer]) -> OutOfFold[Answer]:

@@ -94,7 +94,7 @@ def record_of(flow: SetFlow) -> DensityRecord:
 
 def framed(flow: SetFlow, sets: Sequence[np.ndarray]) -> Records:
     """The rows as the flow sees them, after any normalising."""
-    return Records.of_sets([flow.framing.of(rows).inward(rows) for rows in sets])
+    return Records.of_sets([flow.normalization.of(rows).transform(rows) for rows in sets])
 
 
 def calibrated_samples(flow: SetFlow) -> int:

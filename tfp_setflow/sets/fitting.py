@@ -16,11 +16,11 @@ from tfp_setflow.columns.records import Records
 from tfp_setflow.columns.schema import Bound, Schema
 from tfp_setflow.models.folds import DensityRecord
 from tfp_setflow.sets.anomalies import measure
-from tfp_setflow.sets.baselines import Labelled, baseline_scores, gaussian_flow
+from tfp_setflow.sets.baselines import LabelledSets, baseline_scores, gaussian_flow
+from tfp_setflow.sets.batch_queries import SetQuery
 from tfp_setflow.sets.fitted_flow import FittedFlow, calibrated_samples, class_log_likelihoods, framed
-from tfp_setflow.sets.framing import Framing
+from tfp_setflow.sets.normalization import Normalization
 from tfp_setflow.sets.plan import FlowPlan, other_work, planned_model
-from tfp_setflow.sets.readings import SetQuery
 from tfp_setflow.sets.screening import FlowExamples, without_wild_rows
 from tfp_setflow.sets.set_flow import SetFlow
 from tfp_setflow.sets.training_sets import TrainingSets
@@ -57,9 +57,11 @@ class FlowLearner:
 
         resumed_model = job.checkpoint.plan.get("model")
         positions = resumed_model.get("position_columns") if resumed_model else examples.positions
-        framing = Framing(parameters["normalize"], positions, examples.points.normals if examples.points else None)
+        normalization = Normalization(
+            parameters["normalize"], positions, examples.points.normals if examples.points else None
+        )
         self._tame_sets = without_wild_rows(examples.sets)
-        self.sample = TrainingSets(self._tame_sets, examples.labels, framing)
+        self.sample = TrainingSets(self._tame_sets, examples.labels, normalization)
         self.all_sets = self.sample
         if examples.rest:
             rest = ((without_wild_rows(sets), labels) for sets, labels in examples.rest())
@@ -92,7 +94,7 @@ class FlowLearner:
         if not self.model.has_posterior:
             return None
         chosen = splits.order[: self.plan.described_sets]
-        return SpacingScale.of([self._tame_sets[at] for at in chosen], self.sample.framing)
+        return SpacingScale.of([self._tame_sets[at] for at in chosen], self.sample.normalization)
 
     def anomaly_statistics(self, spacing: SpacingScale, sets: np.ndarray) -> AnomalyStatistics:
         query = SetQuery.of(self.model, [self.examples.sets[at] for at in sets], self.sample.labels_of(sets))
@@ -136,7 +138,7 @@ class FlowPart:
         steps_in_all = learner.planned_steps * (1 + splits.folds)
         self.steps = GraphSteps(learner.model, lambda: self._plan.optimizer(learner.model), steps_in_all)
         validated = splits.validation[: self._plan.validated_sets]
-        self._validation = Labelled(
+        self._validation = LabelledSets(
             self._sample.held_out(validated, _VALIDATED_ROWS), self._sample.labels_of(validated)
         )
 
@@ -176,11 +178,11 @@ class FlowPart:
             learner.model, weights = gaussian_flow(learner.model, baseline, [self._reported(sets) for sets in fits])
         return weights
 
-    def _reported(self, sets: np.ndarray) -> Labelled:
+    def _reported(self, sets: np.ndarray) -> LabelledSets:
         sets = sets[: self._plan.described_sets]
-        return Labelled(self._sample.held_out(sets, _REPORTED_ROWS), self._sample.labels_of(sets))
+        return LabelledSets(self._sample.held_out(sets, _REPORTED_ROWS), self._sample.labels_of(sets))
 
-    def _log_prob(self, held_out: Labelled, effort: int) -> np.ndarray:
+    def _log_prob(self, held_out: LabelledSets, effort: int) -> np.ndarray:
         rows = sum(map(len, held_out.sets))
         draws = int(np.clip(effort * _SCORED_ROWS // rows, 1, effort * _MOST_DRAWS))
         return np.asarray(self._learner.model.log_prob(held_out.sets, held_out.labels, importance_samples=draws), float)
@@ -189,7 +191,7 @@ class FlowPart:
 def _with_round_sizes(model: SetFlow, weights: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     """The flat weights, with the networks' range of sizes widened where it ends at the size of one or two sets."""
     assign_flat_weights(model, weights)
-    for size_range in model._passes.size_ranges:
+    for size_range in model._padded_flow.size_ranges:
         least, greatest = size_range.limits.weight.numpy().astype(int).tolist()
         size_range.limits.assign(rounded_outward(least, greatest, sizes))
     return flat_weights(model)
@@ -199,7 +201,7 @@ def _described(schema: Schema, sets: TrainingSets) -> Schema:
     """With each column's grid, and its bound if it is never negative. One that is normalised has neither."""
     owners = np.repeat(np.arange(len(sets.sizes)), sets.sizes)
     columns = list(schema.columns)
-    for at in np.flatnonzero(~sets.framing.moves(len(columns))):
+    for at in np.flatnonzero(~sets.normalization.moves(len(columns))):
         values = sets.rows[:, at]
         low = Bound(0.0, is_atom=bool(values.min() == 0)) if values.min() >= 0 else None
         columns[at] = concealed(dataclasses.replace(columns[at], grid=Grid.of(values), low=low), values, owners)

@@ -7,7 +7,7 @@ import tensorflow as tf
 from tfp_setflow.arguments import whole_number
 from tfp_setflow.metrics.distances import as_clouds, partners
 from tfp_setflow.sets.batches import Conditions
-from tfp_setflow.sets.inference import sample_sizes
+from tfp_setflow.sets.graphs import sample_sizes
 from tfp_setflow.sets.set_flow import SetFlow
 
 

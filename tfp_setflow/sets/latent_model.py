@@ -7,7 +7,7 @@ the posterior of z for a batch of sets by importance sampling, with the encoder 
 
 The mean weight estimates the evidence p(X). Dividing a row's term out of the weights again gives its density given
 the other rows. BRUNO has no z: its entities share the state of a Student-t process, and it has closed forms instead.
-`posterior.py` asks this file about one set, and `readings.py` about many.
+`posterior.py` asks this file about one set, and `batch_queries.py` about many.
 """
 
 from typing import NamedTuple, cast
@@ -21,8 +21,8 @@ from tfp_setflow.bijectors.stack import compose
 from tfp_setflow.columns.segments import to_float64
 from tfp_setflow.distributions.student_t_process import StudentTProcess
 from tfp_setflow.networks.blocks import in_blocks
-from tfp_setflow.sets.inference import FlowGraphs, batch_spec, traced
-from tfp_setflow.sets.passes import BLOCK_ENTITIES, Passes
+from tfp_setflow.sets.graphs import FlowGraphs, batch_spec, traced
+from tfp_setflow.sets.padded_flow import BLOCK_ENTITIES, PaddedFlow
 from tfp_setflow.training.batches import Batch
 
 IMPOSSIBLE = -1e30  # This stands for a log-density that overflowed.
@@ -58,7 +58,7 @@ class RowNoise(NamedTuple):
 class LatentModel:
     """Splits a flow's layers by their `roles`, and holds the graphs `infer` and `to_noise`."""
 
-    def __init__(self, flow: Passes, graphs: FlowGraphs, roles: list[set[str]], is_stratified: bool) -> None:
+    def __init__(self, flow: PaddedFlow, graphs: FlowGraphs, roles: list[set[str]], is_stratified: bool) -> None:
         if flow.shifts_by_class:  # The encoder and the decoder both read the shifted entities.
             roles = [{"encoder", "decoder"}, *roles]
 

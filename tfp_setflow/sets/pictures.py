@@ -22,7 +22,7 @@ def draw_report(model: SetFlow, schema: Schema, sets: list[np.ndarray], labels: 
     real = []
     for rows in without_wild_rows([sets[index] for index in shown]):
         subset = rng.permutation(rows)[:_SHOWN_ROWS]
-        real.append(model.framing.of(rows).inward(subset))
+        real.append(model.normalization.of(rows).transform(subset))
     sizes = [len(rows) for rows in real]
     drawn = model.sample(len(sizes), sizes, None if labels is None else labels[shown], seed=0)
     samples = [rows.numpy() for rows in drawn]

@@ -120,8 +120,8 @@ class FlowPlan:
             size,
             architecture,
             num_classes=num_classes,
-            normalize=training_sets.framing.how,
-            position_columns=training_sets.framing.position_columns,
+            normalize=training_sets.normalization.how,
+            position_columns=training_sets.normalization.position_columns,
             dtype="float64" if needs_float64 else "float32",
         )
 

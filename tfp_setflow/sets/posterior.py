@@ -15,9 +15,9 @@ import tensorflow as tf
 from tfp_setflow.columns.shuffling import shuffled
 from tfp_setflow.distributions.student_t_process import StudentTProcess
 from tfp_setflow.metrics.distances import as_clouds
-from tfp_setflow.sets.inference import FlowGraphs
+from tfp_setflow.sets.graphs import FlowGraphs
 from tfp_setflow.sets.latent_model import ENCODED_ROWS, BatchPosterior, LatentModel, RowNoise, finite
-from tfp_setflow.sets.passes import Passes
+from tfp_setflow.sets.padded_flow import PaddedFlow
 from tfp_setflow.training.batches import Batch
 
 NO_POSTERIOR = (
@@ -54,11 +54,11 @@ class Posterior(abc.ABC):
     held_out: np.ndarray  # log p(each observed row | the others)
     embedding: np.ndarray  # the posterior mean of the set's own noise, whose prior is standard normal
 
-    def __init__(self, flow: Passes, graphs: FlowGraphs, observed: npt.ArrayLike, condition: tf.Tensor) -> None:
+    def __init__(self, flow: PaddedFlow, graphs: FlowGraphs, observed: npt.ArrayLike, condition: tf.Tensor) -> None:
         """`condition` is checked already, and is that of one set: [1, ...]."""
         rows = as_entities(observed, flow.entity_size, "observed")
-        self.frame = flow.framing.of(rows)
-        self._rows = self.frame.inward(rows)
+        self.frame = flow.normalization.of(rows)
+        self._rows = self.frame.transform(rows)
         self._graphs = graphs
         self._condition = condition
 
@@ -73,7 +73,7 @@ class Posterior(abc.ABC):
 
     def sample(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """The set's next `count` entities, drawn jointly."""
-        drawn = self.frame.outward(self._sample(count, rng))
+        drawn = self.frame.inverse_transform(self._sample(count, rng))
         return np.asarray(self._graphs.as_values(drawn))
 
     @abc.abstractmethod
@@ -86,7 +86,7 @@ class Posterior(abc.ABC):
     def _sample(self, count: int, rng: np.random.Generator) -> np.ndarray: ...
 
     def _normalized(self, candidates: npt.ArrayLike) -> np.ndarray:
-        return self.frame.inward(as_entities(candidates, self._rows.shape[1], "candidates"))
+        return self.frame.transform(as_entities(candidates, self._rows.shape[1], "candidates"))
 
 
 class _InferredPosterior(Posterior):

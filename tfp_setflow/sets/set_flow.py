@@ -1,7 +1,7 @@
 """`SetFlow`, the Keras model of sets that users fit, score and sample.
 
-This class checks a caller's arguments and speaks to Keras. The arithmetic on padded batches is in `passes.py`, the
-graphs that score and sample are in `inference.py`, and the named architectures are in `presets.py`.
+This class checks a caller's arguments and speaks to Keras. The arithmetic on padded batches is in `padded_flow.py`, the
+graphs that score and sample are in `graphs.py`, and the named architectures are in `presets.py`.
 """
 
 import dataclasses
@@ -35,12 +35,10 @@ from tfp_setflow.sets.batches import (
     pad_to_bucket,
     trim,
 )
-from tfp_setflow.sets.compiling import is_faster_under_xla, least_xla_steps
-from tfp_setflow.sets.framing import Framing
-from tfp_setflow.sets.inference import FlowGraphs, sample_sizes
-from tfp_setflow.sets.joint_base import joint_base
+from tfp_setflow.sets.graphs import FlowGraphs, is_faster_under_xla, least_xla_steps, sample_sizes
 from tfp_setflow.sets.latent_model import LatentModel
-from tfp_setflow.sets.passes import Passes
+from tfp_setflow.sets.normalization import Normalization
+from tfp_setflow.sets.padded_flow import PaddedFlow, joint_base
 from tfp_setflow.sets.posterior import NO_POSTERIOR, LatentPosterior, Posterior, StudentPosterior
 from tfp_setflow.sets.presets import PRESETS
 from tfp_setflow.sets.surfaces.partial_scan import NO_SURFACE, PartialScan
@@ -132,8 +130,8 @@ class SetFlow(FlowModel):
         if shifts_by_class and (surface or not num_classes):
             raise ValueError("shifts_by_class needs num_classes, and a preset that is not for surfaces")
 
-        framing = Framing(normalize, position_columns, surface.normals if surface else None)
-        flow = Passes(entity_size, architecture, condition, dtype, framing, shifts_by_class)
+        normalization = Normalization(normalize, position_columns, surface.normals if surface else None)
+        flow = PaddedFlow(entity_size, architecture, condition, dtype, normalization, shifts_by_class)
         super().__init__(dtype, name)
         self.entity_size = entity_size
         self.global_size = flow.global_size
@@ -142,15 +140,15 @@ class SetFlow(FlowModel):
         self.condition_shape = tuple(condition.event_shape)
         self.normalize = normalize
         self.position_columns = position_columns
-        self.framing = framing
+        self.normalization = normalization
         self.flow_layers = list(flow.bijector.layers)  # A file stores the weights under this name.
         self.adapted = Parameter(0, "float32", trainable=False)
         self._noise_seed = self._shared_seed()
         self._architecture = architecture
-        self._passes = flow
-        self._inference = FlowGraphs(flow, self._as_values)
+        self._padded_flow = flow
+        self._graphs = FlowGraphs(flow, self._as_values)
         self._xla_graphs = FlowGraphs(flow, self._as_values, xla=True) if is_faster_under_xla(architecture) else None
-        self._latent_model = _latent_model_of(architecture, flow, self._inference)
+        self._latent_model = _latent_model_of(architecture, flow, self._graphs)
         self._shape_search = ShapeSearch(self._latent_model) if isinstance(self._latent_model, SurfaceModel) else None
 
     @property
@@ -161,7 +159,7 @@ class SetFlow(FlowModel):
     @property
     def bijector(self) -> SetMap:
         """The map from noise to {"global_noise", "entities"}. Bind a condition or mask with `.given(...)`."""
-        return self._passes.bijector
+        return self._padded_flow.bijector
 
     @property
     def has_posterior(self) -> bool:
@@ -181,7 +179,7 @@ class SetFlow(FlowModel):
         """
         if not self.has_posterior:
             raise ValueError(NO_POSTERIOR)
-        return self._posterior(observed, self._passes.condition.for_sets(condition, 1), effort)
+        return self._posterior(observed, self._padded_flow.condition.for_sets(condition, 1), effort)
 
     def partial_scan(
         self, observed: npt.ArrayLike, condition: Conditions = None, *, seed: int | None = None
@@ -190,12 +188,12 @@ class SetFlow(FlowModel):
         if self._shape_search is None:
             raise ValueError(NO_SURFACE)
         rng = np.random.default_rng(int(as_seed(seed)))
-        return PartialScan(self._shape_search, observed, self._passes.condition.for_sets(condition, 1), rng)
+        return PartialScan(self._shape_search, observed, self._padded_flow.condition.for_sets(condition, 1), rng)
 
     def base(self, set_size: npt.ArrayLike) -> tfp.distributions.JointDistribution:
         """The noise's distribution. A list of sizes gives a padded batch whose padded rows are ignored."""
         as_sizes(set_size, "set_size")
-        return joint_base(self.global_size, self._passes.law, set_size)
+        return joint_base(self.global_size, self._padded_flow.law, set_size)
 
     def log_prob(
         self, sets: Sets, condition: Conditions = None, *, importance_samples: int = 1, seed: int = 0
@@ -219,23 +217,21 @@ class SetFlow(FlowModel):
         if len(sizes) not in (1, num_sets):
             raise ValueError(f"set_size lists {len(sizes)} sizes, but num_sets is {num_sets}")
         each_size = sample_sizes(num_sets, sizes, self.entity_size)
-        conditions = self._passes.condition.for_sets(condition, num_sets)
+        conditions = self._padded_flow.condition.for_sets(condition, num_sets)
         values = self._fastest_graphs().sample(each_size, conditions, as_seed(seed))
         return values if len(sizes) == 1 else trim(values, sizes)
 
     def encode(self, sets: Sets, condition: Conditions = None, *, seed: int = 0) -> State:
         """The float64 noise {"global_noise", "entities"} of the sets, beside one draw of z."""
         checked_seed = as_seed(seed)
-        return in_size_groups(
-            lambda batch, _: self._inference.encode(batch, checked_seed), *self._read(sets, condition)
-        )
+        return in_size_groups(lambda batch, _: self._graphs.encode(batch, checked_seed), *self._read(sets, condition))
 
     def decode(self, noise: State, condition: Conditions = None) -> tf.Tensor | tf.RaggedTensor:
         """The sets that noise stands for: the inverse of `encode`."""
         if not isinstance(noise, dict) or set(noise) != {"global_noise", "entities"}:
             raise ValueError("noise must be a dict of 'global_noise' and 'entities', as encode returns")
         entities = as_ragged(noise["entities"], self.entity_size)
-        conditions = self._passes.condition.for_sets(condition, entities.nrows(tf.int32))
+        conditions = self._padded_flow.condition.for_sets(condition, entities.nrows(tf.int32))
         global_noise = as_float64(noise["global_noise"], "global_noise")
         expected_shape = [entities.shape[0], self.global_size]
         if not global_noise.shape.is_compatible_with(expected_shape):
@@ -243,7 +239,7 @@ class SetFlow(FlowModel):
         require(tf.reduce_all(tf.math.is_finite(global_noise)), "global_noise holds NaN or infinity")
 
         def decode(batch: Batch, indices: tf.Tensor) -> tf.Tensor:
-            return self._inference.decode(batch, tf.gather(global_noise, indices))
+            return self._graphs.decode(batch, tf.gather(global_noise, indices))
 
         return in_size_groups(decode, entities, conditions)
 
@@ -334,16 +330,16 @@ class SetFlow(FlowModel):
         return super().evaluate(self._batches(x, condition, batching), **kwargs)
 
     def train_step(self, data: datasets.Element) -> dict[str, tf.Tensor]:
-        batch = datasets.as_batch(self._passes, data)
+        batch = datasets.as_batch(self._padded_flow, data)
         all_sizes, start = _gather_sizes(batch)
         return self._track(self._learn(batch, all_sizes, start), all_sizes)
 
     def test_step(self, data: datasets.Element) -> dict[str, tf.Tensor]:
-        batch = datasets.as_batch(self._passes, data)
+        batch = datasets.as_batch(self._padded_flow, data)
         all_sizes, start = _gather_sizes(batch)
         # The draws are the same each time, so that epochs compare fairly.
         global_noise = self._global_noise(batch, all_sizes, start, [0, 0])
-        total = -tf.reduce_sum(self._passes.log_weight(batch, global_noise))
+        total = -tf.reduce_sum(self._padded_flow.log_weight(batch, global_noise))
         total = tf.distribute.get_replica_context().all_reduce("sum", total)
         return self._track(total / tf.cast(tf.reduce_sum(all_sizes), total.dtype), all_sizes)
 
@@ -362,7 +358,7 @@ class SetFlow(FlowModel):
         is_xla_requested = self.compiled and self._xla and not self._chooses_xla
         if is_xla_requested and self._xla_graphs is not None and tf.executing_eagerly():
             return self._xla_graphs
-        return self._inference
+        return self._graphs
 
     def _shares_statistics(self) -> bool:
         return any(layer.bijector == "BatchNorm" for layer in self._architecture.layers)
@@ -376,17 +372,17 @@ class SetFlow(FlowModel):
     def _adapt(self, sets: tf.RaggedTensor, condition: tf.Tensor, max_set_size: int = _DEFAULT_MAX_SET_SIZE) -> None:
         with self.distribute_strategy.scope():
             batch = datasets.adaptation_batch(sets, condition, max_set_size)
-            self._passes.adapt(sets, condition.numpy(), batch)
+            self._padded_flow.adapt(sets, condition.numpy(), batch)
             self._finish_adapting()
 
     def _learn(self, batch: Batch, all_sizes: tf.Tensor, start: int | tf.Tensor) -> tf.Tensor:
         """One step on this replica's share of the sets. The loss is minus the bound, in nats an entity."""
         seed = tf.stack([tf.constant(self._noise_seed, tf.int64), tf.cast(self.optimizer.iterations.value, tf.int64)])
         global_noise = self._global_noise(batch, all_sizes, start, seed)
-        self._passes.admit_sizes(all_sizes)
+        self._padded_flow.admit_sizes(all_sizes)
 
         def loss(seed: tf.Tensor, batch: Batch, global_noise: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
-            return -tf.reduce_sum(self._passes.log_weight(batch, global_noise, seed)) / count
+            return -tf.reduce_sum(self._padded_flow.log_weight(batch, global_noise, seed)) / count
 
         if self._xla:
             batch = pad_to_bucket(batch)
@@ -398,12 +394,12 @@ class SetFlow(FlowModel):
         self, batch: Batch, all_sizes: tf.Tensor, start: int | tf.Tensor, seed: list[int] | tf.Tensor
     ) -> tf.Tensor:
         """This replica's rows of the noise for all sets."""
-        noise = tf.random.stateless_normal([tf.size(all_sizes), self.global_size], seed, dtype=self._passes.dtype)
+        noise = tf.random.stateless_normal([tf.size(all_sizes), self.global_size], seed, dtype=self._padded_flow.dtype)
         return noise[start : start + tf.size(batch.sizes)]
 
     def _read(self, sets: Sets, condition: Conditions) -> tuple[tf.RaggedTensor, tf.Tensor]:
-        ragged = self._passes.read(sets)
-        return ragged, self._passes.condition.for_sets(condition, ragged.nrows(tf.int32))
+        ragged = self._padded_flow.read(sets)
+        return ragged, self._padded_flow.condition.for_sets(condition, ragged.nrows(tf.int32))
 
     def _batches(
         self, x: Sets | tf.data.Dataset, condition: Conditions, batching: datasets.Batching
@@ -412,11 +408,11 @@ class SetFlow(FlowModel):
             return datasets.from_sets(*self._read(x, condition), batching)
         if condition is not None:
             raise ValueError("a dataset brings its own condition: make its elements (sets, condition)")
-        return datasets.from_dataset(self._passes, x, batching)
+        return datasets.from_dataset(self._padded_flow, x, batching)
 
     def _as_values(self, drawn: tf.Tensor) -> tf.Tensor:
         """Turns draws into values that the data could hold."""
-        return with_unit_normals(drawn, self.framing.normals)
+        return with_unit_normals(drawn, self.normalization.normals)
 
     def _settings(self) -> dict[str, Any]:
         return {
@@ -425,7 +421,7 @@ class SetFlow(FlowModel):
             "condition_size": self.condition_size,
             "normalize": self.normalize,
             "position_columns": self.position_columns,
-            "shifts_by_class": self._passes.shifts_by_class,
+            "shifts_by_class": self._padded_flow.shifts_by_class,
             "dtype": self.dtype,
             "name": self.name,
             "architecture": dataclasses.asdict(self._architecture),
@@ -436,7 +432,9 @@ class SetFlow(FlowModel):
         return cls(preset=Architecture.from_dict(settings.pop("architecture")), **settings)
 
 
-def _latent_model_of(architecture: Architecture, flow: Passes, graphs: FlowGraphs) -> LatentModel | SurfaceModel | None:
+def _latent_model_of(
+    architecture: Architecture, flow: PaddedFlow, graphs: FlowGraphs
+) -> LatentModel | SurfaceModel | None:
     """The flow split into an encoder, a decoder and a prior, if it can be conditioned on some of a set's entities."""
     if architecture.surface:
         return SurfaceModel(flow, graphs)

@@ -10,10 +10,10 @@ from tfp_setflow.anomalies.statistics import AnomalyStatistics
 from tfp_setflow.columns.segments import Rows
 from tfp_setflow.serving.requests import WARM_UP_ROWS, Input, Signature, setting, under_settings, widened
 from tfp_setflow.sets.anomalies import measure
+from tfp_setflow.sets.batch_queries import SetQuery
 from tfp_setflow.sets.batches import as_ragged, as_sizes, pad
 from tfp_setflow.sets.fitted_flow import class_samples
-from tfp_setflow.sets.inference import sample_sizes
-from tfp_setflow.sets.readings import SetQuery
+from tfp_setflow.sets.graphs import sample_sizes
 from tfp_setflow.sets.set_flow import SetFlow
 
 Tensors = dict[str, tf.Tensor]
@@ -29,7 +29,7 @@ class FlowRequest(NamedTuple):
 
     @property
     def rows(self) -> Rows:
-        values = self.flow.framing.apply(self.sets).values
+        values = self.flow.normalization.apply(self.sets).values
         return Rows(values, tf.ones_like(values, tf.bool), self.sets.value_rowids())
 
     def anomaly_statistics(self, spacing: SpacingScale) -> AnomalyStatistics:
@@ -71,10 +71,10 @@ class FlowSignatures:
     def _log_prob(
         self, values: tf.Tensor, sizes: tf.Tensor, seed: tf.Tensor | int = 0, condition: tf.Tensor | None = None
     ) -> Tensors:
-        passes = self._flow._passes
-        sets = passes.read({"values": values, "sizes": sizes})
-        batch = pad(sets, passes.condition.for_sets(condition, tf.size(sizes)))
-        return {"log_prob": tf.cast(self._flow._inference.log_prob(batch, 1, seed), tf.float64)}
+        padded_flow = self._flow._padded_flow
+        sets = padded_flow.read({"values": values, "sizes": sizes})
+        batch = pad(sets, padded_flow.condition.for_sets(condition, tf.size(sizes)))
+        return {"log_prob": tf.cast(self._flow._graphs.log_prob(batch, 1, seed), tf.float64)}
 
     def _seeded_log_prob(self, seed: tf.Tensor, **given: tf.Tensor) -> Tensors:
         return under_settings(self._log_prob, given, seed=seed)
@@ -85,7 +85,7 @@ class FlowSignatures:
         longest = tf.reduce_max(sizes)
 
         def draw(sizes: tf.Tensor, seed: tf.Tensor, condition: tf.Tensor | None = None) -> Tensors:
-            values = flow._inference.sample(sizes, flow._passes.condition.for_sets(condition, tf.size(sizes)), seed)
+            values = flow._graphs.sample(sizes, flow._padded_flow.condition.for_sets(condition, tf.size(sizes)), seed)
             return {"values": widened(values, longest, 0)}
 
         return under_settings(draw, given | {"sizes": sizes}, seed=seed)

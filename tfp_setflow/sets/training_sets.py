@@ -15,7 +15,7 @@ import numpy as np
 
 from tfp_setflow.columns.grids import tie_widths
 from tfp_setflow.io.portions import spilled
-from tfp_setflow.sets.framing import Framing
+from tfp_setflow.sets.normalization import Normalization
 
 SetsAndLabels: TypeAlias = tuple[list[np.ndarray], np.ndarray | None]
 
@@ -41,15 +41,19 @@ class TrainingSets:
     """
 
     def __init__(
-        self, sets: Sequence[np.ndarray], labels: np.ndarray | None, framing: Framing, spread: np.ndarray | None = None
+        self,
+        sets: Sequence[np.ndarray],
+        labels: np.ndarray | None,
+        normalization: Normalization,
+        spread: np.ndarray | None = None,
     ) -> None:
         self.sizes = np.array([len(rows) for rows in sets])
         self.labels = labels
-        self.framing = framing
+        self.normalization = normalization
         self._starts = np.cumsum(self.sizes) - self.sizes
 
-        frames = [framing.of(rows) for rows in sets]
-        normalized = [frame.inward(rows) for frame, rows in zip(frames, sets, strict=True)]
+        frames = [normalization.of(rows) for rows in sets]
+        normalized = [frame.transform(rows) for frame, rows in zip(frames, sets, strict=True)]
         self.rows = np.concatenate(normalized)
         if spread is None:
             variances = np.array([rows.var(0) for rows in normalized])
@@ -59,7 +63,7 @@ class TrainingSets:
 
     def followed_by(self, rest: Iterable[SetsAndLabels]) -> "TrainingSets":
         """These sets and further ones, which come in portions. The rows of all are then on the disk."""
-        further = (TrainingSets(sets, labels, self.framing, self.spread) for sets, labels in rest)
+        further = (TrainingSets(sets, labels, self.normalization, self.spread) for sets, labels in rest)
         portions = (portion._arrays() for portion in itertools.chain([self], further))
         whole = copy.copy(self)
         whole.rows, whole._widths, whole.sizes, labels = spilled(portions)
@@ -114,7 +118,7 @@ class TrainingSets:
     def held_out(self, chosen: np.ndarray, most_rows: int) -> list[np.ndarray]:
         """One fixed draw, normalised again as a model would, so that every model scores the same numbers."""
         drawn = self.draw(chosen, most_rows, np.random.default_rng(0))
-        return [self.framing.of(rows).inward(rows) for rows in drawn]
+        return [self.normalization.of(rows).transform(rows) for rows in drawn]
 
     def labels_of(self, chosen: np.ndarray) -> np.ndarray | None:
         return None if self.labels is None else self.labels[chosen]
@@ -128,7 +132,7 @@ class TrainingSets:
             for column, spread in zip(raw_rows.T, raw_spreads, strict=True)
         ]
         widths = np.column_stack(raw_widths) / np.repeat(scales, self.sizes, 0)
-        is_scaled = self.framing.moves(len(self.spread)) & self.framing.scales
+        is_scaled = self.normalization.moves(len(self.spread)) & self.normalization.scales
         most = np.where(is_scaled, _MOST_SCALED_WIDTH * self.spread, np.inf)
         return np.clip(widths, _LEAST_WIDTH * self.spread, most)
 

@@ -17,8 +17,8 @@ from scipy.spatial.transform import Rotation
 from tfp_setflow.columns.shuffling import shuffled
 from tfp_setflow.networks.gaussians import Gaussians
 from tfp_setflow.networks.turns import TURNS, on_points
-from tfp_setflow.sets.framing import Frame
 from tfp_setflow.sets.latent_model import IMPOSSIBLE, NETWORK_INPUT_LIMIT
+from tfp_setflow.sets.normalization import Frame
 from tfp_setflow.sets.posterior import as_entities
 from tfp_setflow.sets.surfaces.mixture import SKETCH_POINTS, SurfaceMixture, position_tree, stratified_sample
 from tfp_setflow.sets.surfaces.shape_search import MOST_HIDDEN_SHARE, ShapeHypotheses, ShapeSearch
@@ -55,11 +55,11 @@ class PartialScan:
         self._model = model
         self._condition = condition
         self._rng = rng
-        self._frame = model.flow.framing.of(rows)
+        self._frame = model.flow.normalization.of(rows)
         self._standardization = model.standardization()
 
-        rows = self._frame.inward(rows)
-        points = self._standardization.inward(rows[shuffled(rows)])
+        rows = self._frame.transform(rows)
+        points = self._standardization.transform(rows[shuffled(rows)])
         self._points = np.clip(points, -NETWORK_INPUT_LIMIT, NETWORK_INPUT_LIMIT)
         self._tree = position_tree(self._points)
         sketch = self._points[:SKETCH_POINTS, :3]
@@ -82,13 +82,13 @@ class PartialScan:
 
         def is_missed(points: np.ndarray) -> np.ndarray:
             """A point was missed if it is behind the cut. The less the cut hides, the more gaps elsewhere count too."""
-            positions = placement.outward(points)[:, :3]
+            positions = placement.inverse_transform(points)[:, :3]
             distances, _ = self._tree.query(positions, distance_upper_bound=self._gap_distance, workers=-1)
             gap_counts = rng.random(len(points)) > hidden_share / _CLEAR_CUT_SHARE
             is_behind_cut = positions @ cut[:3] + cut[3] > 0
             return is_behind_cut | ((distances > self._gap_distance) & gap_counts)
 
-        scanned = placement.inward(self._points)
+        scanned = placement.transform(self._points)
         images, is_plausible = self._mirrored(shape, scanned)
         drawn = stratified_sample(shape, round(len(scanned) / (1 - hidden_share)), rng)
         # The scan's images fill the spots whose opposites were scanned, so no drawn point is needed there.
@@ -101,12 +101,12 @@ class PartialScan:
             new = np.concatenate([new, self._more_points(scanned, new, count - len(new))])
         new = new[:count]
         for frame in (placement, self._standardization, self._frame):
-            new = frame.outward(new)
+            new = frame.inverse_transform(new)
         return np.asarray(self._model.graphs.as_values(new))
 
     def _search(self, search: ShapeSearch) -> tuple[ShapeHypotheses, np.ndarray, np.ndarray]:
         """The hypotheses of the last round, their scores, and the share that each hides behind each face."""
-        rounds = _ROUNDS_WITH_PLACEMENT if self._model.flow.framing.how else _ROUNDS
+        rounds = _ROUNDS_WITH_PLACEMENT if self._model.flow.normalization.how else _ROUNDS
         faces = self._faces.astype(self._model.dtype)
         hypotheses = self._first_hypotheses(rounds[0].hypotheses)
         scores = np.zeros(rounds[0].hypotheses)
@@ -123,11 +123,11 @@ class PartialScan:
         return hypotheses, scores, np.concatenate([hidden for _, hidden in scored])
 
     def _first_hypotheses(self, count: int) -> ShapeHypotheses:
-        framing = self._model.flow.framing
+        normalization = self._model.flow.normalization
         rng = self._rng
         heading_weights = self._model.turned.headings.shares(tf.float64).numpy() ** 0.5
         turns = TURNS[rng.choice(len(TURNS), count, p=heading_weights / heading_weights.sum())]
-        if framing.how == "pose":  # A part's own pose is often the whole's, but for a turn of the cube.
+        if normalization.how == "pose":  # A part's own pose is often the whole's, but for a turn of the cube.
             cube_turns = TURNS[np.arange(count // 2) % len(TURNS)]
             turns = np.concatenate([cube_turns, Rotation.random(count // 2, rng).as_matrix()])
         # The middle of a part lies off that of the whole, away from the cut, which is likely one of the largest faces.
@@ -137,8 +137,8 @@ class PartialScan:
         log_scale = rng.uniform(-0.35, 0, (count, 1))
         hypotheses = ShapeHypotheses(
             noise=0.8 * rng.normal(size=(count, self._model.code_size)),
-            shift=shift if framing.how else np.zeros_like(shift),
-            log_scale=log_scale if framing.scales else np.zeros_like(log_scale),
+            shift=shift if normalization.how else np.zeros_like(shift),
+            log_scale=log_scale if normalization.scales else np.zeros_like(log_scale),
             tilt=np.zeros((count, 3)),
             turn=turns,
         )

@@ -34,10 +34,10 @@ class SurfacePosterior(Posterior):
         self._order = shuffled(self._rows)
         rows = self._rows[self._order]
         standardization = model.standardization()
-        heading = model.heading(model.as_network_input(standardization.inward(rows[:SKETCH_POINTS])))
+        heading = model.heading(model.as_network_input(standardization.transform(rows[:SKETCH_POINTS])))
         self._model_frame = standardization._replace(turn=model.turned.turns[heading])
         self._log_scale = np.log(standardization.scale).sum()
-        self._points = np.clip(self._model_frame.inward(rows), -COORDINATE_LIMIT, COORDINATE_LIMIT)
+        self._points = np.clip(self._model_frame.transform(rows), -COORDINATE_LIMIT, COORDINATE_LIMIT)
         self._sketch = self._points[:SKETCH_POINTS]
 
     @functools.cached_property
@@ -115,7 +115,7 @@ class SurfacePosterior(Posterior):
         return finite(log_densities).numpy() - self._log_scale
 
     def _log_prob(self, candidates: np.ndarray) -> np.ndarray:
-        return self._in_set_units(self._mixture.log_prob(self._model_frame.inward(candidates)))
+        return self._in_set_units(self._mixture.log_prob(self._model_frame.transform(candidates)))
 
     def _prior_log_prob(self, candidates: np.ndarray) -> np.ndarray:
         """The mean density under the coarse mixtures of shapes from the prior, each at its own heading."""
@@ -124,13 +124,13 @@ class SurfacePosterior(Posterior):
         coarse = model.coarse_mixture(noise[:, :-1], self._condition)
         total = np.full(len(candidates), -np.inf)
         for index, heading in enumerate(model.turned.headings.of_number(noise[:, -1])):
-            points = self._model_frame._replace(turn=model.turned.turns[heading]).inward(candidates)
+            points = self._model_frame._replace(turn=model.turned.turns[heading]).transform(candidates)
             shape = Gaussians(*(part[index : index + 1] for part in coarse))
             total = np.logaddexp(total, model.log_density(shape, points))
         return self._in_set_units(total) - np.log(_PRIOR_DRAWS)
 
     def _sample(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        return self._model_frame.outward(self._mixture.sample(count, rng))
+        return self._model_frame.inverse_transform(self._mixture.sample(count, rng))
 
 
 def _stage_ends(count: int) -> list[int]:

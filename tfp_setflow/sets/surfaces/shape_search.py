@@ -15,7 +15,7 @@ import tensorflow as tf
 
 from tfp_setflow.bijectors.gaussian_mixture import log_terms
 from tfp_setflow.networks.turns import turned
-from tfp_setflow.sets.inference import traced
+from tfp_setflow.sets.graphs import traced
 from tfp_setflow.sets.surfaces.surface_model import SurfaceModel
 
 MOST_HIDDEN_SHARE = 0.7
@@ -52,13 +52,13 @@ class ShapeSearch:
     def __init__(self, model: SurfaceModel) -> None:
         self.model = model
         # Normalising a part gives another frame than normalising the whole, so the search must find what it took out.
-        framing = model.flow.framing
+        normalization = model.flow.normalization
         self._free_names = ["noise"]
-        if framing.how:
+        if normalization.how:
             self._free_names.append("shift")
-        if framing.scales:
+        if normalization.scales:
             self._free_names.append("log_scale")
-        if framing.how == "pose":
+        if normalization.how == "pose":
             self._free_names.append("tilt")
 
         spec = model.spec

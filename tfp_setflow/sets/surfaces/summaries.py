@@ -37,7 +37,7 @@ def summarize_scans(model: SurfaceModel, scans: tf.RaggedTensor, condition: tf.T
 
 
 def _summarize_in_graph(model: SurfaceModel, scans: tf.RaggedTensor, condition: tf.Tensor) -> PosteriorSummary:
-    values = model.flow.framing.apply(scans).values
+    values = model.flow.normalization.apply(scans).values
 
     def summarize_one(sets: tf.Tensor, rows: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         of_set, of_rows = _summarize_scan(model, tf.gather(values, rows[0]), tf.gather(condition, sets[0])[None])

@@ -20,10 +20,10 @@ from tfp_setflow.bijectors.turned import Turned
 from tfp_setflow.networks.components import Neighborhoods
 from tfp_setflow.networks.gaussians import Gaussians
 from tfp_setflow.networks.mirror import Mirror, find_mirror
-from tfp_setflow.sets.framing import Frame
-from tfp_setflow.sets.inference import FlowGraphs, traced
+from tfp_setflow.sets.graphs import FlowGraphs, traced
 from tfp_setflow.sets.latent_model import NETWORK_INPUT_LIMIT
-from tfp_setflow.sets.passes import Passes
+from tfp_setflow.sets.normalization import Frame
+from tfp_setflow.sets.padded_flow import PaddedFlow
 
 COORDINATE_LIMIT = 1e9  # in deviations. Clipping a point to this keeps its squared distances finite in float32.
 LEAST_LOG_TERM = -60  # relative to a sum's largest term. Smaller ones are raised to it, so that no sum is 0.
@@ -33,7 +33,7 @@ _BLOCK_ROWS = 2048
 class SurfaceModel:
     """Holds a graph for each step. `heading` is the graph of `_heading`, `encode` that of `_encode`, and so on."""
 
-    def __init__(self, flow: Passes, graphs: FlowGraphs) -> None:
+    def __init__(self, flow: PaddedFlow, graphs: FlowGraphs) -> None:
         self.flow = flow
         self.graphs = graphs
         self.turned = cast(Turned, flow.turned)

@@ -2,6 +2,8 @@
 
 Python callers and exported models run these same graphs, which is why one seed gives both the same numbers. Each
 graph works through its batch in blocks, so that its memory does not grow with the number of sets.
+
+The last two functions say for which architectures XLA repays the time that it takes to compile.
 """
 
 import math
@@ -11,8 +13,9 @@ import tensorflow as tf
 
 from tfp_setflow.bijectors.base import State
 from tfp_setflow.checks import checked
+from tfp_setflow.models.architecture import Architecture
 from tfp_setflow.networks.blocks import in_blocks
-from tfp_setflow.sets.passes import BLOCK_ENTITIES, Passes
+from tfp_setflow.sets.padded_flow import BLOCK_ENTITIES, PaddedFlow
 from tfp_setflow.training.batches import Batch
 
 MAX_SAMPLED_VALUES = 300_000_000
@@ -23,13 +26,19 @@ _IMPORTANCE_STREAM = 0
 _ENTITY_NOISE_STREAM = 1
 _GLOBAL_NOISE_STREAM = 2
 
+# These are steps for each shape of batch. The first is measured, and the second allows for the largest preset.
+_LEAST_XLA_STEPS_ON_CPU = 300
+_LEAST_XLA_STEPS_ON_GPU = 5000
+_FASTER_UNDER_XLA_ON_CPU = {"ConditionalAffine", "Coupling", "BatchNorm", "GlobalUpdate"}
+_KNOWN_TO_COMPILE = _FASTER_UNDER_XLA_ON_CPU | {"ActNorm", "LinearMixing", "RandomEffects", "NeighborMixture"}
+
 
 def traced(function: Callable[..., object], *signature: object) -> tf.types.experimental.PolymorphicFunction:
     """The function as a graph that is traced once. The `signature` has a nest of `tf.TensorSpec` for each argument."""
     return tf.function(function, input_signature=signature, autograph=False)
 
 
-def batch_spec(flow: Passes) -> Batch:
+def batch_spec(flow: PaddedFlow) -> Batch:
     """The signature of any padded batch that the flow reads."""
     return Batch(
         values=tf.TensorSpec([None, None, flow.entity_size], tf.float64),
@@ -47,7 +56,7 @@ class FlowGraphs:
         xla: Whether XLA compiles the flow. It never compiles a check or a random draw.
     """
 
-    def __init__(self, flow: Passes, as_values: Callable[[tf.Tensor], tf.Tensor], xla: bool = False) -> None:
+    def __init__(self, flow: PaddedFlow, as_values: Callable[[tf.Tensor], tf.Tensor], xla: bool = False) -> None:
         self._flow = flow
         self.as_values = as_values
         with_xla = tf.function(jit_compile=True, autograph=False)
@@ -119,3 +128,18 @@ def sample_sizes(count: int | tf.Tensor, sizes: tf.Tensor, entity_size: int) -> 
 
 def _sets_a_block(batch: Batch) -> tf.Tensor:
     return tf.clip_by_value(BLOCK_ENTITIES // tf.shape(batch.values)[1], 1, _MOST_BLOCK_SETS)
+
+
+def least_xla_steps(architecture: Architecture) -> float:
+    """The number of training steps for each shape of batch from which XLA pays, or infinity if it never does."""
+    if not tf.config.get_visible_devices("GPU"):
+        return _LEAST_XLA_STEPS_ON_CPU if is_faster_under_xla(architecture) else math.inf
+    bijectors = {layer.bijector for layer in architecture.layers}
+    compiles = bijectors <= _KNOWN_TO_COMPILE and architecture.base.law == "EntityLaw"
+    return _LEAST_XLA_STEPS_ON_GPU if compiles else math.inf
+
+
+def is_faster_under_xla(architecture: Architecture) -> bool:
+    """Whether XLA speeds up every layer on a CPU, where that was measured. It slows splines down."""
+    has_splines = any(layer.settings.get("bins") for layer in architecture.layers)
+    return not has_splines and all(layer.bijector in _FASTER_UNDER_XLA_ON_CPU for layer in architecture.layers)

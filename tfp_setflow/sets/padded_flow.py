@@ -7,12 +7,16 @@ so it gives log p(z, X). The density of X alone comes from importance sampling, 
     log w = log p(z, X) - log N(z),    z standard normal,
 
 whose mean is a lower bound on log p(X).
+
+`joint_base` is the distribution of the noise, for use with TensorFlow Probability.
 """
 
 import dataclasses
 
 import numpy as np
+import numpy.typing as npt
 import tensorflow as tf
+import tensorflow_probability as tfp
 
 from tfp_setflow.bijectors.base import Context, Result, SetBijector, State, normal_log_prob
 from tfp_setflow.bijectors.conditions import Condition
@@ -20,12 +24,13 @@ from tfp_setflow.bijectors.scaling import Scaling
 from tfp_setflow.bijectors.set_map import SetMap
 from tfp_setflow.bijectors.stack import Stack
 from tfp_setflow.bijectors.turned import Turned
+from tfp_setflow.distributions.entity_law import EntityLaw
 from tfp_setflow.keras_hooks import all_layers
 from tfp_setflow.models.architecture import Architecture
 from tfp_setflow.networks.pooling import SizeRange
 from tfp_setflow.networks.turns import vector_columns
 from tfp_setflow.sets.batches import Sets, as_ragged
-from tfp_setflow.sets.framing import Framing
+from tfp_setflow.sets.normalization import Normalization
 from tfp_setflow.training.batches import Batch
 
 BLOCK_ENTITIES = 8192  # Outside training, this many entities run through a network at once, which bounds the memory.
@@ -54,7 +59,7 @@ class ClassShift(SetBijector):
         return state["entities"], tf.zeros_like(context.mask)
 
 
-class Passes:
+class PaddedFlow:
     """Builds an architecture's layers, and runs them on padded batches.
 
     Attributes:
@@ -70,7 +75,7 @@ class Passes:
         architecture: Architecture,
         condition: Condition,
         dtype: str,
-        framing: Framing,
+        normalization: Normalization,
         shifts_by_class: bool = False,
     ) -> None:
         surface = architecture.surface
@@ -80,7 +85,7 @@ class Passes:
             self.global_size += 1  # The last coordinate of z says which way the shape faces.
         self.dtype = tf.as_dtype(dtype)
         self.condition = condition
-        self.framing = framing
+        self.normalization = normalization
         self.shifts_by_class = shifts_by_class
 
         self.scaling = Scaling(entity_size, dtype)
@@ -96,7 +101,7 @@ class Passes:
 
     def read(self, sets: Sets) -> tf.RaggedTensor:
         """A caller's sets, checked and, if the model asks for it, normalised."""
-        return self.framing.apply(as_ragged(sets, self.entity_size))
+        return self.normalization.apply(as_ragged(sets, self.entity_size))
 
     def log_weight(
         self, batch: Batch, global_noise: tf.Tensor, seed: tf.Tensor | tuple[int, int] | None = None
@@ -165,3 +170,20 @@ class Passes:
 
     def _context(self, batch: Batch, dtype: tf.DType) -> Context:
         return Context(self.condition.encode(batch.condition, dtype), tf.cast(batch.mask(), dtype))
+
+
+def joint_base(global_size: int, law: EntityLaw, set_size: npt.ArrayLike) -> tfp.distributions.JointDistribution:
+    """A distribution of {"global_noise": [G], "entities": [n, D]}, the first standard normal.
+
+    Several sizes give a batch of sets padded to the largest, whose padded rows have no density. To sample
+    with a batch of conditions, give one size for each: TFP does not broadcast a joint base, so with a single
+    size all the conditions share one draw of the noise.
+    """
+    sizes = tf.convert_to_tensor(set_size)
+    global_noise = tfp.distributions.Sample(tfp.distributions.Normal(tf.zeros_like(sizes, law.dtype), 1), global_size)
+    # The plain JointDistributionNamed has one batch shape for each part, which hides a bijector's batch shape.
+    return tfp.distributions.JointDistributionNamedAutoBatched(
+        {"global_noise": global_noise, "entities": law.distribution(set_size)},
+        batch_ndims=sizes.shape.rank,
+        use_vectorized_map=False,
+    )

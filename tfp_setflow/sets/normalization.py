@@ -1,6 +1,6 @@
 """Normalises each set before a model sees it, by taking out its position and perhaps its size and its rotation.
 
-This is the `normalize` argument of `SetFlow`. A `Framing` is the rule, and a `Frame` is the centre, the scale
+This is the `normalize` argument of `SetFlow`. A `Normalization` is the rule, and a `Frame` is the centre, the scale
 and the rotation that the rule finds for one set. They depend on that set alone, and on no training.
 
 In a shape's standard pose, the first axis is across its mirror plane, or along its thinnest direction if it has none.
@@ -37,18 +37,18 @@ class Frame(NamedTuple):
     scale: np.ndarray  # [D]
     turn: np.ndarray | None = None  # [D, D], orthogonal
 
-    def inward(self, rows: np.ndarray) -> np.ndarray:
+    def transform(self, rows: np.ndarray) -> np.ndarray:
         rows = (rows - self.center) / self.scale
         return rows if self.turn is None else rows @ self.turn
 
-    def outward(self, rows: np.ndarray) -> np.ndarray:
+    def inverse_transform(self, rows: np.ndarray) -> np.ndarray:
         if self.turn is not None:
             rows = rows @ self.turn.T
         return self.center + self.scale * rows
 
 
 @dataclasses.dataclass(frozen=True)
-class Framing:
+class Normalization:
     """How a model normalises each set.
 
     Attributes:
@@ -83,7 +83,7 @@ class Framing:
         frame = Frame(center, np.where(is_position, radius, 1.0))
         if self.how != "pose":
             return frame
-        rotation = standard_rotation(frame.inward(rows)[:, :3]).numpy()
+        rotation = standard_rotation(frame.transform(rows)[:, :3]).numpy()
         return frame._replace(turn=on_points(rotation, rows.shape[1], self.normals))
 
     def apply(self, sets: tf.RaggedTensor) -> tf.RaggedTensor:

@@ -1,8 +1,8 @@
 """Questions to the posteriors of many sets at once: their evidence, their embeddings and their next rows.
 
 `SetFlow.posterior` answers for one set. Here sets of equal size go through `LatentModel.infer` together, which is far
-faster on many small sets. `read` also runs in a graph, so an exported model gives the same anomaly scores as Python.
-Surfaces are large, and are answered one at a time.
+faster on many small sets. `summarize_posteriors` also runs in a graph, so an exported model gives the same anomaly
+scores as Python. Surfaces are large, and are answered one at a time.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -43,7 +43,7 @@ class SetQuery(NamedTuple):
     @classmethod
     def of(cls, model: SetFlow, sets: Sets, condition: Conditions) -> "SetQuery":
         ragged = as_ragged(sets, require_posterior(model).entity_size)
-        return cls(ragged, model._passes.condition.for_sets(condition, ragged.nrows(tf.int32)))
+        return cls(ragged, model._padded_flow.condition.for_sets(condition, ragged.nrows(tf.int32)))
 
     def take(self, indices: npt.ArrayLike | tf.Tensor) -> "SetQuery":
         return SetQuery(tf.gather(self.sets, indices), tf.gather(self.condition, indices))
@@ -52,7 +52,7 @@ class SetQuery(NamedTuple):
         return np.split(self.sets.values.numpy(), self.sets.row_splits[1:-1].numpy())
 
 
-def read(model: SetFlow, query: SetQuery, is_excluded: tf.Tensor | None = None) -> PosteriorSummary:
+def summarize_posteriors(model: SetFlow, query: SetQuery, is_excluded: tf.Tensor | None = None) -> PosteriorSummary:
     """Summarises each set's posterior. Rows that are excluded are scored, but the posterior does not observe them.
 
     A surface observes all its rows, and in a graph its `log_evidence` is NaN.
@@ -68,14 +68,14 @@ def read(model: SetFlow, query: SetQuery, is_excluded: tf.Tensor | None = None) 
     return PosteriorSummary(log_evidence=of_sets[:, 0], embedding=of_sets[:, 1:], held_out=held_out)
 
 
-def read_one(model: SetFlow, query: SetQuery, name: str) -> np.ndarray:
+def posterior_attribute(model: SetFlow, query: SetQuery, name: str) -> np.ndarray:
     """Each set's "log_evidence" or "embedding", which for a surface is far less work than a whole summary."""
     if model.is_surface:
         return np.array([getattr(posterior, name) for posterior in _posteriors(model, query)])
-    return getattr(read(model, query), name).numpy()
+    return getattr(summarize_posteriors(model, query), name).numpy()
 
 
-def completed(model: SetFlow, query: SetQuery, count: int, seeds: Sequence[int]) -> list[np.ndarray]:
+def complete_sets(model: SetFlow, query: SetQuery, count: int, seeds: Sequence[int]) -> list[np.ndarray]:
     """Draws `count` new rows of each set, with a seed of its own."""
     rngs = [np.random.default_rng(seed) for seed in seeds]
     if model.is_surface or not model.global_size:
@@ -89,10 +89,13 @@ def completed(model: SetFlow, query: SetQuery, count: int, seeds: Sequence[int])
 
     global_noise, _ = _infer_in_batches(model, query, None, choose_draw, model.global_size)
     noise = np.array([rng.normal(size=(count, model.entity_size)) for rng in rngs])
-    drawn = model._inference.decode(Batch(noise, np.full(len(rngs), count, np.int32), query.condition), global_noise)
+    drawn = model._graphs.decode(Batch(noise, np.full(len(rngs), count, np.int32), query.condition), global_noise)
     if model.normalize:
-        drawn = [model.framing.of(rows).outward(new) for rows, new in zip(query.arrays(), drawn.numpy(), strict=True)]
-    return list(model._inference.as_values(np.asarray(drawn)).numpy())
+        drawn = [
+            model.normalization.of(rows).inverse_transform(new)
+            for rows, new in zip(query.arrays(), drawn.numpy(), strict=True)
+        ]
+    return list(model._graphs.as_values(np.asarray(drawn)).numpy())
 
 
 def _infer_in_batches(
@@ -104,7 +107,7 @@ def _infer_in_batches(
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """Gives `summarize(posterior, indices of its sets)` [sets, width], and each row's held-out log-density."""
     latent_model = cast(LatentModel, model._latent_model)
-    values = model.framing.apply(query.sets).values
+    values = model.normalization.apply(query.sets).values
     excluded = tf.zeros_like(values[:, 0], tf.int32) if is_excluded is None else tf.cast(is_excluded, tf.int32)
 
     def infer(sets: tf.Tensor, rows: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
