@@ -162,10 +162,10 @@ def test_a_released_run_that_found_no_neighbors_goes_on_without_them(tmp_path):
     stored, row = Path(__file__).parents[1] / "release" / "stored", np.arange(400)
     X = pd.DataFrame({"u": row * 0.618034 % 1, "v": row * 0.414214 % 1, "site": [f"s{at % 40}" for at in row]})
     waits = (row * 7919 % 101 * (1 + X.u)).round() * (row % 4 > 0)
-    path = shutil.copyfile(stored / "v5_censored_checkpoint.npz", tmp_path / "run.npz")
+    path = shutil.copyfile(stored / "v6_censored_checkpoint.npz", tmp_path / "run.npz")
     model = sf.FlowRegressor(width=4, n_members=2, max_steps=200, random_state=0)
     model.fit(X, waits.clip(upper=120), y_upper=waits.mask(waits > 120, np.inf), checkpoint=path)
-    expected = np.array(json.loads((stored / "v5_expected.json").read_text())["censored"])
+    expected = np.array(json.loads((stored / "v6_censored_expected.json").read_text())["censored"])
     np.testing.assert_allclose(model.log_prob(X[:5].assign(u=X.u[:5] + 0.01), np.zeros(5)), expected[:, 3], atol=0.02)
 
 

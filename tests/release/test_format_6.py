@@ -86,7 +86,7 @@ def test_a_file_of_a_table_and_a_flow_stays_whole_and_its_table_answers(tmp_path
 @pytest.mark.slow
 @pytest.mark.filterwarnings("error:.*given up")
 def test_a_checkpoint_of_censored_counts_ends_where_it_did(tmp_path):
-    checkpoint = shutil.copyfile(STORED / "v5_censored_checkpoint.npz", tmp_path / "checkpoint.npz")
+    checkpoint = shutil.copyfile(STORED / "v6_censored_checkpoint.npz", tmp_path / "checkpoint.npz")
     row = cases.ROW
     features = cases.SITES.assign(site=[f"s{at % 40}" for at in row])
     waits = (row * 7919 % 101 * (1 + features.u)).round() * (row % 4 > 0)
@@ -95,7 +95,9 @@ def test_a_checkpoint_of_censored_counts_ends_where_it_did(tmp_path):
 
     new = features[:5].assign(u=features.u[:5] + 0.01)
     found = np.column_stack([model.predict_survival(new, [0, 0.5, 50]), model.log_prob(new, np.zeros(5))])
-    np.testing.assert_allclose(found, json.loads((STORED / "v5_expected.json").read_text())["censored"], atol=0.02)
+    np.testing.assert_allclose(
+        found, json.loads((STORED / "v6_censored_expected.json").read_text())["censored"], atol=0.02
+    )
 
 
 def test_a_flow_that_answers_from_stratified_draws_gives_its_numbers():

@@ -8,7 +8,7 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
@@ -100,6 +100,11 @@ class GroupedTable:
     joined: list[SetTable] = dataclasses.field(default_factory=list)
     rest: Callable[[], Iterator["GroupedTable"]] | None = None  # if these sets are a sample of their files'
     answers_in_text: bool = False  # whether results that repeat a text file's cells are to be written as text
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A released pickle has plain tuples in `joined`."""
+        vars(self).update(state)
+        self.joined = [SetTable(*fields) for fields in self.joined]
 
     @functools.cached_property
     def names(self) -> list[Hashable]:

@@ -10,6 +10,7 @@ import io
 import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -123,6 +124,20 @@ class Table:
         part._rows = self._rows[rows]
         part._columns = part._written_columns()
         return part
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A released pickle has the `_cells` as text and numbers, and the `original` of a table that has types."""
+        if "_cells" not in state:
+            vars(self).update(state)
+            return
+        cells = state["_cells"]
+        is_text = state["original"] is None
+        given = cells if is_text else state["original"]
+        mark = state["_given_decimal"] or state.get("_decimal")
+        options = ReadOptions(decimal={".": "point", ",": "comma"}.get(mark))
+        vars(self).update(vars(Table(given, cells.index, options, is_file=state["is_file"], is_text=is_text)))
+        self.names = state["names"]
+        self.has_header = state["has_header"]
 
     def __len__(self) -> int:
         return len(self._rows)
