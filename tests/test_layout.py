@@ -140,7 +140,9 @@ def test_one_file_holds_the_private_names_of_keras():
         str(path): {getattr(node, "attr", getattr(node, "name", None)) for node in ast.walk(tree)} & theirs
         for path, tree in SOURCES.items()
     }
-    assert {path: own for path, own in names.items() if own and path != "keras_hooks.py"} == {}
+    # Released pickles call a method of that name, whatever Keras has since, and `moved.py` defines its own.
+    elsewhere = {path: own for path, own in names.items() if own and path != "keras_hooks.py"}
+    assert elsewhere == {"moved.py": {"_unpickle_model"}}
     assert {"_make_function", "_maybe_symbolic_build", "_loss_tracker"} <= names["keras_hooks.py"]
 
 

@@ -2,11 +2,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tfp_setflow.models.folds import IGNORED_BITS, fingerprint
 from tfp_setflow.sets.normalization import Normalization
 from tfp_setflow.sets.screening import without_wild_rows
 from tfp_setflow.sets.training_sets import TrainingSets
 from tfp_setflow.training.report import compared
+from tfp_setflow.training.splits import IGNORED_BITS, fingerprint
 
 
 def test_whole_values_are_spread_evenly_over_their_step():

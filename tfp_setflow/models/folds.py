@@ -15,9 +15,7 @@ import numpy as np
 
 from tfp_setflow.models.packing import with_arrays, with_decoded_arrays, without_arrays
 from tfp_setflow.networks.dense import Parameter
-from tfp_setflow.training.splits import IGNORED_BITS as IGNORED_BITS
 from tfp_setflow.training.splits import IN_SAMPLE
-from tfp_setflow.training.splits import fingerprint as fingerprint
 from tfp_setflow.training.weights import assign_flat_weights, flat_weights
 
 Answer = TypeVar("Answer")

@@ -19,7 +19,6 @@ from tfp_setflow.columns.records import Records, TableSets
 from tfp_setflow.columns.schema import Schema
 from tfp_setflow.columns.segments import Rows, Segments, fill_nan, to_float64
 from tfp_setflow.tables import filling
-from tfp_setflow.tables.likelihood import class_log_likelihoods, log_likelihood
 from tfp_setflow.tables.table_model import TableModel, batches
 
 
@@ -47,7 +46,7 @@ def with_drawn_cells(model: TableModel, sets: TableSets, lacking: Lacking | None
     unlabelled = np.flatnonzero(~sets.own.is_known[:, 0])
     if model.schema.classes and len(unlabelled):
         own = Records(sets.own.values.copy(), sets.own.is_known.copy(), sets.own.sizes)
-        own.values[unlabelled, 0] = class_log_likelihoods(model, sets.take(unlabelled)).argmax(1)
+        own.values[unlabelled, 0] = model.score_classes(sets.take(unlabelled)).argmax(1)
         own.is_known[:, 0] = True
         sets = TableSets(sets.rows, own)
     return filling.drawn(model, sets, 0, with_gaps=True)
@@ -71,7 +70,7 @@ def measure(
     own_surprises = measured.sets.own[:, 1]
     own_surprises[~shown.own.is_known[:, :-1]] = np.nan
     is_hidden_date = [spacing.hides_dates and moves_on(column) for column in model.schema.columns]
-    return measured.changed(log_prob=log_likelihood(model, given), is_known=shown.rows.is_known | is_hidden_date)
+    return measured.changed(log_prob=model.score_sets(given), is_known=shown.rows.is_known | is_hidden_date)
 
 
 def measure_known(model: TableModel, spacing: SpacingScale, rows: Rows, own: Rows) -> AnomalyStatistics:

@@ -99,7 +99,10 @@ class TableModel(FlowModel):
         return (exact_matmul(self.traits(rows, own), matrix[1:]) + matrix[0])[:, :components]
 
     def shifts(self, rows: Rows) -> tf.Tensor:
-        """[sets, columns]: each set's mean of each number, in deviations of such means under the random effects."""
+        """[sets, columns]: each set's mean of each number, in deviations of such means under the random effects.
+
+        Only the anomaly scores of model format 6 use it.
+        """
         model = self.row_model
 
         def counts_and_totals(block: slice) -> tf.Tensor:
