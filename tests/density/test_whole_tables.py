@@ -269,8 +269,8 @@ def test_an_interrupted_fit_resumes_and_a_network_that_loses_gives_way(tmp_path,
     assert calls[11] == calls[10], "it goes on with the call that was interrupted"
     pd.testing.assert_frame_equal(resumed.columns, model.fit(table).report_.columns, atol=1e-5)
 
-    monkeypatch.setattr("tfp_setflow.tables.part_fitting.Replay.rates", lambda *_: np.full(10, 0.3))
-    monkeypatch.setattr("tfp_setflow.tables.part_fitting.Replay.progress", lambda _, step, seconds: step / 10)
+    monkeypatch.setattr("tfp_setflow.training.schedule.Replay.rates", lambda *_: np.full(10, 0.3))
+    monkeypatch.setattr("tfp_setflow.training.schedule.Replay.progress", lambda _, step, seconds: step / 10)
     report = model.fit(table).report_
     assert report.fallbacks["rows"] == "mixed random effects" and "falls back" in str(report)
     assert model.score_samples(table).sum() / len(table) == pytest.approx(

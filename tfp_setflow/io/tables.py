@@ -134,7 +134,7 @@ class Table:
         is_text = state["original"] is None
         given = cells if is_text else state["original"]
         mark = state["_given_decimal"] or state.get("_decimal")
-        options = ReadOptions(decimal={".": "point", ",": "comma"}.get(mark))
+        options = ReadOptions(decimal={".": "point", ",": "comma"}.get(mark or ""))
         vars(self).update(vars(Table(given, cells.index, options, is_file=state["is_file"], is_text=is_text)))
         self.names = state["names"]
         self.has_header = state["has_header"]
