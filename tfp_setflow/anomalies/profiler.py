@@ -25,7 +25,7 @@ from tfp_setflow.columns.segments import NAN, Rows, Segments, fill_nan, to_float
 
 MEAN = "mean"
 SPREAD = "spread"  # the logarithm of the deviation on the column's scale
-VARIATION = "variation"  # the plain deviation over the scale's unit at the set's level. Far rows weigh more in it.
+VARIATION = "variation"  # the plain deviation over the scale's unit at the set's median. Far rows weigh more in it.
 CORRELATION = "correlation"
 SHARE = "share"  # of one category
 GAPS = "gaps"  # their share
@@ -101,6 +101,10 @@ class Summaries:
 
     def moments(self, columns: np.ndarray) -> Moments:
         return Moments(*(_gather(each, columns) for each in self._all_moments))
+
+    def medians(self, columns: np.ndarray) -> tf.Tensor:
+        ordered = self.sets.sorted(tf.transpose(_gather(self.numbers, columns)))
+        return tf.transpose(self.sets.quantile(ordered, 0.5, tf.transpose(self.moments(columns).count)))
 
     def centered(self, numbers: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         """Each set's count and mean, and each number's residual from that mean, which is 0 in a gap."""
@@ -195,7 +199,7 @@ class Profiler:
         def transformed(kind: str, columns: np.ndarray, details: np.ndarray) -> Profiles:
             values, counts = (linear if kind == VARIATION else scaled).of(kind, columns, details)
             if kind == VARIATION:
-                level = scaled.moments(columns).mean * scale_deviation[columns] + scale_mean[columns]
+                level = scaled.medians(columns) * scale_deviation[columns] + scale_mean[columns]
                 return Profiles(values / tf.cosh(level), counts - 1)
             if kind == SPREAD:
                 return Profiles(tf.math.log(values + np.take(self.least_spreads, columns)), counts - 1)

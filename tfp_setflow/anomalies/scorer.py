@@ -37,16 +37,16 @@ _DISTANCE = "distance"
 _ROW_SIGNS = (statistics.ODDEST_ROW, statistics.ISOLATION, statistics.ODDEST_REGION)
 _SURFACE_GROUP_SIGNS = (statistics.EMBEDDING, statistics.MEDIAN_ROW, statistics.LOPSIDEDNESS)
 # With these weights, ordinary sets score about as high for an odd group as for odd rows.
-_BROAD_WEIGHT = 1.4  # of a sign that covers all columns
-_NARROW_WEIGHT = 0.7
+_BROAD_WEIGHT = 1.2  # of a sign that judges all cells, or all traits, given each other
+_NARROW_WEIGHT = 0.8
 _GROUP_WEIGHTS = {
     statistics.MEDIAN_ROW: _BROAD_WEIGHT,
+    _WORST_MISFIT: _BROAD_WEIGHT,
     _DISTANCE: _BROAD_WEIGHT,
     statistics.EMBEDDING: _NARROW_WEIGHT,
     statistics.OWN_COLUMNS: _NARROW_WEIGHT,
     _ODDEST_TRAIT: _NARROW_WEIGHT,
     _ODDEST_GIVEN_REST: _NARROW_WEIGHT,
-    _WORST_MISFIT: _NARROW_WEIGHT,
 }
 
 
