@@ -100,7 +100,7 @@ def test_trainings_share_what_is_left_until_the_deadline():
         assert job.allot("late", 4, 0) == pytest.approx(0.4)
 
 
-@pytest.mark.parametrize(("start_up_seconds", "minutes"), [(0, 9.5), (15, 9.0), (60, 7.5)])
+@pytest.mark.parametrize(("start_up_seconds", "minutes"), [(0, 9.5), (15, 9.0), (60, 7.5), (240, 4.5)])
 def test_a_slow_start_keeps_more_time_back_for_the_end(start_up_seconds, minutes):
     with deadline.ending_within(10, time.monotonic() - start_up_seconds):
         assert deadline.allotted(10, 30) == pytest.approx(minutes, abs=0.02)

@@ -4,7 +4,8 @@ In Python, `max_minutes` counts training alone. A command's `--max_minutes` also
 plotting. So each training gets its share of the time that is left, less a reserve for the work that is still to come.
 
 The reserve is the caller's estimate of that work, plus the time that this process took to start and to read its data.
-A slow or busy machine is slow at both, and so keeps more time back.
+A slow or busy machine is slow at both, and so keeps more time back. Reading many files is slow on any machine, so
+that second part is at most twice the estimate.
 """
 
 import contextlib
@@ -49,7 +50,7 @@ def allotted(minutes: float, other_work: float) -> float:
     deadline = _deadline.get()
     if deadline is None:
         return minutes
-    reserve = other_work + deadline.start_up_seconds
+    reserve = other_work + min(deadline.start_up_seconds, 2 * other_work)
     minutes_left = (deadline.ends_at - time.monotonic() - reserve) / 60
     share = minutes_left / max(deadline.unallotted_minutes, minutes)
     deadline.unallotted_minutes -= minutes
