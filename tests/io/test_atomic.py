@@ -130,7 +130,10 @@ def test_a_file_inside_a_folder_keeps_its_mode(tmp_path):
 def test_the_group_is_kept_or_else_loses_its_rights(tmp_path, monkeypatch, may_give_away, expected):
     target = tmp_path / "out"
     target.write_text("old")
-    os.chown(target, 1234, 4321)
+    try:
+        os.chown(target, 1234, 4321)
+    except OSError:
+        pytest.skip("this root is that of a sandbox, which knows no other user")
     target.chmod(0o640)
     if not may_give_away:
         monkeypatch.setattr(os, "chown", mock.Mock(side_effect=PermissionError))

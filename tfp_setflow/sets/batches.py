@@ -11,7 +11,7 @@ import numpy as np
 import numpy.typing as npt
 import tensorflow as tf
 
-from tfp_setflow.checks import as_float64, require
+from tfp_setflow.checks import as_float64, checked, require
 from tfp_setflow.training.batches import Batch, bucket_of, ceiling_of
 
 # Sets are an array [sets, n, D], a list of arrays [n, D], a ragged tensor, or a dict of padded "values" and "sizes".
@@ -37,18 +37,17 @@ def as_ragged(sets: Sets, entity_size: int) -> tf.RaggedTensor:
         _check_shape(values.shape, entity_size)
         ragged = tf.RaggedTensor.from_tensor(values)
     ragged = ragged.with_values(tf.ensure_shape(ragged.values, [None, entity_size]))
-    _check_sizes(ragged.row_lengths())
-    _check_finite(ragged)
-    return ragged
+    # In a graph, what follows must wait for the checks, or it may fail first with a message that names no cause.
+    with tf.control_dependencies([_checked_sizes(ragged.row_lengths()), _check_finite(ragged)]):
+        return ragged.with_values(tf.identity(ragged.values))
 
 
 def as_sizes(sizes: npt.ArrayLike | tf.Tensor, name: str) -> tf.Tensor:
     """Checked set sizes, as an int32 vector."""
     numbers = tf.reshape(as_float64(sizes, name), [-1])
     wrong = numbers[numbers != tf.maximum(tf.round(numbers), 1)][:3]
-    require(tf.size(wrong) == 0, f"{name} holds {{}}, but a set needs a whole number of entities, at least one", wrong)
-    _check_sizes(numbers)
-    return tf.cast(numbers, tf.int32)
+    message = f"{name} holds {{}}, but a set needs a whole number of entities, at least one"
+    return tf.cast(_checked_sizes(checked(numbers, tf.size(wrong) == 0, message, wrong)), tf.int32)
 
 
 def pad(sets: tf.RaggedTensor, condition: tf.Tensor) -> Batch:
@@ -99,10 +98,10 @@ def _from_padded(padded: Mapping[str, npt.ArrayLike], entity_size: int) -> tf.Ra
     _check_shape(values.shape, entity_size)
     sizes = as_sizes(padded["sizes"], "sizes")
     count = tf.shape(values)[0]
-    require(tf.size(sizes) == count, "there are {} sizes for {} sets", tf.size(sizes), count)
+    sizes = checked(sizes, tf.size(sizes) == count, "there are {} sizes for {} sets", tf.size(sizes), count)
     length = tf.shape(values)[1]
     largest = tf.reduce_max(sizes)
-    require(largest <= length, "sizes go up to {}, but values has {} rows a set", largest, length)
+    sizes = checked(sizes, largest <= length, "sizes go up to {}, but values has {} rows a set", largest, length)
     return tf.RaggedTensor.from_tensor(values, sizes)
 
 
@@ -146,16 +145,17 @@ def _check_shape(shape: tf.TensorShape, entity_size: int) -> None:
         raise ValueError(f"entities have {shape[-1]} columns, but this model takes {entity_size}")
 
 
-def _check_sizes(sizes: tf.Tensor) -> None:
-    require(tf.size(sizes) > 0, "there are no sets; give at least one")
+def _checked_sizes(sizes: tf.Tensor) -> tf.Tensor:
+    sizes = checked(sizes, tf.size(sizes) > 0, "there are no sets; give at least one")
     empty = tf.where(sizes < 1)[:1, 0]
-    require(tf.size(empty) == 0, "set {} is empty; a set needs at least one entity", empty)
+    sizes = checked(sizes, tf.size(empty) == 0, "set {} is empty; a set needs at least one entity", empty)
     large = tf.where(sizes > MAX_SET_SIZE)[:1, 0]
-    require(tf.size(large) == 0, f"set {{}} is past the limit of {MAX_SET_SIZE:,} entities; take a subset", large)
+    message = f"set {{}} is past the limit of {MAX_SET_SIZE:,} entities; take a subset"
+    return checked(sizes, tf.size(large) == 0, message, large)
 
 
-def _check_finite(sets: tf.RaggedTensor) -> None:
+def _check_finite(sets: tf.RaggedTensor) -> tf.Operation | None:
     wrong = tf.where(~tf.reduce_all(tf.math.is_finite(sets.values), -1))[:1, 0]  # the first such row of all, if any
     owner = tf.searchsorted(sets.row_limits(), tf.cast(wrong, sets.row_splits.dtype), side="right")
     row = wrong - tf.cast(tf.gather(sets.row_starts(), owner), tf.int64)
-    require(tf.size(wrong) == 0, "set {} holds NaN or infinity in row {}; entities must be finite", owner, row)
+    return require(tf.size(wrong) == 0, "set {} holds NaN or infinity in row {}; entities must be finite", owner, row)
