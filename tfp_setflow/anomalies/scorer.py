@@ -136,7 +136,7 @@ class Scorer:
             peers = Peers.of(comparison.profiler, profiles, ordinary.sets.label, len(comparison.usual))
             # Rounded as in a file, so that the ordinary sets get the same scores from a loaded model.
             scorer = cls.from_dict(unpacked(packed(cls([], comparison, peers))))
-        signs, _ = scorer._raw_signs(ordinary)
+        signs, _ = scorer.raw_signs(ordinary)
         trends = [Trend.of(sign, ordinary.sets.size, np.asarray(values)) for sign, values in signs.items()]
         return dataclasses.replace(scorer, trends=trends)
 
@@ -149,7 +149,7 @@ class Scorer:
         return cls(trends, Comparison.from_dict(fields["comparison"], profiler), Peers.from_dict(fields["peers"]))
 
     def measure(self, measured: AnomalyStatistics) -> Scores:
-        raw_signs, departures = self._raw_signs(measured)
+        raw_signs, departures = self.raw_signs(measured)
         signs = standardized(self.trends, measured.sets.size, raw_signs)
         if self.comparison is None:
             return Scores.of(measured, signs, _largest(signs, _SURFACE_GROUP_SIGNS))
@@ -157,7 +157,7 @@ class Scorer:
         odd_group = tf.maximum(weighted_length(signs, _GROUP_WEIGHTS), signs[SIZE])
         return Scores.of(measured, signs, odd_group, clear_group=INF, departures=departures)
 
-    def _raw_signs(self, measured: AnomalyStatistics) -> tuple[dict[str, Array], Departures | None]:
+    def raw_signs(self, measured: AnomalyStatistics) -> tuple[dict[str, Array], Departures | None]:
         if self.comparison is None or self.peers is None:
             return measured.sets.statistics, None
         profiler = self.comparison.profiler

@@ -29,7 +29,7 @@ class ColumnConditionals:
     """The conditionals for one `order` of the sorted columns."""
 
     def __init__(self, layers: RowLayers, order: tf.Tensor, in_sequence: tf.Tensor) -> None:
-        self._layers = layers
+        self._row_layers = layers
         self.order = order
         coefficients, deviations = residual_regression(layers.classical.correlation, order)
         self._coefficients = tf.cast(coefficients, tf.float32)  # [columns, columns]
@@ -52,21 +52,21 @@ class ColumnConditionals:
 
     def laws(self, context: RowContext, cells: Cells, span: slice | None = None) -> ColumnLaws:
         """The laws of the cells of all columns, or of those in a span."""
-        network = self._layers.network
+        network = self._row_layers.network
         residuals = tf.cast((cells.place - context.mean) / context.deviation, tf.float32)
         hidden = network.hidden(self._network_inputs(context, cells, residuals, span))
         departures = network.departures(hidden, span)
 
         predicted, spread = self._regression(cells, residuals, span)
-        centers = tf.tile(predicted * (1 + departures.regression_gain), [1, 1, self._layers.sizes.components])
+        centers = tf.tile(predicted * (1 + departures.regression_gain), [1, 1, self._row_layers.sizes.components])
         if context.neighbors is not None:
             neighbor_residuals, _ = self._known_neighbors(context.neighbors, span)
             centers = tf.concat([centers, tf.gather(neighbor_residuals, NEIGHBOR_OF_COMPONENT, axis=-1)], -1)
 
-        noise = NoiseMixture(*(in_span(tf.cast(part, tf.float32), span) for part in self._layers.classical.noise))
+        noise = NoiseMixture(*(in_span(tf.cast(part, tf.float32), span) for part in self._row_layers.classical.noise))
         log_stretches = soft_bound(departures.log_stretches, _MOST_LOG_STRETCH)
         log_deviations = tf.math.log(spread) + noise.log_deviations + log_stretches
-        floors = np.where(self._layers.layout.scales.has_cells, _LEAST_LOG_DEVIATION_ON_GRID, _LEAST_LOG_DEVIATION)
+        floors = np.where(self._row_layers.layout.scales.has_cells, _LEAST_LOG_DEVIATION_ON_GRID, _LEAST_LOG_DEVIATION)
         return ColumnLaws(
             self._log_levels(context, hidden, departures.level_gains, span),
             in_span(context.mean, span),
@@ -87,14 +87,14 @@ class ColumnConditionals:
 
     def _network_inputs(self, context: RowContext, cells: Cells, residuals: tf.Tensor, span: slice | None) -> tf.Tensor:
         """[columns, rows, width]: the sum of what a cell is told of its column, its set and the earlier cells."""
-        kernel = in_span(self._layers.network.statistics(tf.float32), span)
+        kernel = in_span(self._row_layers.network.statistics(tf.float32), span)
         of_set = context.embedding
         if context.neighbors is not None:
             of_set += tf.cast(in_span(self._knows_neighbors, span), tf.float32) * context.neighbors.embedding
         inputs = self._column_features(context, span) @ kernel + of_set
 
         embedded = self._embed_cells(context, cells, residuals)
-        earlier = in_span(self._is_earlier, span) @ tf.reshape(embedded, [self._layers.layout.count, -1])
+        earlier = in_span(self._is_earlier, span) @ tf.reshape(embedded, [self._row_layers.layout.count, -1])
         return inputs + tf.reshape(earlier, tf.shape(inputs))
 
     def _column_features(self, context: RowContext, span: slice | None) -> tf.Tensor:
@@ -116,8 +116,8 @@ class ColumnConditionals:
             steps = residuals[..., None] - of_neighbors
             comparisons += [is_there * tf.asinh(3 * steps), is_there * tf.cast(steps == 0, tf.float32)]
         residual_features = tf.concat(comparisons, -1) * tf.cast(cells.is_number, tf.float32)[..., None]
-        value_features = self._layers.layout.scales.features(cells, self._layers.sizes.waves)
-        return self._layers.network.shown(cells, tf.concat([value_features, residual_features], -1))
+        value_features = self._row_layers.layout.scales.features(cells, self._row_layers.sizes.waves)
+        return self._row_layers.network.shown(cells, tf.concat([value_features, residual_features], -1))
 
     def _known_neighbors(self, neighbors: Neighbors, span: slice | None) -> tuple[tf.Tensor, tf.Tensor]:
         return _masked(in_span(neighbors.residuals, span), in_span(self._knows_neighbors, span))
@@ -129,7 +129,7 @@ class ColumnConditionals:
 
         They start as the Dirichlet-multinomial's. The network adds a logit, and weighs each sign of a level by a gain.
         """
-        groups = self._layers.layout.groups
+        groups = self._row_layers.layout.groups
         counts = groups.within(context.level_counts, span)
         signs = [[tf.sign(count), tf.math.log1p(tf.minimum(count, MOST_COUNTED))] for count in counts]
         if context.neighbors is not None:
@@ -139,8 +139,8 @@ class ColumnConditionals:
             pairs = zip(signs, self._neighbor_signs(context.neighbors, span), strict=True)
             signs = [of_set + of_neighbors for of_set, of_neighbors in pairs]
 
-        priors = groups.split_levels(tf.cast(self._layers.classical.pseudo_counts, tf.float32), span)
-        heads = groups.within([head(tf.float32) for head in self._layers.network.level_heads], span)
+        priors = groups.split_levels(tf.cast(self._row_layers.classical.pseudo_counts, tf.float32), span)
+        heads = groups.within([head(tf.float32) for head in self._row_layers.network.level_heads], span)
         hidden_by_group = groups.split(hidden, span)
         gains_by_group = groups.split(gains, span)
         log_levels = []
@@ -154,7 +154,7 @@ class ColumnConditionals:
 
     def _neighbor_signs(self, neighbors: Neighbors, span: slice | None) -> list[list[tf.Tensor]]:
         """For each group, whether the row before, the row after and any tied row have each level."""
-        groups = self._layers.layout.groups
+        groups = self._row_layers.layout.groups
         levels = groups.split(in_span(neighbors.levels, span), span)
         tied_counts = groups.within(neighbors.tied_level_counts, span)
         signs = []

@@ -63,7 +63,7 @@ class SeenRows:
     """The rows that others may see, and their running sums. An empty row comes first, so that index 0 is no row."""
 
     def __init__(self, layers: RowLayers, cells: Cells) -> None:
-        self._layers = layers
+        self._row_layers = layers
         features = layers.layout.scales.features(cells, layers.sizes.waves)
         embedding = layers.network.embed_rows(cells, features)
         level = tf.where(cells.is_known, cells.level, -1)
@@ -82,7 +82,7 @@ class SeenRows:
         """Of rows that see those `visible` ones. The `condition` and the `set_sizes` have an entry for each row."""
         own_level = tf.gather(self._level, visible.itself, axis=1)
         own_scaled = tf.gather(self._scaled, visible.itself, axis=1)
-        own_one_hot = self._layers.layout.groups.one_hot(own_level)
+        own_one_hot = self._row_layers.layout.groups.one_hot(own_level)
         own_embedding = tf.gather(self._embedding, visible.itself)
 
         def pooled(start: tf.Tensor, stop: tf.Tensor) -> _Pooled:
@@ -105,9 +105,9 @@ class SeenRows:
             remaining / (1 + remaining + others.size),
             tf.transpose(tf.concat(statistics, 0)),
         ]
-        embedding = self._layers.network.company(others.mean_embedding, tf.concat(set_features, 1))
+        embedding = self._row_layers.network.company(others.mean_embedding, tf.concat(set_features, 1))
         context = RowContext(others.level_counts, mean, deviation, tf.stack(statistics, -1), embedding, None)
-        if not self._layers.sizes.has_neighbors:
+        if not self._row_layers.sizes.has_neighbors:
             return context
         tied = pooled(visible.tie_start, visible.tie_stop)
         return context._replace(neighbors=self._neighbors(visible, tied, context))
@@ -116,8 +116,8 @@ class SeenRows:
         self, others: _Moments, condition: tf.Tensor
     ) -> tuple[tf.Tensor, tf.Tensor, list[tf.Tensor]]:
         """The `mean`, the `deviation` and the three `statistics` of a `RowContext`."""
-        classical = self._layers.classical
-        sources = self._layers.sources
+        classical = self._row_layers.classical
+        sources = self._row_layers.sources
         entries = tf.cast(tf.transpose(condition), tf.float64)
         by_source = tf.math.unsorted_segment_sum(tf.abs(entries), sources, sources.max(initial=0) + 1)
         is_told = tf.sign(tf.gather(by_source, sources))
@@ -131,7 +131,7 @@ class SeenRows:
         return mean, deviation, [tf.cast(statistic, tf.float32) for statistic in (mean, log_spread, uncertainty)]
 
     def _neighbors(self, visible: VisibleRows, tied: _Pooled, context: RowContext) -> Neighbors:
-        network = self._layers.network.neighbors
+        network = self._row_layers.network.neighbors
         assert network is not None
         pair = tf.stack([visible.before, visible.after], 1)
         before, after = tf.unstack(tf.gather(self._embedding, pair), axis=1)

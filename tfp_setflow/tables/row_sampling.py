@@ -74,7 +74,7 @@ class _Sampler:
         set_ids: tf.Tensor,
         seed: tf.Tensor,
     ) -> None:
-        self._layers = layers
+        self._row_layers = layers
         self._conditionals = conditionals
         self._options = options
         self._condition = condition
@@ -99,7 +99,7 @@ class _Sampler:
 
         row_indices, drawn = map_with_context(
             draw_block,
-            self._layers,
+            self._row_layers,
             rows.at(involved),
             self._condition,
             set_sizes=tf.gather(self._set_sizes, involved),
@@ -108,7 +108,7 @@ class _Sampler:
             in_sequence=self._options.in_sequence,
         )
         values = tf.tensor_scatter_nd_update(values, row_indices[:, None], drawn)
-        return _with_width(self._layers.layout.count, values, is_known | is_due, tf.where(is_due, _NO_TURN, turns))
+        return _with_width(self._row_layers.layout.count, values, is_known | is_due, tf.where(is_due, _NO_TURN, turns))
 
     def _involved_rows(self, rows: Rows, is_drawn: tf.Tensor, is_seen: tf.Tensor) -> tf.Tensor:
         """The indices of the rows that this turn draws and of those that they see, in the order that they are read."""
@@ -116,13 +116,13 @@ class _Sampler:
         indices = tf.where(tf.gather(is_set_drawn, rows.owner) & (is_drawn | is_seen))[:, 0]
 
         def in_row_order() -> tf.Tensor:
-            return tf.gather(indices, arrangement.row_order(rows.at(indices), self._layers.order_column, 0))
+            return tf.gather(indices, arrangement.row_order(rows.at(indices), self._row_layers.order_column, 0))
 
         return tf.cond(self._options.in_sequence, lambda: indices, in_row_order)
 
     def _draw_columns(self, context: RowContext, block: Rows, row_indices: tf.Tensor, is_due: tf.Tensor) -> tf.Tensor:
         """The values of a block of rows, with the cells that are due drawn one column after another."""
-        layout = self._layers.layout
+        layout = self._row_layers.layout
         order = self._conditionals.order
         due_columns = tf.boolean_mask(order, tf.gather(tf.reduce_any(is_due, 0), order))
         is_drawable = layout.scales.drawable(self._options.with_gaps)
@@ -155,7 +155,7 @@ class _Sampler:
 
     def _allowed_levels(self, is_drawable: tf.Tensor, context: RowContext, span: slice) -> list[tf.Tensor]:
         """A category whose text is hidden comes only in a set that has it, which can say what it is called."""
-        layout = self._layers.layout
+        layout = self._row_layers.layout
         drawable = layout.groups.split_levels(is_drawable, span)
         if not layout.scales.is_hidden.any():
             return drawable
