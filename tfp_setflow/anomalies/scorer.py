@@ -163,11 +163,10 @@ class Scorer:
         profiler = self.comparison.profiler
         profiles = self.comparison.profiles(measured, ~measured.rows.is_wild)
         departures = self.peers.departures(profiler, profiles, measured.sets.label)
-        is_misfit = profiler.are(MISFIT)
         of_profiles = {
-            _ODDEST_TRAIT: largest_known(tf.where(is_misfit, NAN, tf.abs(departures.alone))),
+            _ODDEST_TRAIT: largest_known(tf.abs(departures.alone)),
             _ODDEST_GIVEN_REST: largest_known(tf.abs(departures.given_rest)),
-            _WORST_MISFIT: largest_known(tf.where(is_misfit, positive_part(departures.alone), NAN)),
+            _WORST_MISFIT: largest_known(tf.where(profiler.are(MISFIT), positive_part(departures.alone), NAN)),
             _DISTANCE: tf.math.log(departures.distance + 0.1),
         }
         return measured.sets.statistics | of_profiles, departures

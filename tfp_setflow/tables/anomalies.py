@@ -40,13 +40,13 @@ class Lacking(NamedTuple):
 
 
 def with_drawn_cells(model: TableModel, sets: TableSets, lacking: Lacking | None) -> TableSets:
-    """With the cells that are unknown or `lacking` drawn. A set without a class gets the one that explains it best."""
+    """With the cells that are unknown or `lacking` drawn. A set without a class gets its most probable one."""
     if lacking:
         sets = lacking.taken_from(sets)
     unlabelled = np.flatnonzero(~sets.own.is_known[:, 0])
     if model.schema.classes and len(unlabelled):
         own = Records(sets.own.values.copy(), sets.own.is_known.copy(), sets.own.sizes)
-        own.values[unlabelled, 0] = model.score_classes(sets.take(unlabelled)).argmax(1)
+        own.values[unlabelled, 0] = (model.score_classes(sets.take(unlabelled)) + model.log_class_shares()).argmax(1)
         own.is_known[:, 0] = True
         sets = TableSets(sets.rows, own)
     return filling.drawn(model, sets, 0, with_gaps=True)

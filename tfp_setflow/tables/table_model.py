@@ -163,6 +163,14 @@ class TableModel(FlowModel):
             scores.append(self.score_sets(TableSets(sets.rows, own)))
         return np.transpose(scores)
 
+    def log_class_shares(self) -> np.ndarray:
+        """How common the model takes each class to be, [classes]."""
+        labels = np.arange(len(self.schema.classes))
+        values = np.full((len(labels), len(self.schema.set_columns) + 1), np.nan)
+        values[:, 0] = labels
+        own = tf.nest.map_structure(tf.constant, Rows(values, ~np.isnan(values), labels.astype(np.int32)))
+        return self.own_model.graphs.log_prob(own, self._no_summaries(own), own.owner >= 0, True, 0).numpy()[:, 0]
+
     def sample_own(self, given: Records, seed: int) -> Records:
         """`draw_own_columns` of any number of sets."""
         values = given.values.copy()
