@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 from tfp_setflow.anomalies import verdicts
+from tfp_setflow.anomalies.peers import Departures
+from tfp_setflow.anomalies.profiler import GAPS, SHARE, Profiler, Trait
 from tfp_setflow.anomalies.reference import KINDS, Reference
 from tfp_setflow.anomalies.results import tabulated
 from tfp_setflow.anomalies.spacing import SpacingScale
@@ -192,3 +194,9 @@ def test_odd_sets_in_the_reference_hide_neither_each_other_nor_later_ones():
     sets[:11] = [fault(fault(rows)) for rows in sets[:11]]
     table = found(reference_of(sets[1:]), sets).sets
     assert set(table.nlargest(11, "score").index) == set(range(11)) and table.p_value[:11].max() < 0.011
+
+
+def test_gaps_that_come_together_do_not_explain_each_other_away():
+    profiler = Profiler(SCHEMA.columns, (Trait(GAPS, 0), Trait(GAPS, 1), Trait(SHARE, 3)), (0.0,) * 4, ())
+    departures = Departures(np.array([[9.0, 9.0, -7.0]]), np.array([[0.5, 0.5, -1.0]]), np.ones(1))
+    assert np.abs(verdicts._evidence(profiler, departures)).argmax() == 0

@@ -83,7 +83,8 @@ def _evidence(profiler: Profiler, departures: Departures) -> np.ndarray:
     """
     alone = np.nan_to_num(departures.alone)
     # A column's shares add up to one, so each follows from the others, however odd they are together.
-    given_rest = np.where(profiler.are(SHARE), alone, np.nan_to_num(departures.given_rest))
+    # So do the gaps of columns that are missing together.
+    given_rest = np.where(profiler.are(SHARE, GAPS), alone, np.nan_to_num(departures.given_rest))
     evidence = alone + given_rest.clip(-CLEAR, CLEAR) * (alone != 0)
     evidence = np.where(profiler.are(MISFIT), evidence.clip(0, CLEAR), evidence)
     # A column that has moved far is squeezed by its scale, so there its spreads say nothing.
