@@ -43,6 +43,11 @@ def stack(size, condition_size=0, **options):
     )
 
 
+def row_stack(size, condition_size=0, **options):
+    members = [coupling(size, condition_size, bins=3, **options), sfb.LinearMixing(size, **options)]
+    return sfb.Stack([*members, coupling(size, offset=1, **options)])
+
+
 # name: (columns, a builder that takes the columns and `dtype=`)
 CASES: dict[str, tuple[int, Callable[..., FusedBijector]]] = {
     "act_norm": (3, sfb.ActNorm),
@@ -67,6 +72,7 @@ CASES: dict[str, tuple[int, Callable[..., FusedBijector]]] = {
     "flow_matching": (1, lambda d, **o: sfb.FlowMatching(d, 0, (6,), **o)),
     "diffusion_given": (1, lambda d, **o: sfb.Diffusion(d, 2, (6,), **o)),
     "transport_given": (2, lambda d, **o: sfb.OptimalTransport(d, 2, (), units=2, planes=3, **o)),
+    "row_stack_given": (2, lambda d, **o: row_stack(d, 2, **o)),
     "on_entities": (2, lambda d, **o: sfb.OnEntities(sfb.BatchNorm(d, **o), GLOBAL_SIZE)),
     "on_entities_given": (1, lambda d, **o: sfb.OnEntities(coupling(d, GLOBAL_SIZE + 1, **o), GLOBAL_SIZE)),
     "on_global_noise_given": (1, lambda d, **o: sfb.OnGlobalNoise(coupling(GLOBAL_SIZE, 2, **o))),

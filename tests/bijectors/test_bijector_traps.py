@@ -95,7 +95,6 @@ def test_two_instances_share_no_results():
 
 
 def test_a_stack_inverts_its_own_output_afresh():
-    """A `tfb.Chain` would answer from its own cache, with the input from before the update."""
     bijector = randomize(stack(2))
     noise = {"global_noise": ROWS[0], "entities": ROWS}
     value = bijector.forward(noise)

@@ -17,6 +17,20 @@ from tfp_setflow.networks.field import VectorField
 _LARGEST_EXACT_IN_TRAINING = 8  # columns
 
 
+class _Graphs:
+    """Keeps what `trace` returns for each list of arguments. A copy or a pickle starts empty, and traces its own."""
+
+    def __init__(self, trace: Callable[..., Callable[..., tf.Tensor]]) -> None:
+        self._trace = trace
+        self._cached = functools.cache(trace)
+
+    def __call__(self, *arguments: object) -> Callable[..., tf.Tensor]:
+        return self._cached(*arguments)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _Graphs, (self._trace,)
+
+
 class NeuralODE(RowBijector):
     """dy/dt = v(t, y, condition), from the data at t = 0 to the noise at t = 1. The log-det integrates div v.
 
@@ -60,7 +74,7 @@ class NeuralODE(RowBijector):
         self.tolerance = tolerance
         self._steps = steps
         self._training_steps = training_steps
-        self._slope_graph = functools.cache(self._traced_slope)
+        self._slope_graph = _Graphs(self._traced_slope)
 
     def _rate(self, time: tf.Tensor) -> tf.Tensor | float:
         """The factor between the field and dy/dt."""

@@ -41,6 +41,7 @@ class OnEntities(SetBijector):
     """
 
     def __init__(self, bijector: RowBijector, global_size: int, name: str | None = None) -> None:
+        _require_rows(bijector, "OnEntities")
         if 0 < bijector.condition_size < global_size:
             raise ValueError(f"{bijector.name} needs a condition_size of 0 or at least global_size ({global_size})")
         condition_size = max(bijector.condition_size - global_size, 0)
@@ -75,6 +76,7 @@ class OnGlobalNoise(SetBijector):
     reads_entities = False
 
     def __init__(self, bijector: RowBijector, name: str | None = None) -> None:
+        _require_rows(bijector, "OnGlobalNoise")
         super().__init__(
             bijector.layers, bijector.condition_size, bijector.dtype.name, name, global_noise=bijector.size
         )
@@ -86,3 +88,11 @@ class OnGlobalNoise(SetBijector):
         of_rows = dataclasses.replace(context, mask=mask)
         global_noise, log_det = self._bijector._pass(forward, value["global_noise"], of_rows)
         return {**value, "global_noise": global_noise}, mask * log_det
+
+
+def _require_rows(bijector: object, holder: str) -> None:
+    if not isinstance(bijector, RowBijector):
+        raise ValueError(
+            f"{holder} takes one of this package's bijectors of rows, without .given, but got a "
+            f"{type(bijector).__name__}; apply one of TFP's to a part of a set with tfb.JointMap"
+        )

@@ -28,6 +28,7 @@ class SetMap(SetBijector):
         super().__init__(layers, condition.size, scaling.dtype.name, "set_flow", **columns)
         self._whole = Stack([OnEntities(scaling, global_size), stack])
         self._condition = condition
+        self._condition_ndims = len(condition.event_shape)
         self.tolerance = stack.tolerance
 
     def _pass(self, forward: bool, value: State, context: Context) -> Result:

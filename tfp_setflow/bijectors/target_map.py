@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
-from tfp_setflow.bijectors.base import Context, FusedBijector, Result, RowBijector, TensorLike, normal_log_prob
+from tfp_setflow.bijectors.base import Context, Result, RowBijector, TensorLike, normal_log_prob
 from tfp_setflow.bijectors.matching import Diffusion
 from tfp_setflow.bijectors.scaling import Scaling
+from tfp_setflow.bijectors.stack import compose_rows
 from tfp_setflow.checks import as_float64, require
 from tfp_setflow.networks.encoder import FeatureEncoder
 
@@ -59,7 +60,7 @@ class TargetMap(RowBijector):
 
     def standard_to_noise(self, condition: tf.Tensor, standard: tf.Tensor, seed: tf.Tensor | None = None) -> Result:
         context = Context(condition, tf.ones_like(standard[..., 0]), training=seed is not None, seed=seed)
-        return _compose(self._members, False, standard, context)
+        return compose_rows(self._members, False, standard, context)
 
     def sketch(self, noise: tf.Tensor, condition: tf.Tensor) -> tf.Tensor:
         """Float64 targets, from layers that run in the weights' dtype. That is faster, and exact enough for a count."""
@@ -67,22 +68,13 @@ class TargetMap(RowBijector):
         condition = tf.cast(condition, self.dtype)
         noise += tf.zeros_like(condition[..., :1])
         context = Context(condition, tf.ones_like(noise[..., 0]), drawing=True)
-        standard, _ = _compose(self._members, True, noise, context)
+        standard, _ = compose_rows(self._members, True, noise, context)
         targets, _ = self._scaling._pass(True, tf.cast(standard, tf.float64), context)
         return targets
 
     def _pass(self, forward: bool, value: tf.Tensor, context: Context) -> Result:
-        return _compose((self._scaling, *self._members), forward, value, context)
+        return compose_rows((self._scaling, *self._members), forward, value, context)
 
     def _condition_tensor(self, condition: TensorLike | None, dtype: tf.DType) -> tf.Tensor:
         prepared = self.encoder.prepare(self.read_features(condition))
         return self.encoder(tf.cast(prepared, dtype))
-
-
-def _compose(bijectors: Sequence[FusedBijector], forward: bool, value: tf.Tensor, context: Context) -> Result:
-    """The bijectors are listed from the data toward the noise."""
-    total = tf.zeros_like(context.mask)
-    for bijector in reversed(bijectors) if forward else bijectors:
-        value, log_det = bijector._pass(forward, value, context)
-        total += log_det
-    return value, total

@@ -8,6 +8,7 @@ import tensorflow as tf
 import tensorflow_probability as tfp
 
 from tfp_setflow.bijectors.base import Context, SetBijector, State, TensorLike
+from tfp_setflow.bijectors.tfp_hooks import PassedByReference
 
 tfd = tfp.distributions
 
@@ -40,7 +41,7 @@ class EntityLaw:
         return tfd.Independent(tfd.Masked(entity, tf.sequence_mask(sizes)), 1)
 
 
-class DependentLaw(EntityLaw):
+class DependentLaw(EntityLaw, PassedByReference):
     """A learned law whose entities are exchangeable but not independent. Subclasses write `log_prob` and `sample`."""
 
     def log_prob(self, entities: tf.Tensor, context: Context) -> tf.Tensor:
@@ -52,14 +53,18 @@ class DependentLaw(EntityLaw):
         return noise["global_noise"], log_det + self.log_prob(noise["entities"], context)
 
     def distribution(self, set_size: TensorLike) -> tfp.distributions.Distribution:
-        return _Sets(self, set_size)
+        sizes = tf.get_static_value(tf.convert_to_tensor(set_size))
+        return _Sets(self, set_size, tf.reduce_max(set_size) if sizes is None else int(sizes.max()))
+
+    def _weights(self) -> list[tf.Variable]:
+        return [weight.value for layer in self.layers for weight in layer.weights]
 
 
-class _Sets(tfp.distributions.Distribution):
-    """A `DependentLaw` at given sizes."""
+class _Sets(tfp.distributions.AutoCompositeTensorDistribution):
+    """A `DependentLaw` at given sizes, padded to `length`."""
 
-    def __init__(self, law: DependentLaw, set_size: TensorLike) -> None:
-        parameters = {"law": law, "set_size": set_size}
+    def __init__(self, law: DependentLaw, sizes: TensorLike, length: int | tf.Tensor) -> None:
+        parameters = {"law": law, "sizes": sizes, "length": length}
         super().__init__(
             dtype=law.dtype,
             reparameterization_type=tfd.NOT_REPARAMETERIZED,
@@ -69,8 +74,15 @@ class _Sets(tfp.distributions.Distribution):
             name=type(law).__name__,
         )
         self._law = law
-        self._sizes = tf.cast(set_size, tf.int32)
-        self._law_variables = [weight.value for layer in law.layers for weight in layer.weights]
+        self._sizes = tf.cast(sizes, tf.int32)
+        self._length = length
+        self._law_variables = law._weights()
+
+    @classmethod
+    def _parameter_properties(
+        cls, dtype: tf.DType, num_classes: int | None = None
+    ) -> dict[str, tfp.util.ParameterProperties]:
+        return {"sizes": tfp.util.ParameterProperties()}
 
     def _batch_shape(self) -> tf.TensorShape:
         return self._sizes.shape
@@ -79,11 +91,10 @@ class _Sets(tfp.distributions.Distribution):
         return tf.shape(self._sizes)
 
     def _event_shape(self) -> tf.TensorShape:
-        sizes = tf.get_static_value(self._sizes)
-        return tf.TensorShape([None if sizes is None else sizes.max(), self._law.entity_size])
+        return tf.TensorShape([tf.get_static_value(self._length), self._law.entity_size])
 
     def _event_shape_tensor(self) -> tf.Tensor:
-        return tf.stack([tf.reduce_max(self._sizes), self._law.entity_size])
+        return tf.stack([tf.cast(self._length, tf.int32), self._law.entity_size])
 
     def _log_prob(self, value: tf.Tensor) -> tf.Tensor:
         present = tf.sequence_mask(self._sizes, tf.shape(value)[-2])[..., None]
@@ -98,4 +109,5 @@ class _Sets(tfp.distributions.Distribution):
     def _sample_n(self, n: int | tf.Tensor, seed: TensorLike | None = None) -> tf.Tensor:
         sizes = tf.tile(tf.reshape(self._sizes, [-1]), [n])
         sets = self._law.sample(sizes, tfp.random.sanitize_seed(seed))
+        sets = tf.pad(sets, [[0, 0], [0, self._event_shape_tensor()[0] - tf.shape(sets)[1]], [0, 0]])
         return tf.reshape(sets, tf.concat([[n], self._batch_shape_tensor(), self._event_shape_tensor()], 0))

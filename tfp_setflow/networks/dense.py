@@ -28,6 +28,27 @@ class Network(keras.layers.Layer):
         # Keras's wrapper only builds, casts and routes masks; none of that applies here.
         return self.call(*args, **kwargs)
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """Copies and pickles by the subclass's attributes. Keras would look the class up among those it can save."""
+        of_keras = vars(Network(self.dtype))
+        attributes = {
+            name: list(value) if isinstance(value, list) else value  # Keras's own lists point back at their layer.
+            for name, value in vars(self).items()
+            if name not in of_keras and not name.startswith("_self_")
+        }
+        return _blank_network, (type(self), self.dtype, self.trainable), attributes
+
+    def __setstate__(self, attributes: dict[str, object]) -> None:
+        for name, value in attributes.items():
+            setattr(self, name, value)  # This has Keras track the weights and layers, in their first order.
+
+
+def _blank_network(kind: type[Network], dtype: str, trainable: bool) -> Network:
+    network = kind.__new__(kind)
+    Network.__init__(network, dtype)
+    network.trainable = trainable
+    return network
+
 
 def _read(weight: keras.Variable, dtype: tf.DType) -> tf.Tensor:
     # A cast to the same dtype would hand back the variable itself.

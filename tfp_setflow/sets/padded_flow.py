@@ -172,6 +172,27 @@ class PaddedFlow:
         return Context(self.condition.encode(batch.condition, dtype), tf.cast(batch.mask(), dtype))
 
 
+class _JointBase(tfp.distributions.JointDistributionNamedAutoBatched):
+    """Lets a `TransformedDistribution` be sliced, which one of TFP's own joint distributions does not.
+
+    The plain `JointDistributionNamed` has one batch shape for each part, which would hide a bijector's batch shape.
+    """
+
+    def _broadcast_parameters_with_batch_shape(self, batch_shape: tf.Tensor) -> "_JointBase":
+        if self.batch_shape.rank == 0:  # One size serves every member of a batch.
+            return self
+        return self.of(
+            {name: part._broadcast_parameters_with_batch_shape(batch_shape) for name, part in self.model.items()}
+        )
+
+    def __getitem__(self, slices: object) -> "_JointBase":
+        return self.of({name: part[slices] for name, part in self.model.items()})
+
+    @classmethod
+    def of(cls, parts: dict[str, tfp.distributions.Distribution]) -> "_JointBase":
+        return cls(parts, batch_ndims=parts["global_noise"].batch_shape.rank, use_vectorized_map=False)
+
+
 def joint_base(global_size: int, law: EntityLaw, set_size: npt.ArrayLike) -> tfp.distributions.JointDistribution:
     """A distribution of {"global_noise": [G], "entities": [n, D]}, the first standard normal.
 
@@ -181,9 +202,4 @@ def joint_base(global_size: int, law: EntityLaw, set_size: npt.ArrayLike) -> tfp
     """
     sizes = tf.convert_to_tensor(set_size)
     global_noise = tfp.distributions.Sample(tfp.distributions.Normal(tf.zeros_like(sizes, law.dtype), 1), global_size)
-    # The plain JointDistributionNamed has one batch shape for each part, which hides a bijector's batch shape.
-    return tfp.distributions.JointDistributionNamedAutoBatched(
-        {"global_noise": global_noise, "entities": law.distribution(set_size)},
-        batch_ndims=sizes.shape.rank,
-        use_vectorized_map=False,
-    )
+    return _JointBase.of({"global_noise": global_noise, "entities": law.distribution(set_size)})
