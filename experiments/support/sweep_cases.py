@@ -93,7 +93,7 @@ class Case:
         codes = features.apply(lambda column: pd.factorize(column, sort=True)[0])
         forest = ExtraTreesRegressor(30, min_samples_leaf=3, random_state=0).fit(codes, rows[self.target].rank())
         importances = pd.Series(forest.feature_importances_, features.columns)
-        if len(importances) > 1:
+        if len(importances) > 1 and self.time_column:
             importances = importances.drop(self.time_column, errors="ignore")
         return str(importances.idxmax())
 

@@ -14,7 +14,7 @@ import scipy.stats
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.linear_model import RidgeCV
 
-from experiments.support.sweep_cases import LATER_ROWS, LEVELS, NEW_SETS, Case
+from experiments.support.sweep_cases import LATER_ROWS, LEVELS, NEW_SETS, RANDOM_ROWS, Case
 from experiments.support.sweep_scores import crps
 
 _VALIDATION_SEED = 100
@@ -144,6 +144,8 @@ def _boosting(case: Case, split: str, fitted: pd.DataFrame, asked: pd.DataFrame,
     errors: list[float] = []
     for seed in range(1 if split == LATER_ROWS else 4):
         seen, held = case.divide(fitted, split, seed)
+        if seen.empty:  # The fitted rows are all of one time.
+            seen, held = case.divide(fitted, RANDOM_ROWS, seed)
         errors.extend(held[case.target] - _boosted_means(case, split, seen, held, of_change))
         if len(errors) >= _RESIDUAL_ROWS:
             break
