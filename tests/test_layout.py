@@ -29,7 +29,7 @@ LAYERS = [
     ("serving", "anomalies"),
     ("sets", "tables", "regression"),
     ("density",),
-    ("queries", "loading", "exporting", "moved"),
+    ("callbacks", "queries", "loading", "exporting", "moved"),
     ("__init__",),
     ("cli",),
 ]

@@ -9,7 +9,7 @@ import lazy_loader
 from tfp_setflow.moved import MovedModules
 
 if TYPE_CHECKING:
-    from tfp_setflow import bijectors, metrics, plots, queries
+    from tfp_setflow import bijectors, callbacks, metrics, plots, queries
     from tfp_setflow.density.estimator import SetDensity
     from tfp_setflow.exporting import export
     from tfp_setflow.io.streaming import stream_sets
@@ -28,6 +28,7 @@ __all__ = [
     "SetDensity",
     "SetFlow",
     "bijectors",
+    "callbacks",
     "export",
     "interpolate",
     "load",
@@ -43,7 +44,7 @@ os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # Otherwise TensorFl
 # TensorFlow is imported on first use, so that a command's --help does not wait for it.
 __getattr__, __dir__, _ = lazy_loader.attach(
     __name__,
-    submodules=["bijectors", "metrics", "plots", "queries"],
+    submodules=["bijectors", "callbacks", "metrics", "plots", "queries"],
     submod_attrs={
         "io.streaming": ["stream_sets"],
         "loading": ["load"],

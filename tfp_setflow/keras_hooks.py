@@ -87,6 +87,11 @@ def require_compiled(model: keras.Model) -> None:
     model._assert_compile_called("fit")
 
 
+def start_at_epoch(model: keras.Model, epoch: int | None) -> None:
+    """Overrides `initial_epoch` from within a callback, as Keras's own `BackupAndRestore` does, until it is None."""
+    model._initial_epoch = epoch
+
+
 def record_loss(model: keras.Model, loss: tf.Tensor, weight: tf.Tensor) -> None:
     model._loss_tracker.update_state(loss, sample_weight=weight)
 

@@ -13,8 +13,9 @@ from tfp_setflow import SetFlow
 from tfp_setflow.sets.plan import planned_model
 from tfp_setflow.training import cluster
 from tfp_setflow.training.checkpoint import Checkpoint, RunState
+from tfp_setflow.training.divergence import Diverged
 from tfp_setflow.training.graph_steps import Draw, GraphSteps
-from tfp_setflow.training.loop import Diverged, Job, Progress, train
+from tfp_setflow.training.loop import Job, Progress, train
 from tfp_setflow.training.schedule import Schedule
 from tfp_setflow.training.soap import Soap
 
@@ -63,7 +64,7 @@ def train_in(
     except Diverged as error:
         save()
         advice = f"Try a lower learning rate. The best weights so far are in {folder / 'model.keras'}"
-        raise FloatingPointError(f"{error}. {advice}") from error
+        raise FloatingPointError(f"{error.finding}. {advice}") from error
     save()
     return model, state
 

@@ -162,11 +162,12 @@ def test_a_pipeline_on_two_devices_classifies_by_embeddings_and_leaves_the_calle
 
 @pytest.mark.slow
 def test_normals_are_not_normalised_and_divergence_keeps_the_best_weights(monkeypatch):
-    rng, run = np.random.default_rng(0), GraphSteps.run
+    rng = np.random.default_rng(0)
+    use = GraphSteps.use_rates
     normals = rng.normal([0, 0, 3], 1, (12, 40, 3))
     normals /= np.linalg.norm(normals, axis=-1, keepdims=True)
     clouds = np.concatenate([1000 + 50 * rng.normal(size=normals.shape), normals], -1)
-    monkeypatch.setattr(GraphSteps, "run", lambda steps, first, rates: run(steps, first, rates * 1e12 ** (first > 15)))
+    monkeypatch.setattr(GraphSteps, "use_rates", lambda steps, at, rates: use(steps, at, rates * 1e12 ** (at > 15)))
     with pytest.warns(UserWarning, match="diverged by step 30"):
         model = sf.SetDensity(normalize="scale", folds=0, max_steps=50).fit(clouds)
     drawn = model.sample(50).iloc[:, 1:].to_numpy()

@@ -252,7 +252,7 @@ def test_a_mistake_gets_one_message(setflow, line, message):
 
 @pytest.mark.slow
 def test_an_interrupted_fit_resumes_and_a_network_that_loses_gives_way(tmp_path, monkeypatch):
-    table, run, calls = OLD[OLD.customer <= 40][["customer", "shop", "spent"]], GraphSteps.run, []
+    table, run, calls = OLD[OLD.customer <= 40][["customer", "shop", "spent"]], GraphSteps.use_rates, []
     model = sf.SetDensity(set_column="customer", folds=2, max_steps=30)
 
     def harmful(steps, first, rates):
@@ -262,7 +262,7 @@ def test_an_interrupted_fit_resumes_and_a_network_that_loses_gives_way(tmp_path,
         return run(steps, first, rates)
 
     monkeypatch.setattr("tfp_setflow.training.checkpoint._SECONDS_BETWEEN", 0)
-    monkeypatch.setattr(GraphSteps, "run", harmful)
+    monkeypatch.setattr(GraphSteps, "use_rates", harmful)
     with contextlib.suppress(KeyboardInterrupt):
         model.fit(table, checkpoint=tmp_path / "state.npz")
     resumed = model.fit(table, checkpoint=tmp_path / "state.npz").report_

@@ -20,6 +20,8 @@ from tfp_setflow.tables.row_model import RowModel
 from tfp_setflow.tables.row_sampling import DrawOptions
 from tfp_setflow.tables.table_model import draw_cells, laws_of_cells, score_cells
 from tfp_setflow.training.graph_steps import GraphSteps
+from tfp_setflow.training.loop import Job, train
+from tfp_setflow.training.schedule import Replay
 
 NAN = np.nan
 LINEAR = Scale(0, 1e6, 0, 1e-6)
@@ -187,7 +189,7 @@ def test_steps_on_two_devices_are_those_on_one(two_devices):
         steps = GraphSteps(model, lambda: keras.optimizers.SGD(global_clipnorm=1.0))
         steps.start(lambda step, rng: sampler.batch(np.arange(29), True, step, rng), 0)
         before = np.concatenate([each.numpy().ravel() for each in shaken(model, records.values, 1).trainable_weights])
-        steps.run(0, np.full(10, 0.1))
+        train(steps, Replay(recorded=[0.1] * 10), None, Job())
         weights.append(np.concatenate([each.numpy().ravel() for each in model.trainable_weights]) - before)
     assert np.abs(weights[0]).max() > 0.02
     np.testing.assert_allclose(*weights, atol=1e-4)

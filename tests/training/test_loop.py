@@ -8,17 +8,18 @@ import tensorflow as tf
 
 import tfp_setflow as sf
 from experiments.support.runs import started, train_in
-from tfp_setflow.training import checkpoint, loop
+from tfp_setflow.training import checkpoint, loop, run
 from tfp_setflow.training.checkpoint import Checkpoint
-from tfp_setflow.training.loop import Diverged, Job, Progress, train
+from tfp_setflow.training.divergence import Diverged
+from tfp_setflow.training.loop import Job, Progress, train
 from tfp_setflow.training.schedule import Replay, Schedule
+from tfp_setflow.training.trainee import StepsOutsideKeras
 
 
-class Counter:
+class Counter(StepsOutsideKeras):
     """Its one weight is the sum of the rates so far. A step takes half a second, and the first call 30 more."""
 
     per_call = 10
-    columns = 1
     strategy = tf.distribute.get_strategy()
 
     def __init__(self, monkeypatch, loss=lambda step: 0.0):
@@ -26,7 +27,7 @@ class Counter:
         self.now = 0.0
         self._loss = loss
         clock = type("Clock", (), {"monotonic": lambda: self.now})
-        for module in (loop, checkpoint):
+        for module in (loop, checkpoint, run):
             monkeypatch.setattr(module, "time", clock)
 
     def run(self, first, rates):
@@ -160,10 +161,10 @@ def test_a_diverged_run_leaves_a_usable_model(tiny_model, draw, make_sets, tmp_p
 def test_many_steps_a_call_on_two_devices_are_keras_s_steps_on_one(tiny_model, draw, two_devices):
     with two_devices.scope():
         mirrored = tiny_model(batch_norm=True)
-    started(mirrored, draw, 0).run(0, np.full(7, 0.01))
+    train(started(mirrored, draw, 0), Replay(recorded=[0.01] * 27), None, Job())
     started(plain := tiny_model(batch_norm=True), draw, 0)
     plain.optimizer.learning_rate = 0.01
-    for step in range(7):
+    for step in range(27):
         plain.train_step(draw(step, np.random.default_rng([0, step]))[0])
     assert_same_weights(mirrored, plain)
 

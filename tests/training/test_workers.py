@@ -63,6 +63,9 @@ def test_a_job_that_loses_a_worker_resumes_and_ends_where_one_process_does(launc
     assert sorted(shards[0]["seen"] + shards[1]["seen"]) == list(range(23))
     assert min(len(each["seen"]) for each in shards) > 8
     assert shards[0]["loss"] == shards[1]["loss"]
+    assert shards[0]["best_step"] == shards[1]["best_step"] > 0
+    assert shards[0]["weights"] == shards[1]["weights"]
+    assert not (tmp_path / "own.npz").exists()
 
 
 @pytest.mark.slow

@@ -15,6 +15,7 @@ from tfp_setflow.models.architecture import Architecture, Layer
 from tfp_setflow.training import checkpoint, cluster
 from tfp_setflow.training.graph_steps import GraphSteps
 from tfp_setflow.training.schedule import Schedule
+from tfp_setflow.training.weights import flat_weights
 
 LAYERS = (
     Layer.of(sf.bijectors.GlobalUpdate, "set", entity_size=1, global_size=1, entity_hidden=(4,), set_hidden=()),
@@ -55,22 +56,35 @@ def shards_of_one_epoch():
     return {"seen": seen, "loss": loss}
 
 
+def with_callbacks():
+    """A user's own fit, on sets so large that it takes subsets of them."""
+    with cluster.strategy().scope():
+        model = sf.SetFlow(1, Architecture(1, (LAYERS[0], LAYERS[2])))
+        model.compile("adam")
+    rng = np.random.default_rng(0)
+    sets = rng.normal(size=(24, 1, 1)) + 0.3 * rng.normal(size=(24, 500, 1))
+    best = sf.callbacks.BestWeights(sets[20:], validations=2)
+    callbacks = [sf.callbacks.RateSchedule(0.03), sf.callbacks.TimeLimit(10), sf.callbacks.Resume("own.npz"), best]
+    model.fit(sets[:20], epochs=10, callbacks=callbacks, verbose=0)
+    return {"best_step": best.best_step, "weights": flat_weights(model).tolist()}
+
+
 def die_at(last_step):
-    run = GraphSteps.run
+    use_rates = GraphSteps.use_rates
 
     def or_die(steps, first, rates):
         if first == last_step:
             os.kill(os.getpid(), signal.SIGKILL)
-        return run(steps, first, rates)
+        use_rates(steps, first, rates)
 
-    GraphSteps.run = or_die
+    GraphSteps.use_rates = or_die
 
 
 if __name__ == "__main__":
     cluster.strategy()
     checkpoint._SECONDS_BETWEEN = 0
     if not sys.argv[2:]:
-        print(json.dumps(shards_of_one_epoch()))
+        print(json.dumps(shards_of_one_epoch() | with_callbacks()))
     elif not cluster.is_chief():
         die_at(int(sys.argv[2]))
     sys.addaudithook(lambda event, given: event == "os.rename" and print("wrote", Path(given[1]).name, flush=True))

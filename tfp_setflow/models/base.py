@@ -19,8 +19,10 @@ from tfp_setflow.io.atomic import atomic_write
 from tfp_setflow.keras_hooks import fuse, record_loss, supports_xla, with_own_steps
 from tfp_setflow.models.migration import FORMAT_VERSION, upgraded
 from tfp_setflow.training.cluster import from_chief, has_several_workers
-from tfp_setflow.training.divergence import RestoreOnDivergence
+from tfp_setflow.training.divergence import StopOnDivergence
+from tfp_setflow.training.pipelines import unbuffered
 from tfp_setflow.training.soap import Soap
+from tfp_setflow.training.trainee import LARGEST_STANDARDIZED_WEIGHT
 
 
 @with_own_steps
@@ -30,6 +32,7 @@ class FlowModel(keras.Model):
     A step on several replicas gives the same update as a step on one.
     """
 
+    largest_weight = LARGEST_STANDARDIZED_WEIGHT  # `StopOnDivergence` reads this.
     _xla = False  # whether a step runs under XLA
     _chooses_xla = False  # whether `_plan_for` may turn that on
     _noise_seed = 0
@@ -99,15 +102,11 @@ class FlowModel(keras.Model):
         self.compile(keras.optimizers.deserialize(config["optimizer"]))
 
     def _fit_guarded(
-        self,
-        batches: tf.data.Dataset,
-        columns: int,
-        callbacks: Sequence[keras.callbacks.Callback] | None,
-        **options: Any,
+        self, batches: tf.data.Dataset, callbacks: Sequence[keras.callbacks.Callback] | None, **options: Any
     ) -> keras.callbacks.History:
         """Keras's own `fit`, which ends with the last good weights if training diverges."""
-        callbacks = [RestoreOnDivergence(columns), *tf.nest.flatten(callbacks or [])]
-        return super().fit(_unbuffered(batches), shuffle=False, callbacks=callbacks, **options)
+        callbacks = [StopOnDivergence(), *tf.nest.flatten(callbacks or [])]
+        return super().fit(unbuffered(batches), shuffle=False, callbacks=callbacks, **options)
 
     def _shared_seed(self) -> int:
         """A new one, after Keras's seed. Workers share it: each takes its own part of the same batches and noise."""
@@ -165,17 +164,3 @@ def training_count(count: int, validation_split: float, unit: str) -> int:
             f"validation_split={validation_split} of {count} {unit} leaves none to train or to validate on"
         )
     return kept
-
-
-def untuned(dataset: tf.data.Dataset) -> tf.data.Dataset:
-    """For a pipeline with nothing to tune. The tuner's thread can keep each iterator from ending for seconds."""
-    options = tf.data.Options()
-    options.autotune.enabled = False
-    return dataset.with_options(options)
-
-
-def _unbuffered(dataset: tf.data.Dataset) -> tf.data.Dataset:
-    """TensorFlow warns of starvation when a batch waits in a buffer, as the second does while the step is traced."""
-    options = tf.data.Options()
-    options.experimental_optimization.inject_prefetch = False
-    return dataset.with_options(options)

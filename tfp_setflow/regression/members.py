@@ -29,7 +29,8 @@ from tfp_setflow.regression.support import Support
 from tfp_setflow.regression.target_cells import FIRST_ATOM, LOG_FACTOR, LOWER, UPPER, TargetCells, relative_to
 from tfp_setflow.regression.training_rows import Fold, Rows
 from tfp_setflow.regression.xla_steps import XlaSteps, compiled_for
-from tfp_setflow.training.loop import Diverged, Job, train
+from tfp_setflow.training.divergence import Diverged
+from tfp_setflow.training.loop import Job, train
 from tfp_setflow.training.schedule import Schedule
 from tfp_setflow.training.weights import seeded
 
@@ -158,7 +159,7 @@ def fit_members(
         except BaseException as error:
             job.stop.set()  # So an interrupt does not wait for the others.
             if isinstance(error, Diverged):
-                raise FloatingPointError(f"{error}: try a lower learning_rate") from None
+                raise FloatingPointError(f"{error.finding}: try a lower learning_rate") from None
             raise
 
 

@@ -18,12 +18,13 @@ from tfp_setflow.bijectors.target_map import TargetMap
 from tfp_setflow.checks import as_float64, float_dtype, require
 from tfp_setflow.columns.schema import Column
 from tfp_setflow.keras_hooks import require_compiled
-from tfp_setflow.models.base import FlowModel, training_count, untuned
+from tfp_setflow.models.base import FlowModel, training_count
 from tfp_setflow.networks.dense import Linear, Parameter
 from tfp_setflow.regression.families import RowArchitecture, family
 from tfp_setflow.regression.predictive import Predictive, Values
 from tfp_setflow.regression.support import Support
 from tfp_setflow.regression.target_cells import log_likelihood
+from tfp_setflow.training.pipelines import untuned
 
 _ADAPTATION_BATCHES = 32  # of a dataset, from which the first fit takes the scales
 _PREDICTION_ROWS = 4096
@@ -143,9 +144,7 @@ class RegressionFlow(FlowModel):
             if isinstance(x, tf.data.Dataset):
                 x, y, _ = (tf.concat(part, 0) for part in zip(*batches.take(_ADAPTATION_BATCHES), strict=True))
             self.adapt(x, y)
-        return self._fit_guarded(
-            batches, self.target_size, callbacks, epochs=epochs, validation_data=validation_data, **kwargs
-        )
+        return self._fit_guarded(batches, callbacks, epochs=epochs, validation_data=validation_data, **kwargs)
 
     def evaluate(
         self,

@@ -21,6 +21,7 @@ from tfp_setflow.keras_hooks import supports_xla
 from tfp_setflow.regression.families import RowArchitecture
 from tfp_setflow.regression.regression_flow import RegressionFlow
 from tfp_setflow.regression.target_cells import LOG_FACTOR
+from tfp_setflow.training.trainee import StepsOutsideKeras
 
 _MOMENTUM = 0.9
 _SQUARE_MOMENTUM = 0.95
@@ -136,8 +137,8 @@ def compiled_for(feature_size: int, target_size: int, architecture: str, has_int
     return CompiledSteps(RegressionFlow(feature_size, target_size, layers), has_intervals)
 
 
-class XlaSteps:
-    """One flow's training on one device, as the `Steps` of `training/loop.py`.
+class XlaSteps(StepsOutsideKeras):
+    """One flow's training on one device, as the `Steps` of `training/trainee.py`.
 
     `draw(step)` gives the batches of the call that starts at that step.
     """
@@ -151,7 +152,6 @@ class XlaSteps:
         weight_decay: float,
     ) -> None:
         self.per_call = per_call
-        self.columns = model.target_size
         self.strategy = tf.distribute.get_strategy()
         self._model = model
         self._compiled = compiled

@@ -4,20 +4,23 @@ A batch holds sets from one bucket of sizes (see `training/batches.py`), so that
 first step, a model also takes the data's statistics from some of the sets, which Keras calls adapting.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import tensorflow as tf
 
-from tfp_setflow.models.base import untuned
 from tfp_setflow.sets.batches import MAX_SET_SIZE, Conditions, Sets, pad
 from tfp_setflow.sets.padded_flow import PaddedFlow
-from tfp_setflow.training.batches import Batch, bucket_of
+from tfp_setflow.sets.subsets import LARGE_BATCH_ROWS, MOST_BATCH_SETS
+from tfp_setflow.training.batches import Batch, bucket_of, ceiling_of
+from tfp_setflow.training.pipelines import untuned
 
 Element: TypeAlias = Batch | Sets | tuple[Sets, Conditions]  # of a dataset of batches
 
 _ADAPTATION_BATCHES = 32
 _ADAPTATION_ENTITIES = 16_384
+_SHUFFLED_MULTIPLE = 32  # of a subset's size. A larger set is not shuffled whole for it.
 
 _without_autograph = tf.autograph.experimental.do_not_convert
 
@@ -58,6 +61,15 @@ def from_sets(
     return batches.apply(tf.data.experimental.assert_cardinality(batch_count))
 
 
+def of_subsets(sets: tf.RaggedTensor, condition: tf.Tensor, turns: Sequence[int], seed: int) -> tf.data.Dataset:
+    """Endless batches of about equally many rows. The steps take the `turns` as the most rows of a set."""
+    sizes = sorted(set(turns))
+    of_each_size = [_endless_subsets(sets, condition, most, seed + most) for most in sizes]
+    choices = tf.data.Dataset.from_tensor_slices(np.searchsorted(sizes, turns)).repeat()
+    batches = untuned(tf.data.Dataset.choose_from_datasets(of_each_size, choices))
+    return batches.apply(tf.data.experimental.assert_cardinality(tf.data.INFINITE_CARDINALITY))
+
+
 def from_dataset(flow: PaddedFlow, dataset: tf.data.Dataset, batching: Batching) -> tf.data.Dataset:
     """A dataset of batches keeps them, and a dataset of single sets is batched."""
     spec = dataset.element_spec
@@ -93,6 +105,34 @@ def adaptation_batch(sets: tf.RaggedTensor, condition: tf.Tensor, max_set_size: 
     chosen = np.linspace(0, int(sets.nrows()) - 1, count).astype(int)
     batching = Batching(count, max_set_size, by_size=False, subset_seed=0)
     return next(iter(from_sets(tf.gather(sets, chosen), tf.gather(condition, chosen), batching)))
+
+
+def _endless_subsets(sets: tf.RaggedTensor, condition: tf.Tensor, most: int, seed: int) -> tf.data.Dataset:
+    rows = sets.values
+    splits = tf.cast(sets.row_splits, tf.int64)
+
+    @_without_autograph
+    def subset(index: tf.Tensor) -> Batch:
+        size = splits[index + 1] - splits[index]
+        shuffled = tf.cond(
+            size > _SHUFFLED_MULTIPLE * most,
+            lambda: tf.unique(tf.random.uniform([2 * most], 0, size, tf.int64)).y,
+            lambda: tf.random.shuffle(tf.range(size)),
+        )
+        chosen = splits[index] + shuffled[:most]
+        return Batch(tf.gather(rows, chosen), tf.size(chosen), condition[index])
+
+    @_without_autograph
+    def sets_of_a_batch(ceiling: tf.Tensor) -> tf.Tensor:
+        return tf.minimum(LARGE_BATCH_ROWS // ceiling, MOST_BATCH_SETS)
+
+    count = sets.nrows(tf.int64)
+    subsets = tf.data.Dataset.range(count).shuffle(count, seed).repeat().map(subset)
+    return subsets.group_by_window(
+        key_func=_without_autograph(lambda each: ceiling_of(tf.cast(each.sizes, tf.int64))),
+        reduce_func=_without_autograph(lambda ceiling, bucket: bucket.padded_batch(sets_of_a_batch(ceiling))),
+        window_size_func=sets_of_a_batch,
+    )
 
 
 def _batched(single_sets: tf.data.Dataset, batching: Batching) -> tf.data.Dataset:

@@ -15,8 +15,9 @@ from tfp_setflow.anomalies.reference import MOST_SETS
 from tfp_setflow.models.architecture import Architecture
 from tfp_setflow.sets.presets import sized_latent, surface
 from tfp_setflow.sets.set_flow import EMBEDDING_SIZE, SetFlow
+from tfp_setflow.sets.subsets import CYCLE, LARGE_BATCH_ROWS, SURFACE_CYCLE
 from tfp_setflow.sets.surfaces.detection import Points
-from tfp_setflow.sets.training_sets import A_FEW_ROWS, TrainingSets
+from tfp_setflow.sets.training_sets import TrainingSets
 from tfp_setflow.training.checkpoint import Checkpoint
 from tfp_setflow.training.sizing import by_size
 from tfp_setflow.training.soap import Soap
@@ -53,8 +54,7 @@ class FlowPlan:
     weight_decay: float
     folds: int
     learning_rate: float = 3e-3
-    # The steps take these in turn as the most rows of a set. Small subsets teach the encoder to answer from little.
-    subsets: Sequence[int] = (128, 128, 128, 1024, 128, A_FEW_ROWS)
+    subsets: Sequence[int] = CYCLE
     sample_rows: int = 64  # of each set that the model takes its statistics from
     validations: int = 16
     validated_sets: int = 128
@@ -80,7 +80,7 @@ class FlowPlan:
             couplings=round(blend(2, 3, 9)),
             width=8 * round(blend(16, 32, 64) / 8),
             steps=round(math.exp(log_steps)),
-            batch_rows=round(blend(512, 1024, 4096)),
+            batch_rows=round(blend(512, 1024, LARGE_BATCH_ROWS)),
             weight_decay=blend(0.5, 0.1, 0.0),
             folds=5 if rows < _LEAST_ROWS_FOR_FEWER_FOLDS else 3,
         )
@@ -90,9 +90,9 @@ class FlowPlan:
         return dataclasses.replace(
             self,
             steps=int(np.clip(20 * len(sizes), 1000, 100_000)),
-            batch_rows=4096,
+            batch_rows=LARGE_BATCH_ROWS,
             folds=3 if len(sizes) < _MANY_SURFACES else 0,
-            subsets=(128, 1024, 128, 1024, 128, 1024, A_FEW_ROWS),
+            subsets=SURFACE_CYCLE,
             sample_rows=256,
             validations=4,
             validated_sets=48,

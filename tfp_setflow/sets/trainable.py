@@ -1,5 +1,6 @@
 """The side of `SetFlow` that speaks to Keras: `fit`, `evaluate` and their steps."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,7 +13,7 @@ from tfp_setflow.keras_hooks import require_compiled
 from tfp_setflow.models.architecture import Architecture
 from tfp_setflow.models.base import FlowModel, training_count
 from tfp_setflow.networks.dense import Parameter
-from tfp_setflow.sets import datasets
+from tfp_setflow.sets import datasets, subsets
 from tfp_setflow.sets.batches import (
     MAX_SET_SIZE,
     Conditions,
@@ -40,7 +41,7 @@ class TrainableFlow(FlowModel):
         self,
         x: Sets | tf.data.Dataset,
         condition: Conditions = None,
-        batch_size: int = _DEFAULT_BATCH_SIZE,
+        batch_size: int | None = None,
         epochs: int = 1,
         *,
         validation_data: Sets | tuple[Sets, Conditions] | tf.data.Dataset | None = None,
@@ -57,27 +58,30 @@ class TrainableFlow(FlowModel):
         Args:
             x: Sets, or a `tf.data.Dataset` of sets or of (sets, condition), batched or not.
             condition: Each set's label or features, unless `x` is a dataset.
-            batch_size: The most sets of a step.
-            epochs: The number of passes over the sets.
+            batch_size: The most sets of a step. Without it a step has 16, unless those would hold over 4096 entities.
+                A model that has a posterior then trains as `SetDensity` does, which gets farther in the same time: a
+                step has 4096 entities, in random subsets of up to 1024. That needs `shuffle`, and sets in memory.
+            epochs: The number of passes over the sets, or over as many entities as they have.
             validation_data: Sets, a tuple (sets, condition) or a dataset.
             validation_split: The share of the sets, from the end, to validate on instead.
             shuffle: Whether to shuffle the sets. A batch then holds sets of like size, so an epoch may have more steps.
             max_set_size: A larger set gives a fresh random subset at each step, unless you batched it yourself.
-            callbacks: Keras callbacks.
+            callbacks: Keras callbacks, such as those of `tfp_setflow.callbacks`.
             **kwargs: Passed on to Keras's own `fit`.
 
         Raises:
             FloatingPointError: If training diverges. The model then has its last good weights again.
         """
         require_compiled(self)
-        batch_size = whole_number(batch_size, "batch_size", 1)
+        may_mix = batch_size is None and shuffle
+        batch_size = _DEFAULT_BATCH_SIZE if batch_size is None else whole_number(batch_size, "batch_size", 1)
         max_set_size = whole_number(max_set_size, "max_set_size", 1, MAX_SET_SIZE)
         batching = datasets.Batching(batch_size, max_set_size, by_size=bool(shuffle))
         is_dataset = isinstance(x, tf.data.Dataset)
         if is_dataset:
             if validation_split:
                 raise ValueError("validation_split cannot split a dataset: pass validation_data")
-            batches = self._batches(x, condition, batching)
+            batches = self._batches(x, condition, batching)  # They are not counted, which could use them up.
         else:
             sets, conditions = self._read(x, condition)
             if validation_split and validation_data is None:
@@ -85,7 +89,17 @@ class TrainableFlow(FlowModel):
                 validation_data = datasets.from_sets(sets[kept:], conditions[kept:], datasets.Batching(batch_size))
                 sets = sets[:kept]
                 conditions = conditions[:kept]
-            batches = datasets.from_sets(sets, conditions, batching, self._shared_seed() if shuffle else None)
+            sizes = np.minimum(sets.row_lengths(), max_set_size)
+            turns = self._subset_turns(sizes, max_set_size) if may_mix else []
+            if turns:
+                max_set_size = max(turns)
+                batches = datasets.of_subsets(sets, conditions, turns, self._shared_seed())
+                steps = kwargs.get("steps_per_epoch") or math.ceil(sizes.sum() / subsets.LARGE_BATCH_ROWS)
+                kwargs["steps_per_epoch"] = steps
+                self._plan_for(epochs * steps, lambda: _count_subset_shapes(sizes, turns))
+            else:
+                batches = datasets.from_sets(sets, conditions, batching, self._shared_seed() if shuffle else None)
+                self._plan_for(epochs * len(sizes) / batch_size, lambda: _count_batch_shapes(sizes, batching))
         if validation_data is not None:
             pair = validation_data if isinstance(validation_data, tuple) else (validation_data, None)
             validation_sets, validation_condition = pair
@@ -96,12 +110,7 @@ class TrainableFlow(FlowModel):
             if is_dataset:
                 sets, conditions = datasets.leading_sets(batches)
             self._adapt(sets, conditions, max_set_size)
-        if not is_dataset:  # Counting a caller's batches could use them up.
-            sizes = np.minimum(sets.row_lengths(), max_set_size)
-            self._plan_for(epochs * len(sizes) / batch_size, lambda: _count_batch_shapes(sizes, batching))
-        return self._fit_guarded(
-            batches, self.entity_size, callbacks, epochs=epochs, validation_data=validation_data, **kwargs
-        )
+        return self._fit_guarded(batches, callbacks, epochs=epochs, validation_data=validation_data, **kwargs)
 
     def evaluate(
         self,
@@ -128,6 +137,15 @@ class TrainableFlow(FlowModel):
         total = -tf.reduce_sum(self._padded_flow.log_weight(batch, global_noise))
         total = tf.distribute.get_replica_context().all_reduce("sum", total)
         return self._track(total / tf.cast(tf.reduce_sum(all_sizes), total.dtype), all_sizes)
+
+    def _subset_turns(self, sizes: np.ndarray, max_set_size: int) -> list[int]:
+        """The sizes of the subsets that the steps take in turn, or none if the sets are better taken whole."""
+        is_surface = self._architecture.surface is not None
+        has_posterior = is_surface or self._architecture.factor_roles() is not None
+        whole_batch_rows = min(len(sizes), _DEFAULT_BATCH_SIZE) * sizes.mean()
+        if not has_posterior or whole_batch_rows <= subsets.LARGE_BATCH_ROWS:
+            return []
+        return subsets.spelled_out(subsets.SURFACE_CYCLE if is_surface else subsets.CYCLE, max_set_size)
 
     def _shares_statistics(self) -> bool:
         return any(layer.bijector == "BatchNorm" for layer in self._architecture.layers)
@@ -185,6 +203,10 @@ def _count_batch_shapes(sizes: np.ndarray, batching: datasets.Batching) -> int:
     is_bucketed = batching.by_size or np.ptp(sizes) == 0
     bucket_counts = np.bincount(bucket_of(sizes)) if is_bucketed else np.ones(len(sizes), int)
     return int(np.count_nonzero(bucket_counts >= batching.size) + np.count_nonzero(bucket_counts % batching.size))
+
+
+def _count_subset_shapes(sizes: np.ndarray, turns: Sequence[int]) -> int:
+    return len(np.unique([bucket_of(np.minimum(sizes, most)) for most in set(turns)]))
 
 
 def _gather_sizes(batch: Batch) -> tuple[tf.Tensor, int | tf.Tensor]:

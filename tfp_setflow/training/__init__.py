@@ -1,1 +1,1 @@
-"""The one training loop, with its schedule, its steps, its checkpoint and its machines. It imports no model."""
+"""Training by Keras's `fit`: the callbacks, the schedule, the checkpoint and the machines. It imports no model."""

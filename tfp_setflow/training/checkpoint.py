@@ -38,6 +38,7 @@ class RunState:
     """How far one run has come."""
 
     step: int = 0
+    epoch: int = 0  # that is under way
     seconds: float = 0.0
     is_over: bool = False  # whether it stopped early
     best_score: float = -math.inf
@@ -78,7 +79,7 @@ class Checkpoint:
             verb = "are" if name == "rows" else "is"
             conflict = f"{self.path} holds a run whose {name} {verb} {stored.settings[name]}, not {settings[name]}"
             if precious:
-                raise ValueError(f"{conflict}: choose another folder for a new run")
+                raise ValueError(f"{conflict}: choose another place for a new run")
             warnings.warn(f"{conflict}, so that run is given up", stacklevel=2)
         else:
             self.settings = stored.settings | self.settings

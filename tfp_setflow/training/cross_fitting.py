@@ -11,9 +11,11 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from tfp_setflow.training.checkpoint import MAIN_RUN, RunState, fold_run
-from tfp_setflow.training.loop import Diverged, Job, Steps, train
+from tfp_setflow.training.divergence import Diverged
+from tfp_setflow.training.loop import Job, train
 from tfp_setflow.training.schedule import Replay, Schedule
 from tfp_setflow.training.splits import Round, Splits
+from tfp_setflow.training.trainee import Steps
 
 NETWORK = "this model"  # its name in a report, beside those of the baselines
 
@@ -85,5 +87,5 @@ def train_to_best(steps: Steps, schedule: Schedule, validate: Callable[[], float
     try:
         return train(steps, schedule, validate, job, run)
     except Diverged as error:
-        warnings.warn(f"{error}. The model keeps its best weights from before that", stacklevel=2)
+        warnings.warn(f"{error.finding}. The model keeps its best weights from before that", stacklevel=2)
         return error.state

@@ -1,82 +1,120 @@
-"""The one rule for when training has diverged, and the callback that applies it to Keras's own `fit`.
+"""The one rule for when training has diverged, as a callback."""
 
-Training has diverged when its loss is not finite or is far above its best, or when a weight is huge.
-"""
-
+import collections
 import math
-from collections.abc import Iterable
+from typing import NamedTuple, NoReturn
 
-import keras
 import numpy as np
-import numpy.typing as npt
 
-from tfp_setflow.training.weights import restore_variables, training_variables
+from tfp_setflow.training.checkpoint import RunState
+from tfp_setflow.training.run import Logs, RunCallback
 
 _CALLS_BETWEEN_SNAPSHOTS = 50
-_CALLS_BETWEEN_CHECKS = 10
-_LARGEST_WEIGHT = 1e4  # The networks see standardised data.
-_LARGEST_RISE = 1000.0  # nats a coordinate, above the best loss so far
+_CALLS_TO_RECOVER = 5  # A loss that has shot up is a divergence only if it stays up for so many calls.
+_LARGEST_RISE = 1000.0  # above the best loss so far, in units of the first loss
 
 
-class DivergenceGuard:
-    def __init__(self, columns: int) -> None:
-        self._largest_rise = _LARGEST_RISE * columns
-        self._best_loss = math.inf
+class Diverged(FloatingPointError):
+    """The model has its best or its last good weights again.
 
-    def symptom(self, loss: float | None = None, weights: Iterable[npt.ArrayLike] = ()) -> str | None:
-        """What is wrong with a typical recent loss or with the trained weights, if anything is."""
-        if loss is not None:
-            if not math.isfinite(loss) or loss > self._best_loss + self._largest_rise:
-                return f"the loss became {loss:.4g}"
-            self._best_loss = min(self._best_loss, loss)
-        is_sane = all(np.abs(np.asarray(weight)).max(initial=0) < _LARGEST_WEIGHT for weight in weights)
-        return None if is_sane else "the weights blew up"
-
-
-class RestoreOnDivergence(keras.callbacks.Callback):
-    """Keeps a recent copy of the weights and the optimizer's state. A copy is good once a step from it was.
-
-    It reads the loss only now and then, and has no `on_train_batch_end`, for which Keras would wait for every step.
+    `finding` is the message without its advice, and `state` says how far the run had come.
     """
 
-    def __init__(self, columns: int) -> None:
-        super().__init__()
-        self._guard = DivergenceGuard(columns)
-        self._calls = 0
-        self._good: list[np.ndarray] = []
-        self._untried: list[np.ndarray] = []
+    def __init__(self, finding: str, advice: str = "", state: RunState | None = None) -> None:
+        super().__init__(finding + advice)
+        self.finding = finding
+        self.state = state or RunState()
 
-    def on_train_batch_begin(self, batch: int, logs: dict[str, float] | None = None) -> None:
-        if self._calls % _CALLS_BETWEEN_CHECKS == 1:
-            self._check_loss()
-        if self._calls % _CALLS_BETWEEN_SNAPSHOTS == 0:
-            self._untried = training_variables(self.model)
-            if not self._good:
-                self._good = self._untried
+
+class _Snapshot(NamedTuple):
+    step: int
+    variables: list[np.ndarray]
+
+
+class StopOnDivergence(RunCallback):
+    """Raises a `FloatingPointError` if training diverges, and first gives the model good weights again.
+
+    Training has diverged when the loss or a weight is not finite, or when the loss stays above its best by a thousand
+    times the first loss. In this package's own models, which standardise their data, a weight above 10,000 counts too.
+
+    The good weights are those of `BestWeights`, or else a recent copy from which a step went well. The optimizer's
+    state goes back to that copy too, so you can train on at a lower rate. `SetFlow.fit` and `RegressionFlow.fit` always
+    use this callback.
+
+    Example:
+        >>> model.fit(images, targets, epochs=20, callbacks=[sf.callbacks.StopOnDivergence()])
+    """
+
+    def on_train_begin(self, logs: Logs = None) -> None:
+        super().on_train_begin()
+        self._recent_losses: collections.deque[float] = collections.deque(maxlen=_CALLS_TO_RECOVER)
+        self._largest_rise: float | None = None
+        self._best_loss = math.inf
+        self._good: _Snapshot | None = None
+        self._untried: _Snapshot | None = None
+
+    def on_epoch_begin(self, epoch: int, logs: Logs = None) -> None:
+        super().on_epoch_begin(epoch)
+        self._calls = 0
+
+    def on_train_batch_begin(self, batch: int, logs: Logs = None) -> None:
+        super().on_train_batch_begin(batch)
+        if self._calls % _CALLS_BETWEEN_SNAPSHOTS == 0 or not self._good:
+            self._take_snapshot()
         self._calls += 1
 
-    def on_test_begin(self, logs: dict[str, float] | None = None) -> None:
-        self.on_epoch_end(0)
+    def on_train_batch_end(self, batch: int, logs: Logs = None) -> None:
+        super().on_train_batch_end(batch)
+        if not logs or "loss" not in logs:
+            raise ValueError("StopOnDivergence needs a `loss` among the logs that the model's train_step returns")
+        self._check_loss(logs["loss"])
+        if self.run.is_at_validation:
+            self._check_weights()
 
-    def on_epoch_end(self, epoch: int, logs: dict[str, float] | None = None) -> None:
-        if self._calls:
-            self._check_loss()
-        self._calls = 0
-        # No loss has yet been seen from the last step's weights.
-        self._stop_at(self._guard.symptom(weights=self.model.trainable_weights))
+    def on_test_begin(self, logs: Logs = None) -> None:
+        if hasattr(self, "_calls"):  # A plain `evaluate` has nothing to guard.
+            self._check_weights()
 
-    def _check_loss(self) -> None:
-        loss = float(self.model.get_metrics_result()["loss"])
-        self._stop_at(self._guard.symptom(loss))
-        self._good = self._untried
+    def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:
+        self._check_weights()  # No loss has yet been seen from the last step's weights.
 
-    def _stop_at(self, symptom: str | None) -> None:
-        if not symptom:
+    def _take_snapshot(self) -> None:
+        variables = self.run.trainee.variables()
+        if not variables:
             return
-        bad_step = int(self.model.optimizer.iterations.numpy())
-        restore_variables(self.model, self._good)
-        good_step = int(self.model.optimizer.iterations.numpy())
-        raise FloatingPointError(
-            f"training diverged at step {bad_step}: {symptom}. The model keeps its last good weights, from step "
-            f"{good_step}; try a lower learning rate"
-        )
+        self._check_weights()
+        self._untried = _Snapshot(self.run.state.step, variables)
+        if not self._recent_losses:  # Where the `fit` began is good by definition.
+            self._good = self._untried
+
+    def _check_loss(self, loss: float) -> None:
+        if not math.isfinite(loss):
+            self._stop(f"the loss became {loss}")
+        if self._largest_rise is None:
+            self._largest_rise = _LARGEST_RISE * max(abs(loss), 1)
+        highest_loss = self._best_loss + self._largest_rise
+        self._recent_losses.append(loss)
+        lasting_loss = min(self._recent_losses)
+        if lasting_loss > highest_loss:
+            self._stop(f"the loss became {lasting_loss:.4g}")
+        self._best_loss = min(self._best_loss, loss)
+        if self._untried and loss <= highest_loss:
+            self._good = self._untried
+        self._untried = None
+
+    def _check_weights(self) -> None:
+        if not self.run.has_sound_weights():
+            self._stop("the weights blew up")
+
+    def _stop(self, symptom: str) -> NoReturn:
+        state = self.run.state
+        kept = "Its first step went wrong, so build the model again, and"
+        if self._good:
+            self.run.trainee.restore(self._good.variables)
+        if state.best_weights.size:
+            self.run.trainee.keep(state.best_weights)
+            kept = f"The model keeps its best weights, from step {state.best_step};"
+        elif self._good:
+            kept = f"The model keeps its last good weights, from step {self._good.step};"
+        finding = f"training diverged by step {state.step}: {symptom}"
+        raise Diverged(finding, f". {kept} try a lower learning rate", state)

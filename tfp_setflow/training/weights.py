@@ -38,11 +38,18 @@ def restore_variables(model: keras.Model, values: Sequence[np.ndarray]) -> None:
 
 
 def flat_weights(model: keras.Model) -> np.ndarray:
-    return np.concatenate([weight.numpy().ravel() for weight in _flow_weights(model)], dtype=np.float64)
+    return flattened(_flow_weights(model))
 
 
 def assign_flat_weights(model: keras.Model, flat: np.ndarray) -> None:
-    weights = _flow_weights(model)
+    assign_flattened(_flow_weights(model), flat)
+
+
+def flattened(weights: Sequence[keras.Variable]) -> np.ndarray:
+    return np.concatenate([weight.numpy().ravel() for weight in weights], dtype=np.float64)
+
+
+def assign_flattened(weights: Sequence[keras.Variable], flat: np.ndarray) -> None:
     ends = np.cumsum([np.prod(weight.shape, dtype=int) for weight in weights])
     for weight, values in zip(weights, np.split(flat, ends[:-1]), strict=True):
         weight.assign(values.reshape(weight.shape).astype(weight.dtype))
