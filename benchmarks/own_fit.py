@@ -28,6 +28,8 @@ flags.adopt_module_key_flags(shape_flags)
 
 def by_estimator(clouds: np.ndarray) -> tuple[sf.SetFlow, int]:
     density = sf.SetDensity(folds=0, max_minutes=MINUTES.value, random_state=0).fit(clouds)
+    if not (density.flow_ and density.report_ and density.report_.steps):
+        raise RuntimeError("SetDensity trained no flow on these clouds")
     _, taken_steps, _ = density.report_.steps
     return density.flow_, taken_steps
 
@@ -46,8 +48,8 @@ def by_own_fit(clouds: np.ndarray, batch_size: int | None = None) -> tuple[sf.Se
     return model, int(model.optimizer.iterations.numpy())
 
 
-def main(_: list[str]) -> None:
-    splits, _ = shape_flags.read_shapes([CLASS.value])
+def main(argv: list[str]) -> None:
+    splits, _ = shape_flags.read_shapes((CLASS.value,))
     rng = np.random.default_rng(0)
     clouds = protocol.draw(rng.permutation(splits.train.points), protocol.TEST_SET_SIZE, rng)
     unseen, _ = protocol.fixed_sets(splits.validation)
