@@ -10,6 +10,7 @@ from tfp_setflow.moved import MovedModules
 
 if TYPE_CHECKING:
     from tfp_setflow import bijectors, callbacks, metrics, plots, queries
+    from tfp_setflow.comparison.comparing import compare
     from tfp_setflow.density.estimator import SetDensity
     from tfp_setflow.exporting import export
     from tfp_setflow.io.streaming import stream_sets
@@ -29,6 +30,7 @@ __all__ = [
     "SetFlow",
     "bijectors",
     "callbacks",
+    "compare",
     "export",
     "interpolate",
     "load",
@@ -55,5 +57,6 @@ __getattr__, __dir__, _ = lazy_loader.attach(
         "regression.estimator": ["FlowRegressor"],
         "density.estimator": ["SetDensity"],
         "exporting": ["export"],
+        "comparison.comparing": ["compare"],
     },
 )

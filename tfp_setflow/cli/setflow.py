@@ -15,7 +15,8 @@ def main(argv: list[str] | None = None) -> None:
     with running("Interrupted. No file is left half written.", is_distributed, usage.with_flags):
         from tfp_setflow.cli.invocation import Invocation
 
-        module = importlib.import_module(f"tfp_setflow.cli.{'fitting' if name == 'fit' else 'saved_models'}")
+        file = {"fit": "fitting", "compare": "comparing"}.get(name, "saved_models")
+        module = importlib.import_module(f"tfp_setflow.cli.{file}")
         module.run(Invocation(name, paths, options, began))
 
 

@@ -90,6 +90,9 @@ _FLAGS: dict[str, tuple[Callable[..., Any], Any, str]] = {
     "statistic": (_one_of("mean", "likeliest"), "mean", "What fills a gap in a number. A category gets its likeliest."),
     "draws": (_whole(1, 1000), None, "Write this many answers, each drawn at random."),
     "class": (_TEXT, None, "The class to take every set for, with a model that has labels."),
+    "held_out": (_TEXT, None, "Further real sets that the maker of the synthetic ones did not see."),
+    "rules": (flags.DEFINE_multi_string, None, "A rule to check, such as 'day <= futime'. Repeat the flag for more."),
+    "drop_rules": (flags.DEFINE_multi_string, None, "A found rule to leave out, or 'all'. Repeat the flag for more."),
     "version": (_whole(1), None, "The version to write. Default: the next."),
 }
 _READING = "set_column set_table columns label key encoding decimal drop_gaps skip_bad_files"
@@ -141,6 +144,11 @@ _COMMANDS = {
         "output class columns key encoding decimal drop_gaps",
     ),
     "embed": _Usage("MODEL DATA...", "Gives a vector for each set.", f"output class {_READING}"),
+    "compare": _Usage(
+        "REAL SYNTHETIC",
+        "Says how a synthetic table differs from the real one, and writes that as an HTML page to --output.",
+        f"output held_out rules drop_rules {_READING.replace(' label', '')} schema categorical seed",
+    ),
     "export": _Usage("MODEL", "Adds a version to the TF Serving folder --output.", "output version"),
     "info": _Usage("MODEL", "Says what a model reads, and how its fit went.", ""),
 }
@@ -180,6 +188,8 @@ def _flags_of(name: str) -> flags.FlagValues:
         if (name, flag) == ("fill", "quantiles"):
             default = None
             text = "Quantiles to add as columns for each number that has gaps, such as 0.05,0.95."
+        if (name, flag) == ("compare", "output"):
+            text = "Where to write the .html page. Without it, only a summary is printed."
         define(flag, default, help=text, flag_values=values)
     return values
 

@@ -42,6 +42,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from tfp_setflow.anomalies.results import Anomalies
+    from tfp_setflow.comparison.comparing import Tables
+    from tfp_setflow.comparison.result import Comparison
     from tfp_setflow.density.fitted import FittedDensity
     from tfp_setflow.density.protocols import Answers
     from tfp_setflow.models.base import FlowModel
@@ -376,6 +378,12 @@ class SetDensity(DensityMixin, TransformerMixin, BaseEstimator):
         data, features = self._target_features(X)
         found = self._density.target.regressor.predict_quantiles(features, quantiles)
         return indexing.by_set(found, X, data, self.set_column, np.atleast_1d(quantiles))
+
+    def compare(self, real: "Tables", synthetic: "Tables", **options: Any) -> "Comparison":
+        """`tfp_setflow.compare`, which reads the tables with this estimator's arguments unless `options` differ."""
+        from tfp_setflow.comparison.comparing import READING, compare
+
+        return compare(real, synthetic, **{name: getattr(self, name) for name in READING} | options)
 
     def plot_report(self, X: Sets, y: OfSets = None) -> dict[str, "Figure"]:
         """Figures of samples beside the sets in `X`: "report", and a table's "pairs" or clouds' "samples"."""
