@@ -9,10 +9,20 @@ import tensorflow as tf
 from tfp_setflow.arguments import whole_number
 
 
+def is_compiling() -> bool:
+    """Whether this code is being traced for XLA."""
+    return tf.__internal__.get_enclosing_xla_context() is not None
+
+
 def require(
     holds: bool | tf.Tensor, message: str, *details: tf.Tensor | npt.ArrayLike, error: type[Exception] = ValueError
 ) -> tf.Operation | None:
-    """Raises `error` now or, in a graph, an InvalidArgumentError when it runs. `details` fill each {}."""
+    """Raises `error` now or, in a graph, an InvalidArgumentError when it runs. `details` fill each {}.
+
+    XLA cannot raise an error, so there nothing is checked.
+    """
+    if is_compiling():
+        return tf.no_op()
     if not tf.executing_eagerly():
         text = tf.strings.format(message, list(details)) if details else message
         return tf.debugging.Assert(holds, [text])
@@ -58,9 +68,11 @@ def float_dtype(dtype: tf.DType | npt.DTypeLike) -> str:
 
 
 def as_seed(seed: int | tf.Tensor | None) -> tf.Tensor:
-    """A caller's seed as an int64 scalar. None gives a fresh one."""
+    """A caller's seed as an int64 scalar. None gives a fresh one, in a graph each time that it runs."""
     if tf.is_tensor(seed):
         return tf.cast(seed, tf.int64)
+    if seed is None and not tf.executing_eagerly():
+        return tf.random.uniform([], 0, tf.int64.max, tf.int64)
     if seed is None:
         return tf.constant(secrets.randbits(63), tf.int64)
     return tf.constant(whole_number(seed, "seed", 0, 2**63 - 1), tf.int64)

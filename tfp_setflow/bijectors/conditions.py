@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from tfp_setflow.bijectors.base import TensorLike
 from tfp_setflow.bijectors.scaling import Scaling
-from tfp_setflow.checks import as_float64, require
+from tfp_setflow.checks import as_float64, is_compiling, require
 from tfp_setflow.networks.dense import Parameter
 
 
@@ -61,11 +61,13 @@ class Label(Condition):
         is_wrong = tf.not_equal(labels, nearest_label)
         wrong = labels[None][is_wrong[None]]  # A scalar cannot be masked without the new axis.
         require(tf.size(wrong) == 0, f"condition holds {{}}, but each must be {expected}", wrong[:3])
-        return labels
+        return tf.where(is_wrong, np.float64(np.nan), labels) if is_compiling() else labels  # XLA cannot refuse them.
 
     def encode(self, condition: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
         # A product has a dense gradient, which a gather has not.
         chosen = tf.one_hot(tf.cast(condition, tf.int32), self._num_classes, dtype=dtype)
+        if is_compiling():
+            chosen = tf.where(tf.math.is_nan(condition)[..., None], tf.constant(np.nan, dtype), chosen)
         return tf.reduce_sum(chosen[..., None] * self._embedding(dtype), -2)
 
 

@@ -11,7 +11,7 @@ import tensorflow_probability as tfp
 
 from tfp_setflow.bijectors.base import Context, Result, RowBijector
 from tfp_setflow.bijectors.solvers import Derivative, dormand_prince, runge_kutta
-from tfp_setflow.networks.blocks import is_compiling
+from tfp_setflow.checks import is_compiling
 from tfp_setflow.networks.field import VectorField
 
 _LARGEST_EXACT_IN_TRAINING = 8  # columns

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from tfp_setflow.bijectors.base import Result
-from tfp_setflow.networks.blocks import is_compiling
+from tfp_setflow.checks import is_compiling
 from tfp_setflow.networks.dense import soft_bound
 
 _LOG_SLOPE_LIMIT = 5.0

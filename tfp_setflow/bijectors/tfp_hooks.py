@@ -1,14 +1,31 @@
-"""What lets bijectors with Keras weights pass TFP's cache by, and cross the border of a `tf.function`.
+"""What lets objects with Keras weights pass TFP's cache by, cross the border of a `tf.function`, and see a tape.
 
 These use private names of TFP and TensorFlow. Check them when the cap on either is raised.
 """
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Self
 
 import tensorflow as tf
 import tensorflow_probability as tfp
+from tensorflow.python.eager import record
+
+
+def is_differentiated() -> bool:
+    """Whether a gradient tape records what runs now."""
+    return record.could_possibly_record()
+
+
+def is_vectorizing() -> bool:
+    """Whether this code is being traced for `tf.vectorized_map`, as in an auto-batched joint distribution."""
+    return not tf.executing_eagerly() and "loop_body" in tf.get_current_name_scope()
+
+
+def without_gradients(function: Callable[[], list[tf.Tensor]]) -> list[tf.Tensor]:
+    """Its results, as constants. A tape would otherwise trace the gradient of each graph that it calls."""
+    with record.stop_recording():
+        return [tf.stop_gradient(result) for result in function()]
 
 
 class NoCache:

@@ -39,6 +39,7 @@ from tfp_setflow.sets import screening as flow_screening
 from tfp_setflow.tables import screening as table_screening
 
 if TYPE_CHECKING:
+    import tensorflow_probability as tfp
     from matplotlib.figure import Figure
 
     from tfp_setflow.anomalies.results import Anomalies
@@ -258,6 +259,28 @@ class SetDensity(DensityMixin, TransformerMixin, BaseEstimator):
         n_sets = whole_number(n_sets, "n_sets", 1)
         require_few_values(n_sets * (size or self._density.record.set_size) * len(self.schema_.names))
         return answers.sample(n_sets, size, y, given, self._seed(random_state))
+
+    def distribution(
+        self, size: int | None = None, y: OfSets = None, *, dtype: str = "float64"
+    ) -> "tfp.distributions.Distribution":
+        """The fitted model as a `tfd.Distribution` of one set of `size` rows, or of as many as a usual set has.
+
+        For a flow an event is an array [size, D]. For a table it is a dict of the cells: [size] for each column of the
+        rows, and a scalar for each of the set's own. Numbers are float64 with NaN in gaps, and all other cells are
+        strings with "" in gaps. Many values of its noise give one table, so that model is a distribution and no
+        bijector. It has no gradients, and XLA cannot compile it.
+
+        Its `likelihood` says whether `log_prob` is "exact" or a "lower_bound". Unlike `score_samples`, it uses no
+        folds. A table's `log_prob` includes the probability of the set's size, as `score_samples` does.
+
+        Args:
+            size: The number of rows.
+            y: The class, for a model with a `label`. The shape of an array or a tensor of classes is the batch shape.
+            dtype: That of `log_prob`, and of a flow's samples. The parts of a joint distribution must agree in it.
+        """
+        density = self._fitted()
+        size = density.record.set_size if size is None else whole_number(size, "size", 1)
+        return density.distribution(size, y, dtype)
 
     def complete(
         self,

@@ -1,28 +1,33 @@
 """A fitted density of either kind, as the estimator and an export both see it."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
+import tensorflow_probability as tfp
 
 from tfp_setflow.anomalies.reference import KINDS, Reference
 from tfp_setflow.arguments import AUTO
+from tfp_setflow.checks import checked, float_dtype
 from tfp_setflow.density.classes import class_shares
 from tfp_setflow.density.protocols import Answers, Request, Signatures
 from tfp_setflow.density.released import FlowWithTable
 from tfp_setflow.density.set_target import SetTarget
+from tfp_setflow.distributions.of_sets import ModelReference
+from tfp_setflow.io.classes import Classes, labels_of
 from tfp_setflow.io.grouped_reading import FrameOrPath
 from tfp_setflow.io.options import ReadOptions
 from tfp_setflow.models.folds import DensityRecord
 from tfp_setflow.serving.padding import padded
 from tfp_setflow.serving.requests import Signature
-from tfp_setflow.sets.answers import NEEDS_TABLE, FlowAnswers
+from tfp_setflow.sets.answers import BOUND_SAMPLES, NEEDS_TABLE, FlowAnswers
 from tfp_setflow.sets.fitted_flow import record_of, schema_of
 from tfp_setflow.sets.set_flow import SetFlow
 from tfp_setflow.sets.signatures import FlowSignatures
 from tfp_setflow.tables.answers import TableAnswers
+from tfp_setflow.tables.distribution import TableDistribution
 from tfp_setflow.tables.fitted_table import FittedTable
 from tfp_setflow.tables.signatures import TableSignatures
 from tfp_setflow.training.report import Report
@@ -87,6 +92,13 @@ class FittedDensity:
             raise ValueError("`partial` needs a model of surfaces in space, with the preset default")
         return FlowAnswers(self.model, options, set_table is not None, say)
 
+    def distribution(self, size: int, y: Classes | tf.Tensor, dtype: str) -> tfp.distributions.Distribution:
+        labels = self._labels(y)
+        if isinstance(self.model, FittedTable):
+            label = tf.constant(0) if labels is None else labels
+            return TableDistribution(ModelReference(self.model), size, label, float_dtype(dtype))
+        return self.model.distribution(size, labels, importance_samples=BOUND_SAMPLES, dtype=dtype)
+
     def class_shares(self, answers: Answers[Any], data: Any) -> np.ndarray:
         """[sets, sorted classes]"""
         return class_shares(
@@ -113,6 +125,22 @@ class FittedDensity:
             variables += of_flow.variables
         return signatures, variables
 
+    def _labels(self, y: Classes | tf.Tensor) -> tf.Tensor | None:
+        """The model's index of each class in `y`, which may have any shape."""
+        classes = self.schema.classes
+        if not classes:
+            if y is not None:
+                raise ValueError("`y` is given, but this model has no classes: fit it with `label`")
+            return None
+        listed = ", ".join(classes)
+        if y is None:
+            raise ValueError(f"a distribution of this model is given a class: pass `y`, with one or more of {listed}")
+        if not tf.is_tensor(y):
+            given = np.asarray(y, object)
+            labels = labels_of(classes, [None] * given.size, given.ravel(), is_given=True)
+            return tf.constant(labels.reshape(given.shape), tf.int32)
+        return _labels_in_graph(tf.convert_to_tensor(y), classes, self.record.classes)
+
     def _classes(self, request: Request) -> dict[str, tf.Tensor]:
         @tf.autograph.experimental.do_not_convert
         def under_class(label: tf.Tensor) -> tf.Tensor:
@@ -131,6 +159,19 @@ class FittedDensity:
         no_texts = tf.fill([tf.shape(features)[0], 0], "")
         mean, variance = self.target.regressor._fitted().distribution(features, no_texts).mean_and_variance()
         return {"mean": mean, "std": tf.sqrt(variance)}
+
+
+def _labels_in_graph(y: tf.Tensor, texts: Sequence[str], values: Sequence[Any]) -> tf.Tensor:
+    """A class is given by its text or by its value. Under XLA, which cannot refuse any other, that gets -1."""
+    message = f"`y` must hold the model's classes, which are {', '.join(texts)}"
+    if y.dtype == tf.string:
+        matches = y[..., None] == tf.constant(texts)
+    elif np.asarray(values).dtype.kind in "biuf":
+        matches = tf.cast(y, tf.float64)[..., None] == np.asarray(values, float)
+    else:
+        raise ValueError(f"{message}, but is a tensor of {y.dtype.name}; tf.gather turns indices into classes")
+    is_known = tf.reduce_any(matches, -1)
+    return checked(tf.where(is_known, tf.argmax(matches, -1, tf.int32), -1), tf.reduce_all(is_known), message)
 
 
 def _anomalies(reference: Reference, request: Request) -> dict[str, tf.Tensor]:

@@ -7,6 +7,7 @@ import tensorflow as tf
 import tensorflow_probability as tfp
 
 from tfp_setflow.bijectors.base import Context
+from tfp_setflow.checks import is_compiling
 from tfp_setflow.distributions.entity_law import DependentLaw
 from tfp_setflow.networks.dense import Parameter, soft_bound
 from tfp_setflow.networks.pooling import masked_mean, set_size
@@ -76,7 +77,12 @@ class StudentTProcess(DependentLaw):
         own_seed, shared_seed, scale_seed = tf.unstack(tf.random.split(seed, 3, alg="philox"))
         of_sets = super().sample(tf.ones_like(sizes), shared_seed)
         normal = tf.sqrt(own) * super().sample(sizes, own_seed) + tf.sqrt(shared) * of_sets
-        precision = tf.random.stateless_gamma(tf.shape(of_sets), scale_seed, freedom / 2, freedom / 2 - 1, self.dtype)
+        shape = tf.shape(of_sets)
+        if is_compiling():  # XLA lacks TensorFlow's own sampler.
+            gamma = tfp.distributions.Gamma(freedom / 2, freedom / 2 - 1)
+            precision = gamma.sample(shape[:-1], seed=tf.cast(scale_seed, tf.int32))
+        else:
+            precision = tf.random.stateless_gamma(shape, scale_seed, freedom / 2, freedom / 2 - 1, self.dtype)
         return normal * tf.math.rsqrt(precision)
 
     def _distance(self, size: tf.Tensor, mean: tf.Tensor, scatter: tf.Tensor) -> tf.Tensor:

@@ -10,15 +10,12 @@ from typing import TypeAlias
 
 import tensorflow as tf
 
+from tfp_setflow.checks import is_compiling
+
 Rank: TypeAlias = int | tf.Tensor  # an index along a ranked set
 _OfTensors: TypeAlias = Callable[..., Sequence[tf.Tensor]]
 
 _PAST_THE_END = 2**31 - 1
-
-
-def is_compiling() -> bool:
-    """Whether this code is being traced for XLA."""
-    return tf.__internal__.get_enclosing_xla_context() is not None
 
 
 def over_stages(step: Callable[..., list[tf.Tensor]], cuts: Sequence[int], carried: list[tf.Tensor]) -> list[tf.Tensor]:

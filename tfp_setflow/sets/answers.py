@@ -23,7 +23,7 @@ from tfp_setflow.sets.pictures import draw_report
 from tfp_setflow.sets.set_flow import SetFlow
 
 NEEDS_TABLE = "needs a model that was fitted on a table, without a `preset` and without `normalize`"
-_BOUND_SAMPLES = 8  # of z, for a flow that has no reference to agree with
+BOUND_SAMPLES = 8  # of z, for a flow that has no reference to agree with
 
 
 class FlowAnswers:
@@ -59,7 +59,7 @@ class FlowAnswers:
     def score_samples(self, data: SetCollection, y: Classes) -> np.ndarray:
         labels = self._labels_of_sets(data, y)
         if not self._record.reference and not self._flow.is_surface:
-            return np.asarray(self._flow.log_prob(data.arrays, labels, importance_samples=_BOUND_SAMPLES), float)
+            return np.asarray(self._flow.log_prob(data.arrays, labels, importance_samples=BOUND_SAMPLES), float)
         return log_evidence(self._flow, data.arrays, labels)
 
     def anomalies(

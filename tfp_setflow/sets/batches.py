@@ -1,11 +1,12 @@
 """The forms in which callers pass sets, their checks, and the padded batch that a flow reads.
 
 Every form becomes a ragged tensor first. The checks also work in a graph, so an exported model refuses what Python
-does. Sets of like size are then padded together, which wastes little work on the padding.
+does. Sets of like size are then padded together, which wastes little work on the padding. In a graph, sets that come
+padded may stay so, which keeps their static shape and lets XLA compile them.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TypeAlias, TypeVar
+from typing import TypeAlias, TypeGuard, TypeVar
 
 import numpy as np
 import numpy.typing as npt
@@ -20,6 +21,7 @@ Sets: TypeAlias = npt.ArrayLike | tf.Tensor | Sequence[npt.ArrayLike] | tf.Ragge
 Conditions: TypeAlias = npt.ArrayLike | tf.Tensor | None
 
 MAX_SET_SIZE = 4_000_000
+_NOT_FINITE = "set {} holds NaN or infinity in row {}; entities must be finite"
 
 _Results = TypeVar("_Results")  # a tensor, or a nest of them
 
@@ -27,8 +29,8 @@ _Results = TypeVar("_Results")  # a tensor, or a nest of them
 def as_ragged(sets: Sets, entity_size: int) -> tf.RaggedTensor:
     """The sets as a checked float64 tensor [sets, (n), D]."""
     if isinstance(sets, Mapping):
-        ragged = _from_padded(sets, entity_size)
-    elif isinstance(sets, list | tuple) or (isinstance(sets, np.ndarray) and sets.dtype == object):
+        ragged = tf.RaggedTensor.from_tensor(*_values_and_sizes(sets, entity_size))
+    elif _is_list(sets):
         ragged = _from_list([_as_rows(rows, f"set {index}") for index, rows in enumerate(sets)], entity_size)
     elif isinstance(sets, tf.RaggedTensor):
         ragged = _from_ragged(sets, entity_size)
@@ -42,12 +44,38 @@ def as_ragged(sets: Sets, entity_size: int) -> tf.RaggedTensor:
         return ragged.with_values(tf.identity(ragged.values))
 
 
+def is_padded(sets: Sets) -> bool:
+    """Whether they are one array, with or without sizes."""
+    return not (_is_list(sets) or isinstance(sets, tf.RaggedTensor))
+
+
+def as_padded(sets: Sets, entity_size: int) -> tuple[tf.Tensor, tf.Tensor]:
+    """Sets that `is_padded`, as checked float64 values [sets, n, D] with zeros as padding, and their sizes."""
+    if isinstance(sets, Mapping):
+        values, sizes = _values_and_sizes(sets, entity_size)
+    else:
+        values = as_float64(sets, "sets")
+        _check_shape(values.shape, entity_size)
+        sizes = _checked_sizes(tf.fill(tf.shape(values)[:1], tf.shape(values)[1]))
+    is_present = tf.sequence_mask(sizes, tf.shape(values)[1])
+    values = tf.ensure_shape(tf.where(is_present[..., None], values, 0), [*values.shape[:2], entity_size])
+    wrong = tf.where(~tf.reduce_all(tf.math.is_finite(values), -1))[:1]
+    return checked(values, tf.size(wrong) == 0, _NOT_FINITE, wrong[:, 0], wrong[:, 1]), sizes
+
+
 def as_sizes(sizes: npt.ArrayLike | tf.Tensor, name: str) -> tf.Tensor:
     """Checked set sizes, as an int32 vector."""
     numbers = tf.reshape(as_float64(sizes, name), [-1])
     wrong = numbers[numbers != tf.maximum(tf.round(numbers), 1)][:3]
     message = f"{name} holds {{}}, but a set needs a whole number of entities, at least one"
     return tf.cast(_checked_sizes(checked(numbers, tf.size(wrong) == 0, message, wrong)), tf.int32)
+
+
+def largest_size(sizes: npt.ArrayLike | tf.Tensor) -> int | tf.Tensor:
+    """Of sizes that `as_sizes` accepts. It is a number unless only a running graph knows it."""
+    numbers = as_float64(sizes, "sizes")
+    known = tf.get_static_value(numbers)
+    return tf.cast(tf.reduce_max(numbers), tf.int32) if known is None else int(known.max())
 
 
 def pad(sets: tf.RaggedTensor, condition: tf.Tensor) -> Batch:
@@ -91,7 +119,11 @@ def trim(result: tf.Tensor, sizes: tf.Tensor) -> tf.Tensor | tf.RaggedTensor:
     return tf.RaggedTensor.from_tensor(result, sizes)
 
 
-def _from_padded(padded: Mapping[str, npt.ArrayLike], entity_size: int) -> tf.RaggedTensor:
+def _is_list(sets: Sets) -> TypeGuard[Sequence[npt.ArrayLike]]:
+    return isinstance(sets, list | tuple) or (isinstance(sets, np.ndarray) and sets.dtype == object)
+
+
+def _values_and_sizes(padded: Mapping[str, npt.ArrayLike], entity_size: int) -> tuple[tf.Tensor, tf.Tensor]:
     if set(padded) != {"values", "sizes"}:
         raise ValueError(f"padded sets have the keys {list(padded)}, but must have 'values' and 'sizes'")
     values = as_float64(padded["values"], "values")
@@ -102,7 +134,7 @@ def _from_padded(padded: Mapping[str, npt.ArrayLike], entity_size: int) -> tf.Ra
     length = tf.shape(values)[1]
     largest = tf.reduce_max(sizes)
     sizes = checked(sizes, largest <= length, "sizes go up to {}, but values has {} rows a set", largest, length)
-    return tf.RaggedTensor.from_tensor(values, sizes)
+    return values, sizes
 
 
 def _from_ragged(sets: tf.RaggedTensor, entity_size: int) -> tf.RaggedTensor:
@@ -158,4 +190,4 @@ def _check_finite(sets: tf.RaggedTensor) -> tf.Operation | None:
     wrong = tf.where(~tf.reduce_all(tf.math.is_finite(sets.values), -1))[:1, 0]  # the first such row of all, if any
     owner = tf.searchsorted(sets.row_limits(), tf.cast(wrong, sets.row_splits.dtype), side="right")
     row = wrong - tf.cast(tf.gather(sets.row_starts(), owner), tf.int64)
-    return require(tf.size(wrong) == 0, "set {} holds NaN or infinity in row {}; entities must be finite", owner, row)
+    return require(tf.size(wrong) == 0, _NOT_FINITE, owner, row)

@@ -44,6 +44,11 @@ class FittedFlow(HasFolds[SetFlow], SetFlow):
     def _new_network(self) -> SetFlow:
         return SetFlow._from_settings(SetFlow._settings(self))
 
+    @property
+    def _is_reparameterized(self) -> bool:
+        is_rounded = any(column.grid or column.low for column in self.schema.columns)
+        return super()._is_reparameterized and not is_rounded
+
     def _as_values(self, drawn: tf.Tensor) -> tf.Tensor:
         columns = self.schema.columns
         # A point's attributes, such as its colour, keep to their range.

@@ -3,6 +3,10 @@
 Python callers and exported models run these same graphs, which is why one seed gives both the same numbers. Each
 graph works through its batch in blocks, so that its memory does not grow with the number of sets.
 
+The gradient of those loops takes minutes to trace, and a tape keeps every block anyway. XLA crashes on them. So
+under a tape, under a caller's XLA or `tf.vectorized_map`, and for a small batch of static shape inside a caller's
+graph, `score` and `draw` run the same code directly, on the whole batch.
+
 The last two functions say for which architectures XLA repays the time that it takes to compile.
 """
 
@@ -12,7 +16,8 @@ from collections.abc import Callable, Sequence
 import tensorflow as tf
 
 from tfp_setflow.bijectors.base import State
-from tfp_setflow.checks import checked
+from tfp_setflow.bijectors.tfp_hooks import is_differentiated, is_vectorizing
+from tfp_setflow.checks import checked, is_compiling
 from tfp_setflow.models.architecture import Architecture
 from tfp_setflow.networks.blocks import in_blocks
 from tfp_setflow.sets.padded_flow import BLOCK_ENTITIES, PaddedFlow
@@ -70,11 +75,31 @@ class FlowGraphs:
         self.encode = traced(self._encode, batch, seed)
         self.decode = traced(self._decode, batch, tf.TensorSpec([None, flow.global_size], tf.float64))
 
+    def score(self, batch: Batch, importance_samples: int, seed: tf.Tensor) -> tf.Tensor:
+        """`log_prob`, in the form that suits the caller's tape or graph."""
+        if _runs_whole([importance_samples, *batch.values.shape[:2]]):
+            scores = self._log_prob(batch, importance_samples, seed, block=0)
+        else:
+            scores = self.log_prob(batch, importance_samples, seed)
+        return tf.ensure_shape(scores, batch.values.shape[:1])
+
+    def draw(self, sizes: tf.Tensor, length: int | tf.Tensor, condition: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+        """`sample`, in the form that suits the caller's tape or graph. The sets are padded to `length`."""
+        shape = [sizes.shape[0], tf.get_static_value(length)]
+        if _runs_whole(shape):
+            values = self._sample(sizes, condition, seed, block=0)
+        else:
+            values = self.sample(sizes, condition, seed)
+        values = tf.pad(values, [[0, 0], [0, length - tf.shape(values)[1]], [0, 0]])
+        return tf.ensure_shape(values, [*shape, self._flow.entity_size])
+
     def normal(self, shape: Sequence[int | tf.Tensor], seed: tf.Tensor, stream: int) -> tf.Tensor:
         """Standard normal numbers that depend only on the seed and the stream."""
         return tf.random.stateless_normal(shape, tf.stack([seed, stream]), dtype=self._flow.dtype, alg="philox")
 
-    def _log_prob(self, batch: Batch, importance_samples: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+    def _log_prob(
+        self, batch: Batch, importance_samples: int | tf.Tensor, seed: tf.Tensor, block: int = BLOCK_ENTITIES
+    ) -> tf.Tensor:
         """logsumexp(log w) - log k over k draws of z: a bound that rises toward log p(X) with k."""
         # Every set gets the same draws, so its score does not depend on what else is in the batch.
         draws = self.normal([importance_samples, self._flow.global_size], seed, _IMPORTANCE_STREAM)
@@ -82,21 +107,23 @@ class FlowGraphs:
 
         def weigh(pairs: tf.Tensor) -> list[tf.Tensor]:
             sets = Batch(*(tf.gather(part, pairs // count) for part in batch))
-            return [self._log_weight(sets, tf.gather(draws, pairs % count))]
+            return [self._log_weight(sets, tf.gather(draws, pairs % count), block=block)]
 
         pairs = tf.range(tf.size(batch.sizes, tf.int64) * count)  # Each stands for a set and a draw.
-        (log_weights,) = in_blocks(weigh, [pairs], 0, _sets_a_block(batch))
+        (log_weights,) = in_blocks(weigh, [pairs], 0, _sets_a_block(batch) if block else 0)
         log_weights = tf.reshape(log_weights, [-1, importance_samples])
         # Overflow, for a set absurdly far from the data, leaves minus infinity as the only bound there is.
         overflowed = self._flow.is_remote(batch)[:, None] & ~tf.math.is_finite(log_weights)
         log_weights = tf.where(overflowed, tf.constant(-math.inf, log_weights.dtype), log_weights)
         return tf.reduce_logsumexp(log_weights, -1) - tf.math.log(tf.cast(importance_samples, log_weights.dtype))
 
-    def _sample(self, sizes: tf.Tensor, condition: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+    def _sample(
+        self, sizes: tf.Tensor, condition: tf.Tensor, seed: tf.Tensor, block: int = BLOCK_ENTITIES
+    ) -> tf.Tensor:
         entity_noise = self._flow.law.sample(sizes, tf.stack([seed, _ENTITY_NOISE_STREAM]))
         noise = Batch(tf.cast(entity_noise, tf.float64), sizes, condition)
         global_noise = self.normal([tf.size(sizes), self._flow.global_size], seed, _GLOBAL_NOISE_STREAM)
-        drawn = self._decode(noise, global_noise, drawing=True)
+        drawn = self._decode(noise, global_noise, drawing=True, block=block)
         return tf.where(noise.mask()[..., None], self.as_values(drawn), 0)
 
     def _encode(self, batch: Batch, seed: tf.Tensor) -> State:
@@ -111,11 +138,13 @@ class FlowGraphs:
         global_noise, entities = in_blocks(encode, batch, 0, _sets_a_block(batch))
         return {"global_noise": global_noise, "entities": entities}
 
-    def _decode(self, noise: Batch, global_noise: tf.Tensor, drawing: bool = False) -> tf.Tensor:
+    def _decode(
+        self, noise: Batch, global_noise: tf.Tensor, drawing: bool = False, block: int = BLOCK_ENTITIES
+    ) -> tf.Tensor:
         def decode(global_noise: tf.Tensor, *parts: tf.Tensor) -> list[tf.Tensor]:
-            return [self._to_data(Batch(*parts), global_noise, drawing)]
+            return [self._to_data(Batch(*parts), global_noise, drawing, block)]
 
-        (values,) = in_blocks(decode, [global_noise, *noise], 0, _sets_a_block(noise))
+        (values,) = in_blocks(decode, [global_noise, *noise], 0, _sets_a_block(noise) if block else 0)
         return values
 
 
@@ -124,6 +153,14 @@ def sample_sizes(count: int | tf.Tensor, sizes: tf.Tensor, entity_size: int) -> 
     total = tf.cast(count, tf.int64) * tf.cast(tf.reduce_max(sizes), tf.int64) * entity_size
     message = f"the sample would hold {{}} numbers, past the limit of {MAX_SAMPLED_VALUES:,}; draw it in parts"
     return tf.broadcast_to(checked(sizes, total <= MAX_SAMPLED_VALUES, message, total), [count])
+
+
+def _runs_whole(shape: Sequence[int | None]) -> bool:
+    """Whether to do without blocks for as many entities as the `shape` holds."""
+    if is_differentiated() or is_compiling() or is_vectorizing():
+        return True
+    entities = tf.TensorShape(shape).num_elements()
+    return not tf.executing_eagerly() and entities is not None and entities <= BLOCK_ENTITIES
 
 
 def _sets_a_block(batch: Batch) -> tf.Tensor:

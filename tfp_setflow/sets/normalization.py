@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from tfp_setflow.checks import is_compiling
 from tfp_setflow.networks.mirror import nearest
 from tfp_setflow.networks.turns import on_points, turned
 
@@ -104,19 +105,37 @@ class Normalization:
         rotations = tf.map_fn(rotation_of, spans, fn_output_signature=tf.TensorSpec([3, 3], tf.float64))
         return sets.with_values(turned(rows, tf.gather(rotations, owners), self.normals))
 
+    def apply_to_padded(self, values: tf.Tensor, sizes: tf.Tensor) -> tf.Tensor:
+        """`apply`, for sets [sets, n, D] with zeros as padding. XLA compiles all of it but the search for a pose."""
+        if self.how is None:
+            return values
+        if self.how == "pose":
+            if is_compiling():
+                raise ValueError("XLA cannot compile normalize='pose': use a tf.function without jit_compile")
+            posed = self.apply(tf.RaggedTensor.from_tensor(values, sizes))
+            return tf.ensure_shape(posed.to_tensor(shape=tf.shape(values)), values.shape)
+        count = tf.shape(values)[0]
+        is_present = tf.sequence_mask(sizes, tf.shape(values)[1])
+        owners = tf.reshape(tf.where(is_present, tf.range(count)[:, None], count), [-1])  # Padding is one more set.
+        rows, scales = self._centered(tf.reshape(values, [-1, values.shape[-1]]), owners, count + 1)
+        return tf.ensure_shape(tf.reshape(rows / tf.gather(scales, owners), tf.shape(values)), values.shape)
+
     def centered(self, sets: tf.RaggedTensor) -> tuple[tf.Tensor, tf.Tensor]:
         """The rows less their frames' centres, and each frame's scale [sets, D]."""
-        owners = sets.value_rowids()
-        is_position = self.moves(sets.shape[-1])
-        centers = tf.math.segment_mean(sets.values, owners)
-        offsets = tf.where(is_position, sets.values - tf.gather(centers, owners), 0)
+        return self._centered(sets.values, sets.value_rowids(), sets.nrows())
+
+    def _centered(self, rows: tf.Tensor, owners: tf.Tensor, count: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        is_position = self.moves(rows.shape[-1])
+        centers = tf.math.unsorted_segment_mean(rows, owners, count)
+        offsets = tf.where(is_position, rows - tf.gather(centers, owners), 0)
         scales = tf.ones_like(centers)
         if self.scales:
-            is_constant = tf.math.segment_max(offsets, owners) == tf.math.segment_min(offsets, owners)
-            is_point = tf.reduce_all(is_constant, -1)
-            radius = tf.sqrt(tf.math.segment_mean(tf.reduce_sum(tf.square(offsets), -1), owners))
-            scales = tf.where(~is_point[:, None] & is_position, radius[:, None], scales)
-        return tf.where(is_position, offsets, sets.values), scales
+            greatest = tf.math.unsorted_segment_max(offsets, owners, count)
+            least = tf.math.unsorted_segment_min(offsets, owners, count)
+            is_spread = tf.reduce_any(greatest > least, -1, keepdims=True)
+            squares = tf.math.unsorted_segment_mean(tf.reduce_sum(tf.square(offsets), -1), owners, count)
+            scales = tf.sqrt(tf.where(is_spread & is_position, squares[:, None], scales))
+        return tf.where(is_position, offsets, rows), scales
 
 
 @tf.function(input_signature=[tf.TensorSpec([None, 3], tf.float64)], autograph=False)

@@ -104,13 +104,16 @@ class PaddedFlow:
         return self.normalization.apply(as_ragged(sets, self.entity_size))
 
     def log_weight(
-        self, batch: Batch, global_noise: tf.Tensor, seed: tf.Tensor | tuple[int, int] | None = None
+        self,
+        batch: Batch,
+        global_noise: tf.Tensor,
+        seed: tf.Tensor | tuple[int, int] | None = None,
+        block: int = BLOCK_ENTITIES,
     ) -> tf.Tensor:
         """log p(z, X) - log N(z) of each set, in the dtype of z. With a seed, it is the objective of training."""
         state, context, scaling_log_det = self.standardize(batch, global_noise)
         is_training = seed is not None
-        block = 0 if is_training else BLOCK_ENTITIES
-        context = dataclasses.replace(context, training=is_training, block=block, seed=seed)
+        context = dataclasses.replace(context, training=is_training, block=0 if is_training else block, seed=seed)
         prior_noise, score = self.law.score(self._stack, state, context)
         return scaling_log_det + (score + normal_log_prob(prior_noise) - normal_log_prob(state["global_noise"]))
 
@@ -120,13 +123,13 @@ class PaddedFlow:
         noise, log_det = self._stack._pass(False, state, dataclasses.replace(context, block=BLOCK_ENTITIES))
         return noise, scaling_log_det + log_det
 
-    def to_data(self, noise: Batch, global_noise: tf.Tensor, drawing: bool) -> tf.Tensor:
+    def to_data(self, noise: Batch, global_noise: tf.Tensor, drawing: bool, block: int = BLOCK_ENTITIES) -> tf.Tensor:
         """Float64 entities with zeros as padding. All but the last scaling runs in the dtype of the global noise.
 
         When `drawing`, a layer may take any faster map that gives the same distribution.
         """
         dtype = global_noise.dtype
-        context = dataclasses.replace(self._context(noise, dtype), drawing=drawing, block=BLOCK_ENTITIES)
+        context = dataclasses.replace(self._context(noise, dtype), drawing=drawing, block=block)
         is_real = noise.mask()[..., None]
         entities = tf.cast(tf.where(is_real, noise.values, 0), dtype)
         state, _ = self._stack._pass(True, {"global_noise": global_noise, "entities": entities}, context)

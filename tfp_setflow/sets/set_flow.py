@@ -18,18 +18,25 @@ from tfp_setflow.arguments import NORMALIZATIONS, one_of, whole_number
 from tfp_setflow.bijectors.base import State
 from tfp_setflow.bijectors.conditions import Condition, FeatureVector, Label
 from tfp_setflow.bijectors.set_map import SetMap
-from tfp_setflow.checks import as_float64, as_seed, float_dtype, require
+from tfp_setflow.bijectors.tfp_hooks import is_differentiated
+from tfp_setflow.checks import as_float64, as_seed, checked, float_dtype, is_compiling, require
+from tfp_setflow.distributions.entity_law import DependentLaw
+from tfp_setflow.distributions.of_sets import ModelReference
 from tfp_setflow.models.architecture import Architecture
 from tfp_setflow.networks.dense import Parameter
 from tfp_setflow.networks.turns import with_unit_normals
 from tfp_setflow.sets.batches import (
     Conditions,
     Sets,
+    as_padded,
     as_ragged,
     as_sizes,
     in_size_groups,
+    is_padded,
+    largest_size,
     trim,
 )
+from tfp_setflow.sets.distribution import SetDistribution
 from tfp_setflow.sets.graphs import FlowGraphs, is_faster_under_xla, sample_sizes
 from tfp_setflow.sets.latent_model import LatentModel
 from tfp_setflow.sets.normalization import Normalization
@@ -189,8 +196,41 @@ class SetFlow(TrainableFlow):
         as_sizes(set_size, "set_size")
         return joint_base(self.global_size, self._padded_flow.law, set_size)
 
+    def distribution(
+        self,
+        set_size: npt.ArrayLike,
+        condition: Conditions = None,
+        *,
+        importance_samples: int = 1,
+        seed: int | tf.Tensor | None = 0,
+        dtype: str | None = None,
+    ) -> SetDistribution:
+        """A `tfd.Distribution` of sets [set_size, D], which scores as `log_prob` and draws as `sample` does.
+
+        It shares the model's weights. Its `likelihood` says whether its `log_prob` is "exact" or a "lower_bound".
+
+        Args:
+            set_size: The number of entities. An array of sizes is a batch of sets that are padded to the largest.
+            condition: Labels [...] or features [..., C], whose leading axes are the batch shape.
+            importance_samples: The number of draws of z in a bound.
+            seed: The seed of those draws. A fixed one makes `log_prob` repeatable, as MCMC needs. To train weights by
+                a bound, pass None, which draws anew in each call; otherwise they would adapt to that one draw.
+            dtype: That of the samples and of `log_prob`; by default the model's. Values are always read in float64.
+        """
+        sizes = as_sizes(set_size, "set_size")
+        self._padded_flow.condition.check(condition)
+        return SetDistribution(
+            ModelReference(self),
+            length=largest_size(set_size),
+            sizes=tf.reshape(sizes, tf.shape(set_size)),
+            condition=condition,
+            importance_samples=whole_number(importance_samples, "importance_samples", 1, _MAX_IMPORTANCE_SAMPLES),
+            seed=seed,
+            dtype=float_dtype(dtype or self.dtype),
+        )
+
     def log_prob(
-        self, sets: Sets, condition: Conditions = None, *, importance_samples: int = 1, seed: int = 0
+        self, sets: Sets, condition: Conditions = None, *, importance_samples: int = 1, seed: int | None = 0
     ) -> tf.Tensor:
         """Each set's log-density in nats. Where `likelihood` is a bound, more `importance_samples` tighten it."""
         draws = whole_number(importance_samples, "importance_samples", 1, _MAX_IMPORTANCE_SAMPLES)
@@ -198,22 +238,23 @@ class SetFlow(TrainableFlow):
             draws = 1
         checked_seed = as_seed(seed)
         graphs = self._fastest_graphs()
-        return in_size_groups(
-            lambda batch, _: graphs.log_prob(batch, draws, checked_seed), *self._read(sets, condition)
-        )
+        if is_padded(sets) and not tf.executing_eagerly():
+            return graphs.score(self._read_padded(sets, condition), draws, checked_seed)
+        if is_compiling():
+            raise ValueError("XLA needs sets as one array [sets, n, D], or as a dict of padded 'values' and 'sizes'")
+        return in_size_groups(lambda batch, _: graphs.score(batch, draws, checked_seed), *self._read(sets, condition))
 
     def sample(
         self, num_sets: int, set_size: npt.ArrayLike, condition: Conditions = None, *, seed: int | None = None
     ) -> tf.Tensor | tf.RaggedTensor:
         """Float64 sets [num_sets, set_size, D]; a ragged tensor if `set_size` lists unequal sizes."""
-        num_sets = whole_number(num_sets, "num_sets", 1)
+        count = _number_of_sets(num_sets)
         sizes = as_sizes(set_size, "set_size")
-        if len(sizes) not in (1, num_sets):
-            raise ValueError(f"set_size lists {len(sizes)} sizes, but num_sets is {num_sets}")
-        each_size = sample_sizes(num_sets, sizes, self.entity_size)
-        conditions = self._padded_flow.condition.for_sets(condition, num_sets)
-        values = self._fastest_graphs().sample(each_size, conditions, as_seed(seed))
-        return values if len(sizes) == 1 else trim(values, sizes)
+        listed = tf.size(sizes)
+        fits = tf.equal(listed, 1) | tf.equal(listed, count)
+        sizes = checked(sizes, fits, "set_size lists {} sizes, but num_sets is {}", listed, count)
+        values = self._draw(sizes, count, largest_size(set_size), condition, as_seed(seed))
+        return values if sizes.shape == [1] else trim(values, sizes)
 
     def encode(self, sets: Sets, condition: Conditions = None, *, seed: int = 0) -> State:
         """The float64 noise {"global_noise", "entities"} of the sets, beside one draw of z."""
@@ -254,10 +295,28 @@ class SetFlow(TrainableFlow):
             return StudentPosterior(model, observed, condition, effort)
         return LatentPosterior(model, observed, condition, effort)
 
+    def _read_padded(self, sets: Sets, condition: Conditions) -> Batch:
+        values, sizes = as_padded(sets, self.entity_size)
+        conditions = self._padded_flow.condition.for_sets(condition, tf.shape(values)[0])
+        return Batch(self.normalization.apply_to_padded(values, sizes), sizes, conditions)
+
+    def _draw(
+        self, sizes: tf.Tensor, count: int | tf.Tensor, length: int | tf.Tensor, condition: Conditions, seed: tf.Tensor
+    ) -> tf.Tensor:
+        """Sets [count, length, D]. There is one checked size for all, or one for each."""
+        each_size = sample_sizes(count, sizes, self.entity_size)
+        conditions = self._padded_flow.condition.for_sets(condition, count)
+        return self._fastest_graphs().draw(each_size, length, conditions, seed)
+
+    @property
+    def _is_reparameterized(self) -> bool:
+        """Whether a sample is a smooth function of the weights and the condition, given noise that is not."""
+        return not (self.is_surface or isinstance(self._padded_flow.law, DependentLaw))
+
     def _fastest_graphs(self) -> FlowGraphs:
         """XLA rounds differently, so it scores and samples only if `compile` was told to use it."""
         is_xla_requested = self.compiled and self._xla and not self._chooses_xla
-        if is_xla_requested and self._xla_graphs is not None and tf.executing_eagerly():
+        if is_xla_requested and self._xla_graphs is not None and tf.executing_eagerly() and not is_differentiated():
             return self._xla_graphs
         return self._graphs
 
@@ -281,6 +340,13 @@ class SetFlow(TrainableFlow):
     @classmethod
     def _from_settings(cls, settings: dict[str, Any]) -> "SetFlow":
         return cls(preset=Architecture.from_dict(settings.pop("architecture")), **settings)
+
+
+def _number_of_sets(num_sets: int | tf.Tensor) -> int | tf.Tensor:
+    if not tf.is_tensor(num_sets):
+        return whole_number(num_sets, "num_sets", 1)
+    count = tf.cast(num_sets, tf.int32)
+    return checked(count, count > 0, "num_sets is {}, but must be at least 1", count)
 
 
 def _latent_model_of(
