@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from tfp_setflow.columns.grids import LEAST_OWNERS, count_owners
+from tfp_setflow.columns.grids import LEAST_OWNERS, count_owners, round_step
 from tfp_setflow.columns.records import Records, TableSets
 from tfp_setflow.columns.schema import Column, Schema
 from tfp_setflow.comparison.distributions import bin_starts, binned, cells_of, pair_counts
@@ -107,23 +107,27 @@ def _label_bins(axes: Axes, real: TableValues, names: Sequence[str], starts: Seq
                 labels[-1] = "(others)"
             axis.set_ticks(np.arange(len(labels)) + 0.5, labels, parse_math=False)
         elif len(distinct) == len(edges) + 1:
-            axis.set_ticks(np.arange(len(distinct)) + 0.5, [_shown_edge(real, name, value) for value in distinct])
+            axis.set_ticks(np.arange(len(distinct)) + 0.5, _shown_values(real, name, distinct))
         else:
-            axis.set_ticks(np.arange(len(edges)) + 1, [_shown_edge(real, name, edge) for edge in edges])
+            axis.set_ticks(np.arange(len(edges)) + 1, _shown_values(real, name, edges))
         axis.set_label_text(column.name, fontsize=9, parse_math=False)
     axes.tick_params(labelsize=8)
     axes.tick_params("x", labelrotation=45, labelrotation_mode="xtick")
     axes.label_outer()
 
 
-def _shown_edge(real: TableValues, name: str, edge: float) -> str:
-    """Exactly only if several sets have that value."""
+def _shown_values(real: TableValues, name: str, values: np.ndarray) -> list[str]:
+    """A value that few sets have is rounded about as far as still tells it from the others."""
     column = real.field(name).column
-    if len(np.unique(real.owner[real[name] == edge])) >= LEAST_OWNERS:
-        return column.shown(edge)
-    if column.kind == "number":
-        return f"{float(f'{edge:.2g}'):g}"
-    return column.shown(edge)[:7] if column.kind == "date" else column.shown(edge)[:2] + " h"
+    labels = []
+    for value in values:
+        if len(np.unique(real.owner[real[name] == value])) < LEAST_OWNERS:
+            distances = np.abs(values[values != value] - value)
+            step = round_step(distances.min() if len(distances) else abs(value) / 10 or 1)
+            value = round(value / step) * step
+        label = column.shown(value)
+        labels.append(label.partition("T")[0] if column.kind == "date" and column.is_daily else label)
+    return labels
 
 
 def _shown_column(real: TableValues, name: str) -> Column:
