@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from absl import flags
 
-from experiments.support import shape_flags, training_flags
+from experiments.support import protocol_flag, shape_flags, training_flags
 from experiments.support.command import run_command, write_json
 from experiments.support.margins import standard_error, with_margin
 from tfp_setflow.data import modelnet, protocol
@@ -29,6 +29,7 @@ _DENSE_SIZE, _PICTURE_COLUMNS = 10_000, 6
 
 CLASS = flags.DEFINE_string("class", "airplane", "A ModelNet40 class, a comma-separated list of them, or 'all'.")
 CONDITION = flags.DEFINE_bool("condition_on_class", False, "Give the model each shape's class.")
+flags.adopt_module_key_flags(protocol_flag)
 flags.adopt_module_key_flags(shape_flags)
 flags.adopt_module_key_flags(training_flags)
 
@@ -79,11 +80,13 @@ def run() -> None:
     )
 
     print(f"Testing, exporting and sampling the weights of step {facts['best_step']}.", flush=True)
-    scores = clouds.nats_per_point(model, splits.test)
+    tested_under = protocol_flag.PROTOCOL.value
+    scores = clouds.nats_per_point(model, splits.test, under=tested_under)
     metrics = {
         "test_nats_per_point": scores.mean(),
         "standard_error": standard_error(scores),
-        "set_size": protocol.TEST_SET_SIZE,
+        "protocol": tested_under,
+        "set_size": protocol.TEST_SET_SIZES[tested_under],
         **facts,
         "test_nats_per_point_by_shape": scores.tolist(),
     }
@@ -92,6 +95,8 @@ def run() -> None:
     draw_samples(model, splits, folder / "samples.png")
 
     kind = model.likelihood.replace("_", " ") + ("" if is_real else ", on procedural shapes")
+    if tested_under == "flowscan":
+        kind += ", under FlowScan's protocol"
     print(f"Test: {with_margin(scores)} nats a point (two standard errors; {kind}).")
     print(f"Wrote model.keras, saved_model/, metrics.json, samples.png, logs/ and checkpoint.npz in {folder}")
 

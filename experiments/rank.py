@@ -16,6 +16,12 @@ flags.adopt_module_key_flags(run_folders)
 
 def run() -> None:
     runs = sorted(run_folders.read_runs(), key=lambda each: -each.test_scores.mean())
+    protocols = {each.protocol: each.folder for each in runs}
+    if len(protocols) > 1:
+        tests = " and ".join(f"{folder} under {name!r}" for name, folder in protocols.items())
+        raise ValueError(
+            f"the runs were tested under different protocols, {tests}: test them again with one --protocol"
+        )
     width = max(len(str(each.folder)) for each in runs)
     print(f"Test nats a point on {len(runs[0].test_scores)} {runs[0].data['data']} shapes, with two standard errors.")
     print(f"{'run':{width}}  minutes  likelihood   {'score':16}  {'behind the first':16}  behind the one above")

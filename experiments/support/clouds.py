@@ -36,11 +36,16 @@ class CloudBatches(NamedTuple):
         return protocol.draw(stored, set_size, rng), shapes.labels[chosen] if with_labels else None
 
 
-def nats_per_point(model: SetFlow, shapes: Shapes, most: int | None = None, **options: int) -> np.ndarray:
-    """log p(X) / n of each shape, or of `most` evenly spaced ones, on points that are the same for every model."""
-    points, labels = protocol.fixed_sets(shapes, most)
-    scores = model.log_prob(points, labels if model.num_classes else None, **options)
-    return scores.numpy().astype(float) / protocol.TEST_SET_SIZE
+def nats_per_point(
+    model: SetFlow, shapes: Shapes, most: int | None = None, under: str = "default", seed: int = 0
+) -> np.ndarray:
+    """log p(X) / n of each shape, or of `most` evenly spaced ones, on points that are the same for every model.
+
+    `under` names the protocol.
+    """
+    points, labels = protocol.fixed_sets(shapes, most, under)
+    scores = model.log_prob(points, labels if model.num_classes else None, seed=seed)
+    return scores.numpy().astype(float) / points.shape[1]
 
 
 def validation_score(model: SetFlow, shapes: Shapes) -> float:

@@ -17,6 +17,7 @@ class FinishedRun:
     likelihood: str
     minutes: float
     data: dict[str, Any]  # as `read_shapes` describes it
+    protocol: str
     test_scores: np.ndarray  # nats a point of each shape
 
 
@@ -40,6 +41,7 @@ def _read(folder: Path) -> FinishedRun:
         metrics = json.loads(path.read_bytes())
         data = {name: metrics[name] for name in ("classes", "data", "shapes")}
         scores = np.array(metrics["test_nats_per_point_by_shape"], float)
-        return FinishedRun(folder, metrics["likelihood"], metrics["training_minutes"], data, scores)
+        protocol = metrics.get("protocol", "default")
+        return FinishedRun(folder, metrics["likelihood"], metrics["training_minutes"], data, protocol, scores)
     except (ValueError, LookupError, TypeError) as error:
         raise ValueError(f"{path} is not what experiments.modelnet writes ({error!r}): run that again") from error

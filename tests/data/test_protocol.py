@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 from scipy import stats
+from scipy.spatial import KDTree
 
-from tfp_setflow.data import protocol
+from tfp_setflow.data import procedural, protocol
 
 
 @pytest.fixture
@@ -76,3 +77,18 @@ def test_one_seed_gives_one_result_and_the_input_is_untouched(rng, step):
     clouds = rng.random((3, 20, 3), dtype=np.float32)
     clouds.flags.writeable = False
     np.testing.assert_array_equal(step(clouds, np.random.default_rng(1)), step(clouds, np.random.default_rng(1)))
+
+
+def test_flowscan_s_protocol_normalises_512_exact_points_by_themselves():
+    shapes = procedural.generate(["lamp"]).test
+    points, _ = protocol.fixed_sets(shapes, protocol="flowscan")
+    assert points.shape == (len(shapes.points), 512, 3)
+    np.testing.assert_allclose(points.mean(1), 0, atol=1e-6)
+
+    # Both protocols take a cloud's points in the same order, so FlowScan's steps can be redone on the stored points.
+    noisy, _ = protocol.fixed_sets(shapes)
+    _, stored_at = KDTree(shapes.points[0]).query(noisy[0, :512])
+    drawn = shapes.points[0, stored_at]
+    scaled = (drawn - drawn.min()) / (drawn.max() - drawn.min())
+    errors = np.abs(points[0] - (scaled - scaled.mean(0))).max(1)
+    assert np.median(errors) < 1e-4

@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -64,6 +65,16 @@ def test_a_killed_run_without_data_resumes_and_writes_everything(tmp_path):
     assert imread(out / "samples.png").std() > 0.05
     events = (event for log in (out / "logs").iterdir() for event in tf.compat.v1.train.summary_iterator(str(log)))
     assert {"train_nats_per_point", "validation_nats_per_point"} <= {v.tag for e in events for v in e.summary.value}
+
+    shutil.copytree(out, tmp_path / "again")
+    assert "under FlowScan's protocol" in output(
+        "modelnet", tmp_path, *flags, "--output_dir=again", "--protocol=flowscan"
+    )
+    again = json.loads((tmp_path / "again" / "metrics.json").read_text())
+    points, _ = protocol.fixed_sets(test, protocol="flowscan")
+    expected = sf.load(out / "model.keras").log_prob(points[:3], 0) / 512
+    np.testing.assert_allclose(again["test_nats_per_point_by_shape"][:3], expected, atol=1e-3)
+    assert "different protocols" in run("rank", tmp_path, "--runs=out,again").stderr
 
 
 @pytest.mark.slow

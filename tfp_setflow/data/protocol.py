@@ -2,9 +2,11 @@
 
 import numpy as np
 
+from tfp_setflow.arguments import one_of
 from tfp_setflow.data.shapes import Shapes
 
 TEST_SET_SIZE = 1000
+TEST_SET_SIZES = {"default": TEST_SET_SIZE, "flowscan": 512}  # by protocol
 NOISE = 0.001  # its standard deviation
 _LOG_SCALE_DEVIATION = 0.07
 _TURNED_SHARE = 0.15  # Most shapes of a class face one way. Turning them all blurs samples between headings.
@@ -26,21 +28,23 @@ def normalize(clouds: np.ndarray) -> np.ndarray:
 
 def draw(clouds: np.ndarray, set_size: int, rng: np.random.Generator) -> np.ndarray:
     """Draws `set_size` points of each cloud without replacement, in random order, and adds noise."""
-    clouds = _as_clouds(clouds)
-    shapes, stored, _ = clouds.shape
-    if not 1 <= set_size <= stored:
-        raise ValueError(f"set_size is {set_size}, but must be from 1 to the {stored} points stored for a shape")
-    order = rng.permuted(np.tile(np.arange(stored), (shapes, 1)), axis=1)
-    points = clouds[np.arange(shapes)[:, None], order[:, :set_size]]
+    points = _subsets(clouds, set_size, rng)
     # Flat faces would otherwise have an unbounded density.
     return points + np.float32(NOISE) * rng.standard_normal(points.shape, dtype=np.float32)
 
 
-def fixed_sets(shapes: Shapes, most: int | None = None) -> tuple[np.ndarray, np.ndarray]:
-    """The points and labels of every shape, or of `most` evenly spaced ones. Every call draws the same points."""
+def fixed_sets(shapes: Shapes, most: int | None = None, protocol: str = "default") -> tuple[np.ndarray, np.ndarray]:
+    """The points and labels of every shape, or of `most` evenly spaced ones. Every call draws the same points.
+
+    FlowScan's protocol adds no noise, and takes the range and the mean from the drawn points.
+    """
+    set_size = TEST_SET_SIZES[one_of(protocol, "protocol", TEST_SET_SIZES)]
     total = len(shapes.points)
     chosen = np.linspace(0, total - 1, min(most or total, total)).astype(int)
-    return draw(shapes.points[chosen], TEST_SET_SIZE, np.random.default_rng(0)), shapes.labels[chosen]
+    clouds = shapes.points[chosen]
+    rng = np.random.default_rng(0)
+    points = normalize(_subsets(clouds, set_size, rng)) if protocol == "flowscan" else draw(clouds, set_size, rng)
+    return points, shapes.labels[chosen]
 
 
 def augment(clouds: np.ndarray, rng: np.random.Generator, turns: bool = True) -> np.ndarray:
@@ -53,6 +57,15 @@ def augment(clouds: np.ndarray, rng: np.random.Generator, turns: bool = True) ->
     swap = turned & (rng.random((shapes, 1, 1)) < 0.5)
     matrices = np.where(swap, np.eye(3)[[1, 0, 2]], np.eye(3)) * scales  # [shapes, 3, 3]
     return normalize(clouds @ matrices.astype(np.float32))
+
+
+def _subsets(clouds: np.ndarray, set_size: int, rng: np.random.Generator) -> np.ndarray:
+    clouds = _as_clouds(clouds)
+    shapes, stored, _ = clouds.shape
+    if not 1 <= set_size <= stored:
+        raise ValueError(f"set_size is {set_size}, but must be from 1 to the {stored} points stored for a shape")
+    order = rng.permuted(np.tile(np.arange(stored), (shapes, 1)), axis=1)
+    return clouds[np.arange(shapes)[:, None], order[:, :set_size]]
 
 
 def _as_clouds(clouds: np.ndarray) -> np.ndarray:
