@@ -257,3 +257,9 @@ def test_mistakes_say_what_would_work(model, message):
 def test_xla_refuses_the_search_for_a_pose(tiny_model):
     with pytest.raises(ValueError, match="without jit_compile"):
         MODES["xla"](tiny_model(3, normalize="pose").log_prob)(tf.zeros([1, 4, 3]))
+
+
+def test_a_surface_refuses_to_be_vectorized(stored_scans):
+    sets = stored_scans("plain").distribution(100)
+    with pytest.raises(ValueError, match="use_vectorized_map=False"):
+        tf.vectorized_map(sets.log_prob, tf.zeros([2, 100, 3]))

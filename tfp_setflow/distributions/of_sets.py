@@ -7,7 +7,7 @@ import tensorflow as tf
 import tensorflow_probability as tfp
 
 from tfp_setflow.bijectors.base import TensorLike
-from tfp_setflow.bijectors.tfp_hooks import PassedByReference
+from tfp_setflow.bijectors.tfp_hooks import PassedByReference, is_vectorizing
 
 tfd = tfp.distributions
 
@@ -80,6 +80,14 @@ def require_broadcast(first: tf.TensorShape, second: tf.TensorShape, message: st
         tf.broadcast_static_shape(first, second)
     except ValueError:
         raise ValueError(message.format(first, second)) from None
+
+
+def refuse_vectorizing(what: str) -> None:
+    if is_vectorizing():
+        raise ValueError(
+            f"tf.vectorized_map cannot convert {what}: pass use_vectorized_map=False to an auto-batched joint "
+            "distribution"
+        )
 
 
 def model_seed(seed: TensorLike | None) -> tf.Tensor:

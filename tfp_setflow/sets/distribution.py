@@ -13,6 +13,7 @@ from tfp_setflow.distributions.of_sets import (
     ModelOfSets,
     ModelReference,
     model_seed,
+    refuse_vectorizing,
     require_broadcast,
 )
 from tfp_setflow.sets.batches import Conditions, Sets
@@ -23,6 +24,9 @@ class _Flow(ModelOfSets, Protocol):
 
     entity_size: int
     condition_shape: tuple[int, ...]
+
+    @property
+    def is_surface(self) -> bool: ...
 
     @property
     def _is_reparameterized(self) -> bool: ...
@@ -88,6 +92,8 @@ class SetDistribution(DistributionOfSets):
         return tf.stack([self._length, self._reference.model.entity_size])
 
     def _log_prob(self, value: TensorLike) -> tf.Tensor:
+        if self._reference.model.is_surface:  # Its conversion takes minutes.
+            refuse_vectorizing("the density of a surface")
         values = self._checked(as_float64(value, "value"))
         self._require_batch(values.shape[:-2])
         batch = zero_per_row(zero_per_row(values)) + self._zeros_of_draws(1)[0]

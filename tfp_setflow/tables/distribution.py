@@ -13,14 +13,14 @@ import tensorflow_probability as tfp
 
 from tfp_setflow.bijectors.base import TensorLike
 from tfp_setflow.bijectors.batch_axes import flatten_batch, unflatten_batch, zero_per_row
-from tfp_setflow.bijectors.tfp_hooks import is_vectorizing, without_gradients
+from tfp_setflow.bijectors.tfp_hooks import without_gradients
 from tfp_setflow.checks import checked, is_compiling
 from tfp_setflow.columns.cells import cells_of
 from tfp_setflow.columns.encoding import read_texts
 from tfp_setflow.columns.schema import Column
 from tfp_setflow.columns.segments import NAN, Rows
 from tfp_setflow.columns.values import read_values
-from tfp_setflow.distributions.of_sets import DistributionOfSets, ModelReference, model_seed
+from tfp_setflow.distributions.of_sets import DistributionOfSets, ModelReference, model_seed, refuse_vectorizing
 from tfp_setflow.io.table_formats import require_few_values
 from tfp_setflow.networks.blocks import in_blocks
 from tfp_setflow.tables.requests import as_cells
@@ -165,8 +165,4 @@ def _require_plain_graph() -> None:
             "XLA cannot compile the model of a table, whose shapes depend on its cells: use a tf.function without "
             "jit_compile"
         )
-    if is_vectorizing():
-        raise ValueError(
-            "tf.vectorized_map cannot convert the model of a table: pass use_vectorized_map=False to an auto-batched "
-            "joint distribution"
-        )
+    refuse_vectorizing("the model of a table")
