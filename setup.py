@@ -68,6 +68,7 @@ setup(
         "tf-keras==2.22.*",  # TensorFlow Probability does not import without it.
         "tqdm>=4.66",
         "trimesh>=5",
+        "wrapt>=1.16",
     ],
     entry_points={"console_scripts": ["setflow = tfp_setflow.cli.setflow:main"]},
     extras_require={

@@ -13,6 +13,7 @@ import tensorflow as tf
 from tfp_setflow import bijectors as sfb
 from tfp_setflow.bijectors.base import FusedBijector, SetBijector, normal_log_prob
 from tfp_setflow.bijectors.scaling import Scaling
+from tfp_setflow.bijectors.smooth_autoregressive import SmoothAutoregressive
 
 GLOBAL_SIZE = 2
 SET_SIZE = 9  # reaches the last of `neighbor_mixture`'s stages
@@ -67,6 +68,7 @@ CASES: dict[str, tuple[int, Callable[..., FusedBijector]]] = {
     "planar_given": (2, lambda d, **o: sfb.Planar(d, 2, (6,), **o)),
     "autoregressive": (3, lambda d, **o: sfb.Autoregressive(d, 0, (12, 12), **o)),
     "autoregressive_spline_given": (2, lambda d, **o: sfb.Autoregressive(d, 2, (), bins=4, **o)),
+    "smooth_spline_given": (2, lambda d, **o: SmoothAutoregressive(d, 2, (6,), bins=4, reverse=True, **o)),
     "monotone_given": (2, lambda d, **o: sfb.Monotone(d, 2, (6,), units=2, steps=8, **o)),
     "ode_given": (2, lambda d, **o: sfb.NeuralODE(d, 2, (6, 6), **o)),
     "flow_matching": (1, lambda d, **o: sfb.FlowMatching(d, 0, (6,), **o)),

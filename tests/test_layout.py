@@ -30,7 +30,7 @@ LAYERS = [
     ("sets", "tables", "regression"),
     ("comparison",),
     ("density",),
-    ("callbacks", "queries", "loading", "exporting", "moved"),
+    ("callbacks", "queries", "loading", "exporting", "moved", "registering"),
     ("__init__",),
     ("cli",),
 ]

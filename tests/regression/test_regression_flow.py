@@ -92,3 +92,37 @@ def test_two_devices_take_the_steps_of_one(random_flow, two_devices):
 def test_bad_rows_are_named(random_flow, features, targets, message):
     with pytest.raises(ValueError, match=message):
         random_flow().log_prob(features, targets)
+
+
+def test_without_features_it_is_a_density_of_the_targets(tmp_path):
+    keras.utils.set_random_seed(0)
+    truth = tfd.MultivariateNormalTriL(np.array([3e5, 0]), np.array([[1e4, 0], [0.8, 0.6]]))
+    targets = truth.sample(1024, seed=(0, 0)).numpy()
+    model = sf.RegressionFlow(0, 2, "affine", width=4)
+    model.compile(keras.optimizers.Adam(0.02))
+    model.fit(None, targets, 256, epochs=20, validation_split=0.25, verbose=0)
+    model.save(tmp_path / "flow.keras")
+    scores = sf.load(tmp_path / "flow.keras").log_prob(None, targets)
+    assert np.mean(scores) == pytest.approx(np.mean(truth.log_prob(targets)), abs=0.02)
+    np.testing.assert_allclose(model.distribution().log_prob(targets), scores, rtol=1e-5)
+    assert model.distribution().sample(5).shape == [5, 2]
+    assert model.predict(np.zeros((3, 0))).shape == (3, 2)
+
+
+def test_a_functional_model_that_ends_in_it_trains_by_its_likelihood(random_flow, tmp_path):
+    rng = np.random.default_rng(0)
+    features = rng.normal(size=(64, 2)).astype("float32")
+    targets = 3e5 + 1e4 * rng.normal(size=64)
+    flow = random_flow(flow="affine")
+    inputs = keras.Input([2])
+    model = keras.Model(inputs, flow(keras.layers.Rescaling(2)(inputs)))
+    with pytest.raises(ValueError, match="call its adapt"):
+        flow.loss(targets, model(features))
+    flow.adapt(2 * features, targets)
+    model.compile("adam", loss=flow.loss, metrics=["mae"], jit_compile=True)
+    model.save(tmp_path / "model.keras")
+    loaded = keras.saving.load_model(tmp_path / "model.keras")
+    history = loaded.fit(features, targets, 64, epochs=2, verbose=0).history
+    assert history["loss"][0] == pytest.approx(-np.mean(flow.log_prob(2 * features, targets)), rel=1e-5)
+    assert history["mae"][0] == pytest.approx(np.mean(np.abs(flow.predict(2 * features) - targets)), rel=1e-4)
+    assert history["loss"][1] < history["loss"][0]

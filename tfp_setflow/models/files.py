@@ -36,7 +36,7 @@ def read_model(path: str | os.PathLike[str], classes: Mapping[str, type[Model]])
                     raise ValueError(f"its part {damaged} is damaged")
                 stored = json.loads(archive.read("config.json"))
             if stored["class_name"] not in classes:
-                raise ValueError(f"it holds a {stored['class_name']}")
+                raise ValueError(f"it holds a {stored['class_name']}, which is for keras.saving.load_model to open")
             model = classes[stored["class_name"]].from_config(stored["config"])
             compile_config = stored.get("compile_config")
             if compile_config and _names_only_optimizers(compile_config):

@@ -10,4 +10,7 @@
 - The model: an `ensemble.py` mixes several of `regression_flow.py`, each of one of the `families.py`.
 - Answers: the model gives a `predictive.py` within a `support.py`, or for a lone target a `cell_predictive.py` of
   `target_cells.py`. `summaries.py` reads quantiles and intervals from those, and `signatures.py` serves them.
+
+`FlowHead`, in `flow_head.py`, puts the same families and distribution on a user's own Keras model. `flow_loss.py`
+trains that model, and `head_signatures.py` serves it.
 """

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import keras
 import numpy as np
 import tensorflow as tf
+import tensorflow_probability as tfp
 
 from tfp_setflow.arguments import MAX_FEATURES, MAX_TARGETS, MAX_WIDTH, whole_number
 from tfp_setflow.bijectors.target_map import TargetMap
@@ -21,6 +22,7 @@ from tfp_setflow.keras_hooks import require_compiled
 from tfp_setflow.models.base import FlowModel, training_count
 from tfp_setflow.networks.dense import Linear, Parameter
 from tfp_setflow.regression.families import RowArchitecture, family
+from tfp_setflow.regression.flow_loss import FlowLoss, Origin, marked
 from tfp_setflow.regression.predictive import Predictive, Values
 from tfp_setflow.regression.support import Support
 from tfp_setflow.regression.target_cells import log_likelihood
@@ -45,8 +47,11 @@ class RegressionFlow(FlowModel):
     Both are in their own units, and a feature that is NaN counts as its mean. The loss is in nats a row. A continuous
     family reports its own objective for training, and nats for validation.
 
+    As the last layer of a larger Keras model it returns each row's mean, and `loss` trains that model by the flow's
+    likelihood, once the flow has been fitted or `adapt` has been called. A `FlowHead` needs neither.
+
     Args:
-        feature_size: The number of features.
+        feature_size: The number of features. With 0 it is a density of the targets alone, whose features are `None`.
         target_size: The number of targets.
         flow: One of the families of `FlowRegressor`.
         width: The width of the hidden layers.
@@ -73,7 +78,7 @@ class RegressionFlow(FlowModel):
         name: str | None = None,
     ) -> None:
         super().__init__(float_dtype(dtype), name)
-        self.feature_size = whole_number(feature_size, "feature_size", 1, MAX_FEATURES)
+        self.feature_size = whole_number(feature_size, "feature_size", 0, MAX_FEATURES)
         self.target_size = whole_number(target_size, "target_size", 1, MAX_TARGETS)
         if not isinstance(flow, RowArchitecture):
             flow = family(flow, self.feature_size, self.target_size, whole_number(width, "width", 1, MAX_WIDTH))
@@ -88,9 +93,21 @@ class RegressionFlow(FlowModel):
         """The map from standard normal noise [..., D] to targets. Bind the features with `.given(features)`."""
         return self._flow
 
-    def distribution(self, features: Values) -> Predictive:
+    @property
+    def loss(self) -> keras.losses.Loss:
+        """For the `compile` of a larger model that ends in this flow: minus the log-likelihood, in nats a row."""
+        return FlowLoss()
+
+    @loss.setter
+    def loss(self, _: None) -> None:
+        """Keras sets this to the loss that a model is compiled with, and this one takes none."""
+
+    def distribution(self, features: Values | None = None) -> Predictive:
         """The float64 distribution of each row's targets. Its event is a scalar for one target."""
-        conditions = self._flow._condition_tensor(features, tf.float64)[..., None, :]
+        rows = self._flow.read_features([] if features is None and not self.feature_size else features)
+        conditions = self._flow._condition_tensor(rows, tf.float64)[..., None, :]
+        if not self.feature_size:  # The encoder then returns one vector for all rows.
+            conditions += tf.reduce_sum(rows, -1)[..., None, None]
         unbounded = Support([Column("")] * self.target_size)
         return Predictive([self._flow], conditions, unbounded, is_scalar=self.target_size == 1)
 
@@ -99,8 +116,9 @@ class RegressionFlow(FlowModel):
         rows = self._read(features, targets)
         return self._log_prob(rows.features, rows.targets)
 
-    def call(self, features: Values) -> tf.Tensor:
-        return self.distribution(features).mean()
+    def call(self, features: Values, training: bool | None = None) -> tf.Tensor:
+        features = self._flow.read_features(features)
+        return marked(self.distribution(features).mean(), Origin(self, features, training=training))
 
     def predict(self, x: Values, **_: Any) -> np.ndarray:
         """Each row's mean."""
@@ -197,11 +215,23 @@ class RegressionFlow(FlowModel):
         prepared = tf.cast(self._flow.encoder.prepare(features), self.dtype)
         return self._flow.standard_log_prob(prepared, standard, seed) + log_det
 
-    def _read(self, features: Values, targets: Values, weights: Values | None = None) -> _Batch:
-        x = self._flow.read_features(features)
+    def _row_losses(self, features: tf.Tensor, targets: tf.Tensor, counts: tf.Tensor, training: bool) -> tf.Tensor:
+        """For `loss`, in a larger model."""
+        is_adapted = self.adapted(tf.float32) > 0
+        message = "this RegressionFlow does not know its scales: call its adapt(features, targets), or use a FlowHead"
+        require(is_adapted, message)
+        center, _ = self._flow._scaling.layers
+        targets = tf.where(counts[..., None], targets, center(tf.float64))
+        log_prob = self._log_prob(features, targets, tfp.random.sanitize_seed(None) if training else None)
+        return tf.where(is_adapted, -log_prob, np.nan)  # XLA drops the check.
+
+    def _read(self, features: Values | None, targets: Values, weights: Values | None = None) -> _Batch:
         y = as_float64(targets, "targets")
         if y.shape.rank == 1:
             y = y[:, None]
+        if features is None and not self.feature_size:
+            features = y[..., :0]
+        x = self._flow.read_features(features)
         if x.shape.rank != 2 or not y.shape.is_compatible_with([x.shape[0], self.target_size]):
             raise ValueError(
                 f"features have shape {x.shape} and targets {y.shape}, but this model takes "

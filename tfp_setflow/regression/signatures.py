@@ -18,17 +18,23 @@ from tfp_setflow.regression import summaries
 from tfp_setflow.regression.ensemble import Ensemble
 from tfp_setflow.regression.predictive import Predictive
 from tfp_setflow.regression.regression_flow import RegressionFlow
-from tfp_setflow.serving.requests import Input, Signature, setting, under_settings, widened
+from tfp_setflow.serving.requests import Input, Signature, example_request, setting, under_settings, widened
 
 Tensors: TypeAlias = dict[str, tf.Tensor]
+
+QUESTION_INPUTS = ("count", "levels", "seed", "targets", "times")  # Features cannot have these names.
 
 _MAX_SAMPLED_NUMBERS = 10_000_000
 
 
 def regression_signatures(model: Ensemble | RegressionFlow) -> dict[str, Signature]:
     inputs, distribution_of = _ensemble_inputs(model) if isinstance(model, Ensemble) else _flow_inputs(model)
-    one_row = {name: tf.zeros([1, spec.shape[1]], spec.dtype) for name, spec in inputs.items()}
-    event = distribution_of(**one_row).event_shape
+    return predictive_signatures(inputs, distribution_of)
+
+
+def predictive_signatures(inputs: dict[str, Input], distribution_of: Callable[..., Predictive]) -> dict[str, Signature]:
+    """`inputs` hold the rows' features, which `distribution_of` takes by name."""
+    event = distribution_of(**example_request(inputs)).event_shape
 
     def signature(answer: Callable[..., Tensors], **question: Input) -> Signature:
         def serve(**given: tf.Tensor) -> Tensors:

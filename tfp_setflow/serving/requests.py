@@ -10,6 +10,7 @@ A server that batches refuses a single value, since it joins requests along the 
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
 from tfp_setflow.checks import checked, require
@@ -22,6 +23,24 @@ class Input(NamedTuple):
     shape: tuple[int | str, ...]  # A name stands for any size, the same wherever it occurs in a request.
     example: object = 0  # for the warm-up
     may_be_single: bool = False  # Whether one value may stand for a whole vector. It arrives as a vector of one.
+    example_size: int = 1  # of its named axes after the first, in the warm-up
+
+
+def example_request(inputs: Mapping[str, Input]) -> dict[str, tf.Tensor]:
+    """Of one row, or of one small set."""
+    return {name: _example(declared) for name, declared in inputs.items()}
+
+
+def _example(declared: Input) -> tf.Tensor:
+    sizes = []
+    for index, axis in enumerate(declared.shape):
+        if axis == "n":
+            sizes.append(WARM_UP_ROWS)
+        elif isinstance(axis, str):
+            sizes.append(declared.example_size if index else 1)
+        else:
+            sizes.append(axis)
+    return tf.constant(np.full(sizes, declared.example, declared.dtype.as_numpy_dtype), declared.dtype)
 
 
 class _FirstUse(NamedTuple):

@@ -2,11 +2,10 @@
 
 from pathlib import Path
 
-import numpy as np
 import tensorflow as tf
 from tensorflow_serving.apis import predict_pb2, prediction_log_pb2
 
-from tfp_setflow.serving.requests import WARM_UP_ROWS, Input, Signature
+from tfp_setflow.serving.requests import Signature, example_request
 
 WARM_UP_FILE = "assets.extra/tf_serving_warmup_requests"
 
@@ -23,15 +22,9 @@ def write_warm_up(folder: Path, signatures: dict[str, Signature]) -> None:
             log = prediction_log_pb2.PredictionLog()
             request = log.predict_log.request
             request.model_spec.signature_name = name
-            for key, declared in signature.inputs.items():
-                request.inputs[key].CopyFrom(tf.make_tensor_proto(_example(declared), declared.dtype))
+            for key, example in example_request(signature.inputs).items():
+                request.inputs[key].CopyFrom(tf.make_tensor_proto(example.numpy(), example.dtype))
             writer.write(log.SerializeToString())
-
-
-def _example(declared: Input) -> np.ndarray:
-    named_sizes = {"n": WARM_UP_ROWS}
-    sizes = [named_sizes.get(axis, 1) if isinstance(axis, str) else axis for axis in declared.shape]
-    return np.full(sizes, declared.example, declared.dtype.as_numpy_dtype)
 
 
 def read_warm_up(folder: Path) -> list[predict_pb2.PredictRequest]:
