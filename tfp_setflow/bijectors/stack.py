@@ -23,10 +23,13 @@ class Stack(SetBijector):
         name: The bijector's name.
     """
 
-    def __new__(cls, bijectors: Sequence[FusedBijector] = (), *args: str | None, **kwargs: object) -> "Stack":
+    def __new__(cls, bijectors: Sequence[FusedBijector], name: str | None = None) -> "Stack":
         if cls is Stack and isinstance(bijectors, Sequence) and bijectors and isinstance(bijectors[0], RowBijector):
-            return RowStack(bijectors, *args, **kwargs)  # type: ignore[arg-type, return-value]
+            return RowStack(bijectors, name)  # type: ignore[arg-type, return-value]
         return super().__new__(cls)
+
+    def __getnewargs__(self) -> tuple[object, ...]:
+        return ((),)  # A copy or a pickle gets its members with the rest of its state.
 
     def __init__(self, bijectors: Sequence[SetBijector], name: str | None = None) -> None:
         _require_members(bijectors, SetBijector)
