@@ -34,7 +34,7 @@ def by_estimator(clouds: np.ndarray) -> tuple[sf.SetFlow, int]:
     return density.flow_, taken_steps
 
 
-def by_own_fit(clouds: np.ndarray, batch_size: int | None = None) -> tuple[sf.SetFlow, int]:
+def by_own_fit(clouds: np.ndarray, mix_sizes: bool = True) -> tuple[sf.SetFlow, int]:
     keras.utils.set_random_seed(0)
     held_out = len(clouds) // 10
     model = sf.SetFlow(3)
@@ -44,7 +44,7 @@ def by_own_fit(clouds: np.ndarray, batch_size: int | None = None) -> tuple[sf.Se
         sf.callbacks.TimeLimit(MINUTES.value),
         sf.callbacks.BestWeights(clouds[:held_out], validations=4),
     ]
-    model.fit(clouds[held_out:], batch_size=batch_size, epochs=10**6, callbacks=callbacks, verbose=0)
+    model.fit(clouds[held_out:], epochs=10**6, mix_sizes=mix_sizes, callbacks=callbacks, verbose=0)
     return model, int(model.optimizer.iterations.numpy())
 
 
@@ -56,7 +56,7 @@ def main(argv: list[str]) -> None:
     ways: dict[str, Callable[[], tuple[sf.SetFlow, int]]] = {
         "SetDensity": lambda: by_estimator(clouds),
         "own fit": lambda: by_own_fit(clouds),
-        "own fit, batch_size=16": lambda: by_own_fit(clouds, 16),
+        "own fit, whole sets": lambda: by_own_fit(clouds, mix_sizes=False),
     }
     first_scores = None
     for name, train in ways.items():

@@ -131,7 +131,7 @@ def test_a_last_step_that_diverges_is_noticed(tiny_model, make_sets):
     assert np.abs(model.log_prob(sets)).max() < 100
 
 
-def test_large_sets_train_on_subsets_of_mixed_sizes_unless_a_batch_size_is_given(monkeypatch):
+def test_large_sets_train_on_subsets_of_mixed_sizes_unless_that_is_turned_off(monkeypatch):
     sizes = [40_000, 3000, 1000, 1000, 1000, 1000, 200]
     sets = [np.column_stack([np.full(size, name), np.arange(size)]) for name, size in enumerate(sizes)]
     model = sf.SetFlow(2, "latent", num_classes=len(sets))
@@ -140,16 +140,16 @@ def test_large_sets_train_on_subsets_of_mixed_sizes_unless_a_batch_size_is_given
     monkeypatch.setattr(sf.SetFlow, "_adapt", lambda *_: None)
     monkeypatch.setattr(sf.SetFlow, "_fit_guarded", lambda _, batches, __, **options: fits.append((batches, options)))
     model.fit(sets, np.arange(len(sets)))
-    model.fit(sets, np.arange(len(sets)), batch_size=16)
+    model.fit(sets, np.arange(len(sets)), mix_sizes=False)
     (mixed, options), (whole, _) = fits
     assert options["steps_per_epoch"] == 3, "an epoch has as many entities as sets of at most 2048 hold"
     assert sorted(size for batch in whole for size in batch.sizes) == [200, 1000, 1000, 1000, 1000, 2048, 2048]
 
-    batches = list(mixed.take(42).as_numpy_iterator())
-    assert {size for batch in batches for size in batch.sizes} >= {1, 2, 4, 8, 16, 32, 64, 128, 1000, 1024}
+    batches = list(mixed.take(210).as_numpy_iterator())
+    assert {size for batch in batches for size in batch.sizes} >= {1, 2, 4, 8, 16, 32, 64, 128, 1000, 2048}
     for values, subset_sizes, labels in batches:
         assert subset_sizes.sum() <= 4096
-        assert subset_sizes.sum() > 3200 or len(labels) == 128
+        assert len(labels) == 16 or (len(labels) < 16 and subset_sizes.sum() >= 4000)
         for rows, size, label in zip(values, subset_sizes, labels, strict=True):
             assert set(rows[:size, 0]) == {label.item()}
             assert len(set(rows[:size, 1])) == size

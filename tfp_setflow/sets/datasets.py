@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from tfp_setflow.sets.batches import MAX_SET_SIZE, Conditions, Sets, pad
 from tfp_setflow.sets.padded_flow import PaddedFlow
-from tfp_setflow.sets.subsets import LARGE_BATCH_ROWS, MOST_BATCH_SETS
+from tfp_setflow.sets.subsets import ROWS_PER_BATCHED_SET
 from tfp_setflow.training.batches import Batch, bucket_of, ceiling_of
 from tfp_setflow.training.pipelines import untuned
 
@@ -61,10 +61,12 @@ def from_sets(
     return batches.apply(tf.data.experimental.assert_cardinality(batch_count))
 
 
-def of_subsets(sets: tf.RaggedTensor, condition: tf.Tensor, turns: Sequence[int], seed: int) -> tf.data.Dataset:
-    """Endless batches of about equally many rows. The steps take the `turns` as the most rows of a set."""
+def of_subsets(
+    sets: tf.RaggedTensor, condition: tf.Tensor, turns: Sequence[int], batch_size: int, seed: int
+) -> tf.data.Dataset:
+    """Endless batches, with fewer sets the larger they are. The steps take the `turns` as the most rows of a set."""
     sizes = sorted(set(turns))
-    of_each_size = [_endless_subsets(sets, condition, most, seed + most) for most in sizes]
+    of_each_size = [_endless_subsets(sets, condition, most, batch_size, seed + most) for most in sizes]
     choices = tf.data.Dataset.from_tensor_slices(np.searchsorted(sizes, turns)).repeat()
     batches = untuned(tf.data.Dataset.choose_from_datasets(of_each_size, choices))
     return batches.apply(tf.data.experimental.assert_cardinality(tf.data.INFINITE_CARDINALITY))
@@ -107,7 +109,9 @@ def adaptation_batch(sets: tf.RaggedTensor, condition: tf.Tensor, max_set_size: 
     return next(iter(from_sets(tf.gather(sets, chosen), tf.gather(condition, chosen), batching)))
 
 
-def _endless_subsets(sets: tf.RaggedTensor, condition: tf.Tensor, most: int, seed: int) -> tf.data.Dataset:
+def _endless_subsets(
+    sets: tf.RaggedTensor, condition: tf.Tensor, most: int, batch_size: int, seed: int
+) -> tf.data.Dataset:
     rows = sets.values
     splits = tf.cast(sets.row_splits, tf.int64)
 
@@ -124,7 +128,7 @@ def _endless_subsets(sets: tf.RaggedTensor, condition: tf.Tensor, most: int, see
 
     @_without_autograph
     def sets_of_a_batch(ceiling: tf.Tensor) -> tf.Tensor:
-        return tf.minimum(LARGE_BATCH_ROWS // ceiling, MOST_BATCH_SETS)
+        return tf.clip_by_value(batch_size * ROWS_PER_BATCHED_SET // ceiling, 1, batch_size)
 
     count = sets.nrows(tf.int64)
     subsets = tf.data.Dataset.range(count).shuffle(count, seed).repeat().map(subset)

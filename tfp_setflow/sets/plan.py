@@ -15,7 +15,7 @@ from tfp_setflow.anomalies.reference import MOST_SETS
 from tfp_setflow.models.architecture import Architecture
 from tfp_setflow.sets.presets import sized_latent, surface
 from tfp_setflow.sets.set_flow import EMBEDDING_SIZE, SetFlow
-from tfp_setflow.sets.subsets import CYCLE, LARGE_BATCH_ROWS, SURFACE_CYCLE
+from tfp_setflow.sets.subsets import CYCLE, SURFACE_CYCLE
 from tfp_setflow.sets.surfaces.detection import Points
 from tfp_setflow.sets.training_sets import TrainingSets
 from tfp_setflow.training.checkpoint import Checkpoint
@@ -80,7 +80,7 @@ class FlowPlan:
             couplings=round(blend(2, 3, 9)),
             width=8 * round(blend(16, 32, 64) / 8),
             steps=round(math.exp(log_steps)),
-            batch_rows=round(blend(512, 1024, LARGE_BATCH_ROWS)),
+            batch_rows=round(blend(512, 1024, 4096)),
             weight_decay=blend(0.5, 0.1, 0.0),
             folds=5 if rows < _LEAST_ROWS_FOR_FEWER_FOLDS else 3,
         )
@@ -90,7 +90,7 @@ class FlowPlan:
         return dataclasses.replace(
             self,
             steps=int(np.clip(20 * len(sizes), 1000, 100_000)),
-            batch_rows=LARGE_BATCH_ROWS,
+            batch_rows=4096,
             folds=3 if len(sizes) < _MANY_SURFACES else 0,
             subsets=SURFACE_CYCLE,
             sample_rows=256,

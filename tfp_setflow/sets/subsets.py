@@ -11,10 +11,13 @@ SMALL_SIZES = (1, 2, 4, 8, 16, 32, 64)
 CYCLE = (128, 128, 128, 1024, 128, A_FEW_ROWS)
 SURFACE_CYCLE = (128, 1024, 128, 1024, 128, 1024, A_FEW_ROWS)
 
-LARGE_BATCH_ROWS = 4096  # of a step on plenty of data
-MOST_BATCH_SETS = 128
+ROWS_PER_BATCHED_SET = 256  # A step of `SetFlow.fit` has about `batch_size` times so many rows.
 
 
 def spelled_out(cycle: Sequence[int], max_set_size: int) -> list[int]:
-    """The cycle once for each of the small sizes."""
-    return [min(small if size == A_FEW_ROWS else size, max_set_size) for small in SMALL_SIZES for size in cycle]
+    """The cycle once for each of the small sizes, with `max_set_size` in the place of its largest."""
+    turns = []
+    for small in SMALL_SIZES:
+        meant = {A_FEW_ROWS: small, max(cycle): max_set_size}
+        turns += [min(meant.get(size, size), max_set_size) for size in cycle]
+    return turns

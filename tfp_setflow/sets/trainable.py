@@ -41,13 +41,14 @@ class TrainableFlow(FlowModel):
         self,
         x: Sets | tf.data.Dataset,
         condition: Conditions = None,
-        batch_size: int | None = None,
+        batch_size: int = _DEFAULT_BATCH_SIZE,
         epochs: int = 1,
         *,
         validation_data: Sets | tuple[Sets, Conditions] | tf.data.Dataset | None = None,
         validation_split: float = 0.0,
         shuffle: bool = True,
         max_set_size: int = _DEFAULT_MAX_SET_SIZE,
+        mix_sizes: bool = True,
         callbacks: Sequence[keras.callbacks.Callback] | None = None,
         **kwargs: Any,
     ) -> keras.callbacks.History:
@@ -58,14 +59,15 @@ class TrainableFlow(FlowModel):
         Args:
             x: Sets, or a `tf.data.Dataset` of sets or of (sets, condition), batched or not.
             condition: Each set's label or features, unless `x` is a dataset.
-            batch_size: The most sets of a step. Without it a step has 16, unless those would hold over 4096 entities.
-                A model that has a posterior then trains as `SetDensity` does, which gets farther in the same time: a
-                step has 4096 entities, in random subsets of up to 1024. That needs `shuffle`, and sets in memory.
-            epochs: The number of passes over the sets, or over as many entities as they have.
+            batch_size: The most sets of a step.
+            epochs: The number of passes over the sets, or over about as many entities as they have.
             validation_data: Sets, a tuple (sets, condition) or a dataset.
             validation_split: The share of the sets, from the end, to validate on instead.
             shuffle: Whether to shuffle the sets. A batch then holds sets of like size, so an epoch may have more steps.
             max_set_size: A larger set gives a fresh random subset at each step, unless you batched it yourself.
+            mix_sizes: Whether a model that has a posterior trains on large sets as `SetDensity` does, which gets
+                farther in the same time. Its steps then alternate between many small random subsets and a few large
+                ones. This applies to shuffled sets in memory that have over 256 entities on average.
             callbacks: Keras callbacks, such as those of `tfp_setflow.callbacks`.
             **kwargs: Passed on to Keras's own `fit`.
 
@@ -73,8 +75,7 @@ class TrainableFlow(FlowModel):
             FloatingPointError: If training diverges. The model then has its last good weights again.
         """
         require_compiled(self)
-        may_mix = batch_size is None and shuffle
-        batch_size = _DEFAULT_BATCH_SIZE if batch_size is None else whole_number(batch_size, "batch_size", 1)
+        batch_size = whole_number(batch_size, "batch_size", 1)
         max_set_size = whole_number(max_set_size, "max_set_size", 1, MAX_SET_SIZE)
         batching = datasets.Batching(batch_size, max_set_size, by_size=bool(shuffle))
         is_dataset = isinstance(x, tf.data.Dataset)
@@ -90,11 +91,11 @@ class TrainableFlow(FlowModel):
                 sets = sets[:kept]
                 conditions = conditions[:kept]
             sizes = np.minimum(sets.row_lengths(), max_set_size)
-            turns = self._subset_turns(sizes, max_set_size) if may_mix else []
+            turns = self._subset_turns(sizes, max_set_size) if mix_sizes and shuffle else []
             if turns:
-                max_set_size = max(turns)
-                batches = datasets.of_subsets(sets, conditions, turns, self._shared_seed())
-                steps = kwargs.get("steps_per_epoch") or math.ceil(sizes.sum() / subsets.LARGE_BATCH_ROWS)
+                batches = datasets.of_subsets(sets, conditions, turns, batch_size, self._shared_seed())
+                step_rows = batch_size * subsets.ROWS_PER_BATCHED_SET
+                steps = kwargs.get("steps_per_epoch") or math.ceil(sizes.sum() / step_rows)
                 kwargs["steps_per_epoch"] = steps
                 self._plan_for(epochs * steps, lambda: _count_subset_shapes(sizes, turns))
             else:
@@ -142,8 +143,7 @@ class TrainableFlow(FlowModel):
         """The sizes of the subsets that the steps take in turn, or none if the sets are better taken whole."""
         is_surface = self._architecture.surface is not None
         has_posterior = is_surface or self._architecture.factor_roles() is not None
-        whole_batch_rows = min(len(sizes), _DEFAULT_BATCH_SIZE) * sizes.mean()
-        if not has_posterior or whole_batch_rows <= subsets.LARGE_BATCH_ROWS:
+        if not has_posterior or sizes.mean() <= subsets.ROWS_PER_BATCHED_SET:
             return []
         return subsets.spelled_out(subsets.SURFACE_CYCLE if is_surface else subsets.CYCLE, max_set_size)
 

@@ -16,7 +16,7 @@ import numpy as np
 from tfp_setflow.columns.grids import tie_widths
 from tfp_setflow.io.portions import spilled
 from tfp_setflow.sets.normalization import Normalization
-from tfp_setflow.sets.subsets import A_FEW_ROWS, MOST_BATCH_SETS, SMALL_SIZES
+from tfp_setflow.sets.subsets import A_FEW_ROWS, SMALL_SIZES
 
 SetsAndLabels: TypeAlias = tuple[list[np.ndarray], np.ndarray | None]
 
@@ -25,6 +25,7 @@ SetsAndLabels: TypeAlias = tuple[list[np.ndarray], np.ndarray | None]
 _LEAST_WIDTH = 0.01
 _MOST_SCALED_WIDTH = 0.25  # Sets that are scaled may differ in their units, which would make some ties too wide.
 _CANDIDATE_SETS = 1024  # A batch is cut from this many random sets.
+_MOST_MEAN_BATCH_SETS = 128
 _ADAPTATION_SETS = 512
 
 
@@ -81,12 +82,12 @@ class TrainingSets:
 
         ends = np.cumsum(sizes)
         total = ends[-1]
-        fewest_batches = math.ceil(len(candidates) / MOST_BATCH_SETS)
+        fewest_batches = math.ceil(len(candidates) / _MOST_MEAN_BATCH_SETS)
         most_batches = max(len(candidates) // 2, 1)
         batch_count = np.clip(round(total / batch_rows), fewest_batches, most_batches)
         batch_of_set = (ends - 1) * batch_count // total
         chosen_batch = rng.choice(batch_of_set, p=sizes / total)
-        return candidates[batch_of_set == chosen_batch][-2 * MOST_BATCH_SETS :]
+        return candidates[batch_of_set == chosen_batch][-2 * _MOST_MEAN_BATCH_SETS :]
 
     def draw(self, chosen: np.ndarray, most_rows: int, rng: np.random.Generator) -> list[np.ndarray]:
         """The `chosen` sets, or random subsets of the larger ones, with each value drawn within its interval."""
