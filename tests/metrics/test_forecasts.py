@@ -37,3 +37,15 @@ def test_a_fan_chart_draws_the_quantiles_in_order():
 def test_a_calibration_plot_is_the_empirical_distribution():
     line = sf.plots.calibration_plot([0.9, 0.2]).lines[-1]
     np.testing.assert_allclose(line.get_xydata(), [[0, 0], [0.2, 0.5], [0.9, 1], [1, 1]])
+
+
+def test_the_energy_score_is_the_crps_of_one_target_and_has_its_closed_form_for_two():
+    y = np.random.default_rng(0).normal(size=300)
+    normal = tfp.distributions.Normal(np.zeros(300), 2.0)
+    assert sf.metrics.energy_score(normal, y, 2000) == pytest.approx(sf.metrics.crps(normal, y), rel=0.01)
+    # Distances from the centre and between two draws have Rayleigh laws, of scales 1 and sqrt(2).
+    pair = tfp.distributions.MultivariateNormalDiag(np.zeros(2))
+    expected = np.sqrt(np.pi / 2) * (1 - np.sqrt(2) / 2)
+    assert sf.metrics.energy_score(pair, np.zeros((50_000, 2)), 2) == pytest.approx(expected, rel=0.02)
+    with pytest.raises(ValueError, match="n_samples"):
+        sf.metrics.energy_score(pair, np.zeros((5, 2)), 1)

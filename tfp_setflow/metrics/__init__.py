@@ -1,7 +1,7 @@
 """Scores of generated point clouds, and of predictive distributions."""
 
 from tfp_setflow.metrics.distances import chamfer, emd
-from tfp_setflow.metrics.forecasts import crps, interval_coverage, likelihood_scorer, nll, pit
+from tfp_setflow.metrics.forecasts import crps, energy_score, interval_coverage, likelihood_scorer, nll, pit
 from tfp_setflow.metrics.quality import SampleQuality, sample_quality
 
 __all__ = [
@@ -9,6 +9,7 @@ __all__ = [
     "chamfer",
     "crps",
     "emd",
+    "energy_score",
     "interval_coverage",
     "likelihood_scorer",
     "nll",

@@ -11,12 +11,15 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 
+from tfp_setflow.arguments import whole_number
 from tfp_setflow.columns.row_labels import in_order_of, index_of, paired
 
 if TYPE_CHECKING:
     from tensorflow_probability.python.distributions import Distribution
 
 _CRPS_LEVELS = 64
+_MOST_SAMPLES = 1_000_000
+_BLOCK_VALUES = 2**18
 
 
 def nll(distribution: "Distribution", y: npt.ArrayLike, *, y_upper: npt.ArrayLike | None = None) -> float:
@@ -47,6 +50,32 @@ def crps(distribution: "Distribution", y: npt.ArrayLike) -> float:
     errors = observed.ravel() - quantiles
     pinball_losses = errors * (levels - (errors < 0))
     return float(np.mean(weights @ pinball_losses))
+
+
+def energy_score(
+    distribution: "Distribution",
+    y: npt.ArrayLike,
+    n_samples: int = 256,
+    random_state: int | np.random.RandomState | None = 0,
+) -> float:
+    """The mean energy score, E|X - y| - E|X - X'| / 2 for independent draws X and X'. Lower is better.
+
+    It carries the CRPS over to several targets, by their Euclidean distance, so they should be in like units. It is
+    estimated without bias from `n_samples` draws for each row.
+    """
+    observed, _ = _ends(distribution, y, None)
+    count = whole_number(n_samples, "n_samples", 2, _MOST_SAMPLES)
+    rng = check_random_state(random_state)
+    own_axes = [] if distribution.batch_shape.rank else [len(observed)]  # One distribution may stand for all rows.
+    blocks = np.clip(count * observed.size // _BLOCK_VALUES, 1, count // 2)
+    total = 0.0
+    for block in np.array_split(range(count), blocks):
+        draws = distribution.sample([len(block), *own_axes], seed=rng.randint(2**31, size=2, dtype=np.int32))
+        errors = np.reshape(np.asarray(draws, np.float64) - observed, (len(block), len(observed), -1))
+        to_observed = np.linalg.norm(errors, axis=-1)
+        to_next_draw = np.linalg.norm(errors - np.roll(errors, 1, 0), axis=-1)
+        total += (to_observed - to_next_draw / 2).sum()
+    return float(total / (count * len(observed)))
 
 
 def pit(
