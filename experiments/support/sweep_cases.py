@@ -46,8 +46,9 @@ SERIES = (
     Series("datasets/Nile"),
     *(Series("ggplot2/economics", column) for column in ("pce", "pop", "psavert", "uempmed", "unemploy")),
 )
-SOURCES: dict[str, SweepTable | Series] = {source.title: source for source in (*TABLES, *SERIES)}
-HELD_OUT_TITLES = [source.title for source in (*HELD_OUT, *SERIES[2::3])]
+_ALL: tuple[SweepTable | Series, ...] = (*TABLES, *SERIES)
+SOURCES = {source.title: source for source in _ALL}
+HELD_OUT_TITLES = [source.title for source in _ALL if source in (*HELD_OUT, *SERIES[2::3])]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

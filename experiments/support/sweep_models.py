@@ -9,7 +9,10 @@ import numpy as np
 import pandas as pd
 
 import tfp_setflow as sf
-from experiments.support.sweep_cases import LEVELS, RANDOM_ROWS, Case
+from experiments.support.sweep_cases import LATER_ROWS, LEVELS, NEW_SETS, RANDOM_ROWS, Case
+from tfp_setflow.training import report
+
+_SPLITS = {report.RANDOM_ROWS: RANDOM_ROWS, report.LATER_ROWS: LATER_ROWS, report.NEW_GROUPS: NEW_SETS}
 
 
 class Settings(NamedTuple):
@@ -30,5 +33,7 @@ def regressor(
     """It is told neither the set column nor the time. `asked` has rows without the target, by their split."""
     model = sf.FlowRegressor(max_minutes=settings.max_minutes, max_steps=settings.max_steps, random_state=settings.seed)
     model.fit(fitted.drop(columns=case.target), fitted[case.target], report=settings.report)
-    reported = {RANDOM_ROWS: model.report_.coverage} if model.report_ else {}
+    reported = {}
+    if model.report_ and model.report_.splits is not None:
+        reported = {_SPLITS[name]: share for name, share in model.report_.splits["coverage"].items()}
     return {split: Answer(model.predict_quantiles(rows, LEVELS), reported.get(split)) for split, rows in asked.items()}

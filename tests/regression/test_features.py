@@ -86,12 +86,13 @@ def test_useless_columns_cost_little(quick_regressor):
     assert sf.metrics.crps(model.predict_distribution(X[1500:]), y[1500:]) < 1.1 * 0.3 / np.sqrt(np.pi)
 
 
-def test_an_outlying_row_is_not_extrapolated_to(quick_regressor):
+def test_a_trend_goes_on_for_twice_its_range_and_no_farther(quick_regressor):
     rng = np.random.default_rng(0)
     area = rng.uniform(50, 200, 500)
     price = np.exp(area / 50 + rng.normal(0, 0.1, 500))
-    means = quick_regressor().fit(area[:, None], price).predict([[200], [600], [1e12]])
-    assert means[0] < means[1] <= means[2] < 1.5 * price.max()
+    quantiles = quick_regressor().fit(area[:, None], price).predict_quantiles([[200], [250], [600], [1e12]])
+    assert quantiles[0, 2] < quantiles[1, 0] < np.exp(5) < quantiles[1, 2]
+    np.testing.assert_allclose(quantiles[2], quantiles[3])
 
 
 def test_a_declared_column_is_a_category_or_is_ignored(quick_regressor):

@@ -1,11 +1,12 @@
 """A regressor's report: one more fit on most of the rows, scored on the rest.
 
 The report sets the held-out likelihood beside that of a ridge regression with normal errors, which is scored in the
-same way. It also has the coverage of the 90% intervals, and each feature's permutation importance.
+same way. It also has the coverage of the 90% intervals, and each feature's permutation importance. Where the table
+has a time or entities, further fits leave out its last fifth, or a fifth of the entities, and are scored on those.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -24,6 +25,8 @@ from tfp_setflow.regression import summaries
 from tfp_setflow.regression.ensemble import Ensemble
 from tfp_setflow.regression.feature_statistics import standardized
 from tfp_setflow.regression.features import read_features
+from tfp_setflow.regression.predictive import Predictive
+from tfp_setflow.regression.structure import find_structure
 from tfp_setflow.regression.target_cells import (
     FIRST_ATOM,
     LOG_FACTOR,
@@ -34,7 +37,7 @@ from tfp_setflow.regression.target_cells import (
     relative_to,
 )
 from tfp_setflow.regression.training_rows import Examples
-from tfp_setflow.training.report import compared
+from tfp_setflow.training.report import LATER_ROWS, NEW_GROUPS, RANDOM_ROWS, compared
 
 _LEAST_ROWS = 10
 _HELD_SHARE = 0.2
@@ -50,6 +53,18 @@ _EM_ROUNDS = 20
 _NARROW_CELL = 1e-3  # in deviations: the linear model takes a narrower one for a point
 
 
+# From examples, the ends of later targets that its bounds must hold, and the name of a further split, to a model.
+FitTrial: TypeAlias = Callable[[Examples, np.ndarray, str | None], Ensemble]
+
+
+class Split(NamedTuple):
+    """Rows that are unlike the others in one way."""
+
+    name: str
+    column: str  # that tells them
+    is_held: np.ndarray
+
+
 class HeldOut(NamedTuple):
     """What a report's figure shows. No file or pickle keeps it."""
 
@@ -57,10 +72,33 @@ class HeldOut(NamedTuple):
     quantiles: np.ndarray  # at 5%, 50% and 95%, [rows, 3, D]
 
 
-def assess(
-    fit: Callable[[Examples, np.ndarray], Ensemble], examples: Examples, seed: int
-) -> tuple[dict[str, Any], HeldOut]:
-    """The report as plain data. `fit` takes examples, and the ends of later targets that its bounds must hold."""
+def further_splits(schema: Schema, examples: Examples, seed: int) -> list[Split]:
+    """The later rows and the new groups, where the table has them and enough rows lie on either side."""
+    encoded = examples.encoded(schema)
+    entity, time, _ = find_structure(schema, encoded, examples.scores(), examples.groups)
+    splits = []
+    if time:
+        times = encoded[:, time.places[0]]
+        last_seen = np.nanquantile(times, 1 - _HELD_SHARE, method="lower")
+        splits.append(Split(LATER_ROWS, time.column.name, (times > last_seen) | (times == np.nanmax(times))))
+    if entity and examples.groups is None:
+        levels = entity.levels(encoded)
+        ranks = np.random.default_rng(seed).permutation(levels.max() + 1)
+        splits.append(Split(NEW_GROUPS, entity.column.name, ranks[levels] < _HELD_SHARE * len(ranks)))
+
+    def is_enough(is_held: np.ndarray) -> bool:
+        seen = examples.targets.ends[~is_held]
+        if is_held.sum() < _LEAST_ROWS or len(seen) < 2 * _LEAST_ROWS:
+            return False
+        is_exact = (seen[..., 0] == seen[..., 1]).all(1)
+        has_groups = examples.groups is None or np.ptp(examples.groups[~is_held]) > 0
+        return bool(has_groups and is_exact.any() and np.ptp(seen[is_exact, :, 0], 0).all())
+
+    return [split for split in splits if is_enough(split.is_held)]
+
+
+def assess(fit: FitTrial, examples: Examples, splits: list[Split], seed: int) -> tuple[dict[str, Any], HeldOut]:
+    """The report as plain data."""
     ends = examples.targets.ends
     units = np.arange(len(ends)) if examples.groups is None else pd.factorize(examples.groups)[0]
     if units.max() + 1 < _LEAST_ROWS:
@@ -68,7 +106,7 @@ def assess(
         raise ValueError(f"there are {units.max() + 1} {unit} with a target, but a report needs {_LEAST_ROWS}")
     splitter = GroupShuffleSplit(1, test_size=min(_HELD_SHARE, _MOST_HELD_ROWS / len(units)), random_state=seed)
     seen, held = next(splitter.split(ends, ends, units))
-    trial = fit(examples.take(seen), ends[held])
+    trial = fit(examples.take(seen), ends[held], None)
 
     numbers, texts = read_features(trial.schema, examples.table)
     distribution = trial.distribution(numbers[held], texts[held])
@@ -77,13 +115,7 @@ def assess(
     linear_scores = _linear_log_prob(trial.schema, encoded, ends, seen, held, seed)
     by_unit = pd.DataFrame({"this model": scores, "linear Gaussian": linear_scores}).groupby(units[held])
 
-    quantiles = summaries.quantiles(distribution, scipy.special.ndtri([[0.05], [0.5], [0.95]])).numpy().swapaxes(0, 1)
-    if examples.targets.is_censored.any():  # A censored row counts by the chance that it is covered.
-        lower, upper = summaries.as_events(distribution, ends[held])
-        coverage = float(np.mean(np.abs(pit(distribution, lower, y_upper=upper) - 0.5) <= 0.45))
-    else:
-        coverage = interval_coverage(quantiles[:, ::2], ends[held, :, 0])
-
+    quantiles, coverage = _quantiles_and_coverage(distribution, ends[held])
     manner = "" if examples.groups is None else " in whole groups"
     report = {
         "rows": len(ends),
@@ -91,9 +123,31 @@ def assess(
         "coverage": coverage,
         **compared(by_unit.sum(), by_unit.size().to_numpy()),
     }
+    by_split = {RANDOM_ROWS if examples.groups is None else NEW_GROUPS: ["", len(held), coverage, float(scores.mean())]}
+    by_split |= {split.name: _figures_of(split, fit, examples, seed) for split in splits}
+    columns = ["column", "rows", "coverage", "log_prob"]
+    report["splits"] = {"data": list(by_split.values()), "index": list(by_split), "columns": columns}
     if len(trial.schema.features) <= _MOST_SHUFFLED_FEATURES:
         report["importances"] = _importances(trial, numbers[held], texts[held], ends[held], scores, seed)
     return report, HeldOut(ends[held], quantiles)
+
+
+def _quantiles_and_coverage(distribution: Predictive, ends: np.ndarray) -> tuple[np.ndarray, float]:
+    """As `HeldOut` has the quantiles. A censored row counts by the chance that it is covered."""
+    quantiles = summaries.quantiles(distribution, scipy.special.ndtri([[0.05], [0.5], [0.95]])).numpy().swapaxes(0, 1)
+    if (ends[..., 0] == ends[..., 1]).all():
+        return quantiles, interval_coverage(quantiles[:, ::2], ends[..., 0])
+    lower, upper = summaries.as_events(distribution, ends)
+    return quantiles, float(np.mean(np.abs(pit(distribution, lower, y_upper=upper) - 0.5) <= 0.45))
+
+
+def _figures_of(split: Split, fit: FitTrial, examples: Examples, seed: int) -> list[Any]:
+    held = examples.take(np.random.default_rng(seed).permutation(np.flatnonzero(split.is_held))[:_MOST_HELD_ROWS])
+    ends = held.targets.ends
+    trial = fit(examples.take(np.flatnonzero(~split.is_held)), ends, split.name)
+    distribution = trial.distribution(*read_features(trial.schema, held.table))
+    _, coverage = _quantiles_and_coverage(distribution, ends)
+    return [split.column, len(ends), coverage, float(summaries.log_likelihoods(distribution, ends).mean())]
 
 
 def _importances(

@@ -20,7 +20,7 @@ from tfp_setflow.bijectors.normal_mixture import log_survival, upper_quantile
 from tfp_setflow.distributions.column_laws import IMPOSSIBLE
 from tfp_setflow.regression.predictive import Predictive, Seed, Values, evenly_spaced
 from tfp_setflow.regression.support import Tails
-from tfp_setflow.regression.target_cells import TargetCells, log_likelihood, relative_to
+from tfp_setflow.regression.target_cells import TargetCells, log_likelihood
 
 _COARSE_GRID_CELLS = 2000  # the most cells of a grid whose steps matter to its moments
 _SUMMED_CELLS = 24
@@ -30,9 +30,8 @@ _DRAWS = 512
 class _Condition(NamedTuple):
     """The parts of a member's condition, which lie side by side on its last axis."""
 
-    encoded: tf.Tensor  # the encoder's output, which the flow reads
+    encoded: tf.Tensor  # what the flow reads
     log_levels: tf.Tensor  # the log-probabilities of the body and of each atom
-    origin: tf.Tensor  # the position from which the flow's values count
 
 
 class CellPredictive(Predictive):
@@ -120,11 +119,12 @@ class CellPredictive(Predictive):
         def to_noise(member: int, encoded: tf.Tensor, ends: tf.Tensor) -> Result:
             return self._flows[member]._pass(False, ends, Context(encoded, tf.ones_like(ends[..., 0])))
 
+        observed += tf.zeros_like(self._conditions[..., 0, :1])
         by_member = []
         for member in range(len(self._flows)):
-            encoded, log_levels, origin = self._split(self._conditions[..., member, :])
+            encoded, log_levels = self._split(self._conditions[..., member, :])
             body = functools.partial(to_noise, member, encoded)
-            by_member.append(log_likelihood(body, log_levels, relative_to(observed, origin), has_intervals))
+            by_member.append(log_likelihood(body, log_levels, observed, has_intervals))
         mixed = tf.reduce_logsumexp(by_member, 0) - math.log(len(self._flows))
         return tf.where(mixed < IMPOSSIBLE / 2, np.float64(-np.inf), mixed)
 
@@ -219,12 +219,10 @@ class CellPredictive(Predictive):
         return of_atoms + over_body(beyond_cells) + tf.reduce_sum(up_to_cells * (at_cells[:-1] - at_cells[1:]), 0)
 
     def _pass(self, member: int, forward: bool, values: tf.Tensor, seed: tf.Tensor | None = None) -> Result:
-        encoded, _, origin = self._split(self._conditions[..., member, :])
-        origin = origin[..., None]
-        values = values + tf.zeros_like(origin) if forward else values - origin
+        encoded = self._split(self._conditions[..., member, :]).encoded
+        values += tf.zeros_like(encoded[..., :1])
         context = Context(encoded, tf.ones_like(values[..., 0]), drawing=forward, seed=seed)
-        moved, log_det = self._flows[member]._pass(forward, values, context)
-        return (moved + origin if forward else moved), log_det
+        return self._flows[member]._pass(forward, values, context)
 
     def _log_weights(self) -> list[tf.Tensor | float]:
         """Of the members' bodies in the mixture of those."""
@@ -239,8 +237,8 @@ class CellPredictive(Predictive):
         return self._support.values(unbounded)
 
     def _split(self, conditions: tf.Tensor) -> _Condition:
-        first_level = -2 - len(self._support.atoms)
-        return _Condition(conditions[..., :first_level], conditions[..., first_level:-1], conditions[..., -1])
+        first_level = -1 - len(self._support.atoms)
+        return _Condition(conditions[..., :first_level], conditions[..., first_level:])
 
 
 def _score_of(log_below: tf.Tensor, log_above: tf.Tensor) -> tf.Tensor:

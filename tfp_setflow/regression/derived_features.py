@@ -115,13 +115,15 @@ class FittedFeatures(NamedTuple):
     layer: DerivedFeatures
     features: np.ndarray  # of the training rows, each without the help of its own part
     gates: np.ndarray  # the factor with which each of those enters the networks at first
+    useful: list[int]  # the plain features that vary and were not turned down, the most important first
+    parts: np.ndarray  # of the rows
+    forest_error: float | None  # of the screening, if the rows were enough for one
 
 
 def fit_derived_features(
-    rows: Rows, outputs: np.ndarray, levels: list[int], plan: EnsemblePlan, seed: int
+    rows: Rows, outputs: np.ndarray, levels: list[int], plan: EnsemblePlan, rng: np.random.Generator
 ) -> FittedFeatures:
-    """`outputs` [rows, D] stand for the targets, and are about standard normal. `levels` are those of the codes."""
-    rng = np.random.default_rng(seed)
+    """All but the local estimate. `outputs` [rows, D] stand for the targets, and `levels` are those of the codes."""
     outputs = outputs[:, :_MOST_OUTPUTS]
     size = rows.features.shape[1] - len(levels)
     numbers, codes = np.split(rows.features, [size], 1)
@@ -141,27 +143,37 @@ def fit_derived_features(
         tables = effects_of(codes.astype(int), levels, residuals)
         effects = _out_of_part_effects(codes.astype(int), levels, residuals, parts, rng)
 
-    sizes = DerivedSizes(size, levels, outputs.shape[1])
-    features = np.hstack([plain, effects])
-    weights = [with_inner_ends(ranges, numbers) if plan.conceals else ranges, *tables]
-    near_columns = useful[:_MOST_LOCAL_COLUMNS]
-    if is_screened and near_columns and outputs.shape[1] == 1 and _may_estimate_locally(parts, plan):
-        near = plain[:, near_columns]
-        rival_error = min(_linear_error(np.hstack([near, effects]), outputs[:, 0]), screening.error)
-        fit = fit_neighbors if plan.neighbors else fit_trees
-        local = fit(near, outputs[:, 0], parts, rival_error, rng)
-        if local is not None:
-            estimator, local_features = local
-            if isinstance(estimator, Trees):
-                sizes = dataclasses.replace(sizes, near_columns=near_columns, trees=estimator.sizes)
-            else:
-                sizes = dataclasses.replace(sizes, near_columns=near_columns, near_rows=len(rows))
-            features = np.hstack([features, local_features])
-            weights += estimator.get_weights()
+    layer = DerivedFeatures(DerivedSizes(size, levels, outputs.shape[1]))
+    layer.set_weights([with_inner_ends(ranges, numbers) if plan.conceals else ranges, *tables])
+    gates = np.append(screening.gates, np.ones(effects.shape[1]))
+    forest_error = screening.error if is_screened else None
+    return FittedFeatures(layer, np.hstack([plain, effects]), gates, useful, parts, forest_error)
 
+
+def with_local_estimate(
+    fitted: FittedFeatures, values: np.ndarray, plan: EnsemblePlan, rng: np.random.Generator
+) -> FittedFeatures:
+    """With an estimate of a lone target's `values`, if one beats both a line and the forest."""
+    sizes = fitted.layer.sizes
+    near_columns = [column for column in fitted.useful if fitted.gates[column] > 0][:_MOST_LOCAL_COLUMNS]
+    if fitted.forest_error is None or not near_columns or not _may_estimate_locally(fitted.parts, plan):
+        return fitted
+    near = fitted.features[:, near_columns]
+    linear_error = _linear_error(np.hstack([near, fitted.features[:, sizes.plain :]]), values)
+    fit = fit_neighbors if plan.neighbors else fit_trees
+    local = fit(near, values, fitted.parts, min(linear_error, fitted.forest_error), rng)
+    if local is None:
+        return fitted
+
+    estimator, local_features = local
+    if isinstance(estimator, Trees):
+        sizes = dataclasses.replace(sizes, near_columns=near_columns, trees=estimator.sizes)
+    else:
+        sizes = dataclasses.replace(sizes, near_columns=near_columns, near_rows=len(values))
     layer = DerivedFeatures(sizes)
-    layer.set_weights(weights)
-    return FittedFeatures(layer, features, np.append(screening.gates, np.ones(features.shape[1] - size)))
+    layer.set_weights(fitted.layer.get_weights() + estimator.get_weights())
+    features = np.hstack([fitted.features, local_features])
+    return fitted._replace(layer=layer, features=features, gates=np.append(fitted.gates, np.ones(LOCAL_FEATURES)))
 
 
 def _useful_columns(screening: Screening, ranges: np.ndarray) -> list[int]:

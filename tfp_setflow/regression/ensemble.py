@@ -1,7 +1,8 @@
 """Everything that a fitted regressor knows, as one Keras model, so that it is saved as the other models are.
 
 A row's numbers and texts are encoded by the schema, and then turned into derived features. Each member reads those,
-and the even mixture of the members is the row's predictive distribution.
+and the classical part says where it stands and how much wider it must be. The even mixture of the members is the row's
+predictive distribution.
 """
 
 import dataclasses
@@ -16,11 +17,15 @@ from tfp_setflow.columns.encoding import encode_features
 from tfp_setflow.columns.schema import Schema
 from tfp_setflow.models.base import FlowModel
 from tfp_setflow.regression.cell_predictive import CellPredictive
+from tfp_setflow.regression.classical import Classical, Reading
 from tfp_setflow.regression.derived_features import DerivedFeatures, DerivedSizes
+from tfp_setflow.regression.placed_flow import PlacedFlow, Placement, center_of, widened
 from tfp_setflow.regression.predictive import Predictive
 from tfp_setflow.regression.regression_flow import RegressionFlow
 from tfp_setflow.regression.support import Support
 from tfp_setflow.regression.target_cells import TargetCells
+
+_MOST_PROBED_MEMBERS = 3
 
 
 @dataclasses.dataclass
@@ -46,7 +51,10 @@ class Ensemble(FlowModel):
         derived_features: What makes the features that members read. In a file of format 1 they read the encoded ones.
         anchored: For each member, whether it models how far the target's position is from the local estimate, which
             is the last derived feature.
+        classical: The classical part. A file of format 6 or earlier has none.
     """
+
+    classical: Classical | None = None  # A released pickle lacks it.
 
     def __init__(
         self,
@@ -56,6 +64,7 @@ class Ensemble(FlowModel):
         record: RegressorRecord,
         derived_features: DerivedFeatures | None = None,
         anchored: Sequence[bool] = (),
+        classical: Classical | None = None,
     ) -> None:
         super().__init__("float32", "ensemble")
         self.members = list(members)
@@ -64,6 +73,7 @@ class Ensemble(FlowModel):
         self.record = record
         self.hints = derived_features  # A file stores their weights under this name.
         self.anchored = tuple(anchored)
+        self.classical = classical
 
     @property
     def neighbor_rows(self) -> int:
@@ -72,21 +82,42 @@ class Ensemble(FlowModel):
 
     def distribution(self, numbers: tf.Tensor | np.ndarray, texts: tf.Tensor | np.ndarray) -> Predictive:
         """For rows as `read_features` returns them."""
-        features = encode_features(self.schema, numbers, texts)
-        if self.hints is not None:
-            features = self.hints(features)
-        flows = [member.bijector for member in self.members]
-        encodings = [flow._condition_tensor(features, tf.float64) for flow in flows]
+        reading = self._read(encode_features(self.schema, numbers, texts))
         column = self.schema.columns[0]
-        if not column.scale:
-            return Predictive(flows, tf.stack(encodings, -2), Support(self.schema.columns), self.is_scalar)
-
-        estimate = features[:, -1:]
         conditions = []
-        for member, encoded, is_anchored in zip(self.members, encodings, self.anchored, strict=True):
-            origin = estimate if is_anchored else tf.zeros_like(estimate)
-            conditions.append(tf.concat([encoded, member._log_levels(encoded), origin], -1))
+        for index, member in enumerate(self.members):
+            encoded, placement = self._placed(index, reading)
+            if self.classical is not None:
+                placement = widened(
+                    member.bijector, encoded, placement, reading.added_variance, index, len(self.members)
+                )
+            levels = [member._log_levels(encoded)] if column.scale else []
+            conditions.append(tf.concat([placement.beside(encoded), *levels], -1))
+
+        flows = [PlacedFlow(member.bijector) for member in self.members]
+        if not column.scale:
+            return Predictive(flows, tf.stack(conditions, -2), Support(self.schema.columns), self.is_scalar)
         return CellPredictive(flows, tf.stack(conditions, -2), TargetCells(column), self.is_scalar)
+
+    def centers(self, encoded: tf.Tensor) -> tf.Tensor:
+        """[rows, D]: about the medians of the flows' values, for encoded features, by the first few members."""
+        reading = self._read(encoded)
+        by_member = []
+        for index, member in enumerate(self.members[:_MOST_PROBED_MEMBERS]):
+            condition, placement = self._placed(index, reading)
+            by_member.append(placement.origin + placement.scale * center_of(member.bijector, condition))
+        return tf.reduce_mean(by_member, 0)
+
+    def _read(self, encoded: tf.Tensor) -> Reading:
+        return read_rows(encoded, self.hints, self.classical, len(self.schema.columns))
+
+    def _placed(self, index: int, reading: Reading) -> tuple[tf.Tensor, Placement]:
+        """The output of a member's encoder, and where its flow stands for rows like the training rows."""
+        origin = reading.origin
+        if self.anchored and self.anchored[index]:
+            origin += reading.scale * reading.features[:, -1:]
+        encoded = self.members[index].bijector._condition_tensor(reading.features, tf.float64)
+        return encoded, Placement(origin, reading.scale, tf.zeros_like(origin[:, :1]))
 
     def _settings(self) -> dict[str, Any]:
         return {
@@ -95,6 +126,7 @@ class Ensemble(FlowModel):
             "is_scalar": self.is_scalar,
             "hints": None if self.hints is None else dataclasses.asdict(self.hints.sizes),
             "anchored": self.anchored,
+            "classical": None if self.classical is None else self.classical.as_dict(),
             "record": vars(self.record),
         }
 
@@ -107,4 +139,13 @@ class Ensemble(FlowModel):
             RegressorRecord(**settings["record"]),
             DerivedFeatures(DerivedSizes.from_dict(settings["hints"])) if settings.get("hints") else None,
             settings.get("anchored", ()),
+            Classical.from_dict(settings["classical"]) if settings.get("classical") else None,
         )
+
+
+def read_rows(encoded: tf.Tensor, derived: DerivedFeatures | None, classical: Classical | None, size: int) -> Reading:
+    """For `size` targets. The models of earlier formats lack some parts."""
+    if classical is not None and derived is not None:
+        return classical(encoded, derived)
+    zeros = tf.zeros([tf.shape(encoded)[0], size], tf.float64)
+    return Reading(encoded if derived is None else derived(encoded), zeros, zeros + 1, zeros)

@@ -27,12 +27,14 @@ from tfp_setflow.columns.schema import Schema
 from tfp_setflow.io.summary_rows import refuse_summary_rows
 from tfp_setflow.models.files import model_bytes, model_from_bytes
 from tfp_setflow.regression import summaries
-from tfp_setflow.regression.assessment import HeldOut, assess
+from tfp_setflow.regression.assessment import HeldOut, assess, further_splits
+from tfp_setflow.regression.contributions import contribution_table, shapley_values
 from tfp_setflow.regression.ensemble import Ensemble, RegressorRecord
 from tfp_setflow.regression.features import Features, as_table, read_features, warn_of_unseen
 from tfp_setflow.regression.fitting import TrainingData, fit_ensemble, open_checkpoint
 from tfp_setflow.regression.plan import chosen_settings
 from tfp_setflow.regression.predictive import Predictive
+from tfp_setflow.regression.structure import runs_of_entities
 from tfp_setflow.regression.targets import Targets, read_later_targets, read_targets, require_within, with_codes_as_gaps
 from tfp_setflow.regression.training_rows import (
     Examples,
@@ -150,6 +152,7 @@ class FlowRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
             X_val: Features to validate on, in place of held-out rows.
             y_val: The targets of those.
             report: Whether to fit once more on 80% of the rows or groups and score the rest, which gives `report_`.
+                Where the table has a time or entities, smaller fits also score later rows and new groups.
             checkpoint: A file from which the same call goes on after an interruption. Delete it after `save`.
         """
         if self.missing_targets not in ("error", "drop"):
@@ -183,24 +186,33 @@ class FlowRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
         parameters = as_stored({**self.get_params(), "schema": as_dict(declarations)})
         stored, plan = open_checkpoint(checkpoint, parameters, data, chosen_settings(self.get_params()))
-        if report:
-            plan = dataclasses.replace(plan, max_minutes=plan.max_minutes / 2)
+        if plan.classical and groups is None and X_val is None:
+            runs = runs_of_entities(schema, examples.encoded(schema), examples.scores())
+            if runs is not None:
+                examples = examples._replace(groups=runs)
+                data = data._replace(rows=training_rows(examples, declarations, self.bounds, later_ends)[0])
         seed = stored.plan.setdefault("seed", seed_of(self.random_state))
         job = Job(stored, Progress.if_asked(self.verbose))
         job.progress.say(f"Columns:\n{schema.listed()}")
 
-        def fit_trial(seen: Examples, held_ends: np.ndarray) -> Ensemble:
+        splits = further_splits(schema, examples, seed) if report and plan.classical else []
+        if report:
+            plan = plan.beside_report(len(splits))
+
+        def fit_trial(seen: Examples, held_ends: np.ndarray, split: str | None) -> Ensemble:
             kinds = {column.name: Declaration(column.kind) for column in schema.features}  # Fewer rows may mislead.
             seen_rows, seen_schema = training_rows(seen, declarations | kinds, self.bounds, held_ends)
             seen_data = TrainingData(seen_rows, None, seen_schema, targets.is_scalar)
+            if split:
+                return fit_ensemble(seen_data, plan.for_further_trial(), seed, job, f"{split}' member")[0]
             return fit_ensemble(seen_data, plan, seed, job, "report's member")[0]
 
-        findings, held_out = assess(fit_trial, examples, seed) if report else ({}, None)
+        findings, held_out = assess(fit_trial, examples, splits, seed) if report else ({}, None)
         ensemble, steps = fit_ensemble(data, plan, seed, job, "member")
         attributes = {name: value for name, value in vars(fresh).items() if name in _FITTED_ATTRIBUTES}
         attributes |= {"n_dropped_rows_": int((~targets.is_present).sum()), "n_steps_": steps}
         ensemble.record = RegressorRecord(parameters, as_stored(attributes), report=findings)
-        ensemble.schema = without_rare_values(schema, examples, later_ends)
+        ensemble.schema = without_rare_values(ensemble.schema, examples, later_ends)
         return self._adopt(ensemble, held_out)
 
     @property
@@ -320,6 +332,35 @@ class FlowRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         index = index_of(X, y)
         return table if index is None else table.set_axis(index)
 
+    def explain(self, row: Features, reference: Features, target: str | None = None) -> pd.DataFrame:
+        """Says how far each feature moved one row's prediction from that of `reference` rows, such as training's.
+
+        The first line, "(reference)", has the `mean` and the `std` that those are predicted to have on average. Each
+        further line has a feature's `value`, and its Shapley values for the two. So each of those columns adds up to
+        the row's prediction. `sf.plots.contribution_plot` draws the table.
+
+        Args:
+            row: A table of one row, such as `X.iloc[[7]]`.
+            reference: Rows to compare it with. Up to 64 of them are drawn.
+            target: The name of the target, if there are several.
+        """
+        names = self.schema_.names
+        if target not in names and (target is not None or len(names) > 1):
+            raise ValueError(f"target is {target!r}, but must be one of {list(names)}")
+        if np.ndim(row) != 2 or np.shape(row)[0] != 1:
+            raise ValueError(f"row has shape {np.shape(row)}, but must be a table of one row, such as X.iloc[[7]]")
+        index = 0 if target is None else names.index(target)
+        numbers, texts = self._read(row)
+
+        def predict(cells: np.ndarray) -> np.ndarray:
+            own_numbers, own_texts = np.split(cells, [numbers.shape[1]], 1)
+            blocks = self._blocks_of(own_numbers.astype(float), own_texts)
+            mean, variance = np.concatenate([block.mean_and_variance() for block in blocks], 1)
+            return np.stack([mean, np.sqrt(variance)], 1).reshape(len(cells), 2, -1)[..., index]
+
+        start, moves = shapley_values(predict, np.hstack([numbers, texts])[0], np.hstack(self._read(reference)))
+        return contribution_table(self.schema_, as_table(row), start, moves)
+
     def score(self, X: Features, y: npt.ArrayLike, sample_weight: npt.ArrayLike | None = None) -> float:
         """The R² of `predict`. `metrics.likelihood_scorer` scores the whole distribution."""
         return super().score(X, *paired(index_of(X), "y", y, sample_weight=sample_weight))
@@ -412,7 +453,9 @@ class FlowRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     def _blocks(self, X: Features, values_per_row: int = 1) -> Iterator[Predictive]:
         """The distributions of a few rows at a time, which bounds the memory of mapping that many values for each."""
-        numbers, texts = self._read(X)
+        return self._blocks_of(*self._read(X), values_per_row)
+
+    def _blocks_of(self, numbers: np.ndarray, texts: np.ndarray, values_per_row: int = 1) -> Iterator[Predictive]:
         for rows in self._slices(len(texts), values_per_row):
             yield self._ensemble.distribution(numbers[rows], texts[rows])
 

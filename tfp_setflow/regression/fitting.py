@@ -1,10 +1,11 @@
-"""From a regressor's rows to its trained ensemble: the derived features, then the folds, and then the members.
+"""From a regressor's rows to its trained ensemble: the derived features, the classical part, and then the members.
 
 A fit with a checkpoint goes on from there if that was of the same rows and parameters. Only the members' training is
 stored. All that comes before it follows from the rows and the seed, and is computed again.
 """
 
 import dataclasses
+import math
 import os
 import warnings
 from typing import Any, NamedTuple
@@ -16,9 +17,11 @@ import tensorflow as tf
 from tfp_setflow.columns.encoding import code_levels
 from tfp_setflow.columns.schema import Column, Schema
 from tfp_setflow.networks.standardizing import stand_alone
-from tfp_setflow.regression.derived_features import fit_derived_features
-from tfp_setflow.regression.ensemble import Ensemble, RegressorRecord
+from tfp_setflow.regression.classical_fitting import FittedClassical, fit_classical
+from tfp_setflow.regression.derived_features import fit_derived_features, with_local_estimate
+from tfp_setflow.regression.ensemble import Ensemble, RegressorRecord, read_rows
 from tfp_setflow.regression.families import LEARN_FROM_DRAWS
+from tfp_setflow.regression.gaps import measure_costs
 from tfp_setflow.regression.members import TrainingTargets, Variant, cell_targets, fit_members, spread_targets
 from tfp_setflow.regression.neighbors import LOCAL_FEATURES
 from tfp_setflow.regression.plan import EnsemblePlan, settings_for, settings_of_format_4
@@ -65,8 +68,8 @@ def open_checkpoint(
 
 
 def _plan_of(checkpoint: Checkpoint, rows: Rows, chosen: dict[str, Any]) -> EnsemblePlan:
-    """A run keeps the defaults with which it began. One of format 4 does not store them, and began without trees."""
-    of_format_4 = settings_of_format_4(len(rows))._asdict() | {"trees": False}
+    """A run keeps the defaults with which it began. One of format 4 does not store them, and had fewer parts."""
+    of_format_4 = settings_of_format_4(len(rows))._asdict() | {"trees": False, "classical": False}
     return EnsemblePlan(**(checkpoint.plan.get("defaults", of_format_4) | chosen))
 
 
@@ -88,31 +91,53 @@ def fit_ensemble(data: TrainingData, plan: EnsemblePlan, seed: int, job: Job, ti
     if lone and lone.is_censored and needs_draws:
         raise ValueError(f"the family {plan.flow!r} cannot learn from censored targets: choose another, such as 'ode'")
 
+    rng = np.random.default_rng(seed)
     outputs, are_positions = _normalized_targets(rows, lone)
-    derived, features, gates = fit_derived_features(rows, outputs, code_levels(schema), plan, seed)
-    rows = dataclasses.replace(rows, features=features)
+    derived = fit_derived_features(rows, outputs, code_levels(schema), plan, rng)
+    classical = fit_classical(schema, rows, outputs, derived) if plan.classical else FittedClassical.none(schema, rows)
+    schema = classical.schema
+    derived.gates[classical.silenced] = 0
+    if classical.errors is not None:  # A local estimate is then of what the start leaves, which the forest did not see.
+        outputs = classical.errors
+        derived = derived._replace(forest_error=derived.forest_error and math.inf)
+    if len(schema.columns) == 1:
+        derived = with_local_estimate(derived, outputs[:, 0], plan, rng)
+
+    encoded = rows.features
+    rows = dataclasses.replace(rows, features=np.hstack([classical.features, derived.features]))
+    gates = np.append(np.ones(classical.features.shape[1]), derived.gates)
+    origins = classical.origins
+    scales = classical.scales
     if validation:
-        validation = dataclasses.replace(validation, features=derived(tf.constant(validation.features)).numpy())
+        reading = read_rows(tf.constant(validation.features), derived.layer, classical.layer, len(schema.columns))
+        validation = dataclasses.replace(validation, features=reading.features.numpy())
+        origins = np.concatenate([origins, reading.origin])
+        widening = reading.added_variance if classical.features.size else 0.0  # Only an anchored scale is a deviation.
+        scales = np.concatenate([scales, np.sqrt(reading.scale**2 + widening)])
     rows, folds = split(rows, validation, plan.n_members, np.random.RandomState(seed))
 
-    def training_targets(origin: np.ndarray | float) -> TrainingTargets:
+    def training_targets(origins: np.ndarray) -> TrainingTargets:
         if lone is None:
-            return spread_targets(rows, Support(schema.columns))
-        return cell_targets(rows, lone, origin, needs_draws)
+            return spread_targets(rows, Support(schema.columns), origins, scales)
+        return cell_targets(rows, schema.columns[0], origins[:, 0], scales[:, 0], needs_draws)
 
-    targets = training_targets(0.0)
+    targets = training_targets(origins)
     variants = [Variant(gates, targets)]
-    if derived.estimator is not None:  # Where a network does better alone, a local estimate only misleads it.
+    if derived.layer.estimator is not None:  # Where a network does better alone, a local estimate only misleads it.
         without_estimate = Variant(np.append(gates[:-LOCAL_FEATURES], np.zeros(LOCAL_FEATURES)), targets)
-        with_estimate = Variant(gates, training_targets(rows.features[:, -1]) if are_positions else targets)
-        variants = [without_estimate, with_estimate]
+        from_estimate = training_targets(origins + scales * rows.features[:, -1:]) if are_positions else targets
+        variants = [without_estimate, Variant(gates, from_estimate)]
     members = fit_members(rows, folds, variants, plan, seed, job, title)
 
     reads_estimate = [member.variant == 1 for member in members]
-    if derived.estimator is not None and not any(reads_estimate):
-        derived = derived.without_estimator()
+    layer = derived.layer
+    if layer.estimator is not None and not any(reads_estimate):
+        layer = layer.without_estimator()
     anchored = [reads and are_positions for reads in reads_estimate]
-    ensemble = Ensemble([member.flow for member in members], schema, is_scalar, RegressorRecord(), derived, anchored)
+    flows = [member.flow for member in members]
+    ensemble = Ensemble(flows, schema, is_scalar, RegressorRecord(), layer, anchored, classical.layer)
+    if classical.layer is not None:
+        measure_costs(classical.layer.gaps, encoded, ensemble.centers)
     return ensemble, [member.step for member in members]
 
 

@@ -49,8 +49,8 @@ class TrainingTargets(NamedTuple):
     has_intervals: bool = False
 
 
-def spread_targets(rows: Rows, support: Support) -> TrainingTargets:
-    """For several targets. Each value is drawn within its cell, and moved to the real line."""
+def spread_targets(rows: Rows, support: Support, origins: np.ndarray, scales: np.ndarray) -> TrainingTargets:
+    """For several targets. Each value is drawn within its cell, and counts from its origin on the real line."""
     spread = support.spread()
 
     @tf.function(input_signature=[tf.TensorSpec([None, None, rows.targets.shape[1]], tf.float64)], autograph=False)
@@ -62,23 +62,27 @@ def spread_targets(rows: Rows, support: Support) -> TrainingTargets:
     def draw(indices: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         cells = rows.targets[np.atleast_2d(indices)]
         values = rng.uniform(cells[..., 0], cells[..., 1])
-        return traced(tf.constant(values)).numpy().reshape(*indices.shape, -1)
+        unbounded = traced(tf.constant(values)).numpy().reshape(*indices.shape, -1)
+        return (unbounded - origins[indices]) / scales[indices]
 
     def typical(indices: np.ndarray) -> np.ndarray:
         middles = rows.targets[indices].mean(-1)
-        return traced(tf.constant(middles[None])).numpy()[0]
+        return (traced(tf.constant(middles[None])).numpy()[0] - origins[indices]) / scales[indices]
 
     return TrainingTargets(draw, typical, np.zeros(0))
 
 
-def cell_targets(rows: Rows, column: Column, origin: np.ndarray | float, needs_draws: bool) -> TrainingTargets:
-    """For a lone target, whose positions count from `origin`.
+def cell_targets(
+    rows: Rows, column: Column, origins: np.ndarray, scales: np.ndarray, needs_draws: bool
+) -> TrainingTargets:
+    """For a lone target, whose positions count from their `origins`, in units of their `scales`.
 
     A wide cell teaches by its mass, and a narrow one by a draw within it. For a family that `needs_draws`, every cell
     is closed and drawn from.
     """
     lower, upper = tf.unstack(rows.targets[:, 0], 2, 1)
-    observed = relative_to(TargetCells(column).observe(lower, upper), origin).numpy()
+    observed = relative_to(TargetCells(column).observe(lower, upper), origins).numpy()
+    observed[:, : UPPER + 1] /= scales[:, None]
     has_atom = observed[:, FIRST_ATOM:] == 0
     if needs_draws:
         observed[has_atom.any(1), LOG_FACTOR] = IMPOSSIBLE

@@ -42,6 +42,8 @@ ROUNDING = {"n_members": 1, "width": 16, "max_steps": 100, "batch_size": 16, "st
 
 _ROWS_PER_STEP = 5  # A very large table gets a step for this many rows, up to `_MOST_DEFAULT_STEPS`.
 _MOST_DEFAULT_STEPS = 30_000
+_FURTHER_MEMBERS = 2
+_FURTHER_TIME = 0.5
 _LARGEST_ARGUMENTS = {"n_members": 100, "width": MAX_WIDTH, "max_steps": 10_000_000}
 
 
@@ -85,6 +87,7 @@ class EnsemblePlan:
     max_minutes: float = math.inf
     neighbors: bool = False
     trees: bool = True  # whether boosted trees are tried where neighbours are not allowed
+    classical: bool = True  # whether the model has a classical part
 
     @property
     def conceals(self) -> bool:
@@ -95,6 +98,15 @@ class EnsemblePlan:
     def patience(self) -> float:
         """The steps without a better validation after which a member stops. Gains come late, as the rate falls."""
         return min(0.4 * self.max_steps, max(1000, 0.2 * self.max_steps))
+
+    def beside_report(self, further_trials: int) -> "EnsemblePlan":
+        """For the fit and for its report's, which share the time with so many further ones."""
+        return dataclasses.replace(self, max_minutes=self.max_minutes / (2 + _FURTHER_TIME * further_trials))
+
+    def for_further_trial(self) -> "EnsemblePlan":
+        """For a report's fit that leaves out later rows or whole groups. It has few members, to save time."""
+        members = min(self.n_members, _FURTHER_MEMBERS)
+        return dataclasses.replace(self, n_members=members, max_minutes=_FURTHER_TIME * self.max_minutes)
 
     @classmethod
     def of(cls, rows: int, parameters: Mapping[str, Any]) -> "EnsemblePlan":

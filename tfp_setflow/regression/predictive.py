@@ -25,6 +25,7 @@ from tfp_setflow.bijectors.normal_mixture import log_survival, upper_quantile
 from tfp_setflow.bijectors.solvers import newton_root
 from tfp_setflow.bijectors.target_map import TargetMap
 from tfp_setflow.distributions.column_laws import log_normal_mass
+from tfp_setflow.regression.placed_flow import PlacedFlow
 
 tfd = tfp.distributions
 
@@ -49,7 +50,7 @@ class Predictive(tfp.distributions.Distribution):
 
     def __init__(
         self,
-        flows: Sequence[TargetMap],
+        flows: Sequence[TargetMap | PlacedFlow],
         conditions: tf.Tensor,
         support: Any,
         is_scalar: bool,

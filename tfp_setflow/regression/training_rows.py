@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 import numpy.typing as npt
 import pandas as pd
+import scipy.stats
 from sklearn.model_selection import GroupKFold
 from sklearn.utils import check_array
 
@@ -45,6 +46,14 @@ class Examples(NamedTuple):
         own_targets = self.targets._replace(ends=self.targets.ends[indices])
         groups = None if self.groups is None else self.groups[indices]
         return Examples(self.table.iloc[indices], own_targets, self.weights[indices], groups)
+
+    def encoded(self, schema: Schema) -> np.ndarray:
+        return encode_features(schema, *read_features(schema, self.table)).numpy()
+
+    def scores(self) -> np.ndarray:
+        """The normal scores of the first target's ranks."""
+        ranks = scipy.stats.rankdata(self.targets.ends[:, 0], axis=0).mean(1)
+        return scipy.stats.norm.ppf(ranks / (len(ranks) + 1))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -134,8 +143,7 @@ def training_rows(
     """
     ends, names, _ = examples.targets
     schema = Schema((), describe_features(examples.table, declarations))
-    encoded = encode_features(schema, *read_features(schema, examples.table)).numpy()
-    rows = canonical(encoded, ends.reshape(len(ends), -1), examples.weights, examples.groups)
+    rows = canonical(examples.encoded(schema), ends.reshape(len(ends), -1), examples.weights, examples.groups)
     rows = dataclasses.replace(rows, targets=rows.targets.reshape(len(rows), -1, 2))
 
     columns = []

@@ -12,6 +12,10 @@ import numpy as np
 import numpy.typing as npt
 import pandas as pd
 
+RANDOM_ROWS = "random rows"
+LATER_ROWS = "later rows"
+NEW_GROUPS = "new groups"
+
 _SHOWN_COLUMNS = 40
 _SHOWN_CLASSES = 20
 _SHOWN_FEATURES = 15
@@ -32,6 +36,8 @@ class Report:
         wild_rows: The rows that were so far from their sets that they were left out.
         steps: The step whose weights were kept, the steps taken and the steps planned, for a model of sets.
         coverage: The share of held-out rows inside their 90% interval, for a regressor.
+        splits: For a regressor, the `coverage` and `log_prob` of so many held-out `rows` of each kind: "random rows",
+            and where the table has a time or entities, "later rows" and "new groups", which that `column` tells.
         importances: For a regressor, the `nats` a held-out row that shuffling each feature costs, and their `margin`.
         columns: For a table of sets, each column's part of `log_prob`, under the model and under each baseline.
         bounds: The baselines whose figures are lower bounds.
@@ -59,6 +65,7 @@ class Report:
     confusion: pd.DataFrame | None = None
     predicted: str | None = None
     importances: pd.DataFrame | None = None
+    splits: pd.DataFrame | None = None
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any], likelihood: str) -> "Report | None":
@@ -66,7 +73,7 @@ class Report:
             return None
         fields = {name: value for name, value in stored.items() if name != "preset"}
         fields["scores"] = pd.DataFrame.from_dict(stored["scores"], "index", columns=["log_prob", "lead", "margin"])
-        for name in ("columns", "importances"):
+        for name in ("columns", "importances", "splits"):
             if name in stored:
                 fields[name] = pd.DataFrame(**stored[name])
         if stored.get("predictions"):
@@ -102,6 +109,9 @@ class Report:
             yield f"Wild rows, left out of the fit and of these figures: {self.wild_rows:,}. Anomaly scores find them."
         if self.coverage is not None:
             yield f"Its 90% intervals cover {self.coverage:.1%} of those rows."
+        if self.splits is not None:
+            for name, column, rows, coverage, log_prob in self.splits[1:].itertuples():
+                yield f"Of {name}, by {column}, they cover {coverage:.1%} ({rows:,} rows, {log_prob:.3f} nats a row)."
         if self.steps:
             kept, taken, planned = self.steps
             line = f"It keeps the weights of step {kept:,} of {taken:,}, which were best in validation."

@@ -1,0 +1,264 @@
+"""Fits a `Start`, and validates it as it will be used.
+
+- A training row's own estimate leaves that row out, so the flows see errors as large as those of later rows.
+- The slope that goes on past the last time, and the variance that it adds, come from forecasts made at earlier times.
+- A new entity's coefficients and variance come from fits that left whole entities out.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import scipy.optimize
+
+from tfp_setflow.columns.grids import LEAST_OWNERS
+from tfp_setflow.regression.design import Clock, Design
+from tfp_setflow.regression.mixed_model import (
+    Data,
+    Posterior,
+    Sums,
+    effects_given,
+    fit_variances,
+    quadratic_forms,
+)
+from tfp_setflow.regression.start import Onward, Start, StartRecord
+
+_MOST_ROWS = 10_000  # that the variances and the coefficients are fitted to
+_MOST_ENTITIES = 1000
+_MOST_LEVERAGE = 0.98
+
+_END_SHARE = 0.1  # of a feature's range, over which its slope at an end is taken
+_SLOPE_DOUBT = 0.15  # of a slope that goes on: its deviation where all that training showed was a straight line
+
+_FORECAST_TIMES = (0.4, 0.5, 0.6, 0.7, 0.8, 0.9)  # as shares of the training rows' time
+_HORIZON = 0.3
+_WINDOWS = (0.1, 0.3, 1.0)  # as shares of the time so far, over which a slope that goes on may be taken
+_LEAST_OWN_SHARE = 0.5
+_SHARPNESS = 4.0  # the power of its forecasts' error by which a window's weight falls
+_TIME_DOUBT = 0.05  # of the slope that goes on: its least deviation
+
+_FOLDS = 5
+_PENALTIES = np.geomspace(0.3, 3000, 9)  # in entities
+
+
+class Fit:
+    """The mixed model of a `design`, fitted to a sample of the rows if they are many.
+
+    Attributes:
+        log_evidence: The marginal log-likelihood of the `sample`'s values, in their own units.
+    """
+
+    def __init__(self, design: Design, inputs: np.ndarray, values: np.ndarray, weights: np.ndarray) -> None:
+        self.design = design
+        self.inputs = inputs
+        self.center = float(values.mean())
+        self.deviation = float(values.std()) or 1.0
+        self.keys, entity = np.zeros(0), np.zeros(len(values), int)
+        if design.entity_places:
+            self.keys, entity = np.unique(design.keys(inputs), return_inverse=True)
+        random = np.array(design.random(inputs))
+        random[np.bincount(entity)[entity] < LEAST_OWNERS, 1:] = 0  # Their slopes would tell their rows' features.
+        standard = (values - self.center) / self.deviation
+        self.data = Data(design.fixed(inputs).numpy(), random, entity, weights / weights.mean(), standard)
+
+        self.sample = _sample(entity)
+        entities, renumbered = np.unique(entity[self.sample], return_inverse=True)
+        self.entities = len(entities)
+        self.sampled = self.data.take(self.sample)._replace(entity=renumbered)
+        self.variances, self.posterior = fit_variances(Sums(self.sampled, self.entities), design.sharing())
+        self.log_evidence = self.posterior.log_evidence - len(self.sample) * np.log(self.deviation)
+
+    def on(self, rows: np.ndarray) -> Posterior:
+        """Given only these of the sampled rows."""
+        return Posterior(Sums(self.sampled.take(rows), self.entities), self.variances)
+
+
+def _sample(entity: np.ndarray) -> np.ndarray:
+    """Whole entities, or as many rows of each."""
+    rng = np.random.default_rng(0)
+    counts = np.bincount(entity)
+    rows_each = max(_MOST_ROWS // len(counts), 50)
+    shares = np.minimum(rows_each / counts, 1) if len(entity) > _MOST_ROWS else np.ones(len(counts))
+    order = rng.permutation(len(counts))[:_MOST_ENTITIES]
+    chosen = order[np.cumsum((shares * counts)[order]) <= _MOST_ROWS + 1]
+    return np.flatnonzero(np.isin(entity, chosen) & (rng.random(len(entity)) < shares[entity]))
+
+
+class FittedStart(NamedTuple):
+    layer: Start
+    means: np.ndarray  # of each training row, without the help of its own target
+    deviations: np.ndarray
+
+
+def finish_start(fit: Fit) -> FittedStart:
+    data = fit.data
+    noise = fit.variances.noise
+    coefficients = fit.posterior.coefficients
+    effects, covariances = effects_given(coefficients, data, fit.variances)
+    residuals = data.values - data.fixed @ coefficients - (data.random * effects[data.entity]).sum(1)
+
+    # Leaving a row out of a linear model divides its residual by one minus its leverage.
+    of_effects = quadratic_forms(data.random, covariances, data.entity)
+    own_leverages = np.minimum(data.weights * of_effects / noise, 1 - 1e-9)
+    leverages = own_leverages.copy()
+    of_coefficients = fit.sampled.weights * fit.posterior.coefficient_variances(fit.sampled) / noise
+    leverages[fit.sample] += np.minimum(of_coefficients, _MOST_LEVERAGE * (1 - own_leverages[fit.sample]))
+    means = data.values - residuals / (1 - leverages)
+    variances = noise + of_effects / (1 - own_leverages)
+
+    of_strangers, stranger_factor = _for_strangers(fit) if len(fit.keys) else (coefficients, 0.0)
+    onward = _onward(fit, fit.design.clock) if fit.design.clock else Onward()
+    usual_variance = float(np.median(variances))
+    record = StartRecord(
+        fit.design, len(fit.keys), fit.center, fit.deviation, float(noise), usual_variance, stranger_factor, onward
+    )
+    layer = Start(record)
+    layer.coefficients.assign(np.column_stack([coefficients, of_strangers]))
+    end_slopes, end_variances = _at_ends(fit, usual_variance)
+    layer.end_slopes.assign(end_slopes)
+    layer.end_variances.assign(end_variances)
+    if len(fit.keys):
+        layer.entity_keys.assign(np.append(fit.keys, -1.0))
+        layer.effects.assign(np.pad(effects, [(0, 1), (0, 0)]))
+        layer.covariances.assign(np.concatenate([covariances, fit.variances.effects[None]]))
+    return FittedStart(layer, fit.center + fit.deviation * means, fit.deviation * np.sqrt(variances))
+
+
+def _at_ends(fit: Fit, usual_variance: float) -> tuple[np.ndarray, np.ndarray]:
+    """The slopes [2, axes] that go on past the ends, and their variances, which grow with how much each line bent."""
+    design = fit.design
+    size = len(design.axes)
+    shares = np.tile([[0.0], [_END_SHARE], [1 - _END_SHARE], [1.0]], size)
+    terms = design.of_axes(shares).numpy() * fit.posterior.coefficients[: design.first_of_course]
+    at_low, near_low, near_high, at_high = (np.bincount(design.axis_of_columns(), row[1:], size) for row in terms)
+    slopes = np.array([near_low - at_low, at_high - near_high]) / _END_SHARE
+    variances = np.square(slopes - (at_high - at_low)) + np.square(_SLOPE_DOUBT * slopes) + usual_variance
+    return slopes, variances
+
+
+def _for_strangers(fit: Fit) -> tuple[np.ndarray, float]:
+    """The coefficients for a new entity, and the factor on the entities' covariance that fits its errors.
+
+    A mixed model's coefficients mostly tell how an entity's target moves with its own features. A ridge regression adds
+    what the features tell of the differences between entities.
+    """
+    data = fit.sampled
+    counts = np.bincount(data.entity, data.weights)
+    weights = data.weights / np.sqrt(counts * counts.mean())[data.entity]
+    told = np.s_[: fit.design.first_of_course]
+    scales = np.where(fit.design.sharing().blocks[told] == 0, 100.0, 1.0)
+
+    def corrected(rows: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
+        """[P, penalties]"""
+        columns = data.fixed[rows, told] * scales
+        left = data.values[rows] - data.fixed[rows] @ coefficients
+        sizes, axes = np.linalg.eigh(columns.T * weights[rows] @ columns)
+        along_axes = (weights[rows] * left) @ columns @ axes
+        candidates = np.tile(coefficients[:, None], len(_PENALTIES))
+        candidates[told] += scales[:, None] * axes @ (along_axes[:, None] / (sizes[:, None] + _PENALTIES))
+        return candidates
+
+    errors = np.zeros((len(weights), len(_PENALTIES)))
+    for fold in range(_FOLDS):
+        is_held = data.entity % _FOLDS == fold
+        candidates = corrected(~is_held, fit.on(~is_held).coefficients)
+        errors[is_held] = data.values[is_held, None] - data.fixed[is_held] @ candidates
+    best = np.argmin(weights @ errors**2)
+
+    between = (data.random @ fit.variances.effects * data.random).sum(1)
+    (factor,) = _likeliest_factors(errors[:, best], fit.variances.noise, between[:, None], weights)
+    return corrected(np.ones(len(weights), bool), fit.posterior.coefficients)[:, best], float(factor)
+
+
+def _likeliest_factors(
+    errors: np.ndarray, variances: np.ndarray | float, terms: np.ndarray, weights: np.ndarray
+) -> np.ndarray:
+    """The factors on `terms` [rows, count] that, added to the `variances`, make normal errors likeliest."""
+    units = np.average(errors**2, weights=weights) / np.average(terms, 0, weights) + 1e-300
+
+    def loss(log_factors: np.ndarray) -> float:
+        total = variances + terms @ (units * np.exp(log_factors))
+        return np.average(np.log(total) + errors**2 / total, weights=weights)
+
+    count = terms.shape[1]
+    return units * np.exp(scipy.optimize.minimize(loss, np.full(count, -1.0), bounds=[(-12, 4)] * count).x)
+
+
+class _Forecasts(NamedTuple):
+    """Of the rows that follow an earlier time, from the rows up to it."""
+
+    errors: np.ndarray  # if nothing went on
+    variances: np.ndarray  # that the start gives without its `Onward`
+    distances: np.ndarray
+    slopes: np.ndarray  # [rows, windows]: the common course's
+    own_slopes: np.ndarray
+    weights: np.ndarray
+
+
+def _onward(fit: Fit, clock: Clock) -> Onward:
+    """The slope is a mean of those over several windows, weighted by how well each has forecast.
+
+    The variance is that of those forecasts, or the random walks' own if that is greater.
+    """
+    design = fit.design
+    times = design.times(fit.inputs[fit.sample]).numpy()[:, 0].clip(0, 1)
+    distinct = np.unique(times)
+    cuts = np.unique(np.searchsorted(distinct, np.add(_FORECAST_TIMES, 1e-9)) - 1)
+    forecasts = [_forecast(fit, clock, times, distinct[cut]) for cut in cuts if 0 < cut < len(distinct) - 1]
+
+    slopes = _slopes(design, clock, fit.posterior, 1.0)
+    overall_slope = float(slopes[_WINDOWS.index(1.0)])
+    common_walk = float(fit.variances.coefficients[design.first_of_course + 1])
+    walk = common_walk + (float(fit.variances.effects[-1, -1]) if clock.own_steps else 0.0)
+    if not forecasts:
+        return Onward(overall_slope, overall_slope, _LEAST_OWN_SHARE, walk, common_walk + overall_slope**2 / 4)
+
+    past = _Forecasts(*map(np.concatenate, zip(*forecasts, strict=True)))
+    own_moves = past.distances * past.own_slopes
+    own_share = _own_share(past.errors, own_moves, past.distances, past.weights)
+    by_window = (past.errors - own_share * own_moves)[:, None] - past.distances[:, None] * past.slopes
+    losses = past.weights @ np.abs(by_window) + 1e-300
+    shares = (losses.min() / losses) ** _SHARPNESS
+    shares /= shares.sum()
+
+    terms = np.column_stack([past.distances, past.distances**2])
+    found_walk, found_drift = _likeliest_factors(by_window @ shares, past.variances, terms, past.weights)
+    slope = float(slopes @ shares)
+    slope_variance = shares @ (slopes - slope) ** 2 + (_TIME_DOUBT * slope) ** 2
+    drift = max(found_drift, common_walk) + slope_variance
+    return Onward(overall_slope, slope, own_share, float(max(found_walk, walk)), float(drift))
+
+
+def _own_share(errors: np.ndarray, own_moves: np.ndarray, distances: np.ndarray, weights: np.ndarray) -> float:
+    """How much of their own slopes the entities kept, by least squares. The model itself expects all."""
+    if not own_moves.any():
+        return 0.0
+    columns = np.column_stack([own_moves, distances, np.ones(len(errors))])
+    found = np.linalg.lstsq(columns * np.sqrt(weights)[:, None], errors * np.sqrt(weights))[0][0]
+    return float(_LEAST_OWN_SHARE + (1 - _LEAST_OWN_SHARE) * np.clip(found, 0, 1))
+
+
+def _slopes(design: Design, clock: Clock, posterior: Posterior, until: float) -> np.ndarray:
+    """Of the common course up to a time, over each of the windows; and last, no slope."""
+    lengths = until * np.array([0.0, *_WINDOWS])
+    columns = clock.course(until - lengths[:, None]).numpy()
+    course = columns @ posterior.coefficients[design.first_of_course :][: columns.shape[1]]
+    return np.append((course[0] - course[1:]) / lengths[1:], 0.0)
+
+
+def _forecast(fit: Fit, clock: Clock, times: np.ndarray, until: float) -> _Forecasts:
+    design = fit.design
+    posterior = fit.on(times <= until)
+    is_asked = (times > until) & (times <= max(until + _HORIZON, times[times > until].min()))
+    inputs = fit.inputs[fit.sample[is_asked]]
+    asked = fit.sampled.take(is_asked)
+    asked = asked._replace(fixed=design.fixed(inputs, until).numpy(), random=np.array(design.random(inputs, until)))
+
+    distances = times[is_asked] - until
+    variances = fit.variances.noise + quadratic_forms(asked.random, posterior.effect_covariances, asked.entity)
+    own_slopes = np.zeros(len(distances))
+    if design.entity_places:
+        own_slopes = posterior.effects[asked.entity, design.time_slope]
+        variances += distances**2 * posterior.effect_covariances[asked.entity, design.time_slope, design.time_slope]
+    slopes = np.tile(_slopes(design, clock, posterior, until), (len(distances), 1))
+    weights = asked.weights * until**2  # A forecast from few rows says less of the one that matters.
+    return _Forecasts(asked.values - posterior.predict(asked), variances, distances, slopes, own_slopes, weights)
