@@ -28,12 +28,12 @@ tfd = tfp.distributions
 
 Design: TypeAlias = Callable[[int], tfp.distributions.Distribution]  # builds a surrogate of that size
 
-SECONDS = flags.DEFINE_float("seconds", 2.0, "The CPU time of one fit.", 0.1)
+SECONDS = flags.DEFINE_float("seconds", 1.0, "The CPU time of one fit.", 0.1)
 SEEDS = flags.DEFINE_integer("seeds", 5, "Fits of each side's best; the median counts.", 1)
 
 _RATES = (0.003, 0.01, 0.03)
 # Its layers, their hidden widths and their activation
-_RIVAL_DESIGNS = ((1, (32, 32), "elu"), (1, (32,), "relu"), (2, (32,), "silu"), (2, (32, 32), "elu"))
+_RIVAL_DESIGNS = ((1, (32, 32), "elu"), (1, (32,), "relu"), (2, (32, 32), "elu"))
 _DRAWS_A_STEP = 64
 _STEPS_A_CALL = 25
 _JUDGING_DRAWS = 100_000

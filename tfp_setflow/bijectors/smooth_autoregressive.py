@@ -27,7 +27,8 @@ class _SmoothMaskedMLP(MaskedMLP):
 class SmoothAutoregressive(RowBijector):
     """y_j = t_j + exp(s_j) * spline_j(x_j), where t, s and the spline depend on the coordinates before j.
 
-    t and s have a linear part beside the network's, which is all that a Gaussian or a funnel needs.
+    t and s have a linear part beside the network's, which is all that a Gaussian or a funnel needs. A layer that
+    reads the noise learns t in units of exp(s).
 
     Args:
         size: The number of coordinates.
@@ -95,6 +96,8 @@ class SmoothAutoregressive(RowBijector):
         of_affine += self._linear_factor * linear(read, context.condition)
         log_scale, shift = tf.unstack(of_affine, 2, -1)
         log_scale = soft_bound(log_scale, _LOG_SCALE_LIMIT)
+        if self._reads_noise:  # In units of the scale, a shift that jitters does no harm where the posterior is narrow.
+            shift *= tf.exp(log_scale)
         if forward:
             bent, log_det = self._bend(True, value, of_spline)
             moved = shift + tf.exp(log_scale) * bent
