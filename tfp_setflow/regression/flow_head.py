@@ -8,7 +8,6 @@ from typing import Any, Self
 import keras
 import numpy as np
 import tensorflow as tf
-import tensorflow_probability as tfp
 
 from tfp_setflow.arguments import MAX_TARGETS, MAX_WIDTH, whole_number
 from tfp_setflow.bijectors.target_map import TargetMap
@@ -17,7 +16,7 @@ from tfp_setflow.columns.schema import Column
 from tfp_setflow.models.migration import FORMAT_VERSION, upgraded
 from tfp_setflow.networks.dense import Network, Parameter, silu
 from tfp_setflow.regression.families import RowArchitecture, family
-from tfp_setflow.regression.flow_loss import FlowLoss, Origin, marked
+from tfp_setflow.regression.flow_loss import FlowLoss, Origin, marked, training_seed
 from tfp_setflow.regression.predictive import Predictive, Values
 from tfp_setflow.regression.support import Support
 
@@ -132,7 +131,7 @@ class FlowHead(keras.layers.Layer):
             self._take_scale(tf.stop_gradient(targets), counts)
         center, _ = self._flow._scaling.layers
         standard, log_det = self._flow.standardize(tf.where(counts[..., None], targets, center(tf.float64)))
-        seed = tfp.random.sanitize_seed(None) if training else None
+        seed = training_seed(training)
         return -(self._flow.standard_log_prob(condition, standard, seed) + log_det)
 
     def _take_scale(self, targets: tf.Tensor, counts: tf.Tensor) -> None:

@@ -47,6 +47,11 @@ def origin_of(outputs: object) -> Origin | None:
     return getattr(outputs, "flow_origin", None)
 
 
+def training_seed(training: bool) -> tf.Tensor | None:
+    """A new one for each step, for the families that draw. TFP's own way to make one warns under a strategy."""
+    return tf.random.uniform([2], 0, tf.int32.max, tf.int32) if training else None
+
+
 @keras.saving.register_keras_serializable(package="tfp_setflow")
 class FlowLoss(keras.losses.Loss):
     """Minus the log-likelihood of the targets, in nats a row.

@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 import keras
 import numpy as np
 import tensorflow as tf
-import tensorflow_probability as tfp
 
 from tfp_setflow.arguments import MAX_FEATURES, MAX_TARGETS, MAX_WIDTH, whole_number
 from tfp_setflow.bijectors.target_map import TargetMap
@@ -22,7 +21,7 @@ from tfp_setflow.keras_hooks import require_compiled
 from tfp_setflow.models.base import FlowModel, training_count
 from tfp_setflow.networks.dense import Linear, Parameter
 from tfp_setflow.regression.families import RowArchitecture, family
-from tfp_setflow.regression.flow_loss import FlowLoss, Origin, marked
+from tfp_setflow.regression.flow_loss import FlowLoss, Origin, marked, training_seed
 from tfp_setflow.regression.predictive import Predictive, Values
 from tfp_setflow.regression.support import Support
 from tfp_setflow.regression.target_cells import log_likelihood
@@ -222,7 +221,7 @@ class RegressionFlow(FlowModel):
         require(is_adapted, message)
         center, _ = self._flow._scaling.layers
         targets = tf.where(counts[..., None], targets, center(tf.float64))
-        log_prob = self._log_prob(features, targets, tfp.random.sanitize_seed(None) if training else None)
+        log_prob = self._log_prob(features, targets, training_seed(training))
         return tf.where(is_adapted, -log_prob, np.nan)  # XLA drops the check.
 
     def _read(self, features: Values | None, targets: Values, weights: Values | None = None) -> _Batch:
