@@ -104,8 +104,8 @@ def test_without_features_it_is_a_density_of_the_targets(tmp_path):
     model.save(tmp_path / "flow.keras")
     scores = sf.load(tmp_path / "flow.keras").log_prob(None, targets)
     assert np.mean(scores) == pytest.approx(np.mean(truth.log_prob(targets)), abs=0.02)
-    np.testing.assert_allclose(model.distribution().log_prob(targets), scores, rtol=1e-5)
-    assert model.distribution().sample(5).shape == [5, 2]
+    np.testing.assert_allclose(model.distribution(None).log_prob(targets), scores, rtol=1e-5)
+    assert model.distribution(None).sample(5).shape == [5, 2]
     assert model.predict(np.zeros((3, 0))).shape == (3, 2)
 
 

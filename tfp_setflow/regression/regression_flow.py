@@ -101,7 +101,7 @@ class RegressionFlow(FlowModel):
     def loss(self, _: None) -> None:
         """Keras sets this to the loss that a model is compiled with, and this one takes none."""
 
-    def distribution(self, features: Values | None = None) -> Predictive:
+    def distribution(self, features: Values | None) -> Predictive:
         """The float64 distribution of each row's targets. Its event is a scalar for one target."""
         rows = self._flow.read_features([] if features is None and not self.feature_size else features)
         conditions = self._flow._condition_tensor(rows, tf.float64)[..., None, :]
