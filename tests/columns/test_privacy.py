@@ -146,3 +146,11 @@ def test_a_far_code_in_a_feature_is_a_gap():
     schema = Schema((), (Column("a", has_gaps=True, codes=(-999,)), Column("b")))
     encoded = encode_features(schema, np.array([[-999.0, -999], [1, 2]]), np.zeros((2, 0), str))
     np.testing.assert_array_equal(encoded, [[np.nan, -999, 1], [1, 2, 0]])
+
+
+def test_the_range_of_a_very_skewed_column_keeps_its_small_values():
+    values = np.random.default_rng(0).lognormal(0, 3, 1000)
+    for sign in (1, -1):
+        low, high = inner_range(sign * values, np.arange(1000) // 5)
+        assert (sign * values).min() < low and high < (sign * values).max()
+        assert np.mean((low <= sign * values) & (sign * values <= high)) > 0.94

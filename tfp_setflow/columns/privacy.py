@@ -19,6 +19,8 @@ from tfp_setflow.columns.spelling import digests, folded
 
 _OWNERS_A_RANK = 10  # Among fewer owners, the second or third most extreme one would be an ordinary one.
 _STEPS_IN_RANGE = 20  # An end is rounded inward by at most this part of the range.
+_MOST_CUT_SHARE = 0.05  # of the values, by that rounding
+_MOST_REFINEMENTS = 12
 
 
 def concealed_schema(schema: Schema, sets: TableSets) -> Schema:
@@ -84,10 +86,21 @@ def inner_range(values: np.ndarray, owners: np.ndarray) -> tuple[float, float]:
     shared = distinct[owner_counts >= LEAST_OWNERS]
     step = round_step((high - low or abs(high) or 1) / _STEPS_IN_RANGE)
     if low not in shared:
-        low = _multiple(math.floor(low / step + 1e-6) + 1, step)
+        low = _rounded_up(low, step, values, owners)
     if high not in shared:
-        high = _multiple(math.ceil(high / step - 1e-6) - 1, step)
+        high = 0.0 - _rounded_up(-high, step, -values, owners)
     return float(min(low, high)), float(max(low, high))
+
+
+def _rounded_up(least: float, step: float, values: np.ndarray, owners: np.ndarray) -> float:
+    """By a finer step if many owners' values would otherwise be cut off, as they are in a very skewed column."""
+    for _ in range(_MOST_REFINEMENTS):
+        end = _multiple(math.floor(least / step + 1e-6) + 1, step)
+        is_cut = (values >= least) & (values < end)
+        if is_cut.mean() <= _MOST_CUT_SHARE or len(np.unique(owners[is_cut])) <= 2 * LEAST_OWNERS:
+            break
+        step /= 10
+    return end
 
 
 def _with_digests(column: Column, indices: np.ndarray, owners: np.ndarray) -> Column:
