@@ -31,6 +31,7 @@ SAMPLES = {
 }
 COLUMNS = {name: describe_numbers(name, values, OWNERS) for name, values in SAMPLES.items()}
 MIXTURE = np.log([0.3, 0.7]), np.array([-0.8, 0.4]), np.array([0.4, 0.7])
+NO_ENDS = np.array([[-1e4, 1e4]])
 
 
 def laws_of(scales, count, mixture=MIXTURE):
@@ -53,9 +54,8 @@ def probabilities(column, values, mixture=MIXTURE, log=False):
 def drawn(column, count, in_range=False):
     scales = Scales([column])
     uniform, allowed = np.random.default_rng(1).random((1, count, 3)), scales.drawable(tf.constant(True))[:, None]
-    return scales.values(*laws_of(scales, count).sample(uniform, [allowed], scales.seen_ends(tf.constant(in_range))))[
-        0
-    ].numpy()
+    ends = scales.seen_ends() if in_range else NO_ENDS.T[..., None]
+    return scales.values(*laws_of(scales, count).sample(uniform, [allowed], ends))[0].numpy()
 
 
 @pytest.mark.parametrize(
@@ -96,7 +96,7 @@ def test_it_adds_up_to_1_and_its_draws_and_summaries_follow_it(name):
         assert masses[points <= limit + 1e-9].sum() == pytest.approx(np.mean(values <= limit), abs=0.006)
 
     laws = laws_of(scales := Scales([column]), 1)
-    summary = CellLaws(scales, laws.log_levels[0][0].numpy(), *(each[None] for each in MIXTURE))
+    summary = CellLaws(scales, laws.log_levels[0][0].numpy(), *(each[None] for each in MIXTURE), NO_ENDS)
     assert summary.mean().numpy()[0] == pytest.approx(values.mean(), abs=0.02 * values.std())
     for level, quantile in zip([0.05, 0.35, 0.95], summary.quantiles([0.05, 0.35, 0.95]).numpy()[0], strict=True):
         assert np.mean(values < quantile) - 0.005 <= level <= np.mean(values <= quantile) + 0.005

@@ -58,15 +58,17 @@ def test_a_table_is_served_as_it_is_scored_classified_and_filled(serve, tmp_path
     gappy = gappy.assign(age=new.age.mask(new.customer < 3), kind=new.kind.mask(new.customer % 2 == 0))
     request = request_for(model, new)
     unlabelled = request_for(model, new.drop(columns="kind"))
-    scores, anomalies, alone, classes, filled, *refusals = serve(
+    scores, anomalies, alone, classes, filled, quantiles, *refusals = serve(
         tmp_path / "1",
         ("table_score", request),
         ("anomalies", request),
         ("anomalies", {name: own[3:4] for name, own in request.items()}),
         ("classes", unlabelled),
         ("fill", request_for(model, gappy)),
+        ("fill_quantiles", request_for(model, gappy) | {"levels": np.tile([0.1, 0.7], (13, 1))}),
         ("anomalies", unlabelled),
         ("fill", request | {"sizes": request["sizes"] + 3}),
+        ("fill_quantiles", request | {"levels": np.ones((13, 1))}),
     )
     np.testing.assert_allclose(scores["log_prob"], model.score_samples(new), rtol=1e-5)
     found = model.anomalies(new)
@@ -81,6 +83,12 @@ def test_a_table_is_served_as_it_is_scored_classified_and_filled(serve, tmp_path
     np.testing.assert_allclose(filled["set_numbers"], expected["set_numbers"], rtol=1e-4)
     np.testing.assert_array_equal(filled["categories"][is_row], expected["categories"][is_row])
     np.testing.assert_array_equal(filled["set_categories"], expected["set_categories"])
+    ours = model.fill(gappy, quantiles=[0.1, 0.7])
+    for at, name in enumerate(["price", "items", "weight"]):
+        np.testing.assert_allclose(quantiles["numbers"][is_row][:, at], ours.filter(like=f"{name}_q"), 1e-4, 1e-5)
+    ages = ours.groupby("customer").first().filter(like="age_q")
+    np.testing.assert_allclose(quantiles["set_numbers"][:, 0], ages, rtol=1e-4)
+    assert "levels must lie strictly between" in refusals[2]
     assert "must begin with the kind of each set" in refusals[0]
     assert "sizes must be from 1 to the" in refusals[1]
 

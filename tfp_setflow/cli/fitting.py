@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 _PICTURES = ("report", "samples", "pairs")
 _SET_SETTINGS = (
+    "time_column",
     "set_target",
     "normalize",
     "preset",

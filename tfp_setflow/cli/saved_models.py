@@ -29,7 +29,7 @@ def run(call: Invocation) -> None:
 def _answer_of_sets(call: Invocation, model: "sf.SetDensity") -> None:
     reason = "is for regressors, but this is a model of sets"
     call.refuse(_REGRESSION_FLAGS, reason)
-    if call.name != "fill" and not model.set_target:
+    if call.name not in ("fill", "forecast") and not model.set_target:
         call.refuse("quantiles", reason)
     if not model.schema_.classes:
         call.refuse("class label", "needs a model that was fitted with --label")

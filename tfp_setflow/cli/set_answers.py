@@ -3,7 +3,9 @@
 import dataclasses
 import re
 import sys
+from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
@@ -17,15 +19,15 @@ from tfp_setflow.io.atomic import atomic_write
 from tfp_setflow.io.grouped import GroupedTable
 from tfp_setflow.io.sets import SetCollection
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 
 def score(call: Invocation, model: SetDensity) -> None:
     rows_output = call.path("rows_output")
     cloud = rows_output if rows_output and rows_output.suffix.lower() == ".ply" else None
     call.claim_tables(["output"] if cloud else ["output", "rows_output"])
-    picture = call.path("plot")
-    if picture:
-        writing.require_suffix(picture, (".png", ".pdf", ".svg"))
-        call.claim([picture])
+    picture = _claim_picture(call)
 
     data = _read(call, model)
     if cloud:
@@ -45,9 +47,7 @@ def score(call: Invocation, model: SetDensity) -> None:
         call.emit(found.entities.assign(row=found.entities["row"] + 1), "rows_output")
     call.emit(found.sets.sort_values("score", ascending=False, kind="stable"))
     if picture:
-        with atomic_write(picture) as temporary:
-            model.plot_anomalies(data, found).savefig(temporary, format=picture.suffix[1:].lower())
-        note(f"Wrote {picture}")
+        _write_picture(picture, model.plot_anomalies(data, found))
 
 
 def sample(call: Invocation, model: SetDensity) -> None:
@@ -69,17 +69,27 @@ def complete(call: Invocation, model: SetDensity) -> None:
 def fill(call: Invocation, model: SetDensity) -> None:
     call.claim_tables()
     quantiles = call.numbers("quantiles")
-    # A flow gets the paths, so that it says that it cannot fill, and not that the data has gaps.
-    data = _to_repeat(call, _read(call, model.set_params(drop_gaps=False))) if is_of_table(model) else call.paths[1:]
     filled = model.fill(
-        data,
+        _read_with_gaps(call, model),
         call["class"],
         statistic=call["statistic"],
         quantiles=quantiles,
+        probabilities=call["probabilities"],
         draws=call["draws"],
         random_state=call["seed"],
     )
     call.emit(filled)
+
+
+def forecast(call: Invocation, model: SetDensity) -> None:
+    call.claim_tables()
+    picture = _claim_picture(call)
+    quantiles = call.numbers("quantiles")
+    count = call["count"] or 1
+    data = _read_with_gaps(call, model)
+    call.emit(model.forecast(data, count, call["class"], quantiles=quantiles, probabilities=call["probabilities"]))
+    if picture:
+        _write_picture(picture, model.plot_forecast(data, count, call["class"], quantiles=quantiles))
 
 
 def predict(call: Invocation, model: SetDensity) -> None:
@@ -141,6 +151,27 @@ def _given_columns(text: str) -> dict[str, str]:
 
 def _read(call: Invocation, model: SetDensity) -> SetCollection | GroupedTable:
     return model.read(call.paths[1:], labels=call["class"] is None)
+
+
+def _read_with_gaps(call: Invocation, model: SetDensity) -> SetCollection | GroupedTable | Sequence[Path]:
+    """A flow gets the paths, so that it says that it cannot answer, and not that the data has gaps."""
+    if not is_of_table(model):
+        return call.paths[1:]
+    return _to_repeat(call, _read(call, model.set_params(drop_gaps=False)))
+
+
+def _claim_picture(call: Invocation) -> Path | None:
+    picture = call.path("plot")
+    if picture:
+        writing.require_suffix(picture, (".png", ".pdf", ".svg"))
+        call.claim([picture])
+    return picture
+
+
+def _write_picture(path: Path, figure: "Figure") -> None:
+    with atomic_write(path) as temporary:
+        figure.savefig(temporary, format=path.suffix[1:].lower())
+    note(f"Wrote {path}")
 
 
 def _to_repeat(call: Invocation, data: SetCollection | GroupedTable) -> SetCollection | GroupedTable:

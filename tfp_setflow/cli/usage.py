@@ -31,6 +31,7 @@ def _one_of(*choices: str) -> Callable[..., flags.FlagHolder]:
 _FLAGS: dict[str, tuple[Callable[..., Any], Any, str]] = {
     "output": (_TEXT, None, "Where to write; the name's ending gives the format. Tables are printed without it."),
     "set_column": (_TEXT, None, "The column that names each row's set. If there is none, a file is one set."),
+    "time_column": (_TEXT, None, "The column of numbers or dates along which a set's rows follow each other."),
     "columns": (_LIST, None, "The columns to model, or with --target the features. Default: all that can be."),
     "set_table": (_TEXT, None, "A table with one row for each set, joined by --set_column or by the files' names."),
     "schema": (_TEXT, None, 'A JSON file that overrides the inferred kinds of columns, such as {"zip": "category"}.'),
@@ -88,6 +89,7 @@ _FLAGS: dict[str, tuple[Callable[..., Any], Any, str]] = {
     "size": (_whole(1, 4_000_000), None, "The rows of each set. Default: drawn for a table, else the median."),
     "given": (_TEXT, None, "Own columns that every new set is to have, as NAME=VALUE,NAME=VALUE."),
     "statistic": (_one_of("mean", "likeliest"), "mean", "What fills a gap in a number. A category gets its likeliest."),
+    "probabilities": (_SWITCH, False, "Add a column for the probability of each category that could fill a gap."),
     "draws": (_whole(1, 1000), None, "Write this many answers, each drawn at random."),
     "class": (_TEXT, None, "The class to take every set for, with a model that has labels."),
     "held_out": (_TEXT, None, "Further real sets that the maker of the synthetic ones did not see."),
@@ -96,7 +98,9 @@ _FLAGS: dict[str, tuple[Callable[..., Any], Any, str]] = {
     "version": (_whole(1), None, "The version to write. Default: the next."),
 }
 _READING = "set_column set_table columns label key encoding decimal drop_gaps skip_bad_files"
-SET_FITTING = "set_table label set_target skip_bad_files points_per_mesh normalize preset folds max_megabytes"
+SET_FITTING = (
+    "time_column set_table label set_target skip_bad_files points_per_mesh normalize preset folds max_megabytes"
+)
 REGRESSION_FITTING = "target flow event_column upper_column neighbors"
 
 
@@ -131,7 +135,12 @@ _COMMANDS = {
     "fill": _Usage(
         "MODEL DATA...",
         "Writes DATA with its gaps filled from the rest of each row and of its set.",
-        f"output statistic quantiles draws class seed {_READING.replace(' drop_gaps', '')}",
+        f"output statistic quantiles probabilities draws class seed {_READING.replace(' drop_gaps', '')}",
+    ),
+    "forecast": _Usage(
+        "MODEL DATA...",
+        "Gives each set's next --count rows (1), with quantiles, by a model that has a --time_column.",
+        f"output count quantiles probabilities plot class {_READING.replace(' drop_gaps', '')}",
     ),
     "predict": _Usage(
         "MODEL DATA...",
@@ -190,6 +199,10 @@ def _flags_of(name: str) -> flags.FlagValues:
             text = "Quantiles to add as columns for each number that has gaps, such as 0.05,0.95."
         if (name, flag) == ("compare", "output"):
             text = "Where to write the .html page. Without it, only a summary is printed."
+        if (name, flag) == ("forecast", "plot"):
+            text = "Where to draw the first four sets with their forecasts: a .png, .pdf or .svg."
+        if (name, flag) == ("forecast", "count"):
+            text = "How many rows to forecast for each set."
         define(flag, default, help=text, flag_values=values)
     return values
 

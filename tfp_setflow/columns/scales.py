@@ -15,6 +15,7 @@ A number then gets its *place*, on which the column is about standard normal, in
     place = (arcsinh((steps - center) / width) - mean) / deviation
 """
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -168,13 +169,20 @@ class Scales:
         may_be_value = (level != OTHER) & (with_gaps | ~self._is_code)
         return tf.where(level == GAP, may_be_gap, may_be_value)
 
-    def seen_ends(self, apply: tf.Tensor) -> tf.Tensor:
-        """[2, columns, 1]: the places between which the fitted numbers lay. They limit nothing unless they `apply`."""
-        seen = np.array([column.seen or (np.nan, np.nan) for column in self.columns])
-        cells = self.cells(tf.constant(seen), tf.ones(seen.shape, tf.bool))
-        interval = self.interval(cells)
-        ends = tf.stack([interval.lower[:, 0], interval.upper[:, 1]], 1)
-        return tf.transpose(tf.where(cells.is_number & apply, ends, np.array([-OPEN, OPEN])))[..., None]
+    def seen_ends(self) -> tf.Tensor:
+        """[2, columns, 1]: the places between which the fitted numbers lay."""
+        return tf.constant(self._seen_ends)
+
+    def possible_ends(self) -> tf.Tensor:
+        """[2, columns, 1]: places that keep numbers off the bounds that only their sign gave them."""
+        return tf.constant(self._possible_ends)
+
+    def atoms(self) -> Cells:
+        """[columns, levels]: each atom at its level. All other cells are unknown."""
+        values = np.full((len(self.columns), self.levels.max()), np.nan)
+        for of_column, column in zip(values, self.columns, strict=True):
+            of_column[FIRST_LISTED : FIRST_LISTED + len(column.atoms)] = column.atoms
+        return self.cells(tf.constant(values), tf.constant(~np.isnan(values)))
 
     def features(self, cells: Cells, waves: int) -> tf.Tensor:
         """Float32 [columns, rows, count] that a network reads of each number. All are 0 for any other cell.
@@ -206,6 +214,23 @@ class Scales:
     def summarized_columns(self) -> np.ndarray:
         """The column that each entry of a `summary` is of."""
         return np.concatenate([self._summarized_features()[:, 0], self._summarized_levels()[:, 0]])
+
+    @functools.cached_property
+    def _seen_ends(self) -> np.ndarray:
+        return self._ends([column.seen or (np.nan, np.nan) for column in self.columns])
+
+    @functools.cached_property
+    def _possible_ends(self) -> np.ndarray:
+        return self._ends([_just_within_unseen_bounds(column) for column in self.columns])
+
+    def _ends(self, ranges: Sequence[Sequence[float]]) -> np.ndarray:
+        """Of each column's least and greatest value, either of which may be NaN. They are constants in a graph."""
+        with tf.init_scope():
+            cells = self.cells(tf.constant(ranges, tf.float64), tf.ones([len(ranges), 2], tf.bool))
+            interval = self.interval(cells)
+            ends = tf.stack([interval.lower[:, 0], interval.upper[:, 1]], 1)
+            places = np.where(cells.is_number, ends, [-OPEN, OPEN])
+        return places.T[..., None]
 
     def _summarized_features(self) -> np.ndarray:
         """[entries, 2]: a column, and one of its features."""
@@ -300,6 +325,18 @@ class Scales:
         of_inverse_softplus = -1 / (tf.math.expm1(-self._distance_to_bound(values)) * self._softness)
         of_steps = tf.where(np.isfinite(self._low) & np.isfinite(self._high), of_logit, of_inverse_softplus)
         return of_steps / (tf.sqrt(tf.square(steps - self._center) + self._width**2) * self._deviation)
+
+
+def _just_within_unseen_bounds(column: Column) -> tuple[float, float]:
+    """NaN for an end that has no bound, or whose bound the fitted numbers reached or the user declared."""
+    if column.is_declared or not column.seen:
+        return np.nan, np.nan
+    margin = column.grid.step if column.grid else column.softness / 100
+    low, high = column.limits
+    least, greatest = column.seen
+    is_low_unseen = column.low and least > low and low not in column.atoms
+    is_high_unseen = column.high and greatest < high and high not in column.atoms
+    return low + margin if is_low_unseen else np.nan, high - margin if is_high_unseen else np.nan
 
 
 def _per_column(facts: Sequence[float], dtype: npt.DTypeLike = float) -> np.ndarray:

@@ -147,6 +147,12 @@ class Column:
         return bool(self.is_listed or self.values or (self.grid and self.grid.is_whole))
 
     @property
+    def is_mostly_atoms(self) -> bool:
+        """Whether it lists its values, or half of those on its grid are atoms."""
+        grid = self.grid
+        return bool(self.values or (grid and grid.greatest - grid.least < 2 * len(self.atoms) * grid.step))
+
+    @property
     def limits(self) -> tuple[float, float]:
         """Its bounds, with an infinity for each that it lacks."""
         return self.low.at if self.low else -math.inf, self.high.at if self.high else math.inf
@@ -172,8 +178,7 @@ class Column:
         if self.scale and str(self.scale) and not self.values:
             yield str(self.scale)
         atoms = [self.shown(atom) for atom in self.atoms if atom not in self.codes]
-        is_mostly_atoms = grid and grid.greatest - grid.least < 2 * len(self.atoms) * grid.step
-        if atoms and not (self.values or is_mostly_atoms):
+        if atoms and not self.is_mostly_atoms:
             yield f"often {_first_few(atoms)}"
         if self.codes:
             yield f"{_first_few(list(map(self.shown, self.codes)))} for no measurement"

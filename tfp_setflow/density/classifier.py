@@ -75,11 +75,17 @@ class SetClassifier:
 
     @classmethod
     def fit(
-        cls, columns: tuple[Column, ...], rows: Records, labels: np.ndarray, held: np.ndarray, likelihoods: np.ndarray
+        cls,
+        columns: tuple[Column, ...],
+        rows: Records,
+        labels: np.ndarray,
+        held: np.ndarray,
+        likelihoods: np.ndarray,
+        own: np.ndarray | None = None,
     ) -> tuple["SetClassifier", HeldOut]:
         """`likelihoods` [held, classes] are logarithms, by fits that did not train on the `held` sets."""
         classes = likelihoods.shape[1]
-        encoder, scores = SetEncoder.fit(columns, rows, _targets(labels, classes))
+        encoder, scores = SetEncoder.fit(columns, rows, _targets(labels, classes), own)
         by_prior = Pool(np.ones(scores.shape[2]), np.log(np.bincount(labels, minlength=classes) + 0.5))
         views, log_shares = _cross_fitted(scores, labels, by_prior, _VIEW_PENALTY)
         if len(held) >= _LEAST_BAYES_SETS:
@@ -96,9 +102,9 @@ class SetClassifier:
         with_bayes = Pool(*fields["with_bayes"]) if fields["with_bayes"] else None
         return cls(SetEncoder.from_dict(fields["encoder"]), Pool(*fields["views"]), with_bayes)
 
-    def shares(self, rows: Rows | Records, likelihoods: Callable[[], Array]) -> tf.Tensor:
+    def shares(self, rows: Rows | Records, likelihoods: Callable[[], Array], own: Array | None = None) -> tf.Tensor:
         """[sets, classes]. The costly `likelihoods` are asked for only if Bayes' rule is used."""
-        log_shares = self.views.log_shares(self.encoder.encode(rows))
+        log_shares = self.views.log_shares(self.encoder.encode(rows, own))
         if self.with_bayes:
             log_shares = self.with_bayes.log_shares(_beside_bayes(log_shares, likelihoods()))
         return tf.exp(log_shares)

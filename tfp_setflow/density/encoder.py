@@ -7,6 +7,8 @@ The encoder has four views of a set, and a ridge regression reads each of them o
 3. the mean over its rows of their nearness to typical rows, which tells any two distributions apart;
 4. the maximum of that nearness, which finds a single telling row.
 
+In a table, features of the set's other own columns join its profile, and are a fifth view by themselves.
+
 The typical rows and profiles are called landmarks. Each is a mean of several sets, so a model holds no single one.
 """
 
@@ -79,23 +81,28 @@ class SetEncoder:
     rows: Landmarks
     sets: Landmarks
     readouts: list[np.ndarray]  # for each view, [1 + features, outputs], with the intercepts first
+    own_features: int = 0  # the last of the traits
 
     @classmethod
-    def fit(cls, columns: tuple[Column, ...], rows: Records, targets: np.ndarray) -> tuple["SetEncoder", np.ndarray]:
+    def fit(
+        cls, columns: tuple[Column, ...], rows: Records, targets: np.ndarray, own: np.ndarray | None = None
+    ) -> tuple["SetEncoder", np.ndarray]:
         """The encoder, and what it would give each set if that set's `targets` [sets, outputs] had been left out.
 
         The sets come in a random order.
         """
         profiler = Profiler.of(columns, rows)
-        traits = _traits(profiler, rows).numpy()
+        traits = _traits(profiler, rows, own).numpy()
         moments = _moments(traits)
         in_order = np.lexsort([*rows.values.T, rows.owner])  # whatever order the rows came in
         chosen = in_order[np.random.default_rng(0).permutation(len(in_order))[:_MOST_CLUSTERED]]
         row_vectors = _vectors(profiler, rows.values[chosen])
         typical_rows = Landmarks.of(row_vectors, _ROW_SHARPNESS, _LEAST_ROWS, rows.owner[chosen])
         typical_sets = Landmarks.of(_standard(traits[:_MOST_CLUSTERED], moments), _PROFILE_SHARPNESS, LEAST_SETS)
-        encoder = cls(profiler, moments, typical_rows, typical_sets, readouts=[])
-        fits = [_ridge(view.numpy(), targets) for view in encoder._views(rows)]
+        encoder = cls(
+            profiler, moments, typical_rows, typical_sets, readouts=[], own_features=0 if own is None else own.shape[1]
+        )
+        fits = [_ridge(view.numpy(), targets) for view in encoder._views(rows, own)]
         readouts, left_out = zip(*fits, strict=True)
         return dataclasses.replace(encoder, readouts=list(readouts)), np.stack(left_out, -1)
 
@@ -108,20 +115,23 @@ class SetEncoder:
             Landmarks(**fields["rows"]),
             Landmarks(**fields["sets"]),
             fields["readouts"],
+            fields.get("own_features", 0),
         )
 
-    def encode(self, rows: Rows | Records) -> tf.Tensor:
+    def encode(self, rows: Rows | Records, own: Array | None = None) -> tf.Tensor:
         """[sets, outputs, views]: each view's estimate of each target, less that target's mean."""
         if isinstance(rows, Records) and len(rows.sizes) > _BLOCK_SETS:
             blocks = np.array_split(np.arange(len(rows.sizes)), math.ceil(len(rows.sizes) / _BLOCK_SETS))
-            return tf.concat([self.encode(rows.take(sets)) for sets in blocks], 0)
+            return tf.concat(
+                [self.encode(rows.take(sets), None if own is None else tf.gather(own, sets)) for sets in blocks], 0
+            )
         estimates = [
             exact_matmul(view, readout[1:]) + readout[0]
-            for view, readout in zip(self._views(rows), self.readouts, strict=True)
+            for view, readout in zip(self._views(rows, own), self.readouts, strict=True)
         ]
         return tf.stack(estimates, -1)
 
-    def _views(self, rows: Rows | Records) -> list[tf.Tensor]:
+    def _views(self, rows: Rows | Records, own: Array | None) -> list[tf.Tensor]:
         values = to_float64(rows.values)
 
         def nearness_of(block: slice) -> tf.Tensor:
@@ -130,14 +140,16 @@ class SetEncoder:
         total_nearness, greatest_nearness = Segments(rows.owner).pooled(nearness_of, len(self.rows.points))
         mean_nearness = total_nearness @ self.rows.whitening
         mean_nearness /= tf.norm(mean_nearness, axis=1, keepdims=True) + 1e-12
-        profile = _standard(_traits(self.profiler, rows), self.moments)
-        return [profile, self.sets.nearness(profile) @ self.sets.whitening, mean_nearness, greatest_nearness]
+        profile = _standard(_traits(self.profiler, rows, own if self.own_features else None), self.moments)
+        views = [profile, self.sets.nearness(profile) @ self.sets.whitening, mean_nearness, greatest_nearness]
+        return [*views, profile[:, -self.own_features :]] if self.own_features else views
 
 
-def _traits(profiler: Profiler, rows: Rows | Records) -> tf.Tensor:
-    """Each set's profile, and the logarithm of its size."""
+def _traits(profiler: Profiler, rows: Rows | Records, own: Array | None) -> tf.Tensor:
+    """Each set's profile, the logarithm of its size, and the features of its own columns."""
     log_sizes = tf.math.log(to_float64(Segments(rows.owner).sizes))
-    return tf.concat([profiler.profiles(rows).values, log_sizes[:, None]], 1)
+    traits = [profiler.profiles(rows).values, log_sizes[:, None]]
+    return tf.concat(traits if own is None else [*traits, own], 1)
 
 
 def _moments(traits: np.ndarray) -> np.ndarray:

@@ -50,6 +50,7 @@ if TYPE_CHECKING:
     from tfp_setflow.models.base import FlowModel
     from tfp_setflow.regression.predictive import Predictive
     from tfp_setflow.sets.set_flow import SetFlow
+    from tfp_setflow.tables.answers import TableAnswers
 
 FilePath: TypeAlias = str | os.PathLike[str]
 ReadSets: TypeAlias = SetCollection | GroupedTable
@@ -58,8 +59,9 @@ OfSets: TypeAlias = npt.ArrayLike | pd.Series | None  # a class or a number for 
 Result: TypeAlias = np.ndarray | pd.Series | pd.DataFrame
 RandomState: TypeAlias = int | np.random.RandomState | None
 
-_TABLE_SETTINGS = ("set_table", "categorical", "bounds", "schema")
+_TABLE_SETTINGS = ("set_table", "categorical", "bounds", "schema", "time_column")
 _MOST_DRAWS = 1000
+_MOST_NEXT_ROWS = 1000
 
 
 class SetDensity(DensityMixin, TransformerMixin, BaseEstimator):
@@ -75,6 +77,8 @@ class SetDensity(DensityMixin, TransformerMixin, BaseEstimator):
 
     Args:
         set_column: The column that names each row's set. Without it, a table is one set.
+        time_column: The column of numbers or dates along which a set's rows follow each other. `forecast` needs it.
+            Without it, the fit looks for such a column itself.
         columns: The columns to model. By default all but ids and free text; for a flow, the numbers that vary.
         set_table: A DataFrame or file with one row for each set, joined by `set_column` or by the files' names.
         categorical: Columns whose numbers are codes.
@@ -123,6 +127,7 @@ class SetDensity(DensityMixin, TransformerMixin, BaseEstimator):
         self,
         *,
         set_column: str | None = None,
+        time_column: str | None = None,
         columns: Sequence[str] | None = None,
         set_table: pd.DataFrame | str | os.PathLike[str] | None = None,
         categorical: Sequence[str] | None = None,
@@ -146,6 +151,7 @@ class SetDensity(DensityMixin, TransformerMixin, BaseEstimator):
         skip_bad_files: bool = False,
     ) -> None:
         self.set_column = set_column
+        self.time_column = time_column
         self.columns = columns
         self.set_table = set_table
         self.categorical = categorical
@@ -323,29 +329,47 @@ class SetDensity(DensityMixin, TransformerMixin, BaseEstimator):
         *,
         statistic: str = "mean",
         quantiles: Sequence[float] = (),
+        probabilities: bool = False,
         draws: int | None = None,
         random_state: RandomState = None,
     ) -> pd.DataFrame:
         """The table with its gaps filled from the rest of each row and of its set, and with any column that it lacks.
 
         A category gets its likeliest value, and a number its "mean" or its "likeliest" value, by the `statistic`.
-        `quantiles` add columns such as `wage_q0.05`. With `draws`, the result is that many copies, numbered in the
-        column `draw`, each with its gaps drawn jointly.
+        `quantiles` add columns such as `wage_q0.05`, and `probabilities` columns such as `p(shop=kiosk)`. With `draws`,
+        the result is that many copies, numbered in the column `draw`, each with its gaps drawn jointly.
         """
         one_of(statistic, "`statistic`", ("mean", "likeliest"))
-        levels = np.atleast_1d(np.asarray(quantiles, float))
-        if levels.ndim > 1 or not ((levels > 0) & (levels < 1)).all():
-            raise ValueError(f"`quantiles` are {quantiles!r}, but must lie between 0 and 1")
+        levels = _quantile_levels(quantiles)
         if draws is not None:
             draws = whole_number(draws, "`draws`", 1, _MOST_DRAWS)
-            if len(levels) or statistic != "mean":
-                raise ValueError("`draws` does not go with `quantiles` or `statistic`")
+            if levels or probabilities or statistic != "mean":
+                raise ValueError("`draws` does not go with `quantiles`, `probabilities` or `statistic`")
 
         answers = self._fitted().table_answers(self._options(), self.set_table, self._say)
         data, y = self._read_with(X, y, drop_gaps=False)
         if draws is None:
-            return answers.fill(data, y, statistic, levels.tolist())
+            return answers.fill(data, y, statistic, levels, probabilities)
         return answers.fill_by_draws(data, y, draws, self._seed(random_state))
+
+    def forecast(
+        self,
+        X: Sets,
+        count: int = 1,
+        y: OfSets = None,
+        *,
+        quantiles: Sequence[float] = (0.05, 0.5, 0.95),
+        probabilities: bool = False,
+    ) -> pd.DataFrame:
+        """Each set's next `count` rows, which follow its last one at the usual step of the `time_column`.
+
+        A number gets its mean and its `quantiles`, and a category its likeliest value, as in `fill`. To forecast at
+        other times, or with some cells known, add such rows to the table and `fill` it.
+        """
+        count = whole_number(count, "`count`", 1, _MOST_NEXT_ROWS)
+        levels = _quantile_levels(quantiles)
+        answers = self._forecast_answers()
+        return answers.forecast(*self._read_with(X, y, drop_gaps=False), count, levels, probabilities)
 
     def rank(self, query: Sets, candidates: Sets, y: OfSets = None) -> pd.DataFrame:
         """The rows of `candidates`, each with a `score` that is above 0 if it fits the set `query` better than most.
@@ -420,6 +444,15 @@ class SetDensity(DensityMixin, TransformerMixin, BaseEstimator):
             raise ValueError(f"`anomalies` are of {len(found):,} sets, but there are {len(data.sizes):,}")
         return self._answers().plot_anomalies(data, found)
 
+    def plot_forecast(
+        self, X: Sets, count: int = 1, y: OfSets = None, *, quantiles: Sequence[float] = (0.05, 0.95)
+    ) -> "Figure":
+        """The first four sets of `X` with their `forecast`: its median, and a band between the outer `quantiles`."""
+        count = whole_number(count, "`count`", 1, _MOST_NEXT_ROWS)
+        levels = _quantile_levels(quantiles) or [0.5]
+        answers = self._forecast_answers()
+        return answers.plot_forecast(*self._read_with(X, y, drop_gaps=False), count, levels)
+
     def save(self, filepath: FilePath, overwrite: bool = True) -> None:
         """Writes the .keras file that `setflow fit` writes, atomically."""
         self._fitted().stored.save(filepath, overwrite)
@@ -452,7 +485,7 @@ class SetDensity(DensityMixin, TransformerMixin, BaseEstimator):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A released pickle has the Keras model itself as `_model`, beside attributes that all follow from it."""
-        state = dict(state)
+        state = {"time_column": None, **state}
         model = state.pop("_model", None)
         if "_model_file" in state:
             from tfp_setflow.density.files import MODEL_CLASSES
@@ -502,6 +535,12 @@ class SetDensity(DensityMixin, TransformerMixin, BaseEstimator):
 
     def _answers(self) -> "Answers[Any]":
         return self._fitted().answers(self._options(), self.set_table, self._say)
+
+    def _forecast_answers(self) -> "TableAnswers":
+        density = self._fitted()
+        if not density.record.parameters.get("time_column"):
+            raise ValueError("a forecast needs a model that was fitted with a `time_column`")
+        return density.table_answers(self._options(), self.set_table, self._say)
 
     def _parameters(self) -> dict[str, Any]:
         """Checked, and as a file holds them. That has what a schema says, but no path and no table."""
@@ -563,7 +602,7 @@ class SetDensity(DensityMixin, TransformerMixin, BaseEstimator):
         target = self._fitted().target
         answers = self._answers()
         data = answers.read(X, False)
-        return data, target.features(answers.rows(data)).numpy()
+        return data, target.features(*self._density.predictors(answers.rows(data))).numpy()
 
     def _seed(self, random_state: RandomState) -> int:
         return seed_of(self.random_state if random_state is None else random_state)
@@ -572,3 +611,10 @@ class SetDensity(DensityMixin, TransformerMixin, BaseEstimator):
         if self.verbose:
             for line in lines:
                 print(line, file=sys.stderr, flush=True)
+
+
+def _quantile_levels(quantiles: Sequence[float]) -> list[float]:
+    levels = np.atleast_1d(np.asarray(quantiles, float))
+    if levels.ndim > 1 or not ((levels > 0) & (levels < 1)).all():
+        raise ValueError(f"`quantiles` are {quantiles!r}, but must lie between 0 and 1")
+    return levels.tolist()

@@ -11,7 +11,10 @@ import tensorflow_probability as tfp
 from tfp_setflow.anomalies.reference import KINDS, Reference
 from tfp_setflow.arguments import AUTO
 from tfp_setflow.checks import checked, float_dtype
+from tfp_setflow.columns.records import TableSets
+from tfp_setflow.columns.segments import AnyRows, Rows
 from tfp_setflow.density.classes import class_shares
+from tfp_setflow.density.predictors import TableRows, predictors
 from tfp_setflow.density.protocols import Answers, Request, Signatures
 from tfp_setflow.density.released import FlowWithTable
 from tfp_setflow.density.set_target import SetTarget
@@ -29,7 +32,7 @@ from tfp_setflow.sets.signatures import FlowSignatures
 from tfp_setflow.tables.answers import TableAnswers
 from tfp_setflow.tables.distribution import TableDistribution
 from tfp_setflow.tables.fitted_table import FittedTable
-from tfp_setflow.tables.signatures import TableSignatures
+from tfp_setflow.tables.signatures import TableRequest, TableSignatures
 from tfp_setflow.training.report import Report
 
 STORED_DENSITY = (SetFlow, FittedTable)  # the classes of Keras model that are densities of sets
@@ -101,9 +104,11 @@ class FittedDensity:
 
     def class_shares(self, answers: Answers[Any], data: Any) -> np.ndarray:
         """[sets, sorted classes]"""
-        return class_shares(
-            self.record, lambda: answers.rows(data), lambda: answers.class_log_likelihoods(data)
-        ).numpy()
+        sets = answers.rows(data)
+        return class_shares(self.schema, self.record, sets, lambda: answers.class_log_likelihoods(data)).numpy()
+
+    def predictors(self, sets: AnyRows | TableSets | TableRows) -> tuple[AnyRows, tf.Tensor | None]:
+        return predictors(self.schema, self.record, sets)
 
     def signatures(self) -> tuple[dict[str, Signature], list[tf.Variable]]:
         """All that it can answer, with the default first; and the variables that they read."""
@@ -150,12 +155,12 @@ class FittedDensity:
             labels = tf.range(len(self.schema.classes), dtype=tf.float64)
             return tf.transpose(tf.map_fn(under_class, labels, parallel_iterations=1))
 
-        shares = class_shares(self.record, lambda: request.rows, likelihoods)
+        shares = class_shares(self.schema, self.record, _sets_of(request), likelihoods)
         sorted_classes = np.array(self.schema.classes)[np.argsort(self.record.classes)]
         return {"probabilities": shares, "class": tf.gather(sorted_classes, tf.argmax(shares, 1))}
 
     def _predict(self, request: Request) -> dict[str, tf.Tensor]:
-        features = self.target.features(request.rows)
+        features = self.target.features(*self.predictors(_sets_of(request)))
         no_texts = tf.fill([tf.shape(features)[0], 0], "")
         mean, variance = self.target.regressor._fitted().distribution(features, no_texts).mean_and_variance()
         return {"mean": mean, "std": tf.sqrt(variance)}
@@ -172,6 +177,10 @@ def _labels_in_graph(y: tf.Tensor, texts: Sequence[str], values: Sequence[Any]) 
         raise ValueError(f"{message}, but is a tensor of {y.dtype.name}; tf.gather turns indices into classes")
     is_known = tf.reduce_any(matches, -1)
     return checked(tf.where(is_known, tf.argmax(matches, -1, tf.int32), -1), tf.reduce_all(is_known), message)
+
+
+def _sets_of(request: Request) -> Rows | TableRows:
+    return TableRows(request.rows, request.own) if isinstance(request, TableRequest) else request.rows
 
 
 def _anomalies(reference: Reference, request: Request) -> dict[str, tf.Tensor]:

@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 from tfp_setflow.anomalies.results import Anomalies
 from tfp_setflow.anomalies.spacing import SpacingScale
 from tfp_setflow.anomalies.statistics import AnomalyStatistics
-from tfp_setflow.columns.records import Records
+from tfp_setflow.columns.records import Records, TableSets
 from tfp_setflow.columns.schema import Schema
 from tfp_setflow.columns.segments import Rows
 from tfp_setflow.io.classes import Classes
@@ -58,8 +58,8 @@ class Learner(Protocol):
     def class_log_likelihoods(self, sets: np.ndarray) -> np.ndarray:
         """[sets, classes]"""
 
-    def rows(self) -> Records:
-        """Of all sets, for the encoder that predicts a class or a set's number."""
+    def rows(self) -> Records | TableSets:
+        """Of all sets, with a table's own columns, for the encoder that predicts a class or a set's number."""
 
     def report(self, parts: Sequence[FittedPart], held_out: np.ndarray) -> dict[str, Any]:
         """The fields of a `Report` that depend on the kind of model."""
@@ -94,7 +94,7 @@ class Answers(Protocol[Data]):
 
     def class_log_likelihoods(self, data: Data) -> np.ndarray: ...
 
-    def rows(self, data: Data) -> Records:
+    def rows(self, data: Data) -> Records | TableSets:
         """As `Learner.rows` gave them."""
 
     def plot_anomalies(self, data: Data, found: pd.DataFrame) -> Figure: ...

@@ -19,14 +19,19 @@ _MOST_CATEGORIES = 20  # of each column
 _LEAST_SHARE = 1e-6  # of a class that a fold did not see, which keeps the log-loss finite
 
 
-def plain_summaries(columns: tuple[Column, ...], rows: Records) -> np.ndarray:
-    """Standardised: each number's mean, deviation, least, greatest and median, and the commoner categories' shares."""
+def plain_summaries(columns: tuple[Column, ...], rows: Records, own: np.ndarray | None = None) -> np.ndarray:
+    """Standardised: each number's mean, deviation, least, greatest and median, and the commoner categories' shares.
+
+    The features of the sets' `own` columns come last.
+    """
     numbers = rows.values[:, [not column.is_listed for column in columns]].clip(-1e30, 1e30)
     by_set = pd.DataFrame(numbers).groupby(rows.owner)
     parts = [by_set.mean(), by_set.std(), by_set.min(), by_set.max(), by_set.median()]
     for column, values in zip(columns, rows.values.T, strict=True):
         for category in range(min(len(column.categories), _MOST_CATEGORIES)):
             parts.append(rows.totals(values == category) / rows.sizes)
+    if own is not None:
+        parts.append(own)
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # of a summary that no set has
         return np.nan_to_num(StandardScaler().fit_transform(np.column_stack(parts)))
 

@@ -14,11 +14,12 @@ import scipy.stats
 import tensorflow as tf
 from sklearn.base import clone
 
-from tfp_setflow.columns.records import Records
+from tfp_setflow.columns.records import Records, TableSets
 from tfp_setflow.columns.schema import Schema
 from tfp_setflow.columns.segments import AnyRows, Segments, to_float64
 from tfp_setflow.density import rivals
 from tfp_setflow.density.encoder import MOST_SETS, SetEncoder
+from tfp_setflow.density.predictors import fitted_predictors
 from tfp_setflow.models.folds import DensityRecord
 from tfp_setflow.models.packing import packed, unpacked
 from tfp_setflow.regression.ensemble import Ensemble
@@ -55,22 +56,28 @@ class SetTarget:
             "flow_weights": [np.asarray(weight) for weight in ensemble.get_weights()],
         }
 
-    def features(self, rows: AnyRows) -> tf.Tensor:
+    def features(self, rows: AnyRows, own: tf.Tensor | None) -> tf.Tensor:
         """What the regressor reads, [sets, 3]."""
-        return _features(self.encoder.encode(rows), self.weights, rows)
+        return _features(self.encoder.encode(rows, own), self.weights, rows)
 
 
 def with_target(
-    record: DensityRecord, schema: Schema, rows: Records, targets: np.ndarray, splits: Splits, minutes: float, seed: int
+    record: DensityRecord,
+    schema: Schema,
+    sets: Records | TableSets,
+    targets: np.ndarray,
+    splits: Splits,
+    minutes: float,
+    seed: int,
 ) -> DensityRecord:
     """Sets whose target is NaN are left out."""
     name = record.parameters["set_target"]
     chosen = splits.distinct[~np.isnan(targets[splits.distinct])][:MOST_SETS]
-    rows = rows.take(chosen)
+    rows, own = fitted_predictors(schema, record, sets, chosen)
     targets = targets[chosen]
 
     outputs = _encoder_outputs(targets)
-    encoder, views = SetEncoder.fit(schema.columns, rows, outputs)
+    encoder, views = SetEncoder.fit(schema.columns, rows, outputs, own)
     weights = np.array([_blend(views[:, at], output) for at, output in enumerate(outputs.T)])
     features = _features(views, weights, rows).numpy()
 
@@ -83,7 +90,7 @@ def with_target(
         max_minutes=minutes / 2,  # The report fits another.
         random_state=seed,
     )
-    report = _report(name, clone(regressor), features, rivals.plain_summaries(schema.columns, rows), targets)
+    report = _report(name, clone(regressor), features, rivals.plain_summaries(schema.columns, rows, own), targets)
     target = SetTarget(encoder, weights, regressor.fit(features, targets))
     return dataclasses.replace(record, head=target.as_dict(), report=record.report | {"predictions": report})
 

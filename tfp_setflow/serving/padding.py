@@ -6,4 +6,5 @@ import tensorflow as tf
 def padded(rows: tf.Tensor, sizes: tf.Tensor, length: tf.Tensor, blank: float | str) -> tf.Tensor:
     """[sets, length, ...] from the rows of one set after another."""
     sets = tf.RaggedTensor.from_row_lengths(rows, sizes, validate=False)
-    return sets.to_tensor(tf.constant(blank, rows.dtype), shape=tf.stack([tf.size(sizes), length, *rows.shape[1:]]))
+    cell_shape = [size or tf.shape(rows)[axis] for axis, size in enumerate(rows.shape[1:], 1)]
+    return sets.to_tensor(tf.constant(blank, rows.dtype), shape=tf.stack([tf.size(sizes), length, *cell_shape]))

@@ -28,13 +28,15 @@ from tfp_setflow.io.sets import SetCollection, read_sets
 from tfp_setflow.io.table_formats import require_few_values
 from tfp_setflow.models.folds import Answer, OutOfFold, in_order, out_of_fold
 from tfp_setflow.plots.anomalies import plot_odd_sets
+from tfp_setflow.plots.next_rows import MOST_PLOTTED_SETS, plot_forecast
 from tfp_setflow.tables import filling, given_columns
 from tfp_setflow.tables.anomalies import Lacking, measure, spacing_of, with_drawn_cells
 from tfp_setflow.tables.fitted_table import FittedTable
-from tfp_setflow.tables.frames import completed_frame, echoed, filled_frame
+from tfp_setflow.tables.frames import completed_frame, echoed, filled_frame, forecast_frame
 from tfp_setflow.tables.pictures import draw_report
 from tfp_setflow.tables.screening import fingerprints
 from tfp_setflow.tables.table_model import TableModel
+from tfp_setflow.tables.time_steps import TimeStep
 
 
 class TableAnswers:
@@ -100,10 +102,29 @@ class TableAnswers:
         new = filling.completed(self._model, self._sets(data, y), count, seed)
         return completed_frame(data, self._schema, self._names(), new, self._set_column())
 
-    def fill(self, data: GroupedTable, y: Classes, statistic: str, levels: Sequence[float]) -> pd.DataFrame:
+    def fill(
+        self, data: GroupedTable, y: Classes, statistic: str, levels: Sequence[float], probabilities: bool
+    ) -> pd.DataFrame:
         require_few_values(len(data.owner) * len(self._schema.order))
-        filled, quantiles = filling.summarized(self._model, self._sets(data, y).without_gaps(), statistic, levels)
-        return filled_frame(data, self._schema, self._names(), filled, quantiles, levels)
+        asked = filling.Summaries(statistic, levels, probabilities)
+        filled, details = filling.summarized(self._model, self._sets(data, y).without_gaps(), asked)
+        return filled_frame(data, self._schema, self._names(), filled, details, levels)
+
+    def forecast(
+        self, data: GroupedTable, y: Classes, count: int, levels: Sequence[float], probabilities: bool
+    ) -> pd.DataFrame:
+        require_few_values(len(data.sizes) * count * len(self._schema.order) * (1 + len(levels)))
+        _, new, details = self._forecast(data, y, count, filling.Summaries("mean", levels, probabilities))
+        return forecast_frame(data, self._schema, self._names(), new, self._set_column(), details, levels)
+
+    def plot_forecast(self, data: GroupedTable, y: Classes, count: int, levels: Sequence[float]) -> Figure:
+        """It forecasts just the sets that it shows."""
+        asked = filling.Summaries("mean", (min(levels), 0.5, max(levels)))
+        earlier, new, quantiles = self._forecast(data, y, count, asked, most_sets=MOST_PLOTTED_SETS)
+        time_column = self._time_column()
+        return plot_forecast(
+            self._schema.columns, time_column, data.names, earlier.rows, new.rows, quantiles, asked.levels
+        )
 
     def fill_by_draws(self, data: GroupedTable, y: Classes, draws: int, seed: int) -> pd.DataFrame:
         require_few_values(draws * len(data.owner) * len(self._schema.order))
@@ -129,13 +150,13 @@ class TableAnswers:
         """What the data lacks is filled in first."""
         sets = self._sets(data, y)
         if not (sets.rows.is_known.all() and sets.own.is_known[:, len(self._schema.features) :].all()):
-            sets, _ = filling.summarized(self._model, sets, "mean", ())
+            sets, _ = filling.summarized(self._model, sets, filling.Summaries())
         return self._model.embed(sets.rows, sets.own).numpy()
 
     def class_log_likelihoods(self, data: GroupedTable) -> np.ndarray:
         return self._model.score_classes(self._sets(data, self._schema.classes[0]))
 
-    def rows(self, data: GroupedTable) -> Records:
+    def rows(self, data: GroupedTable) -> TableSets:
         names = self._row_names()
         lacking = [column for column in self._schema.names if column not in names or not data.has(names[column]).all()]
         if lacking:
@@ -143,13 +164,38 @@ class TableAnswers:
                 f"the data lacks {', '.join(lacking)}, which the predictions need: add that, or fit a model of the "
                 "`columns` that it has"
             )
-        return grouped_cells.read_table_sets(data, self._schema, names).rows
+        predicted = {folded(column.name) for column in self._schema.features}
+        predicted.add(folded(self._record.parameters.get("set_target") or ""))
+        others = {column: name for column, name in self._names().items() if folded(column) not in predicted}
+        lacking = [column for column, name in others.items() if not data.has(name).all()]
+        if lacking:
+            self._say(f"The data lacks {', '.join(lacking)}, so the model goes by its other columns.")
+        return grouped_cells.read_table_sets(data, self._schema, others)
 
     def plot_anomalies(self, data: GroupedTable, found: pd.DataFrame) -> Figure:
         return plot_odd_sets(self._schema.columns, self._sets(data, None, reads_own=False).rows, found)
 
     def plot_report(self, data: GroupedTable, y: Classes) -> dict[str, Figure]:
         return draw_report(self._model, self._sets(data, y))
+
+    def _forecast(
+        self, data: GroupedTable, y: Classes, count: int, asked: filling.Summaries, most_sets: int | None = None
+    ) -> tuple[TableSets, TableSets, dict[str, np.ndarray]]:
+        """The first sets of the data, their next rows, and the details of those."""
+        time_column = self._time_column()
+        sets = self._sets(data, y).without_gaps().take(slice(most_sets))
+        last = np.fmax.reduceat(sets.rows.values[:, time_column], sets.rows.starts)
+        if np.isnan(last).any():
+            raise ValueError(
+                f"the set {data.names[np.isnan(last).argmax()]!r} has no {self._schema.names[time_column]!r}, "
+                "so nothing says when its next rows are"
+            )
+        times = TimeStep(**self._record.time_step or {}).following(last, count)
+        return sets, *filling.forecast(self._model, sets, time_column, times, asked)
+
+    def _time_column(self) -> int:
+        assert self._record.time_column is not None  # The estimator asks no other model for a forecast.
+        return self._record.time_column
 
     def _read_numbers(self, X: object, options: ReadOptions) -> GroupedTable:
         """What has no header, as an array or a cloud, holds the table's numbers in their order."""

@@ -18,6 +18,7 @@ from tfp_setflow.tables.classical import Array
 _PART_ROWS = 4096  # bounds the memory of one part's quadrature
 _BISECTIONS = 44
 _SEARCHED_DEVIATIONS = 10
+_FARTHEST_OUTSIDE = 5  # deviations. A component that lies farther beyond an end would have no mass left.
 _MODE_OFFSETS = [0, -1, -0.5, 0.5, 1]  # The likeliest value is sought that many deviations from each component's mean.
 
 
@@ -30,10 +31,19 @@ def _normal_nodes(count: int) -> np.ndarray:
 _NODES = _normal_nodes(48)
 
 
-class CellLaws:
-    """`scales` has the one column. `log_levels` is [rows, levels], and the body's parameters [rows, components]."""
+def _normal_cdf(standard: tf.Tensor) -> tf.Tensor:
+    return tf.math.erfc(standard * -(0.5**0.5)) / 2
 
-    def __init__(self, scales: Scales, log_levels: Array, log_weights: Array, means: Array, deviations: Array) -> None:
+
+class CellLaws:
+    """`scales` has the one column. `log_levels` is [rows, levels], and the body's parameters [rows, components].
+
+    The body is cut to the `ends` [rows, 2], and keeps its mass.
+    """
+
+    def __init__(
+        self, scales: Scales, log_levels: Array, log_weights: Array, means: Array, deviations: Array, ends: Array
+    ) -> None:
         self._scales = scales
         self._column = scales.columns[0]
         atoms = np.array(self._column.atoms, float)
@@ -42,9 +52,13 @@ class CellLaws:
         levels = [BODY, *range(FIRST_LISTED, count_levels(self._column) - code_count)]
         masses = tf.nn.softmax(to_float64(tf.gather(log_levels, levels, axis=1)))
         self._listed_masses = masses[:, 1:]
-        self._weights = masses[:, :1] * tf.exp(to_float64(log_weights))
-        self._means = to_float64(means)
         self._deviations = to_float64(deviations)
+        self._lower, self._upper = tf.split(to_float64(ends), 2, 1)
+        margins = _FARTHEST_OUTSIDE * self._deviations
+        self._means = tf.minimum(tf.maximum(to_float64(means), self._lower - margins), self._upper + margins)
+        self._below = _normal_cdf((self._lower - self._means) / self._deviations)  # of each component
+        self._within = _normal_cdf((self._upper - self._means) / self._deviations) - self._below
+        self._weights = masses[:, :1] * tf.nn.softmax(to_float64(log_weights) + tf.math.log(self._within))
 
     @classmethod
     def in_parts(cls, scales: Scales, *parameters: np.ndarray) -> Iterator[tuple[slice, "CellLaws"]]:
@@ -67,6 +81,10 @@ class CellLaws:
             return self.mean()
         return self.quantiles([0.5])[:, 0]  # Unlike the mean, the median of a date or a time stays on its grid.
 
+    def probabilities(self) -> tf.Tensor:
+        """[rows, categories], of a column of categories."""
+        return self._listed_masses
+
     def mean(self) -> tf.Tensor:
         component_means = tf.reduce_mean(self._unscaled(self._component_points(_NODES)), 2)
         of_body = tf.reduce_sum(self._weights * component_means, 1)
@@ -83,9 +101,12 @@ class CellLaws:
         candidates = tf.concat([self._for_each_row(self._atoms), in_body], 1)
         return tf.gather(candidates, tf.argmax(self._masses(candidates), 1), batch_dims=1)
 
-    def quantiles(self, levels: Sequence[float]) -> tf.Tensor:
-        """[rows, levels]: the least value that has that much of the law at or below it."""
-        wanted = np.array(levels, float)
+    def quantiles(self, levels: Sequence[float] | tf.Tensor) -> tf.Tensor:
+        """[rows, levels]: the least value that has that much of the law at or below it.
+
+        The `levels` may also be a tensor with some for each row.
+        """
+        wanted = tf.convert_to_tensor(levels, tf.float64)
         scaled = self._bisect(wanted)
         found = self._unscaled(scaled)
         if len(self._atoms) == 0:
@@ -111,7 +132,7 @@ class CellLaws:
         as_atom = take(masses_by_level, tf.reshape(cells.level, candidates.shape))
         return as_atom + to_float64(interval.in_body) * (self._body_cdf(upper) - self._body_cdf(lower))
 
-    def _bisect(self, wanted: np.ndarray) -> tf.Tensor:
+    def _bisect(self, wanted: tf.Tensor) -> tf.Tensor:
         """[rows, levels]: where on the column's scale the law first has each wanted mass."""
 
         def halve(low: tf.Tensor, high: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -120,12 +141,12 @@ class CellLaws:
             return tf.where(is_enough, low, middle), tf.where(is_enough, middle, high)
 
         margins = _SEARCHED_DEVIATIONS * self._deviations
-        low = tf.tile(tf.reduce_min(self._means - margins, 1, keepdims=True), [1, len(wanted)])
-        high = tf.tile(tf.reduce_max(self._means + margins, 1, keepdims=True), [1, len(wanted)])
+        low = tf.maximum(tf.reduce_min(self._means - margins, 1, keepdims=True), self._lower) + 0 * wanted
+        high = tf.minimum(tf.reduce_max(self._means + margins, 1, keepdims=True), self._upper) + 0 * wanted
         _, high = tf.while_loop(lambda low, high: True, halve, (low, high), maximum_iterations=_BISECTIONS)
         return high
 
-    def _first_atom_reaching(self, wanted: np.ndarray) -> tf.Tensor:
+    def _first_atom_reaching(self, wanted: tf.Tensor) -> tf.Tensor:
         """[rows, levels]: the least atom that has each wanted mass at or below it, or infinity."""
         cells = self._scales.cells(to_float64(self._atoms[None]), tf.ones([1, len(self._atoms)], tf.bool))
         lowest, _ = self._column.limits
@@ -133,11 +154,12 @@ class CellLaws:
         upper_ends = tf.where(cells.is_number, self._scales.interval(cells).upper, off_the_scale)
         atoms = self._for_each_row(self._atoms)
         reached = self._body_cdf(self._for_each_row(upper_ends)) + self._atoms_cdf(atoms)
-        return tf.reduce_min(tf.where(reached[..., None] >= wanted, atoms[..., None], INF), 1)
+        return tf.reduce_min(tf.where(reached[..., None] >= wanted[..., None, :], atoms[..., None], INF), 1)
 
     def _component_points(self, offsets: np.ndarray | list[float]) -> tf.Tensor:
-        """[rows, components, offsets]: the scaled values that many deviations from each component's mean."""
-        return self._means[..., None] + self._deviations[..., None] * offsets
+        """[rows, components, offsets]: each component's quantiles, at the levels of those normal scores."""
+        standard = tf.math.ndtri(self._below[..., None] + self._within[..., None] * scipy.special.ndtr(offsets))
+        return self._means[..., None] + self._deviations[..., None] * standard
 
     def _for_each_row(self, of_atoms: Array) -> tf.Tensor:
         return tf.zeros_like(self._listed_masses) + of_atoms
@@ -145,7 +167,8 @@ class CellLaws:
     def _body_cdf(self, scaled: tf.Tensor) -> tf.Tensor:
         """The body's mass below scaled values [rows, count]."""
         standard = (scaled[..., None] - self._means[:, None]) / self._deviations[:, None]
-        return tf.reduce_sum(self._weights[:, None] * tf.math.erfc(standard * -(0.5**0.5)), 2) / 2
+        shares = (_normal_cdf(standard) - self._below[:, None]) / self._within[:, None]
+        return tf.reduce_sum(self._weights[:, None] * tf.clip_by_value(shares, 0, 1), 2)
 
     def _atoms_cdf(self, values: tf.Tensor) -> tf.Tensor:
         """The atoms' mass at or below values [rows, count]."""

@@ -21,10 +21,9 @@ from sklearn.linear_model import RidgeCV
 
 from tfp_setflow.columns.records import Records
 from tfp_setflow.columns.scales import BODY, FIRST_LISTED, OTHER, Cells, Interval, Scales
+from tfp_setflow.tables.mixed.parameters import FARTHEST
 
 Array: TypeAlias = np.ndarray | tf.Tensor
-
-FARTHEST = 8.0  # deviations. A wild value counts as no farther out.
 
 _INDEPENDENT_CONCENTRATION = 1e9  # With so many pseudo-counts, a set's own rows say nothing of its next level.
 _CONCENTRATIONS = (*10 ** np.arange(-2, 4.1, 0.25), _INDEPENDENT_CONCENTRATION)
@@ -145,7 +144,7 @@ def fit_classical(
     regression = residual_regression(tf.constant(correlation), tf.constant(order, tf.int32))
     coefficients, remaining = map(np.asarray, regression)
     spread = np.sqrt(remaining[:, None] ** 2 + coefficients**2 @ ~is_body)
-    noise = _noise_mixture((residuals - coefficients @ residuals) / spread, is_body, components)
+    noise = noise_mixture((residuals - coefficients @ residuals) / spread, is_body, components)
     return Classical(pseudo_counts, effects, fixed, correlation, noise)
 
 
@@ -256,7 +255,7 @@ def _shrunk_correlation(residuals: np.ndarray, owner: np.ndarray) -> np.ndarray:
     return correlation
 
 
-def _noise_mixture(noise: np.ndarray, is_body: np.ndarray, components: int) -> NoiseMixture:
+def noise_mixture(noise: np.ndarray, is_body: np.ndarray, components: int) -> NoiseMixture:
     """By EM, from components of growing width and from ones side by side. Each column gets the likelier result."""
     stride = noise.size // _MOST_MIXTURE_CELLS + 1
     noise = noise[:, None, ::stride]

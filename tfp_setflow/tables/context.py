@@ -2,7 +2,7 @@
 
 `arrangement.py` says which rows each row sees, and those always form a range. The context is made of sums over that
 range, each a difference of two running sums, so the cost is linear in the number of rows. `conditionals.py` turns a
-context into the laws of the row's cells.
+context into the laws of the row's cells. A mixed model adds the set's state, from `mixed/states.py`.
 
 A *scaled* value is a number on its column's scale, and the *body* of a column is its numbers other than atoms.
 """
@@ -16,7 +16,9 @@ from tfp_setflow.columns.scales import BODY, Cells
 from tfp_setflow.columns.segments import NAN, Rows
 from tfp_setflow.networks.blocks import in_blocks
 from tfp_setflow.tables.arrangement import VisibleRows, visible_rows
-from tfp_setflow.tables.classical import FARTHEST
+from tfp_setflow.tables.mixed.parameters import FARTHEST
+from tfp_setflow.tables.mixed.prediction import MixedContext, level_effects
+from tfp_setflow.tables.mixed.states import SeenStates
 from tfp_setflow.tables.network import RowLayers
 
 MOST_COUNTED = 256  # Training shows no more rows of a set, so the network is told no higher count.
@@ -29,7 +31,7 @@ class Neighbors(NamedTuple):
 
     embedding: tf.Tensor  # [rows, width]
     levels: tf.Tensor  # [columns, rows, 2], -1 where it is not known
-    residuals: tf.Tensor  # [columns, rows, 2], in the row's own deviations from its own mean; NaN without a number
+    scaled: tf.Tensor  # float64 [columns, rows, 2], NaN without a number
     tied_level_counts: list[tf.Tensor]  # [columns, rows, levels] for each group of columns
 
 
@@ -39,7 +41,12 @@ class RowContext(NamedTuple):
     deviation: tf.Tensor
     statistics: tf.Tensor  # [columns, rows, 3]: that mean, the log of the set's own spread, and how little it has shown
     embedding: tf.Tensor  # [rows, width]
-    neighbors: Neighbors | None
+    neighbors: Neighbors | None = None
+    mixed: MixedContext | None = None
+
+    def residuals(self, scaled: tf.Tensor) -> tf.Tensor:
+        """Scaled values [columns, rows, count], in each cell's deviations from its mean."""
+        return tf.cast((scaled - self.mean[..., None]) / self.deviation[..., None], tf.float32)
 
 
 class _Moments(NamedTuple):
@@ -62,10 +69,21 @@ class _Pooled(NamedTuple):
 class SeenRows:
     """The rows that others may see, and their running sums. An empty row comes first, so that index 0 is no row."""
 
-    def __init__(self, layers: RowLayers, cells: Cells) -> None:
+    def __init__(
+        self, layers: RowLayers, cells: Cells, owner: tf.Tensor, condition: tf.Tensor, in_sequence: tf.Tensor
+    ) -> None:
+        """The `condition` has an entry for each set."""
         self._row_layers = layers
-        features = layers.layout.scales.features(cells, layers.sizes.waves)
-        embedding = layers.network.embed_rows(cells, features)
+        self._condition = condition
+        self._in_sequence = in_sequence
+        self._states: SeenStates | None = None
+        shown = cells
+        if layers.mixed:
+            entries = tf.cast(tf.transpose(condition), tf.float64)
+            start = layers.mixed.start(entries, layers.is_told(entries))
+            self._states = SeenStates(layers.mixed, layers.order_column, cells, owner, start, in_sequence)
+            shown = layers.mixed.as_fitted(cells, layers.order_column)
+        embedding = layers.network.embed_rows(shown, layers.layout.scales.features(shown, layers.sizes.waves))
         level = tf.where(cells.is_known, cells.level, -1)
         scaled = tf.where(cells.is_number, cells.place, NAN)
         self._embedding = tf.pad(embedding, [[1, 0], [0, 0]])  # [1 + rows, width]
@@ -76,10 +94,10 @@ class SeenRows:
         self._level_sums = [tf.cumsum(group, 1) for group in layers.layout.groups.one_hot(self._level)]
         self._moment_sums = tf.cumsum(_moment_terms(self._level, self._scaled), 1)
 
-    def context(
-        self, visible: VisibleRows, condition: tf.Tensor, set_sizes: tf.Tensor, in_sequence: tf.Tensor
-    ) -> RowContext:
-        """Of rows that see those `visible` ones. The `condition` and the `set_sizes` have an entry for each row."""
+    def context(self, visible: VisibleRows, rows: Rows, set_sizes: tf.Tensor) -> RowContext:
+        """Of rows that see those `visible` ones. The `set_sizes` have an entry for each row."""
+        condition = tf.gather(self._condition, rows.owner)
+        in_sequence = self._in_sequence
         own_level = tf.gather(self._level, visible.itself, axis=1)
         own_scaled = tf.gather(self._scaled, visible.itself, axis=1)
         own_one_hot = self._row_layers.layout.groups.one_hot(own_level)
@@ -106,7 +124,11 @@ class SeenRows:
             tf.transpose(tf.concat(statistics, 0)),
         ]
         embedding = self._row_layers.network.company(others.mean_embedding, tf.concat(set_features, 1))
-        context = RowContext(others.level_counts, mean, deviation, tf.stack(statistics, -1), embedding, None)
+        context = RowContext(others.level_counts, mean, deviation, tf.stack(statistics, -1), embedding)
+        if self._states:
+            layers = self._row_layers
+            effects = level_effects(self._states.layer, layers.classical.pseudo_counts, others.level_counts)
+            context = context._replace(mixed=MixedContext(self._states.of_rows(visible, rows), *effects))
         if not self._row_layers.sizes.has_neighbors:
             return context
         tied = pooled(visible.tie_start, visible.tie_stop)
@@ -117,11 +139,8 @@ class SeenRows:
     ) -> tuple[tf.Tensor, tf.Tensor, list[tf.Tensor]]:
         """The `mean`, the `deviation` and the three `statistics` of a `RowContext`."""
         classical = self._row_layers.classical
-        sources = self._row_layers.sources
         entries = tf.cast(tf.transpose(condition), tf.float64)
-        by_source = tf.math.unsorted_segment_sum(tf.abs(entries), sources, sources.max(initial=0) + 1)
-        is_told = tf.sign(tf.gather(by_source, sources))
-        effects = classical.effects.given(classical.fixed, entries, is_told)
+        effects = classical.effects.given(classical.fixed, entries, self._row_layers.is_told(entries))
         mean, deviation = effects.predict(others.numbers, others.total)
 
         squared_deviations = others.squares - tf.square(others.total) / tf.maximum(others.numbers, 1)
@@ -136,11 +155,10 @@ class SeenRows:
         pair = tf.stack([visible.before, visible.after], 1)
         before, after = tf.unstack(tf.gather(self._embedding, pair), axis=1)
         features = [before, after, tied.mean_embedding, context.embedding, *_count_features(tied.size)]
-        residuals = (tf.gather(self._scaled, pair, axis=1) - context.mean[..., None]) / context.deviation[..., None]
         return Neighbors(
             embedding=network(tf.concat(features, 1)),
             levels=tf.gather(self._level, pair, axis=1),
-            residuals=tf.cast(residuals, tf.float32),
+            scaled=tf.gather(self._scaled, pair, axis=1),
             tied_level_counts=tied.level_counts,
         )
 
@@ -161,12 +179,12 @@ def map_with_context(
     The rows are in `arrangement.row_order`. The `condition` has an entry for each set, and the rest one for each row.
     """
     visible, seen_indices = visible_rows(rows, is_seen, layers.order_column, in_sequence)
-    seen = SeenRows(layers, layers.layout.cells(rows.at(seen_indices)))
+    seen_rows = rows.at(seen_indices)
+    seen = SeenRows(layers, layers.layout.cells(seen_rows), seen_rows.owner, condition, in_sequence)
 
     def answer_block(indices: tf.Tensor) -> list[tf.Tensor]:
         block = rows.at(indices)
-        block_condition = tf.gather(condition, block.owner)
-        context = seen.context(visible.at(indices), block_condition, tf.gather(set_sizes, indices), in_sequence)
+        context = seen.context(visible.at(indices), block, tf.gather(set_sizes, indices))
         return answer(context, block, indices)
 
     block_rows = max(_BLOCK_VALUES // layers.values_a_row, _LEAST_BLOCK_ROWS)

@@ -15,6 +15,8 @@ from tfp_setflow.tables.table_model import TableModel
 class TableRecord(DensityRecord):
     numbers: list[str] = dataclasses.field(default_factory=list)  # the columns of an array, in their order
     set_dtype: str = "int64"  # of the set column
+    time_column: int | None = None  # its index among the columns of the rows
+    time_step: dict[str, Any] | None = None  # the fields of a `TimeStep`
 
 
 @keras.saving.register_keras_serializable(package="tfp_setflow")

@@ -19,6 +19,8 @@ from tfp_setflow.tables import anomalies
 from tfp_setflow.tables.batches import MOST_ROWS, BatchSampler
 from tfp_setflow.tables.classical import Classical, fit_classical
 from tfp_setflow.tables.fitted_table import FittedTable, TableRecord
+from tfp_setflow.tables.mixed.parameters import MixedModel
+from tfp_setflow.tables.mixed.rescaling import with_scales_in_time
 from tfp_setflow.tables.order_columns import likely_order_columns
 from tfp_setflow.tables.plan import PartPlan
 from tfp_setflow.tables.row_model import RowModel
@@ -80,10 +82,19 @@ class TableLearner:
         plan = job.checkpoint.plan
         rows, own = self._sets
         training = Splits(examples.fingerprints(), self._seed).training
-        self._order_columns = plan.setdefault("keys", likely_order_columns(self.schema.columns, rows.take(training)))
-        planned = [PartPlan.of(rows, bool(self._order_columns)), PartPlan.of(own)]
+        if examples.time_column is None:
+            order_columns = likely_order_columns(self.schema.columns, rows.take(training))
+        else:
+            order_columns = [examples.time_column]
+        self._order_columns = plan.setdefault("keys", order_columns)
+        planned = [
+            PartPlan.of(rows, bool(self._order_columns)).for_columns(self.schema.columns, is_own=False),
+            PartPlan.of(own).for_columns(self.schema.set_columns, is_own=True),
+        ]
         stored = plan.setdefault("parts", [dataclasses.asdict(part) for part in planned])
         self._row_plan, self._own_plan = map(PartPlan.from_dict, stored)
+        if self._row_plan.sizes.has_mixed_model and self._order_columns:
+            self.schema = with_scales_in_time(self.schema, rows.take(training), self._order_columns[0])
         size = concealed_sizes(describe_sizes(self.sizes), self.sizes)
         with cluster.strategy().scope(), seeded(self._seed):
             self.model = TableModel(self.schema, size, self._row_plan.sizes, self._own_plan.sizes)
@@ -117,7 +128,11 @@ class TableLearner:
             batches = batches.followed_by(rest)
         minutes = (1 - _OWN_SHARE) * self._minutes
         self._row_part = TablePart("rows", model.row_model, row_plan, batches, splits, minutes, self._job)
-        self._row_part.candidate_orders = self._order_columns
+        if self._examples.time_column is None:
+            self._row_part.candidate_orders = self._order_columns
+        else:
+            self._row_part.order_column = self._examples.time_column
+            self._row_part.may_fall_back = False  # A baseline knows no time.
         yield self._row_part
 
     def finish(self, parts: Sequence[FittedPart], splits: Splits) -> list[np.ndarray]:
@@ -135,8 +150,8 @@ class TableLearner:
     def class_log_likelihoods(self, sets: np.ndarray) -> np.ndarray:
         return self.model.score_classes(self._sets.take(sets))
 
-    def rows(self) -> Records:
-        return self._sets.rows
+    def rows(self) -> TableSets:
+        return self._sets
 
     def report(self, parts: Sequence[FittedPart], held_out: np.ndarray) -> dict[str, Any]:
         """The likelihood is given the label, if there is one."""
@@ -159,7 +174,12 @@ class TableLearner:
 
     def fitted(self, record: DensityRecord, weights: Sequence[np.ndarray]) -> FittedTable:
         numbers = [column.name for column in self.schema.columns if column.kind == "number"]
-        of_table = TableRecord(**vars(record), numbers=numbers, set_dtype=self._examples.set_dtype)
+        examples = self._examples
+        of_table = TableRecord(**vars(record), numbers=numbers, set_dtype=examples.set_dtype)
+        if examples.time_step:
+            of_table = dataclasses.replace(
+                of_table, time_column=examples.time_column, time_step=vars(examples.time_step)
+            )
         return FittedTable.of(self.model, of_table, weights)
 
 
@@ -168,7 +188,8 @@ class TablePart:
 
     Attributes:
         candidate_orders: The columns along which the rows of a set may follow each other.
-        order_column: The one of them that was best in a short trial, unless no order was better still.
+        order_column: The one of them that was best in a short trial, unless no order was better still; or the
+            user's time column.
     """
 
     may_fall_back = True
@@ -194,7 +215,8 @@ class TablePart:
         self._minutes = minutes
         self._job = job
         self._validation = self._leading(splits.validation, _VALIDATED_CELLS, MOST_ROWS)
-        self._last_classical: dict[tuple[bytes, int, bool], Classical] = {}
+        self._started_sets = np.zeros(0, int)
+        self._starts: dict[tuple[int, bool], tuple[Classical, MixedModel | None]] = {}  # fitted to those sets
 
     def prepare(self) -> Schedule:
         plan = self._plan
@@ -246,18 +268,25 @@ class TablePart:
         streamed = np.arange(len(self._splits.order), len(self.batches.records.sizes))
         draw = functools.partial(self.batches.batch, np.append(sets, streamed), order_column != _NO_ORDER)
         self.steps.start(draw, self._job.checkpoint.plan["seed"])
-        asked = (sets.tobytes(), order_column, has_effects)
-        if asked not in self._last_classical:  # A fold starts from the one that it is then compared with.
-            self._last_classical = {asked: self._fit_classical(sets, order_column, has_effects)}
-        self._model.start_from(self._last_classical[asked], order_column)
+        if not np.array_equal(sets, self._started_sets):
+            self._started_sets = sets
+            self._starts = {}
+        if (order_column, has_effects) not in self._starts:
+            self._starts[order_column, has_effects] = self._fit_start(sets, order_column, has_effects)
+        classical, mixed = self._starts[order_column, has_effects]
+        self._model.start_from(classical, order_column, mixed)
 
-    def _fit_classical(self, sets: np.ndarray, order_column: int, has_effects: bool) -> Classical:
+    def _fit_start(self, sets: np.ndarray, order_column: int, has_effects: bool) -> tuple[Classical, MixedModel | None]:
         model = self._model
         records, sets = self._leading(sets, _CLASSICAL_CELLS, 4 * MOST_ROWS)
         as_in_model = Records.of(records.values[:, model.table_indices], records.sizes)
         conditions = self.batches.conditions_for(sets, True)
         order = model.order_with(order_column)
-        return fit_classical(model.scales, as_in_model, conditions, order, model.sizes.components, has_effects)
+        classical = fit_classical(model.scales, as_in_model, conditions, order, model.sizes.components, has_effects)
+        if not (model.mixed and has_effects):
+            return classical, None
+        without_sizes = self.batches.conditions_for(sets, False)
+        return classical, model.mixed.fit(as_in_model, without_sizes, model.sorted_index(order_column))
 
     def _leading(self, sets: np.ndarray, most_cells: int, most_rows: int) -> tuple[Records, np.ndarray]:
         """The first rows of the first of the sets, and which sets those are. Both come in a random order."""

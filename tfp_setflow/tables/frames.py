@@ -22,18 +22,20 @@ from tfp_setflow.io.grouped_cells import as_frame, as_series, read_column
 from tfp_setflow.io.options import SET_COLUMN
 from tfp_setflow.tables.new_cells import cells_like
 
+_PROBABILITY = Column("probability")
+
 
 def filled_frame(
     table: GroupedTable,
     schema: Schema,
     names: Mapping[str, str],
     sets: TableSets,
-    quantiles: Mapping[str, np.ndarray],
+    details: Mapping[str, np.ndarray],
     levels: Sequence[float],
 ) -> pd.DataFrame:
     """The table in its own order, with the values of the `sets` in its gaps and its missing columns.
 
-    A column that has `quantiles` [rows, levels] gets a further column for each of the `levels`.
+    A column that has `details` gets further columns: its quantiles at the `levels`, or its categories' probabilities.
     """
     result = _EditedTable(table)
     writer = _CellWriter(table, schema, names)
@@ -43,9 +45,9 @@ def filled_frame(
             continue
         is_filled = np.isnan(read_column(table, column, name)) & ~np.isnan(values)
         result.put(name, writer.cells(column, values[is_filled], table.owner[is_filled], is_own), is_filled)
-        if column.name in quantiles:
-            for index, level in enumerate(levels):
-                result.add(f"{name}_q{level:g}", writer.new_column(column, quantiles[column.name][:, index]))
+        if column.name in details:
+            for title, cells in writer.detail_columns(column, details[column.name], levels):
+                result.add(title, cells)
     return result.frame(writer)
 
 
@@ -63,6 +65,26 @@ def completed_frame(
         if writer.writes_text or column.hidden or repeats_given_cells:
             frame[column.name] = writer.typed(name, writer.cells(column, values, sets.rows.owner, is_own))
     return frame.rename(columns=names)
+
+
+def forecast_frame(
+    table: GroupedTable,
+    schema: Schema,
+    names: Mapping[str, str],
+    sets: TableSets,
+    set_column: str,
+    details: Mapping[str, np.ndarray],
+    levels: Sequence[float],
+) -> pd.DataFrame:
+    """As `completed_frame`, with the further columns of `filled_frame`."""
+    writer = _CellWriter(table, schema, names)
+    parts: list[pd.DataFrame | pd.Series] = [completed_frame(table, schema, names, sets, set_column)]
+    for column in schema.columns:
+        if column.name in details:
+            parts += [
+                cells.rename(title) for title, cells in writer.detail_columns(column, details[column.name], levels)
+            ]
+    return pd.concat(parts, axis=1)
 
 
 def echoed(table: GroupedTable, name: str) -> pd.Series:
@@ -123,6 +145,19 @@ class _CellWriter:
         if self.writes_text and column.kind == "number":
             return cells_like(pd.Series([], dtype=TEXT), column, values, self._decimal_mark)
         return as_series(column, np.where(_is_unlisted(column, values), np.nan, values))
+
+    def detail_columns(
+        self, column: Column, details: np.ndarray, levels: Sequence[float]
+    ) -> Iterator[tuple[str, pd.Series]]:
+        """Titles such as `wage_q0.05` or `p(shop=kiosk)`, with their cells. Hidden categories share one column."""
+        name = self.name_of(column)
+        if not column.is_listed:
+            for level, quantiles in zip(levels, details.T, strict=True):
+                yield f"{name}_q{level:g}", self.new_column(column, quantiles)
+            return
+        by_name = pd.DataFrame(details.T).groupby(list(column.names), sort=False).sum()
+        for category, shares in zip(by_name.index, by_name.to_numpy(), strict=True):
+            yield f"p({name}={category})", self.new_column(_PROBABILITY, shares)
 
     def typed(self, name: str, cells: pd.Series) -> pd.Series:
         """A text file's column holds numbers where that loses nothing, unless the result is text too."""

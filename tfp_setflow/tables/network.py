@@ -16,6 +16,7 @@ from tfp_setflow.columns.scales import Cells
 from tfp_setflow.networks.dense import MLP, Linear, Network, Parameter
 from tfp_setflow.tables.classical import Classical, FixedEffects, NoiseMixture, RandomEffects
 from tfp_setflow.tables.layout import NO_ORDER_COLUMN, ColumnLayout, in_span
+from tfp_setflow.tables.mixed.layer import MixedLayer
 
 # A model with neighbours has three more mixture components, which start at the row before (0) or after (1) a row.
 NEIGHBOR_OF_COMPONENT = (0, 0, 1)
@@ -30,6 +31,8 @@ class RowSizes:
     components: int = 3  # of each number's mixture, without those at the neighbours
     waves: int = 0  # sines and cosines that the network reads of each number
     has_neighbors: bool = False  # whether the model can have an order column
+    has_mixed_model: bool = False  # whether its numbers start from the one in `mixed/`
+    keeps_to_range: bool = False  # whether its answers about gaps keep near the fitted values
 
     @property
     def neighbor_components(self) -> int:
@@ -77,6 +80,8 @@ class CellNetwork(Network):
             residual_features += 2 * 2  # the step from each neighbour, and whether it is 0
             column_features += 2 * 3  # whether each neighbour has a number, its residual and its value
             level_gains += 3  # for the levels of the two neighbours and of the tied rows
+        if sizes.has_mixed_model:
+            column_features += 3  # whether it applies to the cell, its mean and how uncertain it is
         components = sizes.components + sizes.neighbor_components
         self._output_sizes = np.array([components, components, components, 1, level_gains])
 
@@ -127,6 +132,10 @@ class RowLayers:
         self.order_column_weight = Parameter(NO_ORDER_COLUMN, "float32", trainable=False)
         # About how many numbers a pass holds for each row, by which blocks and batches are sized.
         self.values_a_row = (layout.count + 4) * sizes.width + layout.count * int(layout.level_counts.mean()) * 2
+        self.mixed: MixedLayer | None = None
+        if sizes.has_mixed_model:
+            self.mixed = MixedLayer(layout, len(sources), sizes.components, may_have_time=sizes.has_neighbors)
+            self.values_a_row += self.mixed.values_a_row
 
     @property
     def order_column(self) -> tf.Tensor:
@@ -149,8 +158,16 @@ class RowLayers:
         return tf.range(self.layout.count) == self.order_column
 
     def default_order(self) -> tf.Tensor:
-        """The order in which a row's cells are scored: the order column, and then the others as in the table."""
-        return tf.argsort(tf.where(self.is_order_column(), -1, self.layout.table_indices))
+        """The order in which a row's cells are scored: the order column, those that give strata, and the others."""
+        ranks = self.layout.table_indices
+        if self.mixed:
+            ranks = tf.where(self.mixed.gives_strata(), ranks - self.layout.count, ranks)
+        return tf.argsort(tf.where(self.is_order_column(), -1 - self.layout.count, ranks))
+
+    def is_told(self, condition: tf.Tensor) -> tf.Tensor:
+        """Of conditions [entries, sets]: 1 for each entry whose source is told, and otherwise 0."""
+        by_source = tf.math.unsorted_segment_sum(tf.abs(condition), self.sources, self.sources.max(initial=0) + 1)
+        return tf.sign(tf.gather(by_source, self.sources))
 
     def assign(self, classical: Classical, order_column: int) -> None:
         """Sets the weights that are not trained. The `order_column` is a sorted index."""

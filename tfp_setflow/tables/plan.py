@@ -5,12 +5,15 @@ plan, so a fit that is resumed keeps the one that it began with.
 """
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import keras
 import numpy as np
 
 from tfp_setflow.columns.records import Records
+from tfp_setflow.columns.schema import Column
+from tfp_setflow.tables.mixed.parameters import MOST_NUMBERS
 from tfp_setflow.tables.network import RowSizes
 from tfp_setflow.training.sizing import by_size
 
@@ -57,6 +60,13 @@ class PartPlan:
             learning_rate=setting(3e-3, 4e-3, 5e-3),
             weight_decay=setting(0.5, 0.2, 0.05),
         )
+
+    def for_columns(self, columns: Sequence[Column], is_own: bool) -> "PartPlan":
+        """With a mixed model for rows that have numbers, unless those are too many."""
+        numbers = sum(not column.is_listed for column in columns)
+        has_mixed_model = not is_own and 0 < numbers <= MOST_NUMBERS
+        sizes = dataclasses.replace(self.sizes, has_mixed_model=has_mixed_model, keeps_to_range=True)
+        return dataclasses.replace(self, sizes=sizes)
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> "PartPlan":

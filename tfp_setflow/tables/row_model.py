@@ -5,6 +5,7 @@ from those above it in this list:
 
     layout.py        the columns' order and their tensors
     classical.py     the random effects that the model starts from
+    mixed/           the mixed model that takes their place for a row's numbers
     network.py       all weights
     arrangement.py   the order of a set's rows, and which rows each one sees
     context.py       what a row knows of the rest of its set
@@ -29,6 +30,8 @@ from tfp_setflow.models.base import FlowModel
 from tfp_setflow.tables import row_scoring
 from tfp_setflow.tables.classical import Classical
 from tfp_setflow.tables.layout import NO_ORDER_COLUMN, ColumnLayout
+from tfp_setflow.tables.mixed.layer import MixedLayer
+from tfp_setflow.tables.mixed.parameters import MixedModel
 from tfp_setflow.tables.network import RowLayers, RowSizes
 from tfp_setflow.tables.row_sampling import DrawOptions, draw
 from tfp_setflow.training.batches import Batch
@@ -84,7 +87,8 @@ class RowModel(FlowModel):
         self.network = self._row_layers.network
         self.classical_weights = self._row_layers.classical_weights
         self.key_column = self._row_layers.order_column_weight
-        self.flow_layers = [self.network, *self.classical_weights, self.key_column]
+        self.mixed_weights = self.mixed.parameters if self.mixed else []
+        self.flow_layers = [self.network, *self.classical_weights, self.key_column, *self.mixed_weights]
 
         self._noise_seed = self._shared_seed()
         self.condition_size = len(sources)
@@ -96,14 +100,26 @@ class RowModel(FlowModel):
     def classical(self) -> Classical:
         return self._row_layers.classical
 
-    def start_from(self, classical: Classical, order_column: int = NO_ORDER_COLUMN) -> None:
-        """Sets the classical model, and the order column by its index in the table.
+    @property
+    def mixed(self) -> MixedLayer | None:
+        return self._row_layers.mixed
 
-        With an untrained network and no order column, the model then is that classical one.
+    def start_from(
+        self, classical: Classical, order_column: int = NO_ORDER_COLUMN, mixed: MixedModel | None = None
+    ) -> None:
+        """Sets the classical model, the mixed one, and the order column by its index in the table.
+
+        With an untrained network and no order column, the model then is those.
         """
-        if order_column != NO_ORDER_COLUMN:
-            order_column = int(self._row_layers.layout.sorted_indices[order_column])
-        self._row_layers.assign(classical, order_column)
+        self._row_layers.assign(classical, self.sorted_index(order_column))
+        if self.mixed:
+            self.mixed.assign(mixed)
+
+    def sorted_index(self, order_column: int) -> int:
+        """Of the table's column of that index, if there is one."""
+        if order_column == NO_ORDER_COLUMN:
+            return NO_ORDER_COLUMN
+        return int(self._row_layers.layout.sorted_indices[order_column])
 
     def order_with(self, order_column: int) -> np.ndarray:
         """The sorted columns in the order in which they are scored, if the table's column of that index comes first."""
@@ -134,7 +150,9 @@ class RowModel(FlowModel):
         seed = tf.stack([tf.constant(self._noise_seed, tf.int64), tf.cast(self.optimizer.iterations.value, tf.int64)])
         noise = tf.random.stateless_uniform([len(self.columns)], seed)
         is_first = self._row_layers.is_order_column() & (noise < _ORDER_COLUMN_FIRST)
-        return tf.argsort(tf.where(is_first, -1.0, noise))
+        if self.mixed:  # In every other such step the categories come next, as they do when a number is filled in.
+            noise -= tf.cast(self.scales.is_listed[:, 0] & (seed[1] % 4 == 1), tf.float32)
+        return tf.argsort(tf.where(is_first, -2.0, noise))
 
     def _settings(self) -> dict[str, Any]:
         columns = [dataclasses.asdict(column) for column in self.columns]

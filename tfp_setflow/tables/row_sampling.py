@@ -24,7 +24,7 @@ class DrawOptions(NamedTuple):
 
     in_sequence: bool | tf.Tensor = False  # whether a row sees just the rows before it, as those of a new set do
     with_gaps: bool | tf.Tensor = True  # whether a cell may come out as a gap
-    in_range: bool | tf.Tensor = False  # whether numbers stay within the range of the fitted ones
+    in_range: bool | tf.Tensor = False  # whether numbers stay within the range of the fitted ones, and not just near it
 
 
 def draw(
@@ -126,7 +126,7 @@ class _Sampler:
         order = self._conditionals.order
         due_columns = tf.boolean_mask(order, tf.gather(tf.reduce_any(is_due, 0), order))
         is_drawable = layout.scales.drawable(self._options.with_gaps)
-        limits = layout.scales.seen_ends(self._options.in_range)
+        seen_ends = layout.scales.seen_ends()
         set_ids = tf.gather(self._set_ids, row_indices)
         positions = tf.gather(self._positions, row_indices)
 
@@ -139,7 +139,8 @@ class _Sampler:
                 for stream in range(_UNIFORMS_A_CELL)
             ]
             allowed = self._allowed_levels(is_drawable, context, span)
-            level, scaled = laws.sample(tf.stack(uniforms, -1)[None], allowed, limits[:, span])
+            ends = tf.where(self._options.in_range, seen_ends[:, span], self._conditionals.plausible_ends(laws, span))
+            level, scaled = laws.sample(tf.stack(uniforms, -1)[None], allowed, ends)
             drawn = layout.scales.values(level, scaled, span)  # [1, rows]
             is_new = is_due & (tf.range(layout.count) == column)
             values = tf.where(is_new, drawn[0, :, None], values)

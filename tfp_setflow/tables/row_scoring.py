@@ -23,6 +23,7 @@ class UnknownCells(NamedTuple):
     log_weights: tf.Tensor  # [cells, components]
     means: tf.Tensor  # on the column's scale
     deviations: tf.Tensor
+    ends: tf.Tensor  # [cells, 2], to which the mixture is cut
 
 
 def log_prob(
@@ -40,7 +41,7 @@ def log_prob(
 
     def score(context: RowContext, block: Rows, _: tf.Tensor) -> list[tf.Tensor]:
         cells = layout.cells(block)
-        terms = conditionals.laws(context, cells).log_prob(cells.level, layout.scales.interval(cells))
+        terms = conditionals.scored_laws(context, cells).log_prob(cells.level, layout.scales.interval(cells))
         return [tf.where(block.is_known, tf.transpose(terms), 0)]
 
     (terms,) = map_with_context(
@@ -77,10 +78,9 @@ def training_log_prob(
     cells = layout.cells(rows._replace(is_known=tf.ones_like(rows.is_known)))
     shown = cells.showing(tf.transpose(rows.is_known))
     visible, _ = arrangement.visible_rows(rows, tf.ones_like(rows.owner, tf.bool), layers.order_column, in_sequence)
-    context = SeenRows(layers, shown).context(
-        visible, tf.gather(condition, rows.owner), tf.gather(whole_sizes, rows.owner), in_sequence
-    )
-    laws = ColumnConditionals(layers, column_order, in_sequence).laws(context, shown)
+    seen = SeenRows(layers, shown, rows.owner, condition, in_sequence)
+    context = seen.context(visible, rows, tf.gather(whole_sizes, rows.owner))
+    laws = ColumnConditionals(layers, column_order, in_sequence).scored_laws(context, shown)
     return laws.log_prob(cells.level, layout.scales.interval(cells))
 
 
@@ -95,7 +95,8 @@ def unknown_cells(layers: RowLayers, rows: Rows, condition: tf.Tensor, column: t
     conditionals = ColumnConditionals.with_last(layers, tf.range(layout.count) == column, in_sequence)
 
     def describe(context: RowContext, block: Rows, indices: tf.Tensor) -> list[tf.Tensor]:
-        laws = conditionals.laws(context, layout.cells(block), slice(column, column + 1))
+        span = slice(column, column + 1)
+        laws = conditionals.laws(context, layout.cells(block), span)
         # Just one group has the column, but a graph does not know which.
         most_levels = layout.level_counts.max()
         padded = [tf.pad(group, [[0, 0], [0, 0], [0, most_levels - group.shape[2]]]) for group in laws.log_levels]
@@ -107,6 +108,7 @@ def unknown_cells(layers: RowLayers, rows: Rows, condition: tf.Tensor, column: t
             log_weights=laws.log_weights[0],
             means=origin + unit * tf.cast(laws.means[0], tf.float64),
             deviations=unit * tf.cast(tf.exp(laws.log_deviations[0]), tf.float64),
+            ends=tf.transpose(conditionals.plausible_ends(laws, span)[:, 0]),
         )
         return list(described)
 

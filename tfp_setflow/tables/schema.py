@@ -39,9 +39,16 @@ class _Described(NamedTuple):
 
 
 def describe_table(
-    table: GroupedTable, chosen: Sequence[str] | None, label: str | None, declared: Mapping[str, Declaration]
+    table: GroupedTable,
+    chosen: Sequence[str] | None,
+    label: str | None,
+    declared: Mapping[str, Declaration],
+    time_column: str | None = None,
 ) -> tuple[Schema, list[str]]:
-    """The schema, and notes on what it left out or merged. A column that is `chosen` or `declared` is always kept."""
+    """The schema, and notes on what it left out or merged.
+
+    A column that is `chosen` or `declared` is always kept, and so is the `time_column`, as one of the rows.
+    """
 
     def spelled(name: str) -> str:
         return table.table_of(name).find(name)
@@ -53,6 +60,10 @@ def describe_table(
         if name in declared and (declared[name].kind != "category" or declared[name].bounds):
             raise ValueError(f"the column {name!r} names the sets or their classes, so it takes no kind or bounds")
     candidates = {spelled(name): name for name in chosen or table.columns}
+    if time_column is not None:
+        spelling = spelled(time_column)
+        candidates.setdefault(spelling, time_column)
+        declared[spelling] = dataclasses.replace(declared.get(spelling, Declaration()), own=False)
 
     notes = []
     row_columns = []

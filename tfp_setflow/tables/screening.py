@@ -14,6 +14,7 @@ from tfp_setflow.io import grouped_cells
 from tfp_setflow.io.classes import one_a_set
 from tfp_setflow.io.grouped import GroupedTable
 from tfp_setflow.tables.schema import describe_table
+from tfp_setflow.tables.time_steps import TimeStep
 from tfp_setflow.training.splits import fingerprint, require_enough
 
 
@@ -27,6 +28,8 @@ class TableExamples(NamedTuple):
     set_dtype: str  # of the set column
     notes: list[str]
     rest: Callable[[], Iterator[TableSets]] | None  # further sets to stream, if the `sets` are only a sample
+    time_column: int | None = None  # its index among the schema's columns
+    time_step: TimeStep | None = None
 
     def fingerprints(self, ignored_bits: int = 0) -> list[str]:
         return fingerprints(self.sets, ignored_bits)
@@ -40,7 +43,10 @@ class TableExamples(NamedTuple):
             (column.name, column.kind, column.limits, bool(column.grid), column.categories, column.atoms)
             for column in (*self.schema.columns, *self.schema.set_columns)
         ]
-        return {"table": hashlib.sha256(repr((self.fingerprints(), kinds)).encode()).hexdigest()}
+        settings = {"table": hashlib.sha256(repr((self.fingerprints(), kinds)).encode()).hexdigest()}
+        if self.time_column is not None:
+            settings["time_column"] = self.schema.names[self.time_column]
+        return settings
 
 
 def examples_of(
@@ -51,7 +57,8 @@ def examples_of(
     label = parameters["label"]
     if y is not None:
         data = data.with_own(label or parameters["set_target"], one_a_set(y, len(data.sizes)) if label else y)
-    schema, notes = describe_table(data, parameters["columns"], label, declared)
+    time_name = parameters["time_column"]
+    schema, notes = describe_table(data, parameters["columns"], label, declared, time_name)
     sets = grouped_cells.read_table_sets(data, schema)
 
     labels = None
@@ -61,7 +68,8 @@ def examples_of(
         if y is not None or not data.table_of(label).is_file:  # A file's classes are text; others keep their type.
             classes = grouped_cells.as_series(schema.features[0], np.arange(len(classes), dtype=float)).tolist()
     set_dtype = grouped_cells.dtype_of(data, data.set_column) if data.set_column else "int64"
-    return TableExamples(sets, labels, classes, schema, set_dtype, notes, _rest_of(data, schema))
+    examples = TableExamples(sets, labels, classes, schema, set_dtype, notes, _rest_of(data, schema))
+    return examples if time_name is None else _with_time_column(examples, data, time_name)
 
 
 def fingerprints(sets: TableSets, ignored_bits: int = 0) -> list[str]:
@@ -71,6 +79,20 @@ def fingerprints(sets: TableSets, ignored_bits: int = 0) -> list[str]:
         fingerprint(rows, ignored_bits) + fingerprint(own[None], ignored_bits)[:4]
         for rows, own in zip(rows_of_sets, _without_nan(sets.own), strict=True)
     ]
+
+
+def _with_time_column(examples: TableExamples, data: GroupedTable, name: str) -> TableExamples:
+    spellings = [data.table_of(each).find(each) for each in (name, *examples.schema.names)]
+    if spellings[0] not in spellings[1:]:
+        raise ValueError(f"the `time_column` {name!r} must be a column of the rows, and not the sets' names or classes")
+    index = spellings[1:].index(spellings[0])
+    column = examples.schema.columns[index]
+    if column.is_listed:
+        raise ValueError(
+            f"the `time_column` {name!r} holds a {column.kind}, but must hold numbers, dates or times of day"
+        )
+    rows = examples.sets.rows
+    return examples._replace(time_column=index, time_step=TimeStep.of(column, rows.values[:, index], rows.owner))
 
 
 def _without_nan(cells: Records) -> np.ndarray:

@@ -4,6 +4,7 @@
 as an instance, so that a server can batch them.
 """
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -39,6 +40,11 @@ class TableRequest(NamedTuple):
     length: tf.Tensor
     cells: Tensors  # as they came, but without the padding
 
+    def without_gaps(self) -> tuple[Rows, Rows]:
+        """Its rows and own columns, with unknown cells in the place of gaps."""
+        rows, own = (part._replace(is_known=~tf.math.is_nan(part.values)) for part in (self.rows, self.own))
+        return rows, own
+
     def anomaly_statistics(self, spacing: SpacingScale) -> AnomalyStatistics:
         schema = self.model.schema
         own = self.own
@@ -67,12 +73,15 @@ class TableSignatures:
     def own(self) -> dict[str, Signature]:
         of_sets = {"sizes": Input(tf.int32, ("sets",), 1), "seed": setting(tf.int64, "sets")}
         of_sets |= self._own_cells.inputs("sets")
-        return {
+        signatures = {
             "table_log_prob": Signature(self._log_prob, self._row_cells.inputs("rows") | of_sets),
             "table_sample": Signature(self._sample, of_sets),
             "table_score": self.question(self._score, needs_class=True),
             "fill": self.question(self._fill, needs_class=True),
         }
+        if "numbers" in self._row_cells.places or "set_numbers" in self._own_cells.places:
+            signatures["fill_quantiles"] = self._fill_quantiles()
+        return signatures
 
     def question(self, answer: Callable[[TableRequest], Tensors], needs_class: bool) -> Signature:
         """A class is one of a set's own columns, so every question takes the same inputs."""
@@ -139,10 +148,35 @@ class TableSignatures:
             reply["set_categories"] = tf.where(is_hidden, asked_with, reply["set_categories"])
         return reply
 
+    def _fill_quantiles(self) -> Signature:
+        """Each set has its own `levels`, since a server that batches joins every input along its first axis."""
+        inputs = self.question(self._fill, needs_class=True).inputs | {
+            "levels": Input(tf.float64, ("sets", "levels"), 0.5)
+        }
+
+        def serve(levels: tf.Tensor, **others: tf.Tensor) -> Tensors:
+            is_between = tf.reduce_all((levels > 0) & (levels < 1)) & (tf.size(levels) > 0)
+            levels = checked(levels, is_between, "levels must lie strictly between 0 and 1")
+            return self.question(functools.partial(self._quantiles, levels), needs_class=True).answer(**others)
+
+        return Signature(serve, inputs)
+
+    def _quantiles(self, levels: tf.Tensor, request: TableRequest) -> Tensors:
+        model = self._model
+        rows, own = request.without_gaps()
+        reply = {}
+        if "numbers" in self._row_cells.places:
+            places = self._row_cells.places["numbers"]
+            of_rows = _quantiles_of(model.row_model, rows, model.conditions(own, False), places, levels)
+            reply["numbers"] = padded(of_rows, request.sizes, request.length, 0)
+        if "set_numbers" in self._own_cells.places:
+            places = self._own_cells.places["set_numbers"]
+            reply["set_numbers"] = _quantiles_of(model.own_model, own, model.summaries(rows), places, levels)
+        return reply
+
     def _fill(self, request: TableRequest) -> Tensors:
         model = self._model
-        rows = request.rows._replace(is_known=~tf.math.is_nan(request.rows.values))
-        own = request.own._replace(is_known=~tf.math.is_nan(request.own.values))
+        rows, own = request.without_gaps()
         reply = _filled(model.own_model, own, model.summaries(rows), self._own_cells, request.cells)
         of_rows = _filled(model.row_model, rows, model.conditions(own, False), self._row_cells, request.cells)
         for name, cells in of_rows.items():
@@ -194,6 +228,23 @@ def _filled_column(part: RowModel, rows: Rows, conditions: tf.Tensor, at: int, g
         is_hidden = (tf.gather(cells, gaps[:, 0]) == RARE) & (sources >= 0)
         cells = tf.tensor_scatter_nd_update(cells, gaps[is_hidden], tf.gather(given, sources[is_hidden]))
     return tf.where(is_known, given, cells)
+
+
+def _quantiles_of(part: RowModel, rows: Rows, conditions: tf.Tensor, places: list[int], levels: tf.Tensor) -> tf.Tensor:
+    """[rows, places, levels], for `levels` [sets, levels]. A cell that is no gap has its own value at every level."""
+
+    def of_column(at: int) -> tf.Tensor:
+        given = rows.values[:, at, None] + tf.zeros_like(levels[0])
+
+        def with_quantiles() -> tf.Tensor:
+            asked, *law = part.graphs.law(rows, conditions, at)
+            wanted = tf.gather(levels, tf.gather(rows.owner, asked))
+            quantiles = CellLaws(Scales([part.columns[at]]), *law).quantiles(wanted)
+            return tf.tensor_scatter_nd_update(given, asked[:, None], quantiles)
+
+        return tf.cond(tf.reduce_all(rows.is_known[:, at]), lambda: given, with_quantiles)
+
+    return tf.stack([of_column(at) for at in places], 1)
 
 
 def _rows_that_name(rows: Rows, at: int, categories: int, asked: tf.Tensor) -> tf.Tensor:

@@ -23,7 +23,7 @@ from tfp_setflow.columns.segments import AnyRows, Rows, Segments, to_float64
 from tfp_setflow.models.base import FlowModel
 from tfp_setflow.networks.dense import Parameter, exact_matmul
 from tfp_setflow.tables.cell_laws import CellLaws
-from tfp_setflow.tables.classical import FARTHEST
+from tfp_setflow.tables.mixed.parameters import FARTHEST
 from tfp_setflow.tables.network import RowSizes
 from tfp_setflow.tables.row_model import RowModel
 from tfp_setflow.tables.row_sampling import DrawOptions

@@ -1,0 +1,197 @@
+"""The mixed model that a table's rows start from, against dense normal laws, statsmodels and a known truth."""
+
+import dataclasses
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.stats
+
+from tfp_setflow.columns.records import Records
+from tfp_setflow.columns.schema import Column, Scale, Schema
+from tfp_setflow.tables.classical import fit_classical
+from tfp_setflow.tables.mixed.fitting import Observations, fit_mixed
+from tfp_setflow.tables.mixed.parameters import Clock, Covariances, Extrapolation, MixedModel
+from tfp_setflow.tables.mixed.rescaling import with_scales_in_time
+from tfp_setflow.tables.network import RowSizes
+from tfp_setflow.tables.row_model import RowModel
+from tfp_setflow.tables.row_sampling import DrawOptions
+from tfp_setflow.tables.table_model import draw_cells, laws_of_cells, score_cells
+
+LINEAR = Scale(0, 1e6, 0, 1e-6)
+TIME, X, Y = (Column(name, scale=LINEAR) for name in "txy")
+TRUTH = Covariances(
+    start=np.array([[1, 0.8, 0.1, 0], [0.8, 1, 0, 0], [0.1, 0, 0.5, -0.3], [0, 0, -0.3, 0.4]]),
+    noise=np.array([[0.04, -0.02], [-0.02, 0.05]]),
+    walk=np.array([[0.3, 0.2], [0.2, 0.3]]),
+    bend=np.array([[0.2, 0.0], [0.0, 0.1]]),
+)
+BEYOND = Extrapolation(walk=np.array([[0.2, 0.1], [0.1, 0.2]]), turn=np.array([[0.5, 0], [0, 0.3]]))
+TREND = np.array([0.7, -0.4])
+
+
+def dense(times, beyond=BEYOND):
+    """The mean and the covariance of a set's cells, a row after another."""
+    lines = np.kron(np.column_stack([np.ones_like(times), times]), np.eye(2))
+    earlier, later = np.minimum.outer(times, times), np.maximum.outer(times, times)
+    past = (times - 1).clip(0)
+    kernels = [np.eye(len(times)), earlier, earlier**2 * (3 * later - earlier) / 6]
+    kernels += [np.minimum.outer(past, past), np.outer(past, past)]
+    within = sum(map(np.kron, kernels, [*TRUTH[1:], *beyond]))
+    return np.outer(times, TREND).ravel(), lines @ TRUTH.start @ lines.T + within
+
+
+def drawn_set(rng, size, last_time):
+    times = np.sort(rng.uniform(0, last_time, size))
+    return np.column_stack([times, rng.multivariate_normal(*dense(times)).reshape(-1, 2)])
+
+
+def nothing(records):
+    return np.zeros((len(records.sizes), 1), np.float32)
+
+
+@pytest.fixture(scope="module")
+def started():
+    """The untrained model of t, x and y, with the true parameters. Its time is t, or else always 0."""
+    model = RowModel([TIME, X, Y], [0], RowSizes(4, 1, 1, has_neighbors=True, has_mixed_model=True))
+    rng = np.random.default_rng(0)
+    records = Records.of_sets([drawn_set(rng, 4, 1) for _ in range(30)])
+    classical = fit_classical(model.scales, records, nothing(records), np.arange(3), 1, True)
+    blank = MixedModel.blank(3, 3, 3, 1, 1)
+
+    def with_time(matrix):
+        """The time's own entries are those of an independent number."""
+        places = [1, 2, 4, 5][: len(matrix)]
+        wider = np.eye(len(matrix) * 3 // 2)
+        wider[np.ix_(places, places)] = matrix
+        return wider
+
+    slopes = np.append(0, TREND)
+    mixed = blank._replace(
+        is_fitted=np.ones(()),
+        clock=Clock(np.zeros(()), np.ones(()), np.ones(()), blank.clock.frequencies),
+        shared=blank.shared._replace(curve=np.outer(np.arange(65) > 0, slopes), end_slopes=np.stack([slopes] * 2)),
+        covariances=Covariances(*map(with_time, TRUTH)),
+        extrapolation=Extrapolation(*map(with_time, BEYOND)),
+    )
+    # This turns off the components at a row's neighbours, which the closed forms lack.
+    head = model.network.head.weight.numpy()
+    head[:, 0, 1:4] = -1e4
+    model.network.head.assign(head)
+
+    def start(is_timed):
+        model.start_from(classical, 0 if is_timed else -1, mixed)
+        return model
+
+    return start
+
+
+@pytest.mark.parametrize("is_timed", [True, False])
+def test_a_set_s_likelihood_is_that_of_its_dense_normal_law(started, is_timed):
+    rng = np.random.default_rng(1)
+    sets = [drawn_set(rng, size, 1.6 * is_timed) for size in (1, 7, 2, 20, 7)]
+    records = Records.of_sets([rng.permutation(rows) for rows in sets])
+    terms = score_cells(started(is_timed), records, nothing(records), in_sequence=True)
+    expected = [scipy.stats.multivariate_normal(*dense(rows[:, 0])).logpdf(rows[:, 1:].ravel()) for rows in sets]
+    np.testing.assert_allclose(records.totals(terms[:, 1:]).sum(1), expected, atol=0.01)
+
+
+@pytest.mark.parametrize("is_timed", [True, False])
+def test_a_gap_s_law_is_the_dense_one_given_all_other_cells_and_is_what_is_drawn(started, is_timed):
+    model = started(is_timed)
+    rng = np.random.default_rng(2)
+    sets = [drawn_set(rng, size, 1.6 * is_timed) for size in (1, 9, 3, 12)]
+    for rows in sets:
+        rows[:, 1:][rng.random((len(rows), 2)) < 0.35] = np.nan
+    sets[2][:, 1] = np.nan  # a blank column
+    expected = []
+    for rows in sets:
+        mean, covariance = dense(rows[:, 0])
+        cells = rows[:, 1:].ravel()
+        known, asked = np.flatnonzero(~np.isnan(cells)), 2 * np.flatnonzero(np.isnan(rows[:, 1]))
+        gains = covariance[np.ix_(asked, known)] @ np.linalg.inv(covariance[np.ix_(known, known)])
+        variances = np.diag(covariance[np.ix_(asked, asked)] - gains @ covariance[np.ix_(known, asked)])
+        expected += zip(mean[asked] + gains @ (cells - mean)[known], np.sqrt(variances), strict=True)
+
+    records = Records.of_sets(sets).without_gaps()
+    found = np.full((len(records.values), 2), np.nan)
+    for rows, laws in laws_of_cells(model, records, nothing(records), 1):
+        found[rows] = laws.quantiles(scipy.stats.norm.cdf([0, 1]))
+    found = found[~records.is_known[:, 1]]
+    np.testing.assert_allclose(np.column_stack([found[:, 0], found[:, 1] - found[:, 0]]), expected, atol=0.005)
+
+    copies = records.take([2] * 3000)
+    is_wanted = ~copies.is_known & [False, True, False]
+    drawn = draw_cells(model, copies, nothing(copies), is_wanted, 0, DrawOptions(with_gaps=False))[:, 1].reshape(-1, 3)
+    first = np.count_nonzero(~records.is_known[: records.starts[2], 1])
+    np.testing.assert_allclose(np.transpose([drawn.mean(0), drawn.std(0)]), expected[first : first + 3], atol=0.07)
+
+
+def fitted(places, times, sizes, time_column, levels=None):
+    levels = np.full((len(places), 1), -1) if levels is None else levels
+    seen = Observations(places, levels, times, sizes, np.zeros((len(sizes), 1)))
+    return fit_mixed(MixedModel.blank(1, places.shape[1], 8, 1, 1), seen, time_column)[0]
+
+
+def test_the_fit_converges_to_the_true_covariances_and_trend(monkeypatch):
+    """By default it stops sooner, since the split of a correlation between noise and walk hardly moves a prediction."""
+    monkeypatch.setattr("tfp_setflow.tables.mixed.fitting._JOINT_ROUNDS", 60)
+    rng = np.random.default_rng(0)
+    times = np.linspace(0, 1, 9)
+    cells = rng.multivariate_normal(*dense(times), 660).reshape(-1, 2)
+    cells[rng.random(cells.shape) < 0.1] = np.nan
+    model = fitted(cells, np.tile(2000 + 8 * times, 660), np.full(660, 9), TIME)
+    assert (model.clock.origin, model.clock.span, model.clock.steps) == (2000, 8, 8)
+    np.testing.assert_allclose(model.shared.curve[:9], np.outer(times, TREND), atol=0.12)
+    np.testing.assert_allclose(model.shared.end_slopes, [TREND, TREND], atol=0.15)
+    np.testing.assert_allclose(model.covariances.start, TRUTH.start, atol=0.15)
+    np.testing.assert_allclose(model.covariances.noise, TRUTH.noise, atol=0.008)
+    np.testing.assert_allclose(model.covariances.walk, TRUTH.walk, atol=0.08)
+
+
+def test_without_time_it_agrees_with_statsmodels():
+    statsmodels = pytest.importorskip("statsmodels.api")
+    rng = np.random.default_rng(0)
+    sizes = rng.integers(1, 12, 300)
+    owner = np.repeat(np.arange(300), sizes)
+    effects = rng.normal(0, 0.8, 300)[owner]
+    is_treated = rng.random(len(owner)) < scipy.stats.norm.cdf(effects / 4)
+    values = effects + 0.3 * is_treated + rng.normal(0, 0.5, len(owner))
+    model = fitted(values[:, None], 0 * values, sizes, None, levels=3 + is_treated[:, None])
+    rival = statsmodels.MixedLM(values, np.column_stack([np.ones(len(owner)), is_treated]), owner).fit()
+    found = [
+        np.diff(model.shared.of_levels[0, 3:5, 0])[0],
+        model.covariances.start[0, 0],
+        model.covariances.noise[0, 0],
+    ]
+    np.testing.assert_allclose(found, [rival.fe_params[1], rival.cov_re[0, 0], rival.scale], rtol=0.03)
+
+
+@pytest.mark.parametrize("time_column", [TIME, None])
+@pytest.mark.parametrize("seed", range(6))
+def test_odd_tables_get_covariances_that_have_a_root(seed, time_column):
+    """Few sets, lone rows, tied and absent times, and numbers that are constant, copied, rare or absent."""
+    rng = np.random.default_rng(seed)
+    sizes = rng.integers(1, rng.integers(2, 9), rng.integers(3, 12)) + (seed > 0)
+    values = rng.normal(size=sizes.sum())
+    times = rng.integers(rng.integers(1, 5), size=len(values)).astype(float)
+    rare = np.where(rng.random(len(values)) < 0.2, values, np.nan)
+    places = np.column_stack([values, values, 0 * values, times, rare, values * np.nan, values.clip(1) ** 9])
+    times[1::7] = np.nan
+    model = fitted(places, times if time_column else 0 * values, sizes, time_column)
+    assert all(np.isfinite(part).all() for part in [*model.shared, *model.covariances, *model.extrapolation])
+    assert np.linalg.eigvalsh(model.covariances.noise).min() > 0
+    assert np.linalg.eigvalsh(model.covariances.start).min() > -1e-9
+
+
+def test_growth_by_a_share_gets_a_logarithmic_scale():
+    rng = np.random.default_rng(0)
+    times = np.tile(np.arange(10.0), 40)
+    values = 100 * np.exp(0.2 * times + rng.normal(0, 0.3, 40).repeat(10) + rng.normal(0, 0.05, 400))
+    column = Column.from_dict(dataclasses.asdict(Column("x", scale=Scale(300, 1e9, 0, 1e-7))) | {"low": {"at": 0}})
+    rows = Records.of(np.column_stack([times, values]), np.full(40, 10))
+    time, found = with_scales_in_time(Schema((TIME, column)), rows, 0).columns
+    assert time == TIME
+    assert (
+        pd.Series(np.arcsinh((values - found.scale.center) / found.scale.width)).corr(pd.Series(np.log(values))) > 0.999
+    )
