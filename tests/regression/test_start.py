@@ -78,7 +78,7 @@ def test_a_training_rows_estimate_is_that_of_a_fit_without_it():
     for row in (0, 13, 319):
         without = fit.on(np.arange(len(y)) != row).predict(fit.sampled)[row]
         assert start.means[row] == pytest.approx(fit.center + fit.deviation * without, abs=1e-6)
-    np.testing.assert_allclose(start.layer(tf.constant(fit.inputs)).mean, fit.posterior.predict(fit.data), atol=1e-6)
+    np.testing.assert_allclose(start.layer(tf.constant(fit.inputs)).mean, fit.posterior.predict(fit.sampled), atol=1e-6)
 
 
 def test_entities_outside_the_sample_of_a_large_table_get_their_effects(monkeypatch):
@@ -96,8 +96,8 @@ def test_an_entity_of_two_rows_keeps_nothing_of_their_features():
     price = X.price.mask(X.firm == 0, 0.5)
     _, inputs = encoded(X.assign(price=price)[is_kept])
     other = start_fitting.Fit(fit.design, inputs, y[is_kept], np.ones(len(inputs)))
-    np.testing.assert_array_equal(fit.data.random[:2], other.data.random[:2])
-    assert fit.data.random[2:, 1:].any()
+    np.testing.assert_array_equal(fit.sampled.random[:2], other.sampled.random[:2])
+    assert fit.sampled.random[2:, 1:].any()
 
 
 def names_found(X, y, groups=None):

@@ -29,7 +29,7 @@ def contribution_plot(contributions: pd.DataFrame, most: int = 10, axes: Axes | 
     axes = axes or Figure(figsize=(7, 1.4 + 0.32 * len(moves)), dpi=110, layout="constrained").subplots()
     heights = np.arange(len(moves))
     bars = axes.barh(heights, moves, 0.6, ends - moves, color=np.where(moves > 0, "tab:red", "tab:blue"))
-    axes.bar_label(bars, [f"{move:+.3g}" for move in moves], padding=3)
+    axes.bar_label(bars, [f"{move:+.3g}" for move in moves], padding=3, bbox={"color": "white", "pad": 0})
     axes.axvline(start, color="0.5", linestyle=":", label=f"reference rows: {start:.4g}", zorder=0)
     axes.axvline(ends[-1], color="black", linewidth=0.8, label=f"this row: {ends[-1]:.4g}", zorder=0)
     axes.set_yticks(heights, labels, parse_math=False)  # A label may hold dollar signs.

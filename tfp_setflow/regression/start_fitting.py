@@ -52,20 +52,29 @@ class Fit:
         self.inputs = inputs
         self.center = float(values.mean())
         self.deviation = float(values.std()) or 1.0
-        self.keys, entity = np.zeros(0), np.zeros(len(values), int)
+        self.keys = np.zeros(0)
+        self._entity = np.zeros(len(values), int)
         if design.entity_places:
-            self.keys, entity = np.unique(design.keys(inputs), return_inverse=True)
-        random = np.array(design.random(inputs))
-        random[np.bincount(entity)[entity] < LEAST_OWNERS, 1:] = 0  # Their slopes would tell their rows' features.
-        standard = (values - self.center) / self.deviation
-        self.data = Data(design.fixed(inputs).numpy(), random, entity, weights / weights.mean(), standard)
+            self.keys, self._entity = np.unique(design.keys(inputs), return_inverse=True)
+        self._weights = weights / weights.mean()
+        self._standard = (values - self.center) / self.deviation
 
-        self.sample = _sample(entity)
-        entities, renumbered = np.unique(entity[self.sample], return_inverse=True)
+        self.sample = _sample(self._entity)
+        entities, renumbered = np.unique(self._entity[self.sample], return_inverse=True)
         self.entities = len(entities)
-        self.sampled = self.data.take(self.sample)._replace(entity=renumbered)
+        self.sampled = self.data(self.sample)._replace(entity=renumbered)
         self.variances, self.posterior = fit_variances(Sums(self.sampled, self.entities), design.sharing())
         self.log_evidence = self.posterior.log_evidence - len(self.sample) * np.log(self.deviation)
+
+    def data(self, rows: np.ndarray) -> Data:
+        """Of the rows with these indices."""
+        blocks = np.array_split(self.inputs[rows], len(rows) // _MOST_ROWS + 1)
+        fixed = np.concatenate([self.design.fixed(block) for block in blocks])
+        random = np.concatenate([self.design.random(block) for block in blocks])
+        entity = self._entity[rows]
+        has_few_rows = np.bincount(self._entity) < LEAST_OWNERS
+        random[has_few_rows[entity], 1:] = 0  # Their slopes would tell their rows' features.
+        return Data(fixed, random, entity, self._weights[rows], self._standard[rows])
 
     def on(self, rows: np.ndarray) -> Posterior:
         """Given only these of the sampled rows."""
@@ -90,7 +99,7 @@ class FittedStart(NamedTuple):
 
 
 def finish_start(fit: Fit) -> FittedStart:
-    data = fit.data
+    data = fit.data(np.arange(len(fit.inputs)))
     noise = fit.variances.noise
     coefficients = fit.posterior.coefficients
     effects, covariances = effects_given(coefficients, data, fit.variances)
