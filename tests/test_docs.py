@@ -9,7 +9,16 @@ import tfp_setflow as sf
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
-SLOW_PAGES = {"README.md", "api.md", "grouped-rows.md", "point-clouds.md", "regression.md", "serving.md", "tfp.md"}
+SLOW_PAGES = {
+    "README.md",
+    "api.md",
+    "grouped-rows.md",
+    "point-clouds.md",
+    "regression.md",
+    "serving.md",
+    "tables.md",
+    "tfp.md",
+}
 
 
 def program(page):
