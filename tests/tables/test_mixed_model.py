@@ -127,6 +127,19 @@ def test_a_gap_s_law_is_the_dense_one_given_all_other_cells_and_is_what_is_drawn
     np.testing.assert_allclose(np.transpose([drawn.mean(0), drawn.std(0)]), expected[first : first + 3], atol=0.07)
 
 
+def test_the_filters_stay_accurate_over_a_long_set(started):
+    rows = drawn_set(np.random.default_rng(3), 600, 2.5)
+    mean, covariance = dense(rows[:, 0])
+    precision = np.linalg.inv(covariance)
+    asked = np.array([0, 300, 599])
+    errors = (precision @ (rows[:, 1:].ravel() - mean) / np.diag(precision))[2 * asked]
+    expected = rows[asked, 1] - errors
+    rows[asked, 1] = np.nan
+    records = Records.of_sets([rows]).without_gaps()
+    _, laws = next(laws_of_cells(started(True), records, nothing(records), 1))
+    np.testing.assert_allclose(laws.quantiles([0.5]).numpy()[:, 0], expected, atol=0.01)
+
+
 def fitted(places, times, sizes, time_column, levels=None):
     levels = np.full((len(places), 1), -1) if levels is None else levels
     seen = Observations(places, levels, times, sizes, np.zeros((len(sizes), 1)))
@@ -147,6 +160,14 @@ def test_the_fit_converges_to_the_true_covariances_and_trend(monkeypatch):
     np.testing.assert_allclose(model.covariances.start, TRUTH.start, atol=0.15)
     np.testing.assert_allclose(model.covariances.noise, TRUTH.noise, atol=0.008)
     np.testing.assert_allclose(model.covariances.walk, TRUTH.walk, atol=0.08)
+
+
+def test_the_fit_stays_accurate_over_long_sets():
+    rng = np.random.default_rng(0)
+    noise = rng.multivariate_normal([0, 0], 0.01 * TRUTH.noise, (8, 200))
+    walks = rng.multivariate_normal([0, 0], TRUTH.walk / 200, (8, 200)).cumsum(1)
+    model = fitted((walks + noise).reshape(-1, 2), np.tile(np.arange(200.0), 8), np.full(8, 200), TIME)
+    np.testing.assert_allclose(model.covariances.walk, TRUTH.walk, rtol=0.25)
 
 
 def test_without_time_it_agrees_with_statsmodels():

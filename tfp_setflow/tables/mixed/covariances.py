@@ -132,6 +132,7 @@ def _scatters_and_informations(panel: Panel, covariances: Covariances) -> tuple[
         information[:, :, level] -= passed_on
         information[:, level] -= passed_on.swapaxes(1, 2)
         information[:, level, level] += noise_information
+        information[:] = (information + information.swapaxes(1, 2)) / 2  # Each row would multiply a rounding error.
         if state > numbers:
             both = np.stack([score * score.swapaxes(1, 2), information]).reshape(2, -1, 2, numbers, 2, numbers)
             of_walk += np.tensordot(abs(elapsed[:, 0, 0]), both[:, :, 0, :, 0], (0, 1))
