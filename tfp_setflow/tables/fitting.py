@@ -88,8 +88,8 @@ class TableLearner:
             order_columns = [examples.time_column]
         self._order_columns = plan.setdefault("keys", order_columns)
         planned = [
-            PartPlan.of(rows, bool(self._order_columns)).for_columns(self.schema.columns, is_own=False),
-            PartPlan.of(own).for_columns(self.schema.set_columns, is_own=True),
+            PartPlan.of(rows, bool(self._order_columns)).for_columns(self.schema.columns, rows.sizes),
+            PartPlan.of(own).for_columns(self.schema.set_columns),
         ]
         stored = plan.setdefault("parts", [dataclasses.asdict(part) for part in planned])
         self._row_plan, self._own_plan = map(PartPlan.from_dict, stored)

@@ -24,6 +24,9 @@ _LARGE_ROWS = 22_000
 _MOST_ROWS_BY_COLUMNS: dict[float, float] = {32: _LARGE_ROWS, 80: _MEDIUM_ROWS}
 _BATCH_CELLS = 8192
 _WIDTH_MULTIPLE = 8
+# The mixed model has won only on sets that are ordered or no larger than this. On the schools, whose median is 47
+# rows, the network reaches the same likelihood from the simpler start, and ranks the extreme schools as odder.
+_MOST_UNORDERED_MIXED_ROWS = 32
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,10 +64,14 @@ class PartPlan:
             weight_decay=setting(0.5, 0.2, 0.05),
         )
 
-    def for_columns(self, columns: Sequence[Column], is_own: bool) -> "PartPlan":
-        """With a mixed model for rows that have numbers, unless those are too many."""
+    def for_columns(self, columns: Sequence[Column], set_sizes: np.ndarray | None = None) -> "PartPlan":
+        """With a mixed model for rows that have numbers, unless those are too many or their sets are large and unordered.
+
+        The part of the own columns has no `set_sizes`, and no mixed model.
+        """
         numbers = sum(not column.is_listed for column in columns)
-        has_mixed_model = not is_own and 0 < numbers <= MOST_NUMBERS
+        are_small = set_sizes is not None and bool(np.median(set_sizes) <= _MOST_UNORDERED_MIXED_ROWS)
+        has_mixed_model = (are_small or self.sizes.has_neighbors) and 0 < numbers <= MOST_NUMBERS
         sizes = dataclasses.replace(self.sizes, has_mixed_model=has_mixed_model, keeps_to_range=True)
         return dataclasses.replace(self, sizes=sizes)
 
