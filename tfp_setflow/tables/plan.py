@@ -65,7 +65,7 @@ class PartPlan:
         )
 
     def for_columns(self, columns: Sequence[Column], set_sizes: np.ndarray | None = None) -> "PartPlan":
-        """With a mixed model for rows that have numbers, unless those are too many or their sets are large and unordered.
+        """With a mixed model for rows that have numbers, if those are few and the sets are small or ordered.
 
         The part of the own columns has no `set_sizes`, and no mixed model.
         """
