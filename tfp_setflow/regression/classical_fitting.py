@@ -86,7 +86,8 @@ def fit_classical(schema: Schema, rows: Rows, outputs: np.ndarray, derived: Fitt
     origins, scales = np.stack([_of_all_rows(start, inputs, is_usable) for start in starts], -1)
     anchoring = _anchoring(starts, histories)
     layer = Classical(gaps, [start.layer for start in starts], [history.layer for history in histories], anchoring)
-    fitted = FittedClassical(layer, schema, anchoring.features(origins, scales).numpy(), origins, scales, [])
+    features = anchoring.features(_blurred(origins, starts, is_usable), scales).numpy()
+    fitted = FittedClassical(layer, schema, features, origins, scales, [])
     if not is_usable.all():  # The start knows only the body, so an entity's effect must still tell of the atoms.
         return fitted
     errors = ((values - origins) / scales).clip(-_FARTHEST_VALUE, _FARTHEST_VALUE)
@@ -167,6 +168,17 @@ def _of_all_rows(start: FittedStart, inputs: np.ndarray, is_usable: np.ndarray) 
         estimate = start.layer(tf.constant(inputs[~is_usable]))
         found[:, ~is_usable] = estimate.mean, np.sqrt(estimate.deviation**2 + estimate.added_variance)
     return found
+
+
+def _blurred(origins: np.ndarray, starts: list[FittedStart], is_usable: np.ndarray) -> np.ndarray:
+    """The training rows' means as the flows read them, each moved by a draw of the doubt about the coefficients.
+
+    A mean that leaves its row out is lower the higher that row's target is. A network that also reads the features
+    could tell the target from it, in validation too, and would then be confidently wrong on new rows.
+    """
+    deviations = np.zeros_like(origins)
+    deviations[is_usable] = np.column_stack([start.coefficient_deviations for start in starts])
+    return origins + np.random.default_rng(0).normal(0, deviations)
 
 
 def _anchoring(starts: list[FittedStart], histories: list[FittedStart]) -> Anchoring:

@@ -96,6 +96,7 @@ class FittedStart(NamedTuple):
     layer: Start
     means: np.ndarray  # of each training row, without the help of its own target
     deviations: np.ndarray
+    coefficient_deviations: np.ndarray  # of those means, from the doubt about the coefficients
 
 
 def finish_start(fit: Fit) -> FittedStart:
@@ -129,7 +130,9 @@ def finish_start(fit: Fit) -> FittedStart:
         layer.entity_keys.assign(np.append(fit.keys, -1.0))
         layer.effects.assign(np.pad(effects, [(0, 1), (0, 0)]))
         layer.covariances.assign(np.concatenate([covariances, fit.variances.effects[None]]))
-    return FittedStart(layer, fit.center + fit.deviation * means, fit.deviation * np.sqrt(variances))
+    coefficient_deviations = fit.deviation * np.sqrt(noise * (leverages - own_leverages))
+    deviations = fit.deviation * np.sqrt(variances)
+    return FittedStart(layer, fit.center + fit.deviation * means, deviations, coefficient_deviations)
 
 
 def _at_ends(fit: Fit, usual_variance: float) -> tuple[np.ndarray, np.ndarray]:
