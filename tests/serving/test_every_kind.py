@@ -71,6 +71,7 @@ def table(fixture):
     rows = model.sample(3, 5, random_state=0).iloc[2:]
     inputs = request_for(model, rows)
     inputs["numbers"][:, 1, 0] = np.nan
+    inputs["levels"] = np.array([[0.1, 0.5], [0.2, 0.9], [0.05, 0.95]])
     return model, inputs
 
 
