@@ -145,7 +145,7 @@ class SetEncoder:
         return [*views, profile[:, -self.own_features :]] if self.own_features else views
 
 
-def _traits(profiler: Profiler, rows: Rows | Records, own: Array | None) -> tf.Tensor:
+def _traits(profiler: Profiler, rows: Rows | Records, own: Array | None = None) -> tf.Tensor:
     """Each set's profile, the logarithm of its size, and the features of its own columns."""
     log_sizes = tf.math.log(to_float64(Segments(rows.owner).sizes))
     traits = [profiler.profiles(rows).values, log_sizes[:, None]]
