@@ -46,6 +46,7 @@ def test_a_rule_is_read_back_from_its_text(names, first, second, switch):
         (' "net pay"==gross-"tax ""A"""', '"net pay" = gross - "tax ""A"""'),
         ("age = 2 + days/365.25 + 1", "age = days / 365.25 + 3"),
         ("bmi ~= kg / cm^2 * 100 * 100", "bmi ~= 10000 * kg / cm^2"),
+        ("a = b * c * -3", "a = -3 * b * c"),
         ("Date STEPS BY 3 month", "Date steps by 3 months"),
         ("seen > 2020-02-29 08:30", "seen > 2020-02-29T08:30:00"),
     ],

@@ -64,7 +64,11 @@ def sheet_as_text(path: Path, name: str | None) -> str:
     _check_formulas(details, path.name)
     for address, number in details.long_numbers.items():
         cells[address] = number
-    _spread_merged(cells, [*(sheet.merged_cell_ranges or ()), *details.merged])
+    try:
+        merged = sheet.merged_cell_ranges or details.merged
+    except python_calamine.CalamineError:  # for ODS, where its earlier releases give None
+        merged = details.merged
+    _spread_merged(cells, merged)
     _blank_notes(cells, path.name)
     return "".join("\t".join(map(_cell_text, row)) + "\r\n" for row in cells)
 

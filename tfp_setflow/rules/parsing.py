@@ -62,6 +62,12 @@ class _Tokens:
     def next_kind(self) -> str:
         return self._left[0][0] if self._left else "end"
 
+    @property
+    def is_at_number(self) -> bool:
+        """It may be a negative one."""
+        first = 1 if self._left[:1] == [("sign", "-")] else 0
+        return [kind for kind, _ in self._left[first : first + 1]] == ["number"]
+
     def skip(self, phrase: str) -> bool:
         """Reads these words or signs if they come next, and says whether they did."""
         words = phrase.split()
@@ -180,7 +186,7 @@ def _summand(tokens: _Tokens) -> tuple[float, list[Term]]:
     powers = []
     sign: str | None = "*"
     while sign:
-        if tokens.next_kind == "number":
+        if tokens.is_at_number:
             number = tokens.number()
             if sign == "/" and not number:
                 raise ValueError("it divides by 0")
