@@ -52,9 +52,8 @@ def test_blocks_change_no_result(name, make_sets, monkeypatch):
     batch, results, rows, call = datasets.as_batch(flow, make_sets([23, 9])), [], [], Linear.call
     monkeypatch.setattr(Linear, "call", lambda *given: rows.append(given[1].shape[:-1].num_elements()) or call(*given))
     for block in (0, 10):
-        monkeypatch.setattr("tfp_setflow.sets.padded_flow.BLOCK_ENTITIES", block)
         rows.clear()
-        results.append([flow.log_weight(batch, z), flow.to_data(batch, z, True)])
+        results.append([flow.log_weight(batch, z, block=block), flow.to_data(batch, z, True, block)])
     for whole, in_blocks in zip(*results, strict=True):
         np.testing.assert_allclose(in_blocks, whole, rtol=1e-9, atol=1e-9)
     assert 2 * 23 not in rows or name == "sorted", "a network saw all rows at once"
