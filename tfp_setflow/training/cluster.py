@@ -87,8 +87,12 @@ def _own_strategy() -> tf.distribute.Strategy:
 
 
 def has_several_workers(strategy: tf.distribute.Strategy) -> bool:
-    replicas = strategy.num_replicas_in_sync
-    return replicas > 1 and replicas > len(strategy.extended.worker_devices)
+    return strategy.num_replicas_in_sync > local_replicas(strategy)
+
+
+def local_replicas(strategy: tf.distribute.Strategy) -> int:
+    """Those of this worker. The default strategy has one, and cannot list its devices."""
+    return len(strategy.extended.worker_devices) if strategy.num_replicas_in_sync > 1 else 1
 
 
 def from_chief(strategy: tf.distribute.Strategy, values: npt.ArrayLike) -> np.ndarray:
@@ -143,7 +147,7 @@ def describe_devices(strategy: tf.distribute.Strategy | None) -> str:
         )
 
     replicas = strategy.num_replicas_in_sync if strategy else 1
-    local = len(strategy.extended.worker_devices) if strategy and replicas > 1 else 1
+    local = local_replicas(strategy) if strategy else 1
     gpus = tf.config.get_visible_devices("GPU")[:local]
     gpu_names = [tf.config.experimental.get_device_details(gpu).get("device_name", gpu.name) for gpu in gpus]
     names = ", ".join(gpu_names) or "the CPU"

@@ -18,6 +18,7 @@ import tensorflow as tf
 
 from tfp_setflow.keras_hooks import start_at_epoch
 from tfp_setflow.training.batches import Batch, bucket_of
+from tfp_setflow.training.cluster import local_replicas
 from tfp_setflow.training.pipelines import unbuffered, untuned
 from tfp_setflow.training.trainee import KerasTrainee
 from tfp_setflow.training.weights import assign_flat_weights, flat_weights
@@ -135,12 +136,11 @@ class GraphSteps(KerasTrainee):
 
     def _elements(self, batches_from: Callable[[int], _PackedBatches]) -> Iterator[_PackedBatches]:
         first = int(self.model.optimizer.iterations.numpy())  # This is read only after a checkpoint was restored.
-        local_replicas = len(self.strategy.extended.worker_devices) if self.strategy.num_replicas_in_sync > 1 else 1
         drawing = self._drawing_thread.submit(batches_from, first)
         for following in itertools.count(first + self.per_call, self.per_call):
             batches = drawing.result()
             drawing = self._drawing_thread.submit(batches_from, following)  # while the device works
-            yield from itertools.repeat(batches, local_replicas)
+            yield from itertools.repeat(batches, local_replicas(self.strategy))
 
     def _train_function(self, batches: Iterator[object]) -> dict[str, float]:
         packed = self.strategy.experimental_local_results(next(batches))[0]
