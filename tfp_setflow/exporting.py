@@ -39,7 +39,8 @@ def export(
 
     Example:
         >>> export(model, "serve/houses/1")
-        >>> tf.saved_model.load("serve/houses/1").signatures["predict"](inputs=images)["mean"]
+        >>> predict = tf.saved_model.load("serve/houses/1").signatures["predict"]
+        >>> predict(inputs=images)["mean"]
     """
     folder = Path(directory)
     require_replaceable(folder)
