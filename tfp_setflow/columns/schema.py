@@ -157,6 +157,12 @@ class Column:
         """Its bounds, with an infinity for each that it lacks."""
         return self.low.at if self.low else -math.inf, self.high.at if self.high else math.inf
 
+    @property
+    def fitted_range(self) -> tuple[float, float]:
+        """Of a column of numbers in a table of sets. It may leave out the extreme values of one or two sets."""
+        known = self.seen or self.values or self.limits
+        return known[0], known[-1]
+
     def __str__(self) -> str:
         return f"{self.name}: {', '.join(self._facts())}"
 

@@ -82,13 +82,11 @@ class TableAnswers:
         self, count: int, size: int | None, y: Classes, given: Mapping[str, Any] | None, seed: int
     ) -> pd.DataFrame:
         classes = self._schema.classes
-        own = given_columns.read_given(self._model, given, count)
-        if size:
-            own.values[:, -1] = size
-            own.is_known[:, -1] = True
+        own = given_columns.read_given(self._model, given, count, size)
         if classes and (y is not None or not own.is_known[:, 0].any()):
             own.values[:, 0] = labels_of(classes, [None] * count, np.resize(classes, count) if y is None else y, True)
             own.is_known[:, 0] = True
+        given_columns.warn_if_outside(self._model, own)
         own = self._model.sample_own(own, seed)
         require_few_values(int(own.values[:, -1].sum()) * len(self._schema.order))
 

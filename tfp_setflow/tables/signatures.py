@@ -139,7 +139,8 @@ class TableSignatures:
             return {"rows": self._model.draw_rows(own, sizes, tf.range(tf.size(sizes, tf.int64)), seed)}
 
         own = under_settings(draw_own_columns, {"given": given}, seed=seed)["own"]
-        sizes = self._within_limits(tf.cast(own[:, -1], tf.int32))
+        sizes = tf.cast(own[:, -1], tf.int32)
+        sizes = tf.minimum(sizes, self._within_limits(self._model.planned_sizes(sizes)))
         rows = under_settings(draw_rows, {"own": own, "sizes": sizes}, seed=seed)["rows"]
         reply = {"sizes": sizes} | self._row_cells.written(rows) | self._own_cells.written(own)
         if "set_categories" in reply:  # The text of a set's own hidden category comes only from the request.

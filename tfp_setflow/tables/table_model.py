@@ -19,12 +19,16 @@ import tensorflow as tf
 from tfp_setflow.columns.records import Records, TableSets
 from tfp_setflow.columns.scales import BODY, Scales
 from tfp_setflow.columns.schema import Column, Schema
-from tfp_setflow.columns.segments import AnyRows, Rows, Segments, to_float64
+from tfp_setflow.columns.segments import INF, NAN, AnyRows, Rows, Segments, to_float64
 from tfp_setflow.models.base import FlowModel
 from tfp_setflow.networks.dense import Parameter, exact_matmul
+from tfp_setflow.tables.arrangement import positions
 from tfp_setflow.tables.cell_laws import CellLaws
+from tfp_setflow.tables.context import MOST_COUNTED
+from tfp_setflow.tables.layout import NO_ORDER_COLUMN
 from tfp_setflow.tables.mixed.parameters import FARTHEST
 from tfp_setflow.tables.network import RowSizes
+from tfp_setflow.tables.resampling import draw_given
 from tfp_setflow.tables.row_model import RowModel
 from tfp_setflow.tables.row_sampling import DrawOptions
 
@@ -129,21 +133,35 @@ class TableModel(FlowModel):
     def draw_own_columns(self, given: Rows, numbers: tf.Tensor, seed: tf.Tensor | int) -> tf.Tensor:
         """The own columns and sizes of new sets, of which some may be `given`.
 
-        Here and in `draw_rows`, a set's draws depend only on the seed and on its entry in `numbers`.
+        Here and in `draw_rows`, a set's noise depends only on the seed and on its entry in `numbers`. A size outside
+        the fitted ones tells as much as the nearest of those.
         """
-        has_given = tf.reduce_any(given.is_known[:, len(self.schema.features) :])
-        how = DrawOptions(in_sequence=~has_given, with_gaps=True, in_range=True)
-        return self.own_model.graphs.draw(given, self._no_summaries(given), ~given.is_known, how, numbers, 2 * seed + 1)
+        if self._is_released:
+            has_given = tf.reduce_any(given.is_known[:, len(self.schema.features) :])
+            how = DrawOptions(in_sequence=~has_given, with_gaps=True, in_range=True)
+            conditions = self._no_summaries(given)
+            return self.own_model.graphs.draw(given, conditions, ~given.is_known, how, numbers, 2 * seed + 1)
+        told = tf.where(given.is_known, self._with_fitted_sizes(given.values), NAN)
+        return tf.where(given.is_known, given.values, draw_given(self.own_model, told, numbers, 2 * seed + 1))
 
     def draw_rows(self, own: tf.Tensor, sizes: tf.Tensor, numbers: tf.Tensor, seed: tf.Tensor | int) -> tf.Tensor:
         """The rows of sets that have these own columns, as many of each as `sizes` says, one set after another."""
         sets = tf.range(tf.size(sizes))
-        owner = tf.repeat(sets, sizes)
-        is_wanted = tf.ones([tf.size(owner), len(self.schema.columns)], tf.bool)
-        blank = Rows(tf.fill(tf.shape(is_wanted), np.float64(np.nan)), ~is_wanted, owner)
-        conditions = self.conditions(Rows(own, tf.ones_like(own, tf.bool), sets), True)
+        owner = tf.repeat(sets, self.planned_sizes(sizes))
+        is_drawn = positions(owner) < tf.cast(tf.gather(sizes, owner), tf.int32)
+        is_wanted = is_drawn[:, None] & np.ones(len(self.schema.columns), bool)
+        blank = Rows(tf.fill(tf.shape(is_wanted), NAN), tf.zeros_like(is_wanted), owner)
+        conditions = self.conditions(Rows(self._with_fitted_sizes(own), tf.ones_like(own, tf.bool), sets), True)
         how = DrawOptions(in_sequence=True, with_gaps=True, in_range=True)
-        return self.row_model.graphs.draw(blank, conditions, is_wanted, how, numbers, 2 * seed)
+        drawn = self.row_model.graphs.draw(blank, conditions, is_wanted, how, numbers, 2 * seed)
+        return self._in_time_order(tf.boolean_mask(drawn, is_drawn), tf.boolean_mask(owner, is_drawn))
+
+    def planned_sizes(self, sizes: tf.Tensor) -> tf.Tensor:
+        """A set that is smaller than any fitted one is drawn as the first rows of one of the least fitted size."""
+        if self._is_released:
+            return tf.convert_to_tensor(sizes)
+        least, _ = self.size.fitted_range
+        return tf.maximum(sizes, int(min(least, MOST_COUNTED)))
 
     def score_sets(self, sets: TableSets) -> np.ndarray:
         """`log_likelihood` of any number of sets."""
@@ -181,17 +199,41 @@ class TableModel(FlowModel):
     def sample_rows(self, own: Records, seed: int, most: float = np.inf) -> TableSets:
         """`draw_rows` of any number of sets: of each as many as its size, or the `most`."""
         sizes = np.minimum(own.values[:, -1], most).astype(int)
-        blank = Records.unknown(sizes, len(self.schema.columns))
-        values = blank.values.copy()
-        for chosen, places, _ in batches(self.row_model, blank):
-            values[places] = self.draw_rows(own.values[chosen], sizes[chosen], chosen, seed)
-        return TableSets(Records.of(values, sizes), own)
+        rows = Records.of(np.zeros((sizes.sum(), len(self.schema.columns))), sizes)
+        for sets in _batches_of_sets(self.row_model, self.planned_sizes(sizes).numpy(), np.arange(len(sizes))):
+            rows.values[rows.rows_of(sets)] = self.draw_rows(own.values[sets], sizes[sets], sets, seed)
+        return TableSets(rows, own)
 
     def part(self, sets: TableSets, is_own: bool) -> ModelPart:
         """For questions about some cells given all the rest."""
         if is_own:
             return ModelPart(self.own_model, sets.own, self.summaries(sets.rows))
         return ModelPart(self.row_model, sets.rows, self.conditions(sets.own, False))
+
+    @property
+    def _is_released(self) -> bool:
+        """Whether it is of model format 6, which must give the samples that it gave then."""
+        return not self.row_model.sizes.keeps_to_range
+
+    def _with_fitted_sizes(self, own: tf.Tensor) -> tf.Tensor:
+        """The own columns, with each size moved into the fitted range."""
+        if self._is_released:
+            return own
+        is_size = np.arange(own.shape[1]) == len(self.schema.set_columns)
+        return tf.where(is_size, tf.clip_by_value(own, *self.size.fitted_range), own)
+
+    def _in_time_order(self, values: tf.Tensor, owner: tf.Tensor) -> tf.Tensor:
+        """Each set's rows, sorted by the order column or else by the first column of dates. Gaps come last."""
+        if self._is_released:
+            return values
+        dates = [index for index, column in enumerate(self.schema.columns) if column.kind == "date"]
+        sorted_index = tf.cast(self.row_model.key_column(tf.float32), tf.int32)
+        of_order = tf.gather(self.row_model.table_indices, tf.maximum(sorted_index, 0))
+        time_column = tf.where(sorted_index >= 0, of_order, dates[0] if dates else NO_ORDER_COLUMN)
+        times = tf.gather(values, tf.maximum(time_column, 0), axis=1)
+        times = tf.where(tf.math.is_nan(times) | (time_column < 0), INF, times)
+        by_time = tf.argsort(times, stable=True)
+        return tf.gather(values, tf.gather(by_time, tf.argsort(tf.gather(owner, by_time), stable=True)))
 
     def _no_summaries(self, own: Rows) -> tf.Tensor:
         """In the likelihood the own columns come first, so they are told nothing of the rows."""
@@ -258,11 +300,16 @@ def batches(
 ) -> Iterator[tuple[np.ndarray, np.ndarray, Rows]]:
     """The sets, the places of their rows, and those rows. A set in which no row is asked about is left out."""
     asked = np.arange(len(records.sizes)) if is_asked is None else np.unique(records.owner[is_asked])
-    if not len(asked):
-        return
-    by_size = asked[np.argsort(records.sizes[asked], kind="stable")]
-    batch_of_set = np.cumsum(records.sizes[by_size]) * model.graphs.values_a_row // _BATCH_VALUES
-    for sets in np.split(by_size, np.flatnonzero(np.diff(batch_of_set)) + 1):
+    for sets in _batches_of_sets(model, records.sizes, asked):
         places = records.rows_of(sets)
         owner = np.repeat(np.arange(len(sets), dtype=np.int32), records.sizes[sets])
         yield sets, places, Rows(records.values[places], records.is_known[places], owner)
+
+
+def _batches_of_sets(model: RowModel, sizes: np.ndarray, asked: np.ndarray) -> list[np.ndarray]:
+    """The `asked` sets, from the smallest to the largest."""
+    if not len(asked):
+        return []
+    by_size = asked[np.argsort(sizes[asked], kind="stable")]
+    batch_of_set = np.cumsum(sizes[by_size]) * model.graphs.values_a_row // _BATCH_VALUES
+    return np.split(by_size, np.flatnonzero(np.diff(batch_of_set)) + 1)
