@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import tensorflow as tf
 
 import tfp_setflow as sf
 
@@ -82,6 +83,19 @@ def test_a_size_below_any_fitted_one_gives_the_first_rows_of_the_smallest_sets(m
 
 def test_samples_come_sorted_by_time(model):
     assert model.sample(300).groupby("firm").year.is_monotonic_increasing.all()
+
+
+def test_an_export_draws_the_same_sets(model, tmp_path):
+    sf.export(model, tmp_path / "1")
+    served = tf.saved_model.load(str(tmp_path / "1"))
+    request = {"set_numbers": np.full((3, 2), np.nan), "set_categories": [["", "tea"]] * 3, "sizes": [2] * 3}
+    answer = served.signatures["table_sample"](
+        **{name: tf.constant(value) for name, value in request.items()}, seed=tf.constant(3, tf.int64)
+    )
+    with pytest.warns(UserWarning, match="outside the data"):
+        drawn = model.sample(3, 2, random_state=3, given={"name": "tea"})
+    np.testing.assert_array_equal(answer["set_numbers"], own_columns(drawn)[["age", "staff"]])
+    np.testing.assert_allclose(answer["numbers"], drawn[["year", "sales"]])
 
 
 @pytest.mark.parametrize(

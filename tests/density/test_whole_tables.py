@@ -73,7 +73,8 @@ def test_own_columns_can_be_given(model):
     assert drawn.groupby("customer").size().mean() == pytest.approx(14, abs=1.5)
     young, old = np.log(drawn.minutes).groupby(drawn.age).mean()
     assert old - young == pytest.approx(0.6 * 30 * 8 / 80, abs=0.5)
-    assert model.sample(3, size=40).groupby("customer").size().tolist() == [40] * 3
+    with pytest.warns(UserWarning, match="the `size` 40 lies outside the data"):
+        assert model.sample(3, size=40).groupby("customer").size().tolist() == [40] * 3
 
 
 def test_gaps_are_filled_from_the_row_and_the_set(model):

@@ -13,6 +13,8 @@ A number then gets its *place*, on which the column is about standard normal, in
     steps = its index on the column's grid or among its listed values; or else its image on the whole line,
             which is a logit between two bounds and an inverse softplus beside one
     place = (arcsinh((steps - center) / width) - mean) / deviation
+
+The steps of dates that have a weekly pattern are first warped by it, as `week_warp.py` describes.
 """
 
 import functools
@@ -25,10 +27,12 @@ import numpy.typing as npt
 import tensorflow as tf
 
 from tfp_setflow.columns.schema import DAY_SECONDS, Column, Scale
+from tfp_setflow.columns.week_warp import WeekWarp
 
 BODY, GAP, OTHER, FIRST_LISTED = range(4)
 OPEN = 1e4  # stands for infinity, as the place of an interval's open end
 _FARTHEST_FEATURE = 6.0  # A network reads places squashed to within this.
+_LEAST_WARPED_WIDTH = 1e-17  # A second of a closed hour may be narrower than the last digit of its place.
 _PLAIN_FEATURES = 3  # of a number, besides waves and phases
 _SUMMARY_LEVELS = 1024  # of all columns together
 
@@ -106,6 +110,7 @@ class Scales:
         self._width = _per_column([scale.width for scale in scales])
         self._mean = _per_column([scale.mean for scale in scales])
         self._deviation = _per_column([scale.deviation for scale in scales])
+        self._warp = WeekWarp(columns)
         self._periods = DAY_SECONDS * _padded([column.periods for column in columns])[:, None, :-1]
 
         self._is_code = self._mark_levels([np.flatnonzero(np.isin(column.atoms, column.codes)) for column in columns])
@@ -134,6 +139,7 @@ class Scales:
         is_atom = cells.level >= FIRST_LISTED
         in_body = (cells.level == BODY) | (is_atom & self.has_cells & ~self._are_codes(cells.level))
         width = tf.where(self.has_cells, upper - lower, self._slope(cells.values, steps))
+        width = tf.maximum(width, _LEAST_WARPED_WIDTH * self._warp.has_pattern)
         is_interval = self.has_cells & in_body
         is_atom_on_bound = is_atom & (is_first | is_last)
         return Interval(
@@ -148,6 +154,7 @@ class Scales:
         """The reverse of `cells`, for the columns in `span`. A number is rounded to its grid, within its bounds."""
         arcsinh = tf.clip_by_value(_part(self._mean, span) + _part(self._deviation, span) * place, -50, 50)
         steps = _part(self._center, span) + _part(self._width, span) * tf.sinh(arcsinh)
+        steps = self._warp.inverse(steps, span)
         body = tf.where(_part(self.has_cells, span), self._rounded(steps, span), self._bounded(steps, span))
         index = level - FIRST_LISTED
         atom_index = tf.clip_by_value(index, 0, self._atoms.shape[1] - 1)
@@ -316,7 +323,7 @@ class Scales:
         return tf.minimum(values - self._low, self._high - values) / self._softness
 
     def _place(self, steps: tf.Tensor) -> tf.Tensor:
-        place = (tf.asinh((steps - self._center) / self._width) - self._mean) / self._deviation
+        place = (tf.asinh((self._warp.forward(steps) - self._center) / self._width) - self._mean) / self._deviation
         return tf.clip_by_value(place, -OPEN / 2, OPEN / 2)
 
     def _slope(self, values: tf.Tensor, steps: tf.Tensor) -> tf.Tensor:

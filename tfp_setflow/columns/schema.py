@@ -72,6 +72,7 @@ class Column:
     is_coded: bool = False  # whether a regressor reads its levels, or a date's days of the year, by their effects
     # Dates
     periods: tuple[float, ...] = ()  # in days; a model reads the phase within each
+    week: tuple[float, ...] = ()  # in a table of sets, the weights of its weekly pattern, which `weeks` defines
     is_day_first: bool | None = None  # in 05/01/2023, if training showed
     first_year: int = 1969  # of the hundred in which its years of two digits lie
     # Columns with a law: a lone target, and those of a table of sets, where a date or a time is a number of seconds
@@ -85,7 +86,7 @@ class Column:
     def from_dict(cls, fields: dict[str, Any]) -> "Column":
         parts = {"grid": Grid, "low": Bound, "high": Bound, "scale": Scale}
         built = {name: part(**fields[name]) for name, part in parts.items() if fields.get(name)}
-        names = ("categories", "hidden", "periods", "atoms", "values", "seen", "codes")
+        names = ("categories", "hidden", "periods", "week", "atoms", "values", "seen", "codes")
         lists = {name: tuple(fields.get(name, ())) for name in names}
         return cls(**{**fields, **built, **lists})
 
@@ -183,6 +184,8 @@ class Column:
             yield f"at most {self.shown(self.high.at)}"
         if self.scale and str(self.scale) and not self.values:
             yield str(self.scale)
+        if self.week:
+            yield "with a weekly pattern"
         atoms = [self.shown(atom) for atom in self.atoms if atom not in self.codes]
         if atoms and not self.is_mostly_atoms:
             yield f"often {_first_few(atoms)}"

@@ -63,7 +63,7 @@ def _why_outside(column: Column, values: np.ndarray) -> str | None:
     is_outside = (values < least) | (values > greatest)
     known = f"about {column.shown(least)} to {column.shown(greatest)}"
     if column.values:
-        is_outside = ~np.isin(values.astype(np.float32), np.float32(column.values))
+        is_outside = ~np.isin(values.astype(np.float32), np.array(column.values, np.float32))
         known = f"only {len(column.values):,} different values, from {known}"
     is_outside &= ~np.isin(values, column.atoms)
     if not is_outside.any():
@@ -80,11 +80,7 @@ def _why_size_is_outside(column: Column, sizes: np.ndarray) -> str | None:
     if not len(outside):
         return None
     known = f"{least:,.0f}" if least == greatest else f"about {least:,.0f} to {greatest:,.0f}"
-    result = "are like the first rows of the smallest" if outside[0] < least else "go on past the end of the largest"
-    return (
-        f"the `size` {outside[0]:,.0f} lies outside the data: the fitted sets had {known} rows, "
-        f"so the new ones {result}"
-    )
+    return f"the `size` {outside[0]:,.0f} lies outside the data: the fitted sets had {known} rows"
 
 
 def _why_not_together(model: TableModel, given: np.ndarray) -> str | None:

@@ -21,7 +21,7 @@ from tfp_setflow.tables.arrangement import hashed_uniform
 from tfp_setflow.tables.row_model import RowModel
 from tfp_setflow.tables.row_sampling import DrawOptions
 
-_CANDIDATES = 256
+_CANDIDATES = 127  # besides the one from the conditionals that fill gaps
 _BLOCK_VALUES = 24_000_000  # that the network holds for the candidates of one block of sets
 
 

@@ -19,6 +19,7 @@ from tfp_setflow.columns.grids import Grid
 from tfp_setflow.columns.numbers import describe_measurements, describe_numbers
 from tfp_setflow.columns.schema import Bound, Column, Kind, Schema
 from tfp_setflow.columns.values import as_moments, read_values
+from tfp_setflow.columns.weeks import weekly_pattern
 from tfp_setflow.io.grouped import GroupedTable
 from tfp_setflow.io.grouped_cells import dtype_of, each_sets_text, each_sets_value
 
@@ -210,6 +211,9 @@ def _with_scale(
     if column.kind == "date":
         periods = dates.periods_of(as_moments(values))
         found = dataclasses.replace(found, periods=periods, low=_date_bound(found.low), high=_date_bound(found.high))
+    if column.kind == "date" and found.grid:
+        week = weekly_pattern(values[~np.isin(values, found.atoms)], found.grid.step)
+        found = dataclasses.replace(found, week=week)
     if column.kind == "time" and not found.values:
         low, high = found.limits
         found = describe_numbers(column.name, values, owners, (low, min(high, _LAST_SECOND_OF_DAY)))

@@ -141,7 +141,9 @@ class TableModel(FlowModel):
             how = DrawOptions(in_sequence=~has_given, with_gaps=True, in_range=True)
             conditions = self._no_summaries(given)
             return self.own_model.graphs.draw(given, conditions, ~given.is_known, how, numbers, 2 * seed + 1)
-        told = tf.where(given.is_known, self._with_fitted_sizes(given.values), NAN)
+        # If all fitted sets had one size, it tells nothing, and resampling for it would be wasted.
+        is_telling = np.append(np.ones(len(self.schema.set_columns), bool), np.ptp(self.size.fitted_range) > 0)
+        told = tf.where(given.is_known & is_telling, self._with_fitted_sizes(given.values), NAN)
         return tf.where(given.is_known, given.values, draw_given(self.own_model, told, numbers, 2 * seed + 1))
 
     def draw_rows(self, own: tf.Tensor, sizes: tf.Tensor, numbers: tf.Tensor, seed: tf.Tensor | int) -> tf.Tensor:
