@@ -8,6 +8,7 @@ covariance between the columns. Time is the order column. Without one, a set has
 
     parameters.py      what a model stores
     shared_effects.py  fits what all sets share, in NumPy
+    trends.py          says how the shared curve goes on past the fitted times, in NumPy
     covariances.py     fits the covariances, in NumPy
     fitting.py         alternates between those two
     rescaling.py       chooses scales on which a trend can go on

@@ -2,7 +2,11 @@
 
 A Kalman filter and its backward pass give, for each covariance, the scatter R of its scores and their information N.
 The likelihood's gradient is (R - N) / 2, and each round solves R = N as if N stayed as it is. The numbers are first
-fitted apart. Imagined draws from that fit then join the table's, so that few sets cannot make a covariance singular.
+fitted apart, and then jointly.
+
+So that few sets cannot make a covariance singular, imagined draws join the table's, and more of them for more numbers.
+In these the numbers are independent, and each varies just by what the others leave unexplained of it. That shrinks the
+weak relations, which chance may have made, and spares the tight ones.
 """
 
 from typing import NamedTuple
@@ -12,7 +16,9 @@ import numpy as np
 from tfp_setflow.tables.mixed.parameters import Covariances, bend_weights
 
 LEAST_VARIANCE = 1e-6  # of the noise, on a scale whose whole variance is about 1
-_IMAGINED_DRAWS = 1.0
+_DRAWS_A_NUMBER = 0.25  # imagined for each entry of a covariance's diagonal, but for those of one number
+_DRAWS_APART = 0.01  # imagined from the fit apart, which keep an exact relation from being certain
+_FIRST_SLOPE_SHARE = 0.03  # of the variance within sets. Short sets hardly move it, and then their slopes are chance.
 
 
 class Panel(NamedTuple):
@@ -41,7 +47,8 @@ def first_guess(panel: Panel, is_timed: bool) -> Covariances:
     if not is_timed:
         return Covariances(np.diag(total), noise, 0 * noise, 0 * noise)
     within = (residuals - residuals.mean(1, keepdims=True)).var((0, 1)).filled(1) + LEAST_VARIANCE
-    return Covariances(np.diag(np.append(total, within)), noise / 2, np.diag(within), np.diag(within))
+    of_slopes = _FIRST_SLOPE_SHARE * within
+    return Covariances(np.diag(np.append(total, of_slopes)), noise / 2, np.diag(within), np.diag(of_slopes))
 
 
 def filtered(panel: Panel, covariances: Covariances) -> list[Filtered]:
@@ -92,9 +99,23 @@ def improved_apart(panel: Panel, covariances: Covariances) -> Covariances:
 
 
 def improved_jointly(panel: Panel, covariances: Covariances, apart: Covariances) -> Covariances:
-    """One round of the full fit, whose imagined draws have the covariances of the fit `apart`."""
-    found = Covariances(*map(_solved, covariances, *_scatters_and_informations(panel, covariances), apart))
+    """One round of the full fit."""
+    numbers = len(covariances.noise)
+
+    def improved(covariance: np.ndarray, scatter: np.ndarray, information: np.ndarray, alone: np.ndarray) -> np.ndarray:
+        if not covariance.any():
+            return covariance
+        draws = _DRAWS_A_NUMBER * len(covariance) * (1 - 1 / numbers)
+        imagined = draws * unexplained(covariance) + _DRAWS_APART * alone
+        return _solved(covariance, scatter, information, imagined, draws + _DRAWS_APART)
+
+    found = Covariances(*map(improved, covariances, *_scatters_and_informations(panel, covariances), apart))
     return found._replace(noise=_with_floor(found.noise))
+
+
+def unexplained(covariance: np.ndarray) -> np.ndarray:
+    """A diagonal matrix: each entry's variance, given all the others."""
+    return np.diag(1 / np.diag(np.linalg.inv(covariance)))
 
 
 def of_one_number(covariances: Covariances, number: int, times: np.ndarray) -> np.ndarray:
@@ -145,14 +166,19 @@ def _scatters_and_informations(panel: Panel, covariances: Covariances) -> tuple[
     return Covariances(*scatters), Covariances(*informations)
 
 
-def _solved(covariance: np.ndarray, scatter: np.ndarray, information: np.ndarray, prior: np.ndarray) -> np.ndarray:
-    """In coordinates in which the covariance is the identity, the next is N^-1/2 R N^-1/2."""
+def _solved(
+    covariance: np.ndarray, scatter: np.ndarray, information: np.ndarray, imagined: np.ndarray, draws: float = 1
+) -> np.ndarray:
+    """In coordinates in which the covariance is the identity, the next is N^-1/2 R N^-1/2.
+
+    `imagined` is the scatter of that many further `draws`.
+    """
     if not covariance.any():
         return covariance
     root = np.linalg.cholesky(covariance)
     inverse = np.linalg.inv(root)
-    scatter = root.T @ scatter @ root + _IMAGINED_DRAWS * inverse @ prior @ inverse.T
-    information = root.T @ information @ root + _IMAGINED_DRAWS * np.eye(len(root))
+    scatter = root.T @ scatter @ root + inverse @ imagined @ inverse.T
+    information = root.T @ information @ root + draws * np.eye(len(root))
     stretch = root @ _power(information, -0.5) @ _power(scatter, 0.5)
     solved = stretch @ stretch.T
     return solved + np.diag(1e-9 * np.diag(solved) + 1e-3 * LEAST_VARIANCE)

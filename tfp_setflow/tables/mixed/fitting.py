@@ -23,6 +23,7 @@ from tfp_setflow.tables.mixed.parameters import (
     Strata,
 )
 from tfp_setflow.tables.mixed.shared_effects import Design, Fit
+from tfp_setflow.tables.mixed.trends import Trend
 
 _ROUNDS_APART = 6
 _JOINT_ROUNDS = 10
@@ -78,17 +79,20 @@ def fit_mixed(blank: MixedModel, seen: Observations, time_column: Column | None)
         usual_variances=variances,
     )
     if clock:
-        model = model._replace(clock=clock, extrapolation=_extrapolation(design, fits, covariances, float(clock.steps)))
+        model = _with_trends(model._replace(clock=clock), [design.trend(fit) for fit in fits])
     return model, errors
 
 
-def _extrapolation(design: Design, fits: Sequence[Fit], covariances: Covariances, steps: float) -> Extrapolation:
+def _with_trends(model: MixedModel, trends: Sequence[Trend]) -> MixedModel:
     """A few knots cannot show how the curves' errors correlate, so that is taken from the steps of single sets."""
-    of_step = covariances.walk / steps + 2 * covariances.noise
+    first_slopes, last_slopes, slope_lives, *variances = np.transpose(trends)
+    of_step = model.covariances.walk / model.clock.steps + 2 * model.covariances.noise
     correlation = of_step / np.sqrt(np.outer(np.diag(of_step), np.diag(of_step)))
-    correlation = _BORROWED_CORRELATION * correlation + (1 - _BORROWED_CORRELATION) * np.eye(len(fits))
-    deviations = np.sqrt([design.extrapolation_variances(fit) for fit in fits]).T
-    return Extrapolation(*(correlation * np.outer(each, each) for each in deviations))
+    correlation = _BORROWED_CORRELATION * correlation + (1 - _BORROWED_CORRELATION) * np.eye(len(trends))
+    return model._replace(
+        shared=model.shared._replace(end_slopes=np.stack([first_slopes, last_slopes]), slope_lives=slope_lives),
+        extrapolation=Extrapolation(*(correlation * np.outer(each, each) for each in np.sqrt(variances))),
+    )
 
 
 def _clock(column: Column, times: np.ndarray, owner: np.ndarray) -> Clock:
@@ -175,7 +179,10 @@ def _without_shared_effects(
 
 
 def _for_new_rows(covariances: Covariances, fits: Sequence[Fit], sizes: np.ndarray) -> Covariances:
-    """Fitted coefficients explain more of their own rows than of new ones, so each variance grows by their share."""
+    """Fitted coefficients explain more of their own rows than of new ones, so each variance grows by their share.
+
+    So does what the other numbers leave unexplained of each: their share is missing from it, and new rows add as much.
+    """
     sets = len(sizes)
     shares = np.array([(1 + fit.used.get("own", 0)) / sets for fit in fits]).clip(max=0.5)
     stretches = np.resize(np.sqrt((1 + shares) / (1 - shares)), len(covariances.start))
@@ -184,8 +191,7 @@ def _for_new_rows(covariances: Covariances, fits: Sequence[Fit], sizes: np.ndarr
     def widened(covariance: np.ndarray, draws: int) -> np.ndarray:
         if not covariance.any():
             return covariance
-        unexplained = 1 / np.diag(np.linalg.inv(covariance))
-        return covariance + np.diag(unexplained) * len(fits) / max(draws, 1)
+        return covariance + within_sets.unexplained(covariance) * 2 * len(fits) / max(draws, 1)
 
     later_rows = sizes.sum() - sets
     return Covariances(widened(start, sets), *(widened(each, later_rows) for each in covariances[1:]))

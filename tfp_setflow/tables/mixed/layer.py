@@ -186,13 +186,14 @@ class MixedLayer:
 
 
 def _along_time(model: MixedModel, time: tf.Tensor) -> tf.Tensor:
-    """[rows, numbers]: the curve, which goes on in a straight line past its knots, and the seasons."""
+    """[rows, numbers]: the curve, which goes on past its knots, and the seasons."""
     shared = model.shared
     positions = tf.clip_by_value(time, 0, 1) * model.clock.steps
     below = tf.floor(positions)
     knots = tf.gather(shared.curve, tf.cast(tf.stack([below, tf.math.ceil(positions)]), tf.int32))
     curve = knots[0] + (knots[1] - knots[0]) * (positions - below)[:, None]
-    beyond = tf.stack([tf.minimum(time, 0), tf.maximum(time - 1, 0)], 1)
+    before = tf.minimum(time, 0)[:, None]
+    after = -shared.slope_lives * tf.math.expm1(-tf.maximum(time - 1, 0)[:, None] / shared.slope_lives)
     angles = time[:, None, None] * (model.clock.frequencies[:, None] * HARMONICS)
     waves = tf.reshape(tf.concat([tf.sin(angles), tf.cos(angles)], 2), [-1, shared.seasons.shape[0]])
-    return curve + beyond @ shared.end_slopes + waves @ shared.seasons
+    return curve + before * shared.end_slopes[0] + after * shared.end_slopes[1] + waves @ shared.seasons

@@ -17,6 +17,8 @@ MOST_STEPS = 64  # between the knots of the curve
 PERIODS = 6
 HARMONICS = np.arange(1.0, 4.0)
 NO_STRATA = -1
+FLAT = 100.0  # the prior variance of an intercept and of a trend
+ENDLESS = 1e6  # the life of a slope that does not fade
 FARTHEST = 8.0  # deviations. A wild value counts as no farther out.
 
 
@@ -38,6 +40,7 @@ class Strata(NamedTuple):
 class SharedEffects(NamedTuple):
     curve: Array  # [knots, numbers]
     end_slopes: Array  # [2, numbers], with which the curve goes on before and after its knots
+    slope_lives: Array  # [numbers]: the time in which the later of those falls to 1/e of itself
     seasons: Array  # [waves, numbers]
     of_levels: Array  # [columns, levels, numbers]. Over the fitted rows, a column's average 0.
     level_variances: Array  # [columns, numbers], of those, which a row has as noise if its level is not told
@@ -80,6 +83,7 @@ class MixedModel(NamedTuple):
         shared = SharedEffects(
             curve=np.zeros((MOST_STEPS + 1, numbers)),
             end_slopes=np.zeros((2, numbers)),
+            slope_lives=np.full(numbers, ENDLESS),
             seasons=np.zeros((2 * PERIODS * len(HARMONICS), numbers)),
             of_levels=np.zeros((columns, levels, numbers)),
             level_variances=np.zeros((columns, numbers)),

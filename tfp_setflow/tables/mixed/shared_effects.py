@@ -2,7 +2,7 @@
 
 The blocks are each column's levels, the set's own columns, and the parts of the curve in time. Each block's prior
 variance maximises the marginal likelihood, so a block that explains nothing vanishes. The curve is a line, plus a
-random walk, a slope that wanders and a shock at each knot. Their variances say how wrong it will be beyond its knots.
+random walk, a slope that wanders and a shock at each knot. `trends.py` continues it beyond its knots.
 """
 
 from typing import NamedTuple
@@ -10,21 +10,22 @@ from typing import NamedTuple
 import numpy as np
 
 from tfp_setflow.columns.grids import LEAST_OWNERS, count_owners
-from tfp_setflow.tables.mixed.parameters import HARMONICS, MOST_STEPS, Clock, SharedEffects
+from tfp_setflow.tables.mixed.parameters import FLAT, HARMONICS, MOST_STEPS, Clock, SharedEffects
+from tfp_setflow.tables.mixed.trends import Trend, trend_of
 
 _MOST_LEVEL_FEATURES = 128
-_FLAT = 100.0  # the prior variance of an intercept and of a trend
 _ROUNDS = 30
 _IMAGINED_FEATURES = 0.3  # of a block, that keep its variance from falling to 0 at once
-_TURN_SHARE = 0.5  # A set's own slope makes up for some of the error of the curve's.
+_CURVE_BLOCKS = ("line", "walk", "bend", "shocks")
 
 
 class Fit(NamedTuple):
     """Of one number."""
 
     coefficients: np.ndarray  # [features]
-    covariance: np.ndarray  # [features, features], of their errors
-    variances: dict[str, float]  # of each block's prior
+    information: np.ndarray  # [features, features]: the precision of their likelihood
+    evidence: np.ndarray  # [features]: that times its mean
+    prior_variances: np.ndarray  # [features]
     used: dict[str, float]  # each block's degrees of freedom
 
 
@@ -69,23 +70,17 @@ class Design:
         sizes = np.bincount(block_of)
         variances = sizes / (np.bincount(block_of, np.diag(information)) + 1e-9) * 10
         for _ in range(_ROUNDS):
-            variances = np.where(names == "line", _FLAT, variances.clip(1e-12, _FLAT))
+            variances = np.where(names == "line", FLAT, variances.clip(1e-12, FLAT))
             deviations = np.sqrt(variances[block_of])
-            scales = np.outer(deviations, deviations)
-            relative = np.linalg.inv(scales * information + np.eye(len(scales)))
+            relative = np.linalg.inv(np.outer(deviations, deviations) * information + np.eye(len(deviations)))
             coefficients = deviations * (relative @ (deviations * evidence))
             used = np.bincount(block_of, 1 - np.diag(relative))
             imagined = _IMAGINED_FEATURES * used / (used + 1) * variances
             variances = (np.bincount(block_of, coefficients**2) + imagined) / (used + 1e-12 + imagined / variances)
-        return Fit(
-            coefficients,
-            scales * relative,
-            dict(zip(names, variances, strict=True)),
-            dict(zip(names, used, strict=True)),
-        )
+        return Fit(coefficients, information, evidence, deviations**2, dict(zip(names, used, strict=True)))
 
     def effects(self, fits: list[Fit], blank: SharedEffects) -> SharedEffects:
-        """The fits of all numbers, in the shapes of the `blank` effects."""
+        """The fits of all numbers, in the shapes of the `blank` effects. The curve stays level past its knots."""
         coefficients = np.stack([fit.coefficients for fit in fits], 1)
 
         def of(prefix: str) -> np.ndarray:
@@ -93,7 +88,6 @@ class Design:
 
         steps = self._clock.steps if self._clock else 1
         knots = np.minimum(np.arange(MOST_STEPS + 1) / steps, 1)
-        end_slopes = np.stack([self._slope_features(time) @ coefficients for time in (0, 1)])
         seasons = blank.seasons.copy()
         seasons[: len(of("season"))] = of("season")
 
@@ -110,9 +104,8 @@ class Design:
         own_slopes = of("own slopes") if self._clock else np.zeros_like(at_middle)
         of_condition = blank.of_condition.copy()
         of_condition[self._entries] = np.hstack([at_middle - own_slopes / 2, own_slopes])
-        return SharedEffects(
+        return blank._replace(
             curve=self._curve_features(knots) @ coefficients,
-            end_slopes=end_slopes,
             seasons=seasons,
             of_levels=of_levels,
             level_variances=level_variances,
@@ -121,14 +114,15 @@ class Design:
             condition_deviations=self._condition_deviations,
         )
 
-    def extrapolation_variances(self, fit: Fit) -> tuple[float, float]:
-        """One number's `walk` and `turn` of an `Extrapolation`."""
-        if not self._clock:
-            return 0, 0
-        last_slope = self._slope_features(1)
-        walk = fit.variances.get("walk", 0) + 2 * fit.variances.get("shocks", 0) * float(self._clock.steps) ** 0.5
-        turn = last_slope @ fit.covariance @ last_slope + fit.variances.get("bend", 0) / 6
-        return walk, _TURN_SHARE * turn
+    def trend(self, fit: Fit) -> Trend:
+        """Of a model with time. The shocks' features pick out the knots, and all other effects are integrated out."""
+        knots = self._names == "shocks"
+        others = ~np.isin(self._names, _CURVE_BLOCKS)
+        between = fit.information[others][:, knots]
+        precision = fit.information[others][:, others] + np.diag(1 / fit.prior_variances[others])
+        gains = np.linalg.solve(precision, between).T
+        information = fit.information[knots][:, knots] - gains @ between
+        return trend_of(information, fit.evidence[knots] - gains @ fit.evidence[others])
 
     def _of_time(self, times: np.ndarray) -> dict[str, np.ndarray]:
         if not self._clock:
@@ -139,26 +133,19 @@ class Design:
         if steps > 1:
             blocks["walk"] = past_knots[:, :-1].clip(0, 1) / steps**0.5
             blocks["bend"] = past_knots[:, 1:-1].clip(0) / steps**1.5
-            blocks["shocks"] = (1 - abs(steps * times.clip(0, 1)[:, None] - np.arange(steps + 1))).clip(0)
+        blocks["shocks"] = (1 - abs(steps * times.clip(0, 1)[:, None] - np.arange(steps + 1))).clip(0)
         for index, frequency in enumerate(self._clock.frequencies[self._clock.frequencies > 0]):
             angles = frequency * times[:, None] * HARMONICS
             blocks[f"season {index}"] = np.hstack([np.sin(angles), np.cos(angles)])
         return blocks
 
-    def _curve_features(
-        self, times: np.ndarray, names: tuple[str, ...] = ("line", "walk", "bend", "shocks")
-    ) -> np.ndarray:
+    def _curve_features(self, times: np.ndarray) -> np.ndarray:
         """With 0 for the features of all other blocks."""
         features = np.zeros((len(times), len(self._names)))
         for name, block in self._of_time(times).items():
-            if name in names:
+            if name in _CURVE_BLOCKS:
                 features[:, self._names == name] = block
         return features
-
-    def _slope_features(self, end: int) -> np.ndarray:
-        """What gives the curve's slope past its start (0) or its end (1)."""
-        times = np.array([-1.0, 0.0]) + 2 * end
-        return np.diff(self._curve_features(times, ("line", "bend")), axis=0)[0]
 
 
 def _common_levels(levels: np.ndarray, owner: np.ndarray) -> np.ndarray:
