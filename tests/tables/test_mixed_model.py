@@ -5,15 +5,18 @@ import dataclasses
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.special
 import scipy.stats
 
 from tfp_setflow.columns.records import Records
 from tfp_setflow.columns.schema import Column, Scale, Schema
 from tfp_setflow.tables.classical import fit_classical
 from tfp_setflow.tables.mixed.fitting import Observations, fit_mixed
+from tfp_setflow.tables.mixed.layer import _along_time
 from tfp_setflow.tables.mixed.parameters import Clock, Covariances, Extrapolation, MixedModel
 from tfp_setflow.tables.mixed.rescaling import with_scales_in_time
 from tfp_setflow.tables.network import RowSizes
+from tfp_setflow.tables.plan import PartPlan
 from tfp_setflow.tables.row_model import RowModel
 from tfp_setflow.tables.row_sampling import DrawOptions
 from tfp_setflow.tables.table_model import draw_cells, laws_of_cells, score_cells
@@ -203,6 +206,74 @@ def test_odd_tables_get_covariances_that_have_a_root(seed, time_column):
     assert all(np.isfinite(part).all() for part in [*model.shared, *model.covariances, *model.extrapolation])
     assert np.linalg.eigvalsh(model.covariances.noise).min() > 0
     assert np.linalg.eigvalsh(model.covariances.start).min() > -1e-9
+
+
+def forecast_of_shared_curve(curve, later, seed=0):
+    """The forecast at a `later` time, of 40 sets that follow the curve from time 0 to 1; and its deviation."""
+    rng = np.random.default_rng(seed)
+    times = np.tile(np.linspace(0, 1, 11), 40)
+    levels = rng.normal(0, 0.3, 40)
+    cells = curve(times) + (levels - levels.mean()).repeat(11) + rng.normal(0, 0.05, len(times))
+    model = fitted(cells[:, None], 10 * times, np.full(40, 11), TIME)
+    variance = model.extrapolation.walk * (later - 1) + model.extrapolation.turn * (later - 1) ** 2
+    return _along_time(model, np.array([later])).numpy()[0, 0], np.sqrt(variance[0, 0])
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_curve_that_was_flattening_levels_off(sign):
+    def curve(times):
+        return sign * np.log(scipy.special.expit(8 * (times - 0.75)))
+
+    found, deviation = forecast_of_shared_curve(curve, 2.0)
+    straight_on = curve(1.0) + (curve(1.0) - curve(0.9)) / 0.1
+    assert abs(found - curve(2.0)) < min(abs(straight_on - curve(2.0)) / 5, deviation)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_line_goes_on(seed):
+    found, deviation = forecast_of_shared_curve(lambda times: 2 * times, 1.5, seed)
+    assert abs(found - 3) < 0.06
+    assert deviation < 0.1
+
+
+def test_a_curve_that_was_steepening_keeps_its_last_slope():
+    found, _ = forecast_of_shared_curve(np.square, 1.5)
+    assert found == pytest.approx(2, abs=0.1)
+
+
+def test_sets_keep_slopes_of_their_own():
+    rng = np.random.default_rng(0)
+    times = np.tile(np.linspace(0, 1, 5), 300)
+    cells = (rng.normal(size=300).repeat(5) + rng.normal(size=300).repeat(5) * times) + rng.normal(0, 0.1, 1500)
+    covariances = fitted(cells[:, None], 4 * times, np.full(300, 5), TIME).covariances
+    assert covariances.start[1, 1] == pytest.approx(1, rel=0.2)
+    assert covariances.walk[0, 0] < 0.1
+
+
+@pytest.mark.parametrize("numbers", [8, 40])
+def test_few_sets_of_many_numbers_give_honest_laws_and_keep_a_tight_relation(numbers):
+    """Three factors make the levels, but the last number is nearly the one before it."""
+    rng = np.random.default_rng(0)
+    roots = np.hstack([rng.normal(0, 0.5, (numbers, 3)), 0.5 * np.eye(numbers)])
+    roots[-1] = roots[-2] + 0.03 * np.eye(numbers + 3)[-1]
+    truth = roots @ roots.T
+    cells = (rng.normal(size=(50, numbers + 3)) @ roots.T).repeat(6, 0) + rng.normal(0, 0.02, (300, numbers))
+    precision = np.linalg.inv(fitted(cells, np.zeros(300), np.full(50, 6), None).covariances.start[:numbers, :numbers])
+    claimed = 1 / np.diag(precision)
+    actual = np.diag(precision @ truth @ precision) * claimed**2  # in a new set, of each level given the others
+    assert 0.6 < np.mean(actual / claimed) < 1.3
+    assert np.sqrt(claimed[-1]) < 0.08
+
+
+@pytest.mark.parametrize(
+    ("rows", "numbers", "has_mixed_model"), [(600, 45, True), (600, 70, False), (20_000, 32, True), (20_000, 45, False)]
+)
+def test_small_tables_afford_a_mixed_model_of_more_numbers(rows, numbers, has_mixed_model):
+    records = Records.of(np.zeros((rows, numbers)), np.full(rows // 10, 10))
+    plain = PartPlan.of(records)
+    plan = plain.for_columns([X] * numbers, records.sizes)
+    assert plan.sizes.has_mixed_model == has_mixed_model
+    assert (plan.batch_rows < plain.batch_rows) == has_mixed_model
 
 
 def test_growth_by_a_share_gets_a_logarithmic_scale():

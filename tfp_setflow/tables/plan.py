@@ -13,7 +13,6 @@ import numpy as np
 
 from tfp_setflow.columns.records import Records
 from tfp_setflow.columns.schema import Column
-from tfp_setflow.tables.mixed.parameters import MOST_NUMBERS
 from tfp_setflow.tables.network import RowSizes
 from tfp_setflow.training.sizing import by_size
 
@@ -24,6 +23,10 @@ _LARGE_ROWS = 22_000
 _MOST_ROWS_BY_COLUMNS: dict[float, float] = {32: _LARGE_ROWS, 80: _MEDIUM_ROWS}
 _BATCH_CELLS = 8192
 _WIDTH_MULTIPLE = 8
+# In the mixed model a row costs the cube of its numbers. Small tables can afford more, and rely on it most.
+_MOST_MIXED_NUMBERS_BY_ROWS: dict[float, float] = {2000: 64, 16_000: 32}
+_MIXED_BATCH_COST = 256 * 24**3  # Up to 24 numbers, a batch keeps its rows.
+_LEAST_BATCH_ROWS = 16
 # The mixed model has won only on sets that are ordered or no larger than this. On the schools, whose median is 47
 # rows, the network reaches the same likelihood from the simpler start, and ranks the extreme schools as odder.
 _MOST_UNORDERED_MIXED_ROWS = 32
@@ -54,7 +57,7 @@ class PartPlan:
             waves=round(setting(0, 1, 3)),
             has_neighbors=has_neighbors,
         )
-        batch_rows = int(np.clip(min(_BATCH_CELLS // columns, rows // 2), 16, 256))
+        batch_rows = int(np.clip(min(_BATCH_CELLS // columns, rows // 2), _LEAST_BATCH_ROWS, 256))
         epochs = setting(80, 25, 50)
         return cls(
             sizes,
@@ -70,10 +73,14 @@ class PartPlan:
         The part of the own columns has no `set_sizes`, and no mixed model.
         """
         numbers = sum(not column.is_listed for column in columns)
-        are_small = set_sizes is not None and bool(np.median(set_sizes) <= _MOST_UNORDERED_MIXED_ROWS)
-        has_mixed_model = (are_small or self.sizes.has_neighbors) and 0 < numbers <= MOST_NUMBERS
+        has_mixed_model = False
+        if set_sizes is not None and 0 < numbers <= by_size(set_sizes.sum(), _MOST_MIXED_NUMBERS_BY_ROWS):
+            has_mixed_model = self.sizes.has_neighbors or bool(np.median(set_sizes) <= _MOST_UNORDERED_MIXED_ROWS)
         sizes = dataclasses.replace(self.sizes, has_mixed_model=has_mixed_model, keeps_to_range=True)
-        return dataclasses.replace(self, sizes=sizes)
+        if not has_mixed_model:
+            return dataclasses.replace(self, sizes=sizes)
+        affordable_rows = max(_MIXED_BATCH_COST // numbers**3, _LEAST_BATCH_ROWS)
+        return dataclasses.replace(self, sizes=sizes, batch_rows=min(self.batch_rows, affordable_rows))
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> "PartPlan":

@@ -11,7 +11,6 @@ import numpy.typing as npt
 
 Array: TypeAlias = npt.NDArray[np.float64]  # In a graph, these are tensors.
 
-MOST_NUMBERS = 32  # A row costs the cube of their count.
 MOST_LEVELS = 256  # of a column, the commonest, that may have effects
 MOST_STEPS = 64  # between the knots of the curve
 PERIODS = 6
