@@ -47,10 +47,11 @@ def setflow(table: RealTable) -> pd.DataFrame:
 
 
 def par(table: RealTable) -> pd.DataFrame:
-    """SDV's PARSynthesizer, which is also told the sets' own columns and the time column."""
+    """SDV 2's PARSynthesizer, which is also told the sets' own columns and the time column."""
     importlib.import_module("torch").manual_seed(0)
     np.random.seed(0)
-    metadata = importlib.import_module("sdv.metadata").Metadata.detect_from_dataframe(table.rows, infer_keys=None)
+    data = {"rows": table.rows}
+    metadata = importlib.import_module("sdv.metadata").Metadata.detect_from_dataframes(data, infer_keys=None)
     for name, cells in table.rows.items():  # It would take a name such as "state" for personal data, and invent it.
         is_measured = name == table.time_column or (pd.api.types.is_numeric_dtype(cells) and cells.nunique() > 10)
         metadata.update_column(name, sdtype="numerical" if is_measured else "categorical")
@@ -59,8 +60,8 @@ def par(table: RealTable) -> pd.DataFrame:
     if table.time_column:
         metadata.set_sequence_index(table.time_column)
     model = importlib.import_module("sdv.sequential").PARSynthesizer(metadata, context_columns=table.own_columns)
-    model.fit(table.rows)
-    return model.sample(table.set_count)
+    model.fit(data)
+    return model.sample_sequences(table.set_count)["rows"]
 
 
 def mostlyai(table: RealTable) -> pd.DataFrame:
