@@ -8,15 +8,18 @@ from tensorflow.python.framework.config import disable_op_determinism
 
 import tfp_setflow as sf
 from tfp_setflow.networks.blocks import is_compiling
+from tfp_setflow.regression import members
 from tfp_setflow.regression.xla_steps import AdamState, CompiledSteps
 
 
-def test_its_steps_are_those_of_keras_adamw():
+@pytest.mark.parametrize("is_short", [False, True])
+def test_its_steps_are_those_of_keras_adamw(is_short):
     keras.utils.set_random_seed(0)
     model, rng = sf.RegressionFlow(1, width=32), np.random.default_rng(0)
     features, targets = (tf.constant(rng.normal(size=(25, 64, size)), tf.float32) for size in (2, 1))
     rates = tf.constant(3 * [0.01] + 22 * [0.0])
-    state, losses = CompiledSteps(model).advance(AdamState.of(model), features, targets, rates, tf.constant(0.1))
+    given = (AdamState.of(model), features, targets, rates, tf.constant(0.1))
+    state, losses = CompiledSteps(model).advance(*given, is_short)
 
     optimizer = keras.optimizers.AdamW(0.01, 0.1, beta_2=0.95, epsilon=1e-9, global_clipnorm=1.0)
     for step in range(3):
@@ -38,7 +41,8 @@ def test_where_keras_would_not_use_xla_the_same_steps_run_without_it(monkeypatch
 
     def trained_scores():
         given = map(tf.constant, (features, targets, 3 * [0.01], 0.1))
-        return steps.log_prob(steps.advance(AdamState.of(model), *given)[0].average, features[0], targets[0])
+        many = (np.tile(each[0], (100, 1)) for each in (features, targets))
+        return steps.log_prob(steps.advance(AdamState.of(model), *given)[0].average, *many)
 
     expected = trained_scores()
     assert set(compiling) == {True}
@@ -54,3 +58,20 @@ def test_where_keras_would_not_use_xla_the_same_steps_run_without_it(monkeypatch
     finally:
         disable_op_determinism()
     assert set(compiling) == {False}
+
+
+@pytest.mark.parametrize(("steps", "expected"), [(25, {False}), (1025, {False, True})])
+def test_only_a_long_run_waits_for_xla(monkeypatch, steps, expected):
+    compiling, log_prob = [], CompiledSteps._log_prob
+    monkeypatch.setattr(CompiledSteps, "_log_prob", lambda *given: compiling.append(is_compiling()) or log_prob(*given))
+    rows = np.random.default_rng(0).normal(size=(60, 2))
+    monkeypatch.setattr(members, "compiled_for", members.compiled_for.__wrapped__)  # so that it is traced here
+    sf.FlowRegressor("affine", width=4, n_members=1, max_steps=steps, random_state=0).fit(rows[:, :1], rows[:, 1])
+    assert set(compiling) == expected
+
+
+@pytest.mark.parametrize("targets", [1, 2])
+def test_a_short_run_that_diverges_says_so(quick_regressor, targets):
+    rows = np.random.default_rng(0).normal(size=(60, 3))
+    with pytest.raises(FloatingPointError, match="lower learning_rate"):
+        quick_regressor(learning_rate=1e30).fit(rows[:, :1], rows[:, 1 : 1 + targets])

@@ -3,15 +3,17 @@
 A step on a small batch takes a fraction of a millisecond. Keras's loop adds more than that, and TensorFlow never
 frees what it compiles for a model. So the weights are an argument here, as one flat vector.
 
-Where Keras would not use XLA, the same steps run as a plain graph.
+On a CPU, XLA takes as long to compile as some thousands of steps take without it. So a short run and the scoring of
+held-out rows use plain graphs there. So does everything where Keras would not use XLA.
 """
 
+import contextlib
 import functools
 import json
 import math
 import threading
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, cast
 
 import keras
 import numpy as np
@@ -21,6 +23,8 @@ from tfp_setflow.keras_hooks import supports_xla
 from tfp_setflow.regression.families import RowArchitecture
 from tfp_setflow.regression.regression_flow import RegressionFlow
 from tfp_setflow.regression.target_cells import LOG_FACTOR
+from tfp_setflow.training.graph_options import may_stay_unlowered, unoptimized
+from tfp_setflow.training.run import Run
 from tfp_setflow.training.trainee import StepsOutsideKeras
 
 _MOMENTUM = 0.9
@@ -28,6 +32,10 @@ _SQUARE_MOMENTUM = 0.95
 _AVERAGING_MOMENTUM = 0.98
 _LARGEST_GRADIENT_NORM = 1.0
 _SCORED_ROWS = 256  # at a time. XLA would compile again for each other number.
+_MOST_PLAIN_STEPS = 1000  # of one member
+_MOST_PLAIN_BLOCKS = 4  # of scored rows
+# Their solvers take another form under XLA, which a wild step cannot keep from ending.
+_SOLVED = {"NeuralODE", "Diffusion", "FlowMatching", "OptimalTransport"}
 
 
 class AdamState(NamedTuple):
@@ -52,60 +60,67 @@ def _with_variables(model: RegressionFlow, weights: tf.Tensor) -> list[tuple[ker
     return [(variable, tf.reshape(part, variable.shape)) for variable, part in zip(variables, parts, strict=True)]
 
 
-class _Graphs(NamedTuple):
-    advance: tf.types.experimental.ConcreteFunction
-    log_prob: tf.types.experimental.ConcreteFunction
-
-
 class CompiledSteps:
     """Rows come as `RegressionFlow._member_log_prob` takes them. Several threads may call it at once."""
 
     def __init__(self, template: RegressionFlow, has_intervals: bool = False) -> None:
         self._template = template
         self._has_intervals = has_intervals
-        self._traced: dict[bool, _Graphs] = {}  # by whether they use XLA, which may change between fits
+        self._traced: dict[tuple[object, bool], tf.types.experimental.ConcreteFunction] = {}
         self._tracing = threading.Lock()
-        self._graphs()
+
+        architecture = template._architecture
+        has_solver = any(layer.bijector in _SOLVED for layer in architecture.layers)
+        self._may_be_plain = may_stay_unlowered(tf.distribute.get_strategy()) and not has_solver
+        levels = architecture.levels
+        target_size = LOG_FACTOR + levels if levels else template.target_size  # An observation has its ends, too.
+        self._sizes = (template.bijector.encoder.prepared_size, target_size)
+        self._weights = tf.TensorSpec(AdamState.of(template).weights.shape)
 
     def advance(
-        self, state: AdamState, features: tf.Tensor, targets: tf.Tensor, rates: tf.Tensor, decay: tf.Tensor
+        self,
+        state: AdamState,
+        features: tf.Tensor,
+        targets: tf.Tensor,
+        rates: tf.Tensor,
+        decay: tf.Tensor,
+        is_short: bool = False,
     ) -> tuple[AdamState, tf.Tensor]:
         """One step for each batch of [steps, rows, ...], at that step's learning rate; and their losses."""
-        return self._graphs().advance(state, features, targets, rates, decay)
+        number = tf.TensorSpec([])
+        weights = self._weights
+        batches = [tf.TensorSpec([None, None, size]) for size in self._sizes]
+        signature = [AdamState(number, weights, weights, weights, weights), *batches, tf.TensorSpec([None]), number]
+        return self._call(self._advance, signature, is_short, state, features, targets, rates, decay)
 
     def log_prob(self, weights: tf.Tensor, features: np.ndarray, targets: np.ndarray) -> np.ndarray:
-        score = self._graphs().log_prob
+        signature = [self._weights, *(tf.TensorSpec([_SCORED_ROWS, size]) for size in self._sizes)]
         # The last block is filled up with the first rows again.
         blocks = np.resize(np.arange(len(targets)), (math.ceil(len(targets) / _SCORED_ROWS), _SCORED_ROWS))
-        scores = [score(weights, tf.constant(features[rows]), tf.constant(targets[rows])) for rows in blocks]
+        is_short = len(blocks) <= _MOST_PLAIN_BLOCKS
+        scores = [
+            self._call(
+                self._score, signature, is_short, weights, tf.constant(features[rows]), tf.constant(targets[rows])
+            )
+            for rows in blocks
+        ]
         return np.concatenate(scores)[: len(targets)]
 
-    def _graphs(self) -> _Graphs:
-        uses_xla = supports_xla(self._template)
+    def _call(
+        self, function: Callable[..., object], signature: Sequence[object], is_short: bool, *arguments: object
+    ) -> Any:
+        is_plain = is_short and self._may_be_plain
+        uses_xla = not is_plain and supports_xla(self._template)  # That may change between fits.
         with self._tracing:
-            if uses_xla not in self._traced:
-                self._traced[uses_xla] = self._trace(uses_xla)
-        return self._traced[uses_xla]
+            if (function, uses_xla) not in self._traced:
+                graph = tf.function(function, jit_compile=uses_xla, autograph=False)
+                self._traced[function, uses_xla] = graph.get_concrete_function(*signature)
+        with unoptimized(is_lowered=False) if is_plain else contextlib.nullcontext():
+            return self._traced[function, uses_xla](*arguments)
 
-    def _trace(self, uses_xla: bool) -> _Graphs:
-        def graph(function: Callable[..., object], *signature: object) -> tf.types.experimental.ConcreteFunction:
-            return tf.function(function, jit_compile=uses_xla, autograph=False).get_concrete_function(*signature)
-
-        template = self._template
-        levels = template._architecture.levels
-        target_size = LOG_FACTOR + levels if levels else template.target_size  # An observation has its ends, too.
-        sizes = (template.bijector.encoder.prepared_size, target_size)
-        number = tf.TensorSpec([])
-        weights = tf.TensorSpec(AdamState.of(template).weights.shape)
-        batches = [tf.TensorSpec([None, None, size]) for size in sizes]
-        rows = [tf.TensorSpec([_SCORED_ROWS, size]) for size in sizes]
-        state = AdamState(number, weights, weights, weights, weights)
-        rates = tf.TensorSpec([None])
-        return _Graphs(
-            advance=graph(self._advance, state, *batches, rates, number),
-            # With the seed among its arguments, TensorFlow would print every tensor into an error that it then drops.
-            log_prob=graph(lambda weights, x, y: self._log_prob(weights, x, y, None), weights, *rows),
-        )
+    def _score(self, weights: tf.Tensor, features: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
+        """With the seed among its arguments, TensorFlow would print every tensor into an error that it then drops."""
+        return self._log_prob(weights, features, targets, None)
 
     def _log_prob(
         self, weights: tf.Tensor, features: tf.Tensor, targets: tf.Tensor, seed: tf.Tensor | None
@@ -158,12 +173,18 @@ class XlaSteps(StepsOutsideKeras):
         self._draw = draw
         self._decay = weight_decay
         self._state = AdamState.of(model)
+        self._is_short = False
+
+    def fit(self, callbacks: Sequence[keras.callbacks.Callback], **params: object) -> None:
+        planned_steps = cast(Run, params["run"]).schedule.steps
+        self._is_short = planned_steps is not None and planned_steps <= _MOST_PLAIN_STEPS
+        super().fit(callbacks, **params)
 
     def run(self, first: int, rates: np.ndarray) -> np.ndarray:
         padded = np.pad(rates, (0, self.per_call - len(rates)))  # XLA would compile again for fewer steps.
-        features, targets = self._draw(first)
-        arguments = [tf.constant(argument, tf.float32) for argument in (features, targets, padded, self._decay)]
-        self._state, losses = self._compiled.advance(self._state, *arguments)
+        arguments = (*self._draw(first), padded, self._decay)
+        features, targets, padded, decay = (tf.constant(argument, tf.float32) for argument in arguments)
+        self._state, losses = self._compiled.advance(self._state, features, targets, padded, decay, self._is_short)
         return losses.numpy()[: len(rates)]
 
     def log_prob(self, features: np.ndarray, targets: np.ndarray) -> np.ndarray:

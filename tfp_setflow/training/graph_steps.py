@@ -19,6 +19,7 @@ import tensorflow as tf
 from tfp_setflow.keras_hooks import start_at_epoch
 from tfp_setflow.training.batches import Batch, bucket_of
 from tfp_setflow.training.cluster import local_replicas
+from tfp_setflow.training.graph_options import may_stay_unlowered, unoptimized
 from tfp_setflow.training.pipelines import unbuffered, untuned
 from tfp_setflow.training.trainee import KerasTrainee
 from tfp_setflow.training.weights import assign_flat_weights, flat_weights
@@ -28,7 +29,9 @@ Draw: TypeAlias = Callable[[int, np.random.Generator], Drawn]  # from a step's n
 
 _STEPS_PER_CALL = 10
 _CALLS_TO_COUNT_SHAPES = 20
-UNOPTIMIZED_STEPS = 400  # that run before TensorFlow's graph optimiser is worth its seconds
+# TensorFlow's graph optimiser is worth its seconds after this many steps, and on one CPU after this many values too.
+_UNOPTIMIZED_STEPS = 400
+_UNOPTIMIZED_VALUES = 5_000_000
 
 
 class TrainableModel(Protocol):
@@ -76,6 +79,7 @@ class GraphSteps(KerasTrainee):
         self.per_call = _STEPS_PER_CALL
         self._planned_steps = steps
         self._taken_steps = 0
+        self._taken_values = 0
         self._untrained = self.variables()
 
         self._specs = _PackedBatches(
@@ -147,9 +151,17 @@ class GraphSteps(KerasTrainee):
         if not self._taken_steps:
             self.model._plan_for(self._planned_steps, self._count_shapes)
         self._taken_steps += len(self._rates)
-        with grappler(self._taken_steps > UNOPTIMIZED_STEPS):
+        self._taken_values += packed[0].shape[0]
+        with self._graph_options():
             losses = self._run(*packed, self._rates)
         return {"loss": float(np.median(losses))}
+
+    def _graph_options(self) -> contextlib.AbstractContextManager[None]:
+        """Counts decide this, and not the clock, since the options change the rounding."""
+        is_early = self._taken_steps <= _UNOPTIMIZED_STEPS
+        if may_stay_unlowered(self.strategy) and (is_early or self._taken_values <= _UNOPTIMIZED_VALUES):
+            return unoptimized(is_lowered=False)
+        return unoptimized() if is_early else contextlib.nullcontext()
 
     def _count_shapes(self) -> int:
         """How many shapes XLA would have to compile for the first batches."""
@@ -215,14 +227,3 @@ def _packed(batches: list[Drawn]) -> _PackedBatches:
 def _conditions(batch: Drawn) -> np.ndarray:
     sets, conditions = batch
     return np.zeros((len(sets), 0)) if conditions is None else np.asarray(conditions, np.float64)
-
-
-@contextlib.contextmanager
-def grappler(is_used: bool) -> Iterator[None]:
-    """TensorFlow's graph optimiser takes seconds, which a short run and the first step of a long one can do without."""
-    was_disabled = tf.config.optimizer.get_experimental_options().get("disable_meta_optimizer", False)
-    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": was_disabled or not is_used})
-    try:
-        yield
-    finally:
-        tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": was_disabled})
