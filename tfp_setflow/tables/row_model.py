@@ -35,6 +35,7 @@ from tfp_setflow.tables.mixed.parameters import MixedModel
 from tfp_setflow.tables.network import RowLayers, RowSizes
 from tfp_setflow.tables.row_sampling import DrawOptions, draw
 from tfp_setflow.training.batches import Batch
+from tfp_setflow.training.graph_options import quick_to_start
 
 _ORDER_COLUMN_FIRST = 0.8  # the share of the random orders of the columns that are made to start with it
 _OUTLIER_NATS = 40.0  # Past this a cell's loss grows only logarithmically, so that one wild value cannot ruin a step.
@@ -55,9 +56,10 @@ class RowGraphs:
         seed = tf.TensorSpec([], tf.int64)
         options = DrawOptions(in_sequence=flag, with_gaps=flag, in_range=flag)
 
-        def traced(function: Callable[..., object], *specs: object) -> tf.types.experimental.PolymorphicFunction:
+        def traced(function: Callable[..., object], *specs: object) -> Callable[..., Any]:
             signature = [rows, condition, *specs]
-            return tf.function(functools.partial(function, layers), input_signature=signature, autograph=False)
+            graph = tf.function(functools.partial(function, layers), input_signature=signature, autograph=False)
+            return quick_to_start(graph)
 
         self.log_prob = traced(row_scoring.log_prob, row_flags, flag, seed)
         self.law = traced(row_scoring.unknown_cells, column)
