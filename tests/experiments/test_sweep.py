@@ -6,7 +6,8 @@ import pytest
 import scipy.stats
 from commands import output, run
 
-from experiments.support import sweep_cases, sweep_rivals, sweep_scores
+import tfp_setflow as sf
+from experiments.support import sweep_cases, sweep_models, sweep_rivals, sweep_scores
 from experiments.support.sweep_cases import LATER_ROWS, LEVELS, NEW_SETS, RANDOM_ROWS
 
 
@@ -38,6 +39,17 @@ def test_the_mixed_model_is_calibrated_where_it_is_true(split):
     scores = sweep_scores.scores(sweep_rivals.mixed_model(case, split, fitted, asked), asked.y.to_numpy())
     assert scores["coverage"] == pytest.approx(0.9, abs=0.08)
     assert (scores["crps"] < 0.8) == (split != NEW_SETS)
+
+
+@pytest.mark.slow
+def test_the_part_of_the_report_that_the_sweep_fits_is_that_of_the_whole_report():
+    case = sweep_cases.read_case("Nile")
+    fitted, asked = case.divide(case.rows, LATER_ROWS, 0)
+    whole = sf.FlowRegressor(max_steps=25, random_state=0).fit(fitted[["date"]], fitted.value, report=True)
+    settings = sweep_models.Settings(None, 25, True, 0)
+    answer = sweep_models.regressor(case, fitted, {LATER_ROWS: asked[["date"]]}, settings)[LATER_ROWS]
+    assert answer.reported == whole.report_.splits.loc["later rows", "coverage"]
+    np.testing.assert_array_equal(answer.quantiles, whole.predict_quantiles(asked[["date"]], LEVELS))
 
 
 @pytest.mark.slow

@@ -1,5 +1,8 @@
 """The parts of the classical start, each against an independent answer. None of these tests trains a flow."""
 
+import copy
+import itertools
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -16,6 +19,7 @@ from tfp_setflow.regression.contributions import shapley_values
 from tfp_setflow.regression.features import describe_features, read_features
 from tfp_setflow.regression.gaps import fit_gaps
 from tfp_setflow.regression.mixed_model import VAGUE, Data, Posterior, Sharing, Sums, Variances, fit_variances
+from tfp_setflow.regression.outlines import outlined
 from tfp_setflow.regression.start_design import axis_of, choose_design
 from tfp_setflow.regression.structure import features_of, find_structure, runs_of_entities
 
@@ -65,11 +69,12 @@ def test_the_variances_are_those_of_statsmodels():
     assert variances.noise == pytest.approx(theirs.scale, rel=0.02)
 
 
-def start_of(X, y):
+def start_of(X, y, conceals=False):
     schema, inputs = encoded(X)
-    design = choose_design(inputs, [0, 1, 2], find_structure(schema, inputs, y, None), "never", 3)
+    size = inputs.shape[1]
+    design = choose_design(inputs, list(range(size)), find_structure(schema, inputs, y, None), "never", size)
     fit = start_fitting.Fit(design, inputs, y, np.ones(len(y)))
-    return fit, start_fitting.finish_start(fit)
+    return fit, start_fitting.finish_start(fit, conceals)
 
 
 def test_a_training_rows_estimate_is_that_of_a_fit_without_it():
@@ -100,6 +105,96 @@ def test_an_entity_of_two_rows_keeps_nothing_of_their_features():
     assert fit.sampled.random[2:, 1:].any()
 
 
+@settings(max_examples=20, deadline=None, derandomize=True)
+@given(st.lists(st.integers(1, 14), min_size=1, max_size=4), st.integers(0, 2**31))
+def test_an_outline_is_the_least_squares_broken_line_and_isolates_no_two_rows(sizes, seed):
+    rng = np.random.default_rng(seed)
+    entity = rng.permutation(np.repeat(np.arange(len(sizes)), sizes))
+    times, weights = rng.uniform(0.5, 2, (2, len(entity)))
+    projection = outlined(np.eye(len(entity)), entity, times, weights)
+    for each, size in enumerate(sizes):
+        own = np.flatnonzero(entity == each)[np.argsort(times[entity == each])]
+        corners = np.linspace(0, size - 1, 1 + (size - 1) // 3)
+        lines = np.column_stack([np.interp(np.arange(size), corners, unit) for unit in np.eye(len(corners))])
+        roots = np.sqrt(weights[own])
+        expected = lines @ np.linalg.lstsq(lines * roots[:, None], np.diag(roots))[0]
+        np.testing.assert_allclose(projection[np.ix_(own, own)], expected, atol=1e-9)
+        # If a broken line could be zero in all rows but two, the rank would fall without those.
+        for pair in itertools.combinations(range(size), 2) if size > 2 else ():
+            assert np.linalg.matrix_rank(np.delete(lines, pair, 0)) == len(corners)
+
+
+def with_other_targets(fit, changes):
+    """It keeps all that the entities share."""
+    other = copy.copy(fit)
+    other._standard = fit._standard + changes
+    return other
+
+
+@pytest.mark.parametrize("conceals", [True, False])
+def test_rows_with_the_same_outline_give_the_same_stored_effects(conceals):
+    X, y = panel(each=4)
+    fit, start = start_of(X, y, conceals)
+    bend = np.append([1, -1, -1, 1], np.zeros(len(y) - 4))  # It moves no line through the first firm's rows.
+    of_targets = start_fitting.finish_start(with_other_targets(fit, bend), conceals)
+    fit.inputs[:, 2] += bend / 10
+    of_prices = start_fitting.finish_start(fit, conceals)
+    assert np.allclose(of_targets.layer.effects(tf.float64), start.layer.effects(tf.float64), 0, 1e-9) == conceals
+    covariances = [each.layer.covariances(tf.float64) for each in (start, of_prices)]
+    assert np.allclose(*covariances, 0, 1e-12) == conceals
+
+
+def test_an_outlines_estimate_of_a_training_row_leaves_it_out_and_is_as_good_as_of_a_new_row():
+    X, y = panel(100, 9)
+    is_new = np.random.default_rng(0).random(len(y)) < 0.15
+    fit, start = start_of(X[~is_new], y[~is_new], conceals=True)
+    _, moved = start_of(X[~is_new], y[~is_new] + 0.2 * (np.arange(len(fit.inputs)) == 3), conceals=True)
+    assert moved.means[3] == pytest.approx(start.means[3], abs=0.005)
+    estimate = start.layer(tf.constant(X[is_new].to_numpy()))
+    assert np.std((y[~is_new] - start.means) / start.deviations) == pytest.approx(1, abs=0.1)
+    assert np.std((y[is_new] - estimate.mean) / estimate.deviation) == pytest.approx(1, abs=0.15)
+
+
+def forecast(start, X):
+    estimate = start.layer(tf.constant(X.to_numpy(float)))
+    return (estimate.mean + estimate.continued).numpy()
+
+
+def test_growth_that_has_been_slowing_levels_off_and_a_line_does_not():
+    X = pd.DataFrame({"t": np.arange(200)})
+    noise = np.random.default_rng(0).normal(0, 0.002, 100)
+    for truth in (1 - np.exp(-X.t.to_numpy() / 40), X.t.to_numpy() / 100):
+        _, start = start_of(X[:100], truth[:100] + noise)
+        np.testing.assert_allclose(forecast(start, X[100:]), truth[100:], atol=0.08)
+
+
+def test_a_new_entity_gets_the_slope_that_its_features_tell():
+    rng = np.random.default_rng(0)
+    pig, week = np.repeat(np.arange(60), 8), np.tile(np.arange(8), 60)
+    X = pd.DataFrame({"pig": pig, "week": week, "ration": rng.normal(size=60)[pig]})
+    y = (rng.normal(0, 0.2, 60)[pig] + X.ration * (week - 3.5) / 2 + rng.normal(0, 0.05, 480)).to_numpy()
+    _, start = start_of(X[:320], y[:320])
+    assert np.std(forecast(start, X[320:]) - y[320:]) < 0.3 < np.std(y) / 3
+
+
+@pytest.mark.parametrize("entities", [4, 8])
+def test_intervals_from_few_entities_cover_new_ones_on_average(entities):
+    """One table's coverage is as uncertain as the spread of so few."""
+    firm, year = np.repeat(np.arange(60), 10), np.tile(np.arange(10), 60)
+    is_new = firm >= entities
+    covered = []
+    for seed in range(16):
+        rng = np.random.default_rng(seed)
+        level, slope, size = rng.normal(size=(3, 60))
+        X = pd.DataFrame({"firm": firm, "year": year, "staff": size[firm] + rng.normal(0, 0.3, 600)})
+        y = level[firm] + slope[firm] * year / 4 + X.staff.to_numpy() + rng.normal(0, 0.3, 600)
+        _, start = start_of(X[~is_new], y[~is_new], conceals=True)
+        estimate = start.layer(tf.constant(X[is_new].to_numpy()))
+        deviations = np.sqrt(estimate.deviation**2 + estimate.added_variance)
+        covered.append(np.abs(y[is_new] - estimate.mean - estimate.continued) < 1.645 * deviations)
+    assert np.mean(covered) == pytest.approx(0.9, abs=0.06)
+
+
 def names_found(X, y, groups=None):
     entity, time, _ = find_structure(*encoded(X), y, groups)
     return entity and entity.column.name, time and time.column.name
@@ -113,6 +208,25 @@ def test_entities_and_time_are_found_under_any_name_and_in_any_type():
     assert names_found(dated, y) == ("firm", "year")
     assert names_found(dated[X.firm < 12], y[X.firm < 12]) == ("firm", "year")  # one-hot
     assert names_found(X, y, groups=np.arange(len(X)) % 7) == (None, "year")
+
+
+@pytest.mark.parametrize("entities", [4, 7, 11])
+def test_few_entities_are_found_by_their_times_or_by_their_name(entities):
+    X, y = panel(entities, 10)
+    X["firm"] = (3 * X.firm + 1) % entities  # Levels that rise with the number would be those of a dose.
+    X["founded"] = np.sqrt(X.firm + 2)  # With so few firms, it could explain any levels.
+    unnamed = X.rename(columns={"firm": "a", "year": "b"})
+    assert names_found(unnamed.drop(columns="founded"), y) == ("a", "b")
+    assert names_found(unnamed.assign(a=X.firm.map("f{}".format)), y) == ("a", "b")
+    assert names_found(X.drop(columns="year"), y - (X.year.to_numpy() - 2004.5) / 7) == ("firm", None)
+
+
+def test_a_few_doses_or_kinds_are_no_entities():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"dose": np.repeat([1, 2, 4, 8, 16], 20), "day": np.tile(np.arange(20), 5)})
+    X = X.assign(kind=rng.choice(list("abcd"), 100), rooms=rng.integers(1, 6, 100))
+    y = np.log(X.dose) + X.day / 20 + (X.kind == "a") + X.rooms % 2 + rng.normal(0, 0.1, 100)
+    assert names_found(X, y.to_numpy()) == (None, "day")
 
 
 def test_a_whole_number_with_a_smooth_effect_is_no_entity():

@@ -111,6 +111,16 @@ def test_the_report_speaks_of_later_rows_and_new_groups_apart(of_animals):
 
 
 @pytest.mark.slow
+def test_the_report_of_few_entities_leaves_each_out_in_turn(quick_regressor):
+    X, y, _, _ = animals()
+    X = X.assign(animal=X.index // 15).rename(columns={"animal": "tag"})
+    model = quick_regressor().fit(X[:120], y[:120], report=True)
+    reported = model.report_.splits.loc["new groups"]
+    assert reported["rows"] == 120
+    assert reported["coverage"] == pytest.approx(0.9, abs=0.1)
+
+
+@pytest.mark.slow
 def test_the_file_and_the_export_give_the_same_numbers(of_animals, tmp_path):
     X = pd.DataFrame({"animal": ["a3", "a3", "new", "a3", "a3"], "day": [5, 20, 5, 5, 5], "feed": [0, 0, 0, np.nan, 9]})
     of_animals.save(tmp_path / "m.keras")

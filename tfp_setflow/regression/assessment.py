@@ -3,8 +3,10 @@
 The report sets the held-out likelihood beside that of a ridge regression with normal errors, which is scored in the
 same way. It also has the coverage of the 90% intervals, and each feature's permutation importance. Where the table
 has a time or entities, further fits leave out its last fifth, or a fifth of the entities, and are scored on those.
+Of few entities, one fifth after another is left out.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
@@ -42,6 +44,7 @@ from tfp_setflow.training.report import LATER_ROWS, NEW_GROUPS, RANDOM_ROWS, com
 _LEAST_ROWS = 10
 _HELD_SHARE = 0.2
 _MOST_HELD_ROWS = 5000
+_ENOUGH_HELD_ENTITIES = 15
 
 _SHUFFLED_ROWS = 1000  # for each feature
 _MOST_SHUFFLED_ROWS = 40_000  # for all features together
@@ -53,7 +56,7 @@ _EM_ROUNDS = 20
 _NARROW_CELL = 1e-3  # in deviations: the linear model takes a narrower one for a point
 
 
-# From examples, the ends of later targets that its bounds must hold, and the name of a further split, to a model.
+# From examples, the ends of later targets that its bounds must hold, and the title of a further fit, to a model.
 FitTrial: TypeAlias = Callable[[Examples, np.ndarray, str | None], Ensemble]
 
 
@@ -62,7 +65,16 @@ class Split(NamedTuple):
 
     name: str
     column: str  # that tells them
-    is_held: np.ndarray
+    rounds: list[np.ndarray]  # for each fit, which rows it leaves out
+
+
+class Figures(NamedTuple):
+    """A row of a report's `splits`."""
+
+    column: str
+    rows: int
+    coverage: float
+    log_prob: float
 
 
 class HeldOut(NamedTuple):
@@ -80,21 +92,28 @@ def further_splits(schema: Schema, examples: Examples, seed: int) -> list[Split]
     if time:
         times = encoded[:, time.places[0]]
         last_seen = np.nanquantile(times, 1 - _HELD_SHARE, method="lower")
-        splits.append(Split(LATER_ROWS, time.column.name, (times > last_seen) | (times == np.nanmax(times))))
+        splits.append(Split(LATER_ROWS, time.column.name, [(times > last_seen) | (times == np.nanmax(times))]))
     if entity and examples.groups is None:
-        levels = entity.levels(encoded)
-        ranks = np.random.default_rng(seed).permutation(levels.max() + 1)
-        splits.append(Split(NEW_GROUPS, entity.column.name, ranks[levels] < _HELD_SHARE * len(ranks)))
+        splits.append(Split(NEW_GROUPS, entity.column.name, _rounds_of_entities(entity.levels(encoded), seed)))
 
-    def is_enough(is_held: np.ndarray) -> bool:
+    def leaves_enough(is_held: np.ndarray) -> bool:
         seen = examples.targets.ends[~is_held]
-        if is_held.sum() < _LEAST_ROWS or len(seen) < 2 * _LEAST_ROWS:
+        if len(seen) < 2 * _LEAST_ROWS:
             return False
         is_exact = (seen[..., 0] == seen[..., 1]).all(1)
         has_groups = examples.groups is None or np.ptp(examples.groups[~is_held]) > 0
         return bool(has_groups and is_exact.any() and np.ptp(seen[is_exact, :, 0], 0).all())
 
-    return [split for split in splits if is_enough(split.is_held)]
+    splits = [split._replace(rounds=list(filter(leaves_enough, split.rounds))) for split in splits]
+    return [split for split in splits if np.sum(split.rounds) >= _LEAST_ROWS]
+
+
+def _rounds_of_entities(levels: np.ndarray, seed: int) -> list[np.ndarray]:
+    """An entity's rows are mostly covered together or missed together, so a figure needs enough entities."""
+    entities = np.random.default_rng(seed).permutation(levels.max() + 1)
+    fifths = np.array_split(entities, min(round(1 / _HELD_SHARE), len(entities)))
+    needed = math.ceil(_ENOUGH_HELD_ENTITIES / len(fifths[0]))
+    return [np.isin(levels, fifth) for fifth in fifths[:needed]]
 
 
 def assess(fit: FitTrial, examples: Examples, splits: list[Split], seed: int) -> tuple[dict[str, Any], HeldOut]:
@@ -123,10 +142,11 @@ def assess(fit: FitTrial, examples: Examples, splits: list[Split], seed: int) ->
         "coverage": coverage,
         **compared(by_unit.sum(), by_unit.size().to_numpy()),
     }
-    by_split = {RANDOM_ROWS if examples.groups is None else NEW_GROUPS: ["", len(held), coverage, float(scores.mean())]}
-    by_split |= {split.name: _figures_of(split, fit, examples, seed) for split in splits}
-    columns = ["column", "rows", "coverage", "log_prob"]
-    report["splits"] = {"data": list(by_split.values()), "index": list(by_split), "columns": columns}
+    kind = RANDOM_ROWS if examples.groups is None else NEW_GROUPS
+    by_split = {kind: Figures("", len(held), coverage, float(scores.mean()))}
+    by_split |= {split.name: figures_of(split, fit, examples, seed) for split in splits}
+    data = list(map(list, by_split.values()))
+    report["splits"] = {"data": data, "index": list(by_split), "columns": list(Figures._fields)}
     if len(trial.schema.features) <= _MOST_SHUFFLED_FEATURES:
         report["importances"] = _importances(trial, numbers[held], texts[held], ends[held], scores, seed)
     return report, HeldOut(ends[held], quantiles)
@@ -141,13 +161,19 @@ def _quantiles_and_coverage(distribution: Predictive, ends: np.ndarray) -> tuple
     return quantiles, float(np.mean(np.abs(pit(distribution, lower, y_upper=upper) - 0.5) <= 0.45))
 
 
-def _figures_of(split: Split, fit: FitTrial, examples: Examples, seed: int) -> list[Any]:
-    held = examples.take(np.random.default_rng(seed).permutation(np.flatnonzero(split.is_held))[:_MOST_HELD_ROWS])
-    ends = held.targets.ends
-    trial = fit(examples.take(np.flatnonzero(~split.is_held)), ends, split.name)
-    distribution = trial.distribution(*read_features(trial.schema, held.table))
-    _, coverage = _quantiles_and_coverage(distribution, ends)
-    return [split.column, len(ends), coverage, float(summaries.log_likelihoods(distribution, ends).mean())]
+def figures_of(split: Split, fit: FitTrial, examples: Examples, seed: int) -> Figures:
+    """Of the rows of all its rounds together."""
+    covered_rows = 0.0
+    scores: list[float] = []
+    for number, is_held in enumerate(split.rounds, 1):
+        held = examples.take(np.random.default_rng(seed).permutation(np.flatnonzero(is_held))[:_MOST_HELD_ROWS])
+        ends = held.targets.ends
+        title = split.name if len(split.rounds) == 1 else f"round {number}, {split.name}"
+        trial = fit(examples.take(np.flatnonzero(~is_held)), ends, title)
+        distribution = trial.distribution(*read_features(trial.schema, held.table))
+        covered_rows += len(ends) * _quantiles_and_coverage(distribution, ends)[1]
+        scores.extend(summaries.log_likelihoods(distribution, ends))
+    return Figures(split.column, len(scores), covered_rows / len(scores), float(np.mean(scores)))
 
 
 def _importances(

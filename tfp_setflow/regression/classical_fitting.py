@@ -41,15 +41,17 @@ class FittedClassical(NamedTuple):
         return cls(None, schema, zeros[:, :0], zeros, zeros + 1, [])
 
 
-def structure_of(schema: Schema, rows: Rows, outputs: np.ndarray) -> Structure:
-    has_groups = len(np.unique(rows.groups)) < len(rows)
-    return find_structure(schema, rows.features, outputs[:, 0], rows.groups if has_groups else None)
-
-
-def fit_classical(schema: Schema, rows: Rows, outputs: np.ndarray, derived: FittedFeatures) -> FittedClassical:
+def structure_of(schema: Schema, rows: Rows, outputs: np.ndarray, entity_name: str | None) -> Structure:
     """`outputs` [rows, D] stand for the targets, and are about standard normal."""
+    has_groups = len(np.unique(rows.groups)) < len(rows)
+    return find_structure(schema, rows.features, outputs[:, 0], rows.groups if has_groups else None, entity_name)
+
+
+def fit_classical(
+    schema: Schema, rows: Rows, structure: Structure, derived: FittedFeatures, conceals: bool
+) -> FittedClassical:
+    """If it `conceals`, it keeps only an outline of each entity's rows."""
     targets = len(schema.columns)
-    structure = structure_of(schema, rows, outputs)
     if schema.columns[0].is_censored:  # The rows that were observed would give an entity a wrong level.
         structure = Structure(time=structure.time)
     ranks = {place: rank for rank, place in enumerate(derived.useful)}
@@ -73,16 +75,17 @@ def fit_classical(schema: Schema, rows: Rows, outputs: np.ndarray, derived: Fitt
 
     fits = [usable.fit(column) for column in values[is_usable].T]
     if schema.columns[0].is_censored or not any(map(_has_structure, fits)):
-        return unanchored._replace(layer=Classical(gaps, [finish_start(fit).layer for fit in fits], [], None))
+        layers = [finish_start(fit, conceals).layer for fit in fits]
+        return unanchored._replace(layer=Classical(gaps, layers, [], None))
     if targets == 1 and is_usable.all():
         column, fits[0] = _on_likeliest_scale(schema.columns[0], rows.targets[:, 0, 0], fits[0], usable)
         schema = dataclasses.replace(schema, columns=(column,))
         values, _ = _values(schema, rows)
 
-    starts = [finish_start(fit) for fit in fits]
+    starts = [finish_start(fit, conceals) for fit in fits]
     histories = []
     if structure.entity and (gaps.record.axes or fits[0].design.axes):
-        histories = [finish_start(usable.fit_history(column)) for column in values[is_usable].T]
+        histories = [finish_start(usable.fit_history(column), conceals) for column in values[is_usable].T]
     origins, scales = np.stack([_of_all_rows(start, inputs, is_usable) for start in starts], -1)
     anchoring = _anchoring(starts, histories)
     layer = Classical(gaps, [start.layer for start in starts], [history.layer for history in histories], anchoring)

@@ -16,6 +16,7 @@ from tfp_setflow.regression.mixed_model import VAGUE, Sharing
 
 _HINGES = (0.15, 0.3, 0.5, 0.7, 0.85)  # where a broken line may bend, as shares of its feature's range
 _MOST_BENDS = 24
+_MOST_TILTS = 8
 _LINES, _CURVES, _WALK, _BENDS, _SEASONS, _SEASON_CHANGES = range(VAGUE + 1, VAGUE + 7)  # families of coefficients
 
 
@@ -57,6 +58,12 @@ def values_at(axes: list[Axis], shares: tf.Tensor) -> tf.Tensor:
 def filled_shares(axes: list[Axis], inputs: tf.Tensor | np.ndarray) -> tf.Tensor:
     shares = shares_of(axes, inputs)
     return tf.where(tf.math.is_nan(shares), field_of(axes, "center"), shares)
+
+
+def _lines(axes: list[Axis], inputs: tf.Tensor | np.ndarray) -> tf.Tensor:
+    """The standardised shares, which stop at the ends."""
+    shares = tf.clip_by_value(filled_shares(axes, inputs), 0, 1)
+    return (shares - field_of(axes, "center")) / field_of(axes, "deviation")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -119,6 +126,11 @@ class Design:
         """The index of the random column that is an entity's slope along time."""
         return 1 + len(self.own_slopes)
 
+    @property
+    def tilting(self) -> list[Axis]:
+        """The axes that may tell a new entity's slope along time."""
+        return self.axes[:_MOST_TILTS] if self.clock and self.entity_places else []
+
     def times(self, inputs: tf.Tensor | np.ndarray) -> tf.Tensor:
         """[rows, 1]: shares of the training rows' time. They are 0 without a clock."""
         return filled_shares([self.clock.axis], inputs) if self.clock else tf.zeros_like(inputs[:, :1])
@@ -142,12 +154,16 @@ class Design:
         if not self.entity_places:
             return inputs[:, :0]
         sloped = [self.axes[index] for index in self.own_slopes]
-        shares = tf.clip_by_value(filled_shares(sloped, inputs), 0, 1)
-        columns = [tf.ones_like(inputs[:, :1]), (shares - field_of(sloped, "center")) / field_of(sloped, "deviation")]
+        columns = [tf.ones_like(inputs[:, :1]), _lines(sloped, inputs)]
         if self.clock:
             times = tf.clip_by_value(self.times(inputs), 0, until)
             columns += [times - self.clock.axis.center, _walk(times, self.clock.own_steps)]
         return tf.concat(columns, 1)
+
+    def tilts(self, inputs: tf.Tensor | np.ndarray) -> tf.Tensor:
+        """Further fixed columns for a new entity, whose own slope is unknown: features times the time."""
+        center = self.clock.axis.center if self.clock else 0.0
+        return _lines(self.tilting, inputs) * (tf.clip_by_value(self.times(inputs), 0, 1) - center)
 
     def axis_of_columns(self) -> np.ndarray:
         """For each fixed column between the intercept and the course, the index of its axis."""

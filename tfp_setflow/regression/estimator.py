@@ -27,7 +27,7 @@ from tfp_setflow.columns.schema import Schema
 from tfp_setflow.io.summary_rows import refuse_summary_rows
 from tfp_setflow.models.files import model_bytes, model_from_bytes
 from tfp_setflow.regression import summaries
-from tfp_setflow.regression.assessment import HeldOut, assess, further_splits
+from tfp_setflow.regression.assessment import FitTrial, HeldOut, Split, assess, further_splits
 from tfp_setflow.regression.contributions import contribution_table, shapley_values
 from tfp_setflow.regression.ensemble import Ensemble, RegressorRecord
 from tfp_setflow.regression.features import Features, as_table, read_features, warn_of_unseen
@@ -44,7 +44,7 @@ from tfp_setflow.regression.training_rows import (
     without_rare_values,
 )
 from tfp_setflow.training.loop import Job, Progress
-from tfp_setflow.training.report import Report
+from tfp_setflow.training.report import NEW_GROUPS, Report
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -81,7 +81,8 @@ class FlowRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         schema: By a column's name, its kind, such as "count", "real", "category", "date" or "ignore".
         categorical: Columns whose numbers are codes.
         neighbors: Whether the model may keep its training rows, to predict from the nearest ones. Anyone who has the
-            model can then read those rows. Otherwise it tries boosted trees, which keep none.
+            model can then read those rows. Otherwise it tries boosted trees, which keep none, and of each entity it
+            keeps only an outline of the rows.
 
     Attributes:
         likelihood: Always "exact"; for the continuous families, up to their solver's tolerance.
@@ -197,23 +198,30 @@ class FlowRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
         splits = further_splits(schema, examples, seed) if report and plan.classical else []
         if report:
-            plan = plan.beside_report(len(splits))
+            plan = plan.beside_report(sum(len(split.rounds) for split in splits))
+        entity_name = next((split.column for split in splits if split.name == NEW_GROUPS), None)
 
         def fit_trial(seen: Examples, held_ends: np.ndarray, split: str | None) -> Ensemble:
             kinds = {column.name: Declaration(column.kind) for column in schema.features}  # Fewer rows may mislead.
             seen_rows, seen_schema = training_rows(seen, declarations | kinds, self.bounds, held_ends)
-            seen_data = TrainingData(seen_rows, None, seen_schema, targets.is_scalar)
+            seen_data = TrainingData(seen_rows, None, seen_schema, targets.is_scalar, entity_name)
             if split:
                 return fit_ensemble(seen_data, plan.for_further_trial(), seed, job, f"{split}' member")[0]
             return fit_ensemble(seen_data, plan, seed, job, "report's member")[0]
 
-        findings, held_out = assess(fit_trial, examples, splits, seed) if report else ({}, None)
+        findings, held_out = self._assess(fit_trial, examples, splits, seed) if report else ({}, None)
         ensemble, steps = fit_ensemble(data, plan, seed, job, "member")
         attributes = {name: value for name, value in vars(fresh).items() if name in _FITTED_ATTRIBUTES}
         attributes |= {"n_dropped_rows_": int((~targets.is_present).sum()), "n_steps_": steps}
         ensemble.record = RegressorRecord(parameters, as_stored(attributes), report=findings)
         ensemble.schema = without_rare_values(ensemble.schema, examples, later_ends)
         return self._adopt(ensemble, held_out)
+
+    def _assess(
+        self, fit: FitTrial, examples: Examples, splits: list[Split], seed: int
+    ) -> tuple[dict[str, Any], HeldOut | None]:
+        """A subclass that reads only a part of the report can leave out the other fits."""
+        return assess(fit, examples, splits, seed)
 
     @property
     def schema_(self) -> Schema:

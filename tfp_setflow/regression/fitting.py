@@ -17,7 +17,7 @@ import tensorflow as tf
 from tfp_setflow.columns.encoding import code_levels
 from tfp_setflow.columns.schema import Column, Schema
 from tfp_setflow.networks.standardizing import stand_alone
-from tfp_setflow.regression.classical_fitting import FittedClassical, fit_classical
+from tfp_setflow.regression.classical_fitting import FittedClassical, fit_classical, structure_of
 from tfp_setflow.regression.derived_features import fit_derived_features, with_local_estimate
 from tfp_setflow.regression.ensemble import Ensemble, RegressorRecord, read_rows
 from tfp_setflow.regression.families import LEARN_FROM_DRAWS
@@ -39,6 +39,7 @@ class TrainingData(NamedTuple):
     validation: Rows | None  # the user's own, if any
     schema: Schema
     is_scalar: bool  # whether the targets came as a vector
+    entity_name: str | None = None  # the entities' column, if these rows are part of a table that has shown it
 
 
 def open_checkpoint(
@@ -85,7 +86,7 @@ def _can_go_on(checkpoint: Checkpoint, rows: Rows, plan: EnsemblePlan) -> bool:
 
 def fit_ensemble(data: TrainingData, plan: EnsemblePlan, seed: int, job: Job, title: str) -> tuple[Ensemble, list[int]]:
     """The ensemble, and the step whose weights each member keeps. `title` names the members' runs."""
-    rows, validation, schema, is_scalar = data
+    rows, validation, schema, is_scalar, entity_name = data
     lone = schema.columns[0] if schema.columns[0].scale else None
     needs_draws = plan.flow in LEARN_FROM_DRAWS
     if lone and lone.is_censored and needs_draws:
@@ -94,7 +95,10 @@ def fit_ensemble(data: TrainingData, plan: EnsemblePlan, seed: int, job: Job, ti
     rng = np.random.default_rng(seed)
     outputs, are_positions = _normalized_targets(rows, lone)
     derived = fit_derived_features(rows, outputs, code_levels(schema), plan, rng)
-    classical = fit_classical(schema, rows, outputs, derived) if plan.classical else FittedClassical.none(schema, rows)
+    classical = FittedClassical.none(schema, rows)
+    if plan.classical:
+        structure = structure_of(schema, rows, outputs, entity_name)
+        classical = fit_classical(schema, rows, structure, derived, plan.conceals)
     schema = classical.schema
     derived.gates[classical.silenced] = 0
     if classical.errors is not None:  # A local estimate is then of what the start leaves, which the forest did not see.

@@ -112,11 +112,11 @@ class Posterior:
         return (unabsorbed @ self.covariance * unabsorbed).sum(1)
 
 
-def quadratic_forms(vectors: np.ndarray, matrices: np.ndarray, entity: np.ndarray) -> np.ndarray:
-    """Of each row's vector, in its entity's matrix."""
-    forms = np.zeros(len(vectors))
-    for index, column in enumerate(vectors.T):
-        forms += column * (matrices[entity, index] * vectors).sum(1)
+def bilinear_forms(left: np.ndarray, matrices: np.ndarray, right: np.ndarray, entity: np.ndarray) -> np.ndarray:
+    """Of each row's two vectors, in its entity's matrix."""
+    forms = np.zeros(len(left))
+    for index, column in enumerate(left.T):
+        forms += column * (matrices[entity, index] * right).sum(1)
     return forms
 
 

@@ -27,6 +27,14 @@ class Onward:
     own_share: float = 0.0  # of an entity's own slope, that goes on
     walk: float = 0.0  # the variance that is added for each unit of distance
     drift: float = 0.0  # and for each unit of its square
+    slowing: float = 0.0  # the rate at which all later slopes die away
+
+
+def slowed(distances: tf.Tensor | np.ndarray, rate: float) -> tf.Tensor:
+    """How far a slope of 1 leads, if it dies away at that rate past 0."""
+    if not rate:
+        return tf.convert_to_tensor(distances)
+    return tf.minimum(distances, 0) - tf.math.expm1(-rate * tf.maximum(distances, 0)) / rate
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,7 +77,8 @@ class Start(Network):
         def array(*shape: int) -> Parameter:
             return Parameter(np.zeros(shape), "float64", trainable=False)
 
-        self.coefficients = array(len(design.sharing().blocks), 2)  # for known entities, and for new ones
+        columns = len(design.sharing().blocks) + len(design.tilting)
+        self.coefficients = array(columns, 2)  # for known entities, and for new ones
         self.end_slopes = array(2, len(design.axes))  # below and above each axis's range
         self.end_variances = array(2, len(design.axes))  # of those slopes
         # The last entity is any new one.
@@ -84,7 +93,8 @@ class Start(Network):
         is_new = (entity == record.entities) & bool(record.entities)
         effects = tf.gather(self.effects(tf.float64), entity)
         random = design.random(inputs)
-        of_known, of_new = tf.unstack(design.fixed(inputs) @ self.coefficients(tf.float64), 2, 1)
+        fixed = tf.concat([design.fixed(inputs), design.tilts(inputs)], 1)
+        of_known, of_new = tf.unstack(fixed @ self.coefficients(tf.float64), 2, 1)
         mean = tf.where(is_new, of_new, of_known) + tf.reduce_sum(random * effects, 1)
 
         covariances = tf.gather(self.covariances(tf.float64), entity)
@@ -145,7 +155,8 @@ class Start(Network):
         if design.entity_places:
             slope += onward.own_share * effects[:, design.time_slope]
             drift += covariances[:, design.time_slope, design.time_slope]
-        return continued + distance * slope, variance + tf.abs(distance) * onward.walk + distance**2 * drift
+        continued += slowed(distance, onward.slowing) * slope
+        return continued, variance + tf.abs(distance) * onward.walk + distance**2 * drift
 
 
 def _excess(shares: tf.Tensor, farthest: float) -> tf.Tensor:

@@ -9,18 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.optimize
+import scipy.stats
 
 from tfp_setflow.columns.grids import LEAST_OWNERS
 from tfp_setflow.regression.design import Clock, Design
-from tfp_setflow.regression.mixed_model import (
-    Data,
-    Posterior,
-    Sums,
-    effects_given,
-    fit_variances,
-    quadratic_forms,
-)
-from tfp_setflow.regression.start import Onward, Start, StartRecord
+from tfp_setflow.regression.mixed_model import Data, Posterior, Sums, bilinear_forms, effects_given, fit_variances
+from tfp_setflow.regression.outlines import outlined
+from tfp_setflow.regression.start import Onward, Start, StartRecord, slowed
 
 _MOST_ROWS = 10_000  # that the variances and the coefficients are fitted to
 _MOST_ENTITIES = 1000
@@ -35,8 +30,11 @@ _WINDOWS = (0.1, 0.3, 1.0)  # as shares of the time so far, over which a slope t
 _LEAST_OWN_SHARE = 0.5
 _SHARPNESS = 4.0  # the power of its forecasts' error by which a window's weight falls
 _TIME_DOUBT = 0.05  # of the slope that goes on: its least deviation
+_SLOWING_WINDOW = 0.2  # of the time so far
+_MOST_SLOWING = 10.0
 
 _FOLDS = 5
+_MATCHED_LEVEL = 0.95  # at which a normal distribution's quantile is made that of a t distribution
 _PENALTIES = np.geomspace(0.3, 3000, 9)  # in entities
 
 
@@ -99,22 +97,26 @@ class FittedStart(NamedTuple):
     coefficient_deviations: np.ndarray  # of those means, from the doubt about the coefficients
 
 
-def finish_start(fit: Fit) -> FittedStart:
+def finish_start(fit: Fit, conceals: bool) -> FittedStart:
+    """If it `conceals`, the entities' effects are estimated from their outlines."""
     data = fit.data(np.arange(len(fit.inputs)))
     noise = fit.variances.noise
-    coefficients = fit.posterior.coefficients
-    effects, covariances = effects_given(coefficients, data, fit.variances)
-    residuals = data.values - data.fixed @ coefficients - (data.random * effects[data.entity]).sum(1)
+    of_rows = _Effects.of(fit, data, data.random)
+    kept = of_rows
+    if conceals and fit.design.random_size > 1:
+        along = data.random[:, fit.design.time_slope if fit.design.clock else 1]
+        kept = _Effects.of(fit, data, outlined(data.random, data.entity, along, data.weights))
 
     # Leaving a row out of a linear model divides its residual by one minus its leverage.
-    of_effects = quadratic_forms(data.random, covariances, data.entity)
-    own_leverages = np.minimum(data.weights * of_effects / noise, 1 - 1e-9)
-    leverages = own_leverages.copy()
-    of_coefficients = fit.sampled.weights * fit.posterior.coefficient_variances(fit.sampled) / noise
-    leverages[fit.sample] += np.minimum(of_coefficients, _MOST_LEVERAGE * (1 - own_leverages[fit.sample]))
-    means = data.values - residuals / (1 - leverages)
-    variances = noise + of_effects / (1 - own_leverages)
+    free_shares = 1 - of_rows.leverages
+    leverages = np.zeros(len(data.values))  # by way of the coefficients
+    leverages[fit.sample] = fit.sampled.weights * fit.posterior.coefficient_variances(fit.sampled) / noise
+    leverages = np.minimum(leverages, _MOST_LEVERAGE * free_shares)
+    means = kept.row_means - (data.values - of_rows.row_means) * leverages / (free_shares - leverages)
+    # An outline spreads a row over its neighbours, so it understates what leaving that row out costs.
+    variances = noise + kept.row_variances + np.maximum(kept.left_out_variances, of_rows.left_out_variances)
 
+    coefficients = _without_tilts(fit.design, fit.posterior)
     of_strangers, stranger_factor = _for_strangers(fit) if len(fit.keys) else (coefficients, 0.0)
     onward = _onward(fit, fit.design.clock) if fit.design.clock else Onward()
     usual_variance = float(np.median(variances))
@@ -128,11 +130,38 @@ def finish_start(fit: Fit) -> FittedStart:
     layer.end_variances.assign(end_variances)
     if len(fit.keys):
         layer.entity_keys.assign(np.append(fit.keys, -1.0))
-        layer.effects.assign(np.pad(effects, [(0, 1), (0, 0)]))
-        layer.covariances.assign(np.concatenate([covariances, fit.variances.effects[None]]))
-    coefficient_deviations = fit.deviation * np.sqrt(noise * (leverages - own_leverages))
+        layer.effects.assign(np.pad(kept.means, [(0, 1), (0, 0)]))
+        layer.covariances.assign(np.concatenate([kept.covariances, fit.variances.effects[None]]))
+    coefficient_deviations = fit.deviation * np.sqrt(noise * leverages)
     deviations = fit.deviation * np.sqrt(variances)
     return FittedStart(layer, fit.center + fit.deviation * means, deviations, coefficient_deviations)
+
+
+class _Effects(NamedTuple):
+    """Of all entities, given the coefficients."""
+
+    means: np.ndarray
+    covariances: np.ndarray
+    row_means: np.ndarray  # of each training row, by effects that leave it out
+    row_variances: np.ndarray  # from the doubt about the effects
+    left_out_variances: np.ndarray  # what leaving the row out adds to that
+    leverages: np.ndarray
+
+    @classmethod
+    def of(cls, fit: Fit, data: Data, shown: np.ndarray) -> "_Effects":
+        """They are estimated as if the data's random columns were the `shown` ones."""
+        coefficients = fit.posterior.coefficients
+        means, covariances = effects_given(coefficients, data._replace(random=shown), fit.variances)
+        of_fixed = data.fixed @ coefficients
+        residuals = data.values - of_fixed - (shown * means[data.entity]).sum(1)
+
+        precisions = data.weights / fit.variances.noise
+        leverages = np.minimum(precisions * bilinear_forms(shown, covariances, shown, data.entity), 1 - 1e-9)
+        shared = bilinear_forms(data.random, covariances, shown, data.entity)
+        gains = precisions * shared / (1 - leverages)
+        row_means = of_fixed + (data.random * means[data.entity]).sum(1) - gains * residuals
+        row_variances = bilinear_forms(data.random, covariances, data.random, data.entity)
+        return cls(means, covariances, row_means, row_variances, gains * shared, leverages)
 
 
 def _at_ends(fit: Fit, usual_variance: float) -> tuple[np.ndarray, np.ndarray]:
@@ -147,38 +176,50 @@ def _at_ends(fit: Fit, usual_variance: float) -> tuple[np.ndarray, np.ndarray]:
     return slopes, variances
 
 
+def _without_tilts(design: Design, posterior: Posterior) -> np.ndarray:
+    """The coefficients of the fixed columns, and zeros for the tilts."""
+    return np.pad(posterior.coefficients, (0, len(design.tilting)))
+
+
 def _for_strangers(fit: Fit) -> tuple[np.ndarray, float]:
     """The coefficients for a new entity, and the factor on the entities' covariance that fits its errors.
 
     A mixed model's coefficients mostly tell how an entity's target moves with its own features. A ridge regression adds
-    what the features tell of the differences between entities.
+    what the features tell of the differences between entities, in their levels and in their slopes along time.
     """
     data = fit.sampled
     counts = np.bincount(data.entity, data.weights)
     weights = data.weights / np.sqrt(counts * counts.mean())[data.entity]
-    told = np.s_[: fit.design.first_of_course]
-    scales = np.where(fit.design.sharing().blocks[told] == 0, 100.0, 1.0)
+    fixed = np.hstack([data.fixed, fit.design.tilts(fit.inputs[fit.sample])])
+    scales = np.ones(fixed.shape[1])
+    scales[0] = 100.0  # The intercept is hardly shrunk.
 
-    def corrected(rows: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
+    def corrected(rows: np.ndarray, posterior: Posterior) -> np.ndarray:
         """[P, penalties]"""
-        columns = data.fixed[rows, told] * scales
-        left = data.values[rows] - data.fixed[rows] @ coefficients
+        coefficients = _without_tilts(fit.design, posterior)
+        columns = fixed[rows] * scales
+        left = data.values[rows] - fixed[rows] @ coefficients
         sizes, axes = np.linalg.eigh(columns.T * weights[rows] @ columns)
         along_axes = (weights[rows] * left) @ columns @ axes
-        candidates = np.tile(coefficients[:, None], len(_PENALTIES))
-        candidates[told] += scales[:, None] * axes @ (along_axes[:, None] / (sizes[:, None] + _PENALTIES))
-        return candidates
+        return coefficients[:, None] + scales[:, None] * axes @ (along_axes[:, None] / (sizes[:, None] + _PENALTIES))
 
+    folds = data.entity % _FOLDS
     errors = np.zeros((len(weights), len(_PENALTIES)))
     for fold in range(_FOLDS):
-        is_held = data.entity % _FOLDS == fold
-        candidates = corrected(~is_held, fit.on(~is_held).coefficients)
-        errors[is_held] = data.values[is_held, None] - data.fixed[is_held] @ candidates
-    best = np.argmin(weights @ errors**2)
+        is_held = folds == fold
+        candidates = corrected(~is_held, fit.on(~is_held))
+        errors[is_held] = data.values[is_held, None] - fixed[is_held] @ candidates
+    losses = np.array([(weights * (folds == fold)) @ errors**2 for fold in range(_FOLDS)])
+    best = np.argmin(losses.sum(0))
+    # The best penalty's own errors flatter it, so each fold is judged by the penalty that the others choose.
+    best_of_others = np.argmin(losses.sum(0) - losses, 1)
+    fair_errors = errors[np.arange(len(folds)), best_of_others[folds]]
 
     between = (data.random @ fit.variances.effects * data.random).sum(1)
-    (factor,) = _likeliest_factors(errors[:, best], fit.variances.noise, between[:, None], weights)
-    return corrected(np.ones(len(weights), bool), fit.posterior.coefficients)[:, best], float(factor)
+    (factor,) = _likeliest_factors(fair_errors, fit.variances.noise, between[:, None], weights)
+    # Few entities leave their spread in doubt.
+    factor *= (scipy.stats.t.ppf(_MATCHED_LEVEL, max(fit.entities - 1, 1)) / scipy.stats.norm.ppf(_MATCHED_LEVEL)) ** 2
+    return corrected(np.ones(len(weights), bool), fit.posterior)[:, best], float(factor)
 
 
 def _likeliest_factors(
@@ -201,6 +242,7 @@ class _Forecasts(NamedTuple):
     errors: np.ndarray  # if nothing went on
     variances: np.ndarray  # that the start gives without its `Onward`
     distances: np.ndarray
+    moves: np.ndarray  # how far a slope of 1 leads
     slopes: np.ndarray  # [rows, windows]: the common course's
     own_slopes: np.ndarray
     weights: np.ndarray
@@ -225,9 +267,9 @@ def _onward(fit: Fit, clock: Clock) -> Onward:
         return Onward(overall_slope, overall_slope, _LEAST_OWN_SHARE, walk, common_walk + overall_slope**2 / 4)
 
     past = _Forecasts(*map(np.concatenate, zip(*forecasts, strict=True)))
-    own_moves = past.distances * past.own_slopes
-    own_share = _own_share(past.errors, own_moves, past.distances, past.weights)
-    by_window = (past.errors - own_share * own_moves)[:, None] - past.distances[:, None] * past.slopes
+    own_moves = past.moves * past.own_slopes
+    own_share = _own_share(past.errors, own_moves, past.moves, past.weights)
+    by_window = (past.errors - own_share * own_moves)[:, None] - past.moves[:, None] * past.slopes
     losses = past.weights @ np.abs(by_window) + 1e-300
     shares = (losses.min() / losses) ** _SHARPNESS
     shares /= shares.sum()
@@ -237,14 +279,15 @@ def _onward(fit: Fit, clock: Clock) -> Onward:
     slope = float(slopes @ shares)
     slope_variance = shares @ (slopes - slope) ** 2 + (_TIME_DOUBT * slope) ** 2
     drift = max(found_drift, common_walk) + slope_variance
-    return Onward(overall_slope, slope, own_share, float(max(found_walk, walk)), float(drift))
+    slowing = _slowing(fit, clock, fit.posterior, 1.0)
+    return Onward(overall_slope, slope, own_share, float(max(found_walk, walk)), float(drift), slowing)
 
 
-def _own_share(errors: np.ndarray, own_moves: np.ndarray, distances: np.ndarray, weights: np.ndarray) -> float:
+def _own_share(errors: np.ndarray, own_moves: np.ndarray, moves: np.ndarray, weights: np.ndarray) -> float:
     """How much of their own slopes the entities kept, by least squares. The model itself expects all."""
     if not own_moves.any():
         return 0.0
-    columns = np.column_stack([own_moves, distances, np.ones(len(errors))])
+    columns = np.column_stack([own_moves, moves, np.ones(len(errors))])
     found = np.linalg.lstsq(columns * np.sqrt(weights)[:, None], errors * np.sqrt(weights))[0][0]
     return float(_LEAST_OWN_SHARE + (1 - _LEAST_OWN_SHARE) * np.clip(found, 0, 1))
 
@@ -252,9 +295,28 @@ def _own_share(errors: np.ndarray, own_moves: np.ndarray, distances: np.ndarray,
 def _slopes(design: Design, clock: Clock, posterior: Posterior, until: float) -> np.ndarray:
     """Of the common course up to a time, over each of the windows; and last, no slope."""
     lengths = until * np.array([0.0, *_WINDOWS])
-    columns = clock.course(until - lengths[:, None]).numpy()
-    course = columns @ posterior.coefficients[design.first_of_course :][: columns.shape[1]]
+    course = _course(design, clock, posterior, until - lengths)
     return np.append((course[0] - course[1:]) / lengths[1:], 0.0)
+
+
+def _course(design: Design, clock: Clock, posterior: Posterior, times: np.ndarray) -> np.ndarray:
+    columns = clock.course(times[:, None]).numpy()
+    return columns @ posterior.coefficients[design.first_of_course :][: columns.shape[1]]
+
+
+def _slowing(fit: Fit, clock: Clock, posterior: Posterior, until: float) -> float:
+    """The rate at which a usual entity's speed fell from one window to the last. A trend that sped up has none.
+
+    The speed counts the entities' own slopes, so a common course that hardly matters beside those does not stop them.
+    """
+    design = fit.design
+    length = _SLOWING_WINDOW * until
+    slopes = np.diff(_course(design, clock, posterior, until - length * np.array([2, 1, 0]))) / length
+    if slopes.prod() <= 0:
+        return 0.0
+    own_variance = fit.variances.effects[design.time_slope, design.time_slope] if design.entity_places else 0.0
+    earlier_speed, last_speed = np.sqrt(slopes**2 + own_variance)
+    return float(np.clip(np.log(earlier_speed / last_speed) / length, 0, _MOST_SLOWING))
 
 
 def _forecast(fit: Fit, clock: Clock, times: np.ndarray, until: float) -> _Forecasts:
@@ -266,11 +328,13 @@ def _forecast(fit: Fit, clock: Clock, times: np.ndarray, until: float) -> _Forec
     asked = asked._replace(fixed=design.fixed(inputs, until).numpy(), random=np.array(design.random(inputs, until)))
 
     distances = times[is_asked] - until
-    variances = fit.variances.noise + quadratic_forms(asked.random, posterior.effect_covariances, asked.entity)
+    of_effects = bilinear_forms(asked.random, posterior.effect_covariances, asked.random, asked.entity)
+    variances = fit.variances.noise + of_effects
     own_slopes = np.zeros(len(distances))
     if design.entity_places:
         own_slopes = posterior.effects[asked.entity, design.time_slope]
         variances += distances**2 * posterior.effect_covariances[asked.entity, design.time_slope, design.time_slope]
     slopes = np.tile(_slopes(design, clock, posterior, until), (len(distances), 1))
     weights = asked.weights * until**2  # A forecast from few rows says less of the one that matters.
-    return _Forecasts(asked.values - posterior.predict(asked), variances, distances, slopes, own_slopes, weights)
+    moves = slowed(distances, _slowing(fit, clock, posterior, until)).numpy()
+    return _Forecasts(asked.values - posterior.predict(asked), variances, distances, moves, slopes, own_slopes, weights)

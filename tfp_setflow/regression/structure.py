@@ -1,15 +1,18 @@
 """Finds which feature is time, and which repeats an entity, such as a firm or a patient. Nobody has to announce them.
 
 An entity's rows share what the other features leave unexplained. A column of whole numbers may name entities too, if
-neighbouring numbers are no guide to each other. Where no column names them, entities can still show in the order of
-the rows: time rises along each, and starts again with the next.
+neighbouring numbers are no guide to each other. A few entities need another sign, since any category's rows share
+something: each has at most one row at each time, or their column's name is a word for one. Where no column names them,
+entities can still show in the order of the rows: time rises along each, and starts again with the next.
 """
 
+import math
 import re
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import scipy.stats
 from sklearn.linear_model import Ridge
 
 from tfp_setflow.columns.schema import Column, Schema
@@ -17,8 +20,17 @@ from tfp_setflow.regression.feature_statistics import standardized
 
 # The earlier a word stands, the likelier it is to be the time that goes on, and not one that comes round again.
 _TIME_WORDS = ("date", "timestamp", "time", "t", "year", "period", "wave", "visit", "quarter", "month", "week", "day")
-_LEAST_ENTITIES = 8
-_LEAST_NUMBERED_ENTITIES = 12
+_ENTITY_NAME = re.compile(
+    r"(subject|patient|participant|person|individual|animal|firm|school|site|store|shop|batch|machine|cluster|group)"
+    r"[ _.-]?(no|number)?",
+    re.IGNORECASE,
+)
+_LEAST_ENTITIES = 3
+_MANY_ENTITIES = 8  # So many need no other sign than their rows' levels.
+_MANY_NUMBERED_ENTITIES = 12
+_LEAST_AVOIDED_PAIRS = 5.0  # of rows of one entity at one time, that chance would have made
+_MOST_PAIRED_ROWS = 2000
+_ORDERED = 0.9  # the correlation of a few numbers' ranks with their levels, past which they measure something
 _LEAST_GAIN = 5.0  # nats that the entities' levels must gain, over all rows
 _LEAST_SHARE = 0.04  # of the unexplained variance, that must lie between entities
 _LEAST_SHARE_OF_RUNS = 0.3
@@ -72,19 +84,25 @@ def features_of(schema: Schema) -> list[Feature]:
     return features
 
 
-def find_structure(schema: Schema, encoded: np.ndarray, values: np.ndarray, groups: np.ndarray | None) -> Structure:
-    """`values` stand for the target, and are about standard normal. Given `groups`, no entity may lie in two."""
+def find_structure(
+    schema: Schema, encoded: np.ndarray, values: np.ndarray, groups: np.ndarray | None, entity_name: str | None = None
+) -> Structure:
+    """`values` stand for the target, and are about standard normal. Given `groups`, no entity may lie in two.
+
+    `entity_name` is the entities' column, if a table that holds these rows has already shown it.
+    """
     features = features_of(schema)
-    candidates = [feature for feature in features if _may_be_entity(feature, encoded, groups)]
-    entity = None
-    if candidates:
-        others = [feature for feature in features if not (feature.column.is_listed and feature in candidates)]
-        entity = _finest_entity(candidates, encoded, _residuals(others, encoded, values))
+    entity = next((feature for feature in features if feature.column.name == entity_name), None)
+    if entity is None:
+        candidates = [feature for feature in features if _may_be_entity(feature, encoded, groups)]
+        entity = _entity_by_levels(candidates, features, encoded, values)
+        entity = entity or _entity_by_signs(candidates, features, encoded, values)
     if entity is None:
         return Structure(time=_time_among(features, encoded, None))
     levels = entity.levels(encoded)
     time = _time_among([feature for feature in features if feature is not entity], encoded, levels)
-    return Structure(entity, time, entity.column.is_numeric and _follows_order(levels, values))
+    is_measured = entity.column.is_numeric and _order_correlation(levels, values) * np.sqrt(levels.max() + 1) > 5
+    return Structure(entity, time, bool(is_measured))
 
 
 def _may_be_entity(feature: Feature, encoded: np.ndarray, groups: np.ndarray | None) -> bool:
@@ -94,10 +112,73 @@ def _may_be_entity(feature: Feature, encoded: np.ndarray, groups: np.ndarray | N
     if column.is_numeric and not (encoded[:, feature.places[0]] % 1 == 0).all():
         return False
     levels = feature.levels(encoded)
-    least = _LEAST_NUMBERED_ENTITIES if column.is_numeric else _LEAST_ENTITIES
-    if not least <= levels.max() + 1 <= 0.6 * len(levels):
+    if not _LEAST_ENTITIES <= levels.max() + 1 <= 0.6 * len(levels):
         return False
     return groups is None or bool(pd.Series(groups).groupby(levels).nunique().max() == 1)
+
+
+def _entity_by_levels(
+    candidates: list[Feature], features: list[Feature], encoded: np.ndarray, values: np.ndarray
+) -> Feature | None:
+    """Among the candidates of many levels, by what all the other features leave unexplained."""
+
+    def has_many_levels(feature: Feature) -> bool:
+        many = _MANY_NUMBERED_ENTITIES if feature.column.is_numeric else _MANY_ENTITIES
+        return bool(feature.levels(encoded).max() + 1 >= many)
+
+    candidates = list(filter(has_many_levels, candidates))
+    if not candidates:
+        return None
+    others = [feature for feature in features if not (feature.column.is_listed and feature in candidates)]
+    return _finest_entity(candidates, encoded, _residuals(others, encoded, values))
+
+
+def _entity_by_signs(
+    candidates: list[Feature], features: list[Feature], encoded: np.ndarray, values: np.ndarray
+) -> Feature | None:
+    """A candidate with an entity's name, or else one with at most one row at each value of some number or date.
+
+    No feature but that time counts as an explanation, since others can fit any levels of a few entities.
+    """
+    named = [candidate for candidate in candidates if _ENTITY_NAME.fullmatch(candidate.column.name)]
+    if named:
+        return max(named, key=lambda candidate: candidate.levels(encoded).max())
+    sample = encoded[np.random.default_rng(0).permutation(len(encoded))[:_MOST_PAIRED_ROWS]]
+    ordered = [feature for feature in features if feature.column.kind in ("number", "date")]
+    sampled_times = [(feature, feature.levels(sample)) for feature in ordered[:_MOST_COLUMNS]]
+    found = None
+    best_gain = _LEAST_GAIN
+    for candidate in candidates[:_MOST_COLUMNS]:
+        sampled = candidate.levels(sample)
+        time = next((time for time, levels in sampled_times if _avoid_each_other(sampled, levels)), None)
+        gain = _gain_along(time, candidate, encoded, values) if time else 0.0
+        if gain > best_gain:
+            found = candidate
+            best_gain = gain
+    return found
+
+
+def _gain_along(time: Feature, candidate: Feature, encoded: np.ndarray, values: np.ndarray) -> float:
+    """That of the entities' levels, or of their slopes along time if they differ more in those."""
+    levels = candidate.levels(encoded)
+    residuals = _residuals([time], encoded, values)
+    products = residuals * scipy.stats.zscore(time.levels(encoded))
+    trait = max(residuals, products - products.mean(), key=lambda trait: _means(levels, trait).var())
+    if candidate.column.is_numeric and _order_correlation(levels, trait) > _ORDERED:
+        return 0.0
+    return _gain(levels, trait, candidate.column.is_numeric, _LEAST_SHARE)
+
+
+def _pairs(levels: np.ndarray, other_levels: np.ndarray | int = 0) -> float:
+    """The number of pairs of rows that agree in both."""
+    _, counts = np.unique(levels * len(levels) + other_levels, return_counts=True)
+    return float(counts @ (counts - 1) / 2)
+
+
+def _avoid_each_other(entity: np.ndarray, time: np.ndarray) -> bool:
+    """Whether hardly any two rows agree in both, though several would by chance."""
+    by_chance = _pairs(entity) * _pairs(time) / math.comb(len(entity), 2)
+    return by_chance >= _LEAST_AVOIDED_PAIRS and _pairs(entity, time) <= 0.1 * by_chance
 
 
 def _residuals(features: list[Feature], encoded: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -158,9 +239,10 @@ def _gain(levels: np.ndarray, residuals: np.ndarray, are_numbers: bool, least_sh
     return float(len(levels) * (np.log(np.mean(residuals**2)) + 1) - with_levels) / 2
 
 
-def _follows_order(levels: np.ndarray, values: np.ndarray) -> bool:
+def _order_correlation(levels: np.ndarray, values: np.ndarray) -> float:
+    """How closely the levels' means rise or fall along the levels, from 0 to 1."""
     means = _means(levels, values)
-    return bool(abs(np.corrcoef(np.arange(len(means)), means)[0, 1]) * np.sqrt(len(means)) > 5)
+    return abs(np.corrcoef(np.arange(len(means)), means)[0, 1]) if np.ptp(means) else 0.0
 
 
 def _time_rank(column: Column) -> int | None:
@@ -195,7 +277,7 @@ def runs_of_entities(schema: Schema, encoded: np.ndarray, values: np.ndarray) ->
         return None
     runs = np.append(0, np.cumsum(~(np.diff(encoded[:, time.places[0]]) > 0)))
     # In a random order, time would rise for two rows at a stretch.
-    if not _LEAST_NUMBERED_ENTITIES <= runs[-1] + 1 <= 0.4 * len(runs):
+    if not _MANY_NUMBERED_ENTITIES <= runs[-1] + 1 <= 0.4 * len(runs):
         return None
     entity = find_structure(schema, encoded, values, None).entity
     if entity is not None and entity.levels(encoded).max() >= runs[-1] / 2:
