@@ -20,7 +20,7 @@ plugins:
             show_source: false
 nav:
   - index.md
-  - Jobs: [grouped-rows.md, tables.md, compare.md, point-clouds.md, predicting.md, regression.md, serving.md, privacy.md]
+  - Jobs: [grouped-rows.md, tables.md, rules.md, compare.md, point-clouds.md, predicting.md, regression.md, serving.md, privacy.md]
   - Guides: [queries.md, command.md, files.md, api.md, tfp.md, machines.md, performance.md]
   - Methods: [models.md, continuous.md]
   - Reference: [reference/estimators.md, reference/models.md, reference/callbacks.md, reference/functions.md, reference/bijectors.md]

@@ -15,6 +15,7 @@ SLOW_PAGES = {
     "grouped-rows.md",
     "point-clouds.md",
     "regression.md",
+    "rules.md",
     "serving.md",
     "tables.md",
     "tfp.md",

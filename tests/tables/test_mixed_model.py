@@ -11,6 +11,7 @@ import scipy.stats
 from tfp_setflow.columns.records import Records
 from tfp_setflow.columns.schema import Column, Scale, Schema
 from tfp_setflow.tables.classical import fit_classical
+from tfp_setflow.tables.layout import Condition
 from tfp_setflow.tables.mixed.fitting import Observations, fit_mixed
 from tfp_setflow.tables.mixed.layer import _along_time
 from tfp_setflow.tables.mixed.parameters import Clock, Covariances, Extrapolation, MixedModel
@@ -50,7 +51,7 @@ def drawn_set(rng, size, last_time):
 
 
 def nothing(records):
-    return np.zeros((len(records.sizes), 1), np.float32)
+    return Condition.without_rules(np.zeros((len(records.sizes), 1)))
 
 
 @pytest.fixture(scope="module")
@@ -59,7 +60,7 @@ def started():
     model = RowModel([TIME, X, Y], [0], RowSizes(4, 1, 1, has_neighbors=True, has_mixed_model=True))
     rng = np.random.default_rng(0)
     records = Records.of_sets([drawn_set(rng, 4, 1) for _ in range(30)])
-    classical = fit_classical(model.scales, records, nothing(records), np.arange(3), 1, True)
+    classical = fit_classical(model.scales, records, nothing(records).features.numpy(), np.arange(3), 1, True)
     blank = MixedModel.blank(3, 3, 3, 1, 1)
 
     def with_time(matrix):

@@ -15,6 +15,7 @@ from tfp_setflow.columns.scales import Scales
 from tfp_setflow.columns.schema import Bound, Column, Scale
 from tfp_setflow.tables.batches import BatchSampler
 from tfp_setflow.tables.classical import Classical, FixedEffects, NoiseMixture, RandomEffects, fit_classical
+from tfp_setflow.tables.layout import Condition
 from tfp_setflow.tables.network import RowSizes
 from tfp_setflow.tables.row_model import RowModel
 from tfp_setflow.tables.row_sampling import DrawOptions
@@ -34,7 +35,7 @@ ROWS = np.array(list(itertools.product([0, 1, 2, NAN, 3], [*range(8), NAN])))
 
 
 def nothing(records):
-    return np.zeros((len(records.sizes), 1), np.float32)
+    return Condition.without_rules(np.zeros((len(records.sizes), 1)))
 
 
 def log_prob(model, sets, in_sequence=True, is_seen=None, seed=0):
@@ -47,7 +48,10 @@ def shaken(model, rows, order_column):
     rng = np.random.default_rng(0)
     records = Records.of(rows[:, model.table_indices], np.full(len(rows) // 3, 3))
     model.start_from(
-        fit_classical(model.scales, records, nothing(records), model.order_with(order_column), 2, True), order_column
+        fit_classical(
+            model.scales, records, nothing(records).features.numpy(), model.order_with(order_column), 2, True
+        ),
+        order_column,
     )
     for weight in model.trainable_weights:
         weight.assign(rng.normal(0, 0.15, weight.shape))

@@ -29,6 +29,7 @@ def _of_sets(model: "sf.SetDensity") -> dict[str, str | None]:
     facts: dict[str, str | None] = {"Model": f"sets of {len(schema.names)} columns"}
     if is_of_table(model):
         facts["Columns"] = "\n" + schema.listed()
+        facts["Rules"] = "".join(f"\n  {rule}" for rule in model.rules_)
         facts["Arrays have"] = ", ".join(model.array_columns_)
     elif report:
         facts["Model"] = f"{facts['Model']}, preset {model.preset_}"

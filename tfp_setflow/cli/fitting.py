@@ -36,6 +36,8 @@ _SET_SETTINGS = (
     "max_megabytes",
     "schema",
     "categorical",
+    "rules",
+    "drop_rules",
 )
 
 

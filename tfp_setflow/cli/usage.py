@@ -93,13 +93,18 @@ _FLAGS: dict[str, tuple[Callable[..., Any], Any, str]] = {
     "draws": (_whole(1, 1000), None, "Write this many answers, each drawn at random."),
     "class": (_TEXT, None, "The class to take every set for, with a model that has labels."),
     "held_out": (_TEXT, None, "Further real sets that the maker of the synthetic ones did not see."),
-    "rules": (flags.DEFINE_multi_string, None, "A rule to check, such as 'day <= futime'. Repeat the flag for more."),
+    "rules": (
+        flags.DEFINE_multi_string,
+        None,
+        "A rule, such as 'day <= futime'. Repeat the flag for more.",
+    ),
     "drop_rules": (flags.DEFINE_multi_string, None, "A found rule to leave out, or 'all'. Repeat the flag for more."),
     "version": (_whole(1), None, "The version to write. Default: the next."),
 }
 _READING = "set_column set_table columns label key encoding decimal drop_gaps skip_bad_files"
 SET_FITTING = (
-    "time_column set_table label set_target skip_bad_files points_per_mesh normalize preset folds max_megabytes"
+    "time_column set_table label set_target skip_bad_files points_per_mesh normalize preset folds max_megabytes "
+    "rules drop_rules"
 )
 REGRESSION_FITTING = "target flow event_column upper_column neighbors"
 

@@ -164,6 +164,25 @@ class Scales:
         values = tf.where(values == 0, np.float64(0), values)  # and not -0
         return tf.where(level == GAP, np.float64(np.nan), values)
 
+    def places_between(self, low: tf.Tensor, high: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """The ends of the places whose values lie from `low` to `high`. They cross if there are none."""
+        bounds = tf.clip_by_value(tf.concat([low, high], 1), -1e300, 1e300)
+        steps, _ = self._steps(bounds)
+        steps = tf.minimum(tf.maximum(steps, self._first), self._last)
+        misses = (self._rounded(steps, slice(None)) - bounds) / (1e-12 * tf.abs(bounds) + 1e-300)
+        first, last = tf.split(steps, 2, 1)
+        first += tf.cast(tf.split(misses, 2, 1)[0] < -1, tf.float64)
+        last -= tf.cast(tf.split(misses, 2, 1)[1] > 1, tf.float64)
+        lower = tf.where(first > self._last, np.float64(OPEN), self._place(first - 0.5))
+        upper = tf.where(last < self._first, np.float64(-OPEN), self._place(last + 0.5))
+        lower = tf.where((first <= self._first) | (low == -np.inf), np.float64(-OPEN), lower)
+        upper = tf.where((last >= self._last) | (high == np.inf), np.float64(OPEN), upper)
+
+        exact = tf.where(bounds <= self._low, np.float64(-OPEN), self._place(self._unbounded(bounds)))
+        exact = tf.where(bounds >= self._high, np.float64(OPEN), exact)
+        exact_lower, exact_upper = tf.split(exact, 2, 1)
+        return tf.where(self.has_cells, lower, exact_lower), tf.where(self.has_cells, upper, exact_upper)
+
     def drawable(self, with_gaps: tf.Tensor) -> tf.Tensor:
         """[columns, levels]. A column that had no gaps gets none, and one that had nothing else gets only those.
 

@@ -35,6 +35,7 @@ from tfp_setflow.io.grouped import GroupedTable
 from tfp_setflow.io.options import ReadOptions
 from tfp_setflow.io.sets import SetCollection
 from tfp_setflow.io.table_formats import require_few_values
+from tfp_setflow.rules.checking import as_texts
 from tfp_setflow.sets import screening as flow_screening
 from tfp_setflow.tables import screening as table_screening
 
@@ -59,7 +60,7 @@ OfSets: TypeAlias = npt.ArrayLike | pd.Series | None  # a class or a number for 
 Result: TypeAlias = np.ndarray | pd.Series | pd.DataFrame
 RandomState: TypeAlias = int | np.random.RandomState | None
 
-_TABLE_SETTINGS = ("set_table", "categorical", "bounds", "schema", "time_column")
+_TABLE_SETTINGS = ("set_table", "categorical", "bounds", "schema", "time_column", "rules")
 _MOST_DRAWS = 1000
 _MOST_NEXT_ROWS = 1000
 
@@ -86,6 +87,9 @@ class SetDensity(DensityMixin, TransformerMixin, BaseEstimator):
         schema: By a column's name, its kind: "number", "real", "count", "category", "boolean", "date", "time" or
             "ignore"; or a dict of its "kind", its "bounds" and whether it is a set's "own". It may also be the path of
             a JSON file that holds this, or another model's `schema_`.
+        rules: Rules that every row keeps, such as "day <= futime" or "total = a + b", beside those that the fit finds.
+            They are parsed and never executed. If the data breaks one, the error names the row.
+        drop_rules: Found rules to leave out, or "all".
         label: The column of each set's class, or "folder" for the name of each file's folder. With arrays it only
             names the classes that `y` gives.
         set_target: The column of a number that each set has once, to be predicted from the set's rows. With arrays it
@@ -108,6 +112,7 @@ class SetDensity(DensityMixin, TransformerMixin, BaseEstimator):
 
     Attributes:
         schema_: The columns that the model reads, with their kinds.
+        rules_: The rules that were declared and those that were found. Every row that the model writes keeps them.
         array_columns_: The columns that an array must have, in their order. For a table, those are its rows' numbers.
         preset_: The preset that was fitted, or "auto" for the model of a table.
         report_: The held-out likelihood beside two classical models. Print it.
@@ -133,6 +138,8 @@ class SetDensity(DensityMixin, TransformerMixin, BaseEstimator):
         categorical: Sequence[str] | None = None,
         bounds: Mapping[str, Any] | None = None,
         schema: Mapping[str, Any] | Schema | str | os.PathLike[str] | None = None,
+        rules: str | Sequence[str] | None = None,
+        drop_rules: str | Sequence[str] | None = None,
         label: str | None = None,
         set_target: str | None = None,
         normalize: str | None = None,
@@ -157,6 +164,8 @@ class SetDensity(DensityMixin, TransformerMixin, BaseEstimator):
         self.categorical = categorical
         self.bounds = bounds
         self.schema = schema
+        self.rules = rules
+        self.drop_rules = drop_rules
         self.label = label
         self.set_target = set_target
         self.normalize = normalize
@@ -199,6 +208,8 @@ class SetDensity(DensityMixin, TransformerMixin, BaseEstimator):
                 f"the `set_target` {self.set_target!r} is also a column of the rows that are to predict it"
             )
         self._say(*examples.notes, f"Fitting {len(data.sizes):,} sets of these columns:", examples.schema.listed())
+        if isinstance(examples, table_screening.TableExamples) and examples.rulebook.texts:
+            self._say("Every row keeps these rules:", *(f"  {rule}" for rule in examples.rulebook.texts))
 
         from tfp_setflow.density.fitting import fit_density
 
@@ -233,6 +244,7 @@ class SetDensity(DensityMixin, TransformerMixin, BaseEstimator):
     def anomalies(self, X: Sets, y: OfSets = None, *, reference: Sets | None = None) -> "Anomalies":
         """Two DataFrames: `.sets` has each set's score, p-values and verdict, and `.entities` each row's.
 
+        If the model has `rules_`, the column `broken_rules` names those that a set or a row breaks.
         A `row` is a position in the table or array, from 0. For a DataFrame, `.entities` has its order and its index.
         `reference` is ordinary sets that the model did not train on, to score against instead of its own; a model with
         a `label` needs their class too.
@@ -430,7 +442,8 @@ class SetDensity(DensityMixin, TransformerMixin, BaseEstimator):
         """`tfp_setflow.compare`, which reads the tables with this estimator's arguments unless `options` differ."""
         from tfp_setflow.comparison.comparing import READING, compare
 
-        return compare(real, synthetic, **{name: getattr(self, name) for name in READING} | options)
+        arguments = {name: getattr(self, name) for name in (*READING, "rules", "drop_rules")}
+        return compare(real, synthetic, **arguments | options)
 
     def plot_report(self, X: Sets, y: OfSets = None) -> dict[str, "Figure"]:
         """Figures of samples beside the sets in `X`: "report", and a table's "pairs" or clouds' "samples"."""
@@ -485,7 +498,7 @@ class SetDensity(DensityMixin, TransformerMixin, BaseEstimator):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A released pickle has the Keras model itself as `_model`, beside attributes that all follow from it."""
-        state = {"time_column": None, **state}
+        state = {"time_column": None, "rules": None, "drop_rules": None, **state}
         model = state.pop("_model", None)
         if "_model_file" in state:
             from tfp_setflow.density.files import MODEL_CLASSES
@@ -519,6 +532,7 @@ class SetDensity(DensityMixin, TransformerMixin, BaseEstimator):
 
         density = self._density = FittedDensity(model)
         self.schema_ = density.schema
+        self.rules_ = density.rules
         self.array_columns_ = density.array_columns
         self.preset_ = density.preset
         self.report_ = density.report
@@ -556,7 +570,8 @@ class SetDensity(DensityMixin, TransformerMixin, BaseEstimator):
         schema = self.schema
         if schema:
             schema = {name: vars(declared) for name, declared in read_declarations(schema, None, None).items()}
-        return as_stored(self.get_params() | {"set_table": None, "schema": schema})
+        rules = {name: as_texts(getattr(self, name)) or None for name in ("rules", "drop_rules")}
+        return as_stored(self.get_params() | {"set_table": None, "schema": schema} | rules)
 
     def _options(self, labels: bool = True) -> ReadOptions:
         if isinstance(self.columns, str):

@@ -56,12 +56,14 @@ class FittedDensity:
             self.schema = self.model.schema
             self.record = self.model.record
             self.array_columns = tuple(self.model.record.numbers)
+            self.rules = list(self.model.rulebook.texts)
             self.preset = AUTO
             self.parameters = self.record.parameters | {"preset": AUTO}  # Releases took "latent" for a table too.
         else:
             self.schema = schema_of(self.model)
             self.record = record_of(self.model)
             self.array_columns = self.schema.names
+            self.rules = []
             self.preset = self.record.report.get("preset", "latent")
             self.parameters = {"normalize": self.model.normalize} | self.record.parameters
         self.report = Report.from_dict(self.record.report, self.model.likelihood)

@@ -45,19 +45,28 @@ class ColumnLaws(NamedTuple):
         levels = [_choose(tf.where(is_allowed, logits, IMPOSSIBLE), draw) for logits, is_allowed, draw in runs]
         return tf.concat(levels, 0), self._sample_place(uniform[..., 1], uniform[..., 2], ends)
 
+    def log_mass_between(self, ends: tf.Tensor) -> tf.Tensor:
+        """The mixture's, between two places [2, columns, rows]."""
+        lower, upper = tf.unstack(ends, 2)
+        log_width = tf.math.log(tf.maximum(upper - lower, 1e-300))
+        return self._log_mass(Interval(lower, upper, log_width, in_body=True, log_unit=0))
+
     def _sample_place(self, component_draw: tf.Tensor, quantile_draw: tf.Tensor, ends: tf.Tensor) -> tf.Tensor:
         """From the mixture, truncated to the `ends`."""
         means = self.origin[..., None] + self.unit[..., None] * tf.cast(self.means, tf.float64)
         deviations = self.unit[..., None] * tf.exp(tf.cast(self.log_deviations, tf.float64))
+        # A component that lies below both ends is mirrored, since only the lower tail is precise.
+        deviations = tf.where(means < ends[0, ..., None], -deviations, deviations)
         cdf_at_ends = tf.math.erfc((means - ends[..., None]) / deviations / math.sqrt(2)) / 2
         lower, upper = tf.unstack(cdf_at_ends, 2)
         masses = upper - lower
-        component = _choose(tf.cast(self.log_weights, tf.float64) + tf.math.log(masses + 1e-300), component_draw)
+        log_masses = tf.math.log(tf.abs(masses) + 1e-300)
+        component = _choose(tf.cast(self.log_weights, tf.float64) + log_masses, component_draw)
 
         def chosen(of_components: tf.Tensor) -> tf.Tensor:
             return tf.gather(of_components, component, batch_dims=2)
 
-        quantile = chosen(lower) + chosen(masses) * quantile_draw
+        quantile = tf.maximum(chosen(lower) + chosen(masses) * quantile_draw, 1e-300)
         place = chosen(means) + chosen(deviations) * tf.math.ndtri(quantile)
         margin = 1e-12 * (ends[1] - ends[0])  # The end of a cell could round to the next.
         return tf.minimum(tf.maximum(place, ends[0] + margin), ends[1] - margin)

@@ -24,14 +24,17 @@ class Wishes(NamedTuple):
 
     @classmethod
     def read(cls, rules: str | Iterable[str] | None, drop_rules: str | Iterable[str] | None) -> "Wishes":
-        """Each argument is one text or several."""
-        declared = [rules] if isinstance(rules, str) else list(() if rules is None else rules)
-        dropped = [drop_rules] if isinstance(drop_rules, str) else list(() if drop_rules is None else drop_rules)
+        declared = as_texts(rules)
+        dropped = as_texts(drop_rules)
         return cls(
             list(dict.fromkeys(map(parse_rule, declared))),
             [parse_rule(text) for text in dropped if text != _ALL],
             _ALL in dropped,
         )
+
+    def __str__(self) -> str:
+        dropped = [_ALL] if self.drops_all else self.dropped
+        return "; ".join([*map(str, self.declared), *(f"drop {rule}" for rule in dropped)])
 
 
 class ChosenRules(NamedTuple):
@@ -40,22 +43,23 @@ class ChosenRules(NamedTuple):
     notes: list[str]
 
 
+def as_texts(rules: str | Iterable[str] | None) -> list[str]:
+    """Of an argument that is one text or several."""
+    if isinstance(rules, str):
+        return [rules]
+    texts = list(rules) if isinstance(rules, Iterable) else [] if rules is None else [rules]
+    for text in texts:
+        if not isinstance(text, str):
+            raise ValueError(f"a rule must be a text such as 'day <= futime', not {text!r}")
+    return texts
+
+
 def choose_rules(values: TableValues, table: GroupedTable, wishes: Wishes, known: Sequence[Rule]) -> ChosenRules:
     """Raises a ValueError if the table breaks a declared rule, or has no columns for one.
 
     `values` are the `table`'s. The `known` rules count as found.
     """
-    for rule in wishes.declared:
-        try:
-            rule.require_kinds(values)
-        except ValueError as error:
-            raise ValueError(f"the rule {str(rule)!r} does not fit the table: {error}") from None
-        is_broken = rule.broken(values)
-        if is_broken.any():
-            raise ValueError(
-                f"the rule {str(rule)!r} is broken in {is_broken.sum():,} of {len(values):,} rows, "
-                f"such as {first_break(rule, is_broken, values, table)}"
-            )
+    require_kept(wishes.declared, values, table)
     if wishes.drops_all:
         return ChosenRules(wishes.declared, [], [])
 
@@ -68,6 +72,21 @@ def choose_rules(values: TableValues, table: GroupedTable, wishes: Wishes, known
     ]
     replaced = {rule.subject for rule in (*wishes.declared, *wishes.dropped)}
     return ChosenRules(wishes.declared, [rule for rule in found if rule.subject not in replaced], notes)
+
+
+def require_kept(rules: Sequence[Rule], values: TableValues, table: GroupedTable) -> None:
+    """Raises a ValueError that names a row which breaks one."""
+    for rule in rules:
+        try:
+            rule.require_kinds(values)
+        except ValueError as error:
+            raise ValueError(f"the rule {str(rule)!r} does not fit the table: {error}") from None
+        is_broken = rule.broken(values)
+        if is_broken.any():
+            raise ValueError(
+                f"the rule {str(rule)!r} is broken in {is_broken.sum():,} of {len(values):,} rows, "
+                f"such as {first_break(rule, is_broken, values, table)}"
+            )
 
 
 def first_break(rule: Rule, is_broken: np.ndarray, values: TableValues, table: GroupedTable) -> str:

@@ -2,17 +2,18 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from tfp_setflow.columns.records import TableSets
 from tfp_setflow.columns.schema import DAY_SECONDS, Column, Schema
 from tfp_setflow.columns.spelling import folded
 from tfp_setflow.io.grouped import GroupedTable
 from tfp_setflow.io.grouped_cells import read_column
 
-_SECONDS_IN_UNIT = {"date": DAY_SECONDS, "time": 3600}  # In a formula, dates count in days and times in hours.
+SECONDS_IN_UNIT = {"date": DAY_SECONDS, "time": 3600}  # In a formula, dates count in days and times in hours.
 _MOST_DECIMALS = 9
 _EXACT_DECIMALS = 4  # Numbers with more were probably computed, and then written with six digits or more.
 _WRITTEN_ERROR = 5e-6
@@ -28,7 +29,7 @@ class Precision(NamedTuple):
     @classmethod
     def of(cls, column: Column, values: np.ndarray) -> "Precision":
         if column.kind != "number":
-            return cls(0.0 if column.is_listed else 1 / _SECONDS_IN_UNIT[column.kind], _FLOAT_ERROR)
+            return cls(0.0 if column.is_listed else 1 / SECONDS_IN_UNIT[column.kind], _FLOAT_ERROR)
         longer = values[~np.isnan(values)]
         for decimals in range(_MOST_DECIMALS + 1):
             scaled = longer * 10**decimals
@@ -60,6 +61,23 @@ class TableValues:
         values = {name: _read(table, columns[name]) for name in schema.order if name in columns}
         fields = {name: Field(columns[name], name in own, Precision.of(columns[name], values[name])) for name in values}
         return cls(fields, values, table.sizes)
+
+    @classmethod
+    def of_sets(
+        cls, sets: TableSets, schema: Schema, precisions: Mapping[str, Sequence[float]] | None = None
+    ) -> "TableValues":
+        """A cell that is not known counts as a gap. Without `precisions`, the values show their own."""
+        fields = {}
+        values = {}
+        for columns, cells, is_own in ((schema.columns, sets.rows, False), (schema.set_columns, sets.own, True)):
+            for at, column in enumerate(columns):
+                has_value = cells.is_known[:, at] & ~np.isin(cells.values[:, at], column.codes)
+                of_column = np.where(has_value, cells.values[:, at], np.nan)
+                precision = Precision(*precisions[column.name]) if precisions else Precision.of(column, of_column)
+                fields[column.name] = Field(column, is_own, precision)
+                values[column.name] = of_column[sets.rows.owner] if is_own else of_column
+        in_order = {name: fields[name] for name in (*schema.order, *fields) if name in fields}
+        return cls(in_order, values, sets.rows.sizes)
 
     def read_alike(self, table: GroupedTable) -> "TableValues":
         """Another table with these columns, which has this one as its `reference`."""
@@ -103,7 +121,7 @@ class TableValues:
 
     def numbers(self, name: str) -> np.ndarray:
         """The values as a formula takes them: dates in days, times in hours, and true as 1."""
-        return self[name] / _SECONDS_IN_UNIT.get(self.kind(name), 1)
+        return self[name] / SECONDS_IN_UNIT.get(self.kind(name), 1)
 
     def matrix(self, names: Sequence[str]) -> np.ndarray:
         """The `numbers` of some columns, [rows, columns]."""

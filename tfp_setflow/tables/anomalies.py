@@ -94,7 +94,7 @@ def measure_known(model: TableModel, spacing: SpacingScale, rows: Rows, own: Row
 
     own_cells = own.values[:, :0]
     if schema.set_columns:
-        log_probs = model.own_model.graphs.log_prob(seen_own, model.summaries(seen_rows), own.owner >= 0, False, 0)
+        log_probs = model.own_model.graphs.log_prob(seen_own, model.own_condition(seen_rows), own.owner >= 0, False, 0)
         own_cells = -to_float64(log_probs)[:, :-1]  # The last is the size.
         statistics[OWN_COLUMNS] = tf.reduce_sum(own_cells, 1)
     measured = AnomalyStatistics.of(sets, rows.values, surprises, is_wild, statistics)
@@ -111,7 +111,7 @@ def spacing_of(schema: Schema, rows: Records) -> SpacingScale:
 
 def _cell_surprises(model: TableModel, sets: Segments, rows: Rows, own: Rows) -> tuple[tf.Tensor, tf.Tensor]:
     """[rows, columns], and which rows are wild. A set that has such rows is scored again without seeing them."""
-    condition = model.conditions(own, False)
+    condition = model.row_condition(own, with_size=False)
 
     def surprises_of(rows: Rows, is_seen: tf.Tensor) -> tf.Tensor:
         return -to_float64(model.row_model.graphs.log_prob(rows, condition, is_seen, False, 0))

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -29,10 +30,12 @@ from tfp_setflow.io.table_formats import require_few_values
 from tfp_setflow.models.folds import Answer, OutOfFold, in_order, out_of_fold
 from tfp_setflow.plots.anomalies import plot_odd_sets
 from tfp_setflow.plots.next_rows import MOST_PLOTTED_SETS, plot_forecast
-from tfp_setflow.tables import filling, given_columns
+from tfp_setflow.tables import filling, given_columns, new_sets
 from tfp_setflow.tables.anomalies import Lacking, measure, spacing_of, with_drawn_cells
 from tfp_setflow.tables.fitted_table import FittedTable
 from tfp_setflow.tables.frames import completed_frame, echoed, filled_frame, forecast_frame
+from tfp_setflow.tables.keeping.rulebook import joined
+from tfp_setflow.tables.keeping.whole_tables import broken_rules
 from tfp_setflow.tables.pictures import draw_report
 from tfp_setflow.tables.screening import fingerprints
 from tfp_setflow.tables.table_model import TableModel
@@ -76,7 +79,12 @@ class TableAnswers:
             lacking = Lacking.of(sets, usual)
             reference = self._new_reference(usual, lacking)
         statistics, folds = self._measure(sets, reference.spacing, lacking)
-        return tabulated(reference, statistics, folds, ordinary is None)
+        found = tabulated(reference, statistics, folds, ordinary is None)
+        if self._model.rulebook.texts:
+            broken = self._broken_rules(sets)
+            found.entities["broken_rules"] = broken
+            found.sets["broken_rules"] = list(map(joined, np.split(broken, sets.rows.starts[1:])))
+        return found
 
     def sample(
         self, count: int, size: int | None, y: Classes, given: Mapping[str, Any] | None, seed: int
@@ -87,41 +95,48 @@ class TableAnswers:
             own.values[:, 0] = labels_of(classes, [None] * count, np.resize(classes, count) if y is None else y, True)
             own.is_known[:, 0] = True
         given_columns.warn_if_outside(self._model, own)
-        own = self._model.sample_own(own, seed)
-        require_few_values(int(own.values[:, -1].sum()) * len(self._schema.order))
+        drawn = new_sets.sample_own(self._model, own, seed)
+        require_few_values(int(drawn.values[:, -1].sum()) * len(self._schema.order))
+        sets, is_stuck = new_sets.sample_rows(self._model, own, drawn, seed)
+        if is_stuck.any():
+            broken = joined(self._broken_rules(sets.take(np.flatnonzero(is_stuck)[:1])))
+            raise ValueError(f"{new_sets.NO_ROOM}: {broken}. Give others, or fit a model with `drop_rules`")
 
-        names = pd.Series(sample_names(count, classes, own.values[:, 0].astype(int) if classes else None))
+        names = pd.Series(sample_names(count, classes, sets.own.values[:, 0].astype(int) if classes else None))
         if not classes and self._record.set_dtype in ("str", "object", "category"):
             names = names.astype(str).astype(self._record.set_dtype)
-        sets = self._model.sample_rows(own, seed)
         return grouped_cells.as_frame(_with_given_names(self._schema, given), sets, self._set_column(), names)
 
     def complete(self, data: GroupedTable, count: int, y: Classes, seed: int) -> pd.DataFrame:
         new = filling.completed(self._model, self._sets(data, y), count, seed)
-        return completed_frame(data, self._schema, self._names(), new, self._set_column())
+        frame = completed_frame(data, self._schema, self._names(), new.sets, self._set_column())
+        return _without_broken(frame, new.broken)
 
     def fill(
         self, data: GroupedTable, y: Classes, statistic: str, levels: Sequence[float], probabilities: bool
     ) -> pd.DataFrame:
         require_few_values(len(data.owner) * len(self._schema.order))
         asked = filling.Summaries(statistic, levels, probabilities)
-        filled, details = filling.summarized(self._model, self._sets(data, y).without_gaps(), asked)
+        sets = self._sets(data, y).without_gaps()
+        filled, details = filling.summarized(self._model, sets, asked)
+        self._warn_of_new_breaks(sets, filled)
         return filled_frame(data, self._schema, self._names(), filled, details, levels)
 
     def forecast(
         self, data: GroupedTable, y: Classes, count: int, levels: Sequence[float], probabilities: bool
     ) -> pd.DataFrame:
         require_few_values(len(data.sizes) * count * len(self._schema.order) * (1 + len(levels)))
-        _, new, details = self._forecast(data, y, count, filling.Summaries("mean", levels, probabilities))
-        return forecast_frame(data, self._schema, self._names(), new, self._set_column(), details, levels)
+        _, new = self._forecast(data, y, count, filling.Summaries("mean", levels, probabilities))
+        frame = forecast_frame(data, self._schema, self._names(), new.sets, self._set_column(), new.details, levels)
+        return _without_broken(frame, new.broken)
 
     def plot_forecast(self, data: GroupedTable, y: Classes, count: int, levels: Sequence[float]) -> Figure:
         """It forecasts just the sets that it shows."""
         asked = filling.Summaries("mean", (min(levels), 0.5, max(levels)))
-        earlier, new, quantiles = self._forecast(data, y, count, asked, most_sets=MOST_PLOTTED_SETS)
+        earlier, new = self._forecast(data, y, count, asked, most_sets=MOST_PLOTTED_SETS)
         time_column = self._time_column()
         return plot_forecast(
-            self._schema.columns, time_column, data.names, earlier.rows, new.rows, quantiles, asked.levels
+            self._schema.columns, time_column, data.names, earlier.rows, new.sets.rows, new.details, asked.levels
         )
 
     def fill_by_draws(self, data: GroupedTable, y: Classes, draws: int, seed: int) -> pd.DataFrame:
@@ -130,6 +145,7 @@ class TableAnswers:
         tables = []
         for own_seed in np.random.default_rng(seed).integers(2**31, size=draws).tolist():
             filled = filling.drawn(self._model, sets, own_seed, with_gaps=False)
+            self._warn_of_new_breaks(sets, filled)
             tables.append(filled_frame(data, self._schema, self._names(), filled, {}, ()))
         table = pd.concat(tables)
         table.insert(0, "draw", np.repeat(np.arange(1, draws + 1), len(tables[0])), allow_duplicates=True)
@@ -178,8 +194,8 @@ class TableAnswers:
 
     def _forecast(
         self, data: GroupedTable, y: Classes, count: int, asked: filling.Summaries, most_sets: int | None = None
-    ) -> tuple[TableSets, TableSets, dict[str, np.ndarray]]:
-        """The first sets of the data, their next rows, and the details of those."""
+    ) -> tuple[TableSets, filling.NewRows]:
+        """The first sets of the data, and their next rows."""
         time_column = self._time_column()
         sets = self._sets(data, y).without_gaps().take(slice(most_sets))
         last = np.fmax.reduceat(sets.rows.values[:, time_column], sets.rows.starts)
@@ -189,7 +205,17 @@ class TableAnswers:
                 "so nothing says when its next rows are"
             )
         times = TimeStep(**self._record.time_step or {}).following(last, count)
-        return sets, *filling.forecast(self._model, sets, time_column, times, asked)
+        return sets, filling.forecast(self._model, sets, time_column, times, asked)
+
+    def _broken_rules(self, sets: TableSets) -> np.ndarray:
+        return broken_rules(self._model.rulebook, self._schema, sets)
+
+    def _warn_of_new_breaks(self, given: TableSets, filled: TableSets) -> None:
+        broken = self._broken_rules(filled)
+        is_new = (broken != "") & (self._broken_rules(given) == "") & ~given.rows.is_known.all(1)
+        if is_new.any():
+            message = f"no values were found that keep the rules in {is_new.sum():,} of the filled rows"
+            warnings.warn(f"{message}: {joined(broken[is_new])}", stacklevel=4)
 
     def _time_column(self) -> int:
         assert self._record.time_column is not None  # The estimator asks no other model for a forecast.
@@ -292,6 +318,15 @@ class TableAnswers:
     def _out_of_fold(self, sets: TableSets, ask: Callable[[TableModel, TableSets], Answer]) -> OutOfFold[Answer]:
         marks = fingerprints(sets, self._record.ignored_bits)
         return out_of_fold(self._model, self._record, marks, lambda chosen, fit: ask(fit, sets.take(chosen)))
+
+
+def _without_broken(frame: pd.DataFrame, broken: np.ndarray) -> pd.DataFrame:
+    """New rows, but for those that the rules leave no room for, such as a visit after a patient's last day."""
+    is_kept = broken == ""
+    if not is_kept.all():
+        message = f"{(~is_kept).sum():,} of {len(frame):,} new rows are left out, since they would break a rule"
+        warnings.warn(f"{message}: {joined(broken)}", stacklevel=4)
+    return frame[is_kept].reset_index(drop=True)
 
 
 def _with_given_names(schema: Schema, given: Mapping[str, Any] | None) -> Schema:

@@ -86,11 +86,11 @@ def row_order(rows: Rows, order_column: tf.Tensor, seed: tf.Tensor | int) -> tf.
     values = tf.where(rows.values != 0, rows.values, 0)  # -0 and 0 must hash alike, and so must all NaNs.
     values = tf.where(tf.math.is_nan(rows.values), INF, values)
     row_hashes = _hashed(tf.where(rows.is_known, values, -INF))
-    canonical = _sorted_by([row_hashes, rows.owner], tf.range(tf.size(row_hashes)))
+    canonical = sorted_by([row_hashes, rows.owner], tf.range(tf.size(row_hashes)))
     set_hashes = _set_totals(row_hashes % 2**31, rows.owner)
     noise = hashed_uniform(seed, set_hashes, positions(rows.owner))
     shuffled = tf.gather(canonical, tf.argsort(noise, stable=True))
-    return _sorted_by([_order_values(rows, order_column), rows.owner], shuffled)
+    return sorted_by([_order_values(rows, order_column), rows.owner], shuffled)
 
 
 def log_share_of_orders(rows: Rows, order_column: tf.Tensor) -> tf.Tensor:
@@ -98,7 +98,7 @@ def log_share_of_orders(rows: Rows, order_column: tf.Tensor) -> tf.Tensor:
 
     That share is the product of the factorials of the sizes of its ties, over the factorial of its own size.
     """
-    ties = _number_ties(_order_values(rows, order_column), rows.owner)
+    ties = number_ties(_order_values(rows, order_column), rows.owner)
     rank_in_tie = tf.cast(positions(ties) + 1, tf.float32)
     rank_in_set = tf.cast(positions(rows.owner) + 1, tf.float32)
     return tf.math.log(rank_in_tie / rank_in_set)
@@ -118,7 +118,7 @@ def visible_rows(
 
     order_values = _order_values(rows, order_column)
     has_neighbors = (order_column >= 0) & (in_sequence | tf.math.is_finite(order_values))
-    ties = _number_ties(order_values, rows.owner)
+    ties = number_ties(order_values, rows.owner)
     own_tie_start = index - positions(ties, is_seen)
     previous_tie_start = tf.where(position > 0, tf.roll(own_tie_start, 1, 0), index)
     tie_start = tf.where(in_sequence, previous_tie_start, own_tie_start)
@@ -145,7 +145,7 @@ def _order_values(rows: Rows, order_column: tf.Tensor) -> tf.Tensor:
     return tf.where(has_value, values, INF)
 
 
-def _number_ties(order_values: tf.Tensor, owner: tf.Tensor) -> tf.Tensor:
+def number_ties(order_values: tf.Tensor, owner: tf.Tensor) -> tf.Tensor:
     """Rising numbers, which sorted rows share if they have the same set and the same value."""
     is_first = (order_values != tf.roll(order_values, 1, 0)) | (owner != tf.roll(owner, 1, 0))
     return tf.cumsum(tf.cast(is_first, tf.int32))
@@ -161,7 +161,7 @@ def _hashed(rows: tf.Tensor) -> tf.Tensor:
     return tf.bitwise.bitwise_and(tf.bitcast(tf.fingerprint(rows), tf.int64), 2**_HASH_BITS - 1)
 
 
-def _sorted_by(criteria: Sequence[tf.Tensor], order: tf.Tensor) -> tf.Tensor:
+def sorted_by(criteria: Sequence[tf.Tensor], order: tf.Tensor) -> tf.Tensor:
     """Sorts the `order` stably. As in `np.lexsort`, the last criterion decides first."""
     for criterion in criteria:
         order = tf.gather(order, tf.argsort(tf.gather(criterion, order), stable=True))

@@ -38,13 +38,22 @@ def _normal_cdf(standard: tf.Tensor) -> tf.Tensor:
 class CellLaws:
     """`scales` has the one column. `log_levels` is [rows, levels], and the body's parameters [rows, components].
 
-    The body is cut to the `ends` [rows, 2], and keeps its mass.
+    The body is cut to the `ends` [rows, 2], and keeps its mass. Where the table's rules fix a number, or that a cell is
+    a gap, `fixed` [rows] has that, and elsewhere infinity.
     """
 
     def __init__(
-        self, scales: Scales, log_levels: Array, log_weights: Array, means: Array, deviations: Array, ends: Array
+        self,
+        scales: Scales,
+        log_levels: Array,
+        log_weights: Array,
+        means: Array,
+        deviations: Array,
+        ends: Array,
+        fixed: Array | float = INF,
     ) -> None:
         self._scales = scales
+        self._fixed = to_float64(fixed) + tf.zeros_like(to_float64(means)[:, 0])
         self._column = scales.columns[0]
         atoms = np.array(self._column.atoms, float)
         code_count = int(np.isin(atoms, self._column.codes).sum())  # Codes come after the other atoms.
@@ -73,17 +82,23 @@ class CellLaws:
         A hidden category is chosen only where it `is_named`, which broadcasts to [rows, categories].
         """
         if self._column.hidden:
-            is_nameless = self._scales.is_hidden[0, FIRST_LISTED:] & ~tf.convert_to_tensor(is_named)
-            return to_float64(tf.argmax(tf.where(is_nameless, -INF, self._listed_masses), 1))
-        if self._column.is_listed or statistic == "likeliest":
-            return self.likeliest()
-        if self._column.kind == "number":
-            return self.mean()
-        return self.quantiles([0.5])[:, 0]  # Unlike the mean, the median of a date or a time stays on its grid.
+            typical = to_float64(tf.argmax(self.ranking(is_named), 1))
+        elif self._column.is_listed or statistic == "likeliest":
+            typical = self.likeliest()
+        elif self._column.kind == "number":
+            typical = self.mean()
+        else:
+            typical = self.quantiles([0.5])[:, 0]  # Unlike the mean, the median of a date or a time stays on its grid.
+        return tf.where(self._fixed == INF, typical, self._fixed)
+
+    def ranking(self, is_named: Array | bool = False) -> tf.Tensor:
+        """[rows, categories]: their probabilities, but -1 for a hidden one that is not named."""
+        is_nameless = self._scales.is_hidden[0, FIRST_LISTED:] & ~tf.convert_to_tensor(is_named)
+        return tf.where(is_nameless, np.float64(-1), self._listed_masses)
 
     def probabilities(self) -> tf.Tensor:
         """[rows, categories], of a column of categories."""
-        return self._listed_masses
+        return tf.where(self._fixed[:, None] == INF, self._listed_masses, 0)
 
     def mean(self) -> tf.Tensor:
         component_means = tf.reduce_mean(self._unscaled(self._component_points(_NODES)), 2)
@@ -106,7 +121,10 @@ class CellLaws:
 
         The `levels` may also be a tensor with some for each row.
         """
-        wanted = tf.convert_to_tensor(levels, tf.float64)
+        quantiles = self._quantiles(tf.convert_to_tensor(levels, tf.float64))
+        return tf.where(self._fixed[:, None] == INF, quantiles, self._fixed[:, None])
+
+    def _quantiles(self, wanted: tf.Tensor) -> tf.Tensor:
         scaled = self._bisect(wanted)
         found = self._unscaled(scaled)
         if len(self._atoms) == 0:
@@ -134,10 +152,13 @@ class CellLaws:
 
     def _bisect(self, wanted: tf.Tensor) -> tf.Tensor:
         """[rows, levels]: where on the column's scale the law first has each wanted mass."""
+        atoms = to_float64(self._atoms[None])
+        atom_places = self._scales.places_between(atoms, INF + atoms)[0][0] if len(self._atoms) else atoms[0]
 
         def halve(low: tf.Tensor, high: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             middle = (low + high) / 2
-            is_enough = self._body_cdf(middle) + self._atoms_cdf(self._unscaled(middle)) >= wanted
+            of_atoms = tf.reduce_sum(self._listed_masses[:, None] * to_float64(middle[..., None] >= atom_places), 2)
+            is_enough = self._body_cdf(middle) + of_atoms >= wanted
             return tf.where(is_enough, low, middle), tf.where(is_enough, middle, high)
 
         margins = _SEARCHED_DEVIATIONS * self._deviations

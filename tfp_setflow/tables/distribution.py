@@ -23,6 +23,7 @@ from tfp_setflow.columns.values import read_values
 from tfp_setflow.distributions.of_sets import DistributionOfSets, ModelReference, model_seed, refuse_vectorizing
 from tfp_setflow.io.table_formats import require_few_values
 from tfp_setflow.networks.blocks import in_blocks
+from tfp_setflow.tables.new_sets import draw_own_columns, draw_rows
 from tfp_setflow.tables.requests import as_cells
 from tfp_setflow.tables.table_model import TableModel
 
@@ -101,11 +102,9 @@ class TableDistribution(DistributionOfSets):
         own_seed = model_seed(seed)
 
         def draw(given: tf.Tensor, numbers: tf.Tensor) -> list[tf.Tensor]:
-            sets = tf.range(tf.size(numbers))
-            own = model.draw_own_columns(Rows(given, ~tf.math.is_nan(given), sets), numbers, own_seed)
-            own = tf.ensure_shape(own, given.shape)
-            rows = model.draw_rows(own, tf.fill(tf.shape(sets), self._size), numbers, own_seed)
-            return [own, tf.reshape(rows, [-1, self._size, len(schema.columns)])]
+            own = draw_own_columns(model, given, numbers, own_seed)
+            sets = draw_rows(model, given, own, tf.fill(tf.shape(numbers), self._size), numbers, own_seed)
+            return [sets.own, tf.reshape(sets.checked_rows(), [-1, self._size, len(schema.columns)])]
 
         given = self._own_values([tf.constant(NAN)] * len(schema.own_columns), batch)
         own, rows = self._in_blocks(draw, given, tf.range(tf.size(batch, tf.int64)))

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import tensorflow as tf
 
 from tfp_setflow.anomalies.reference import LEAST_SETS, MOST_SETS
 from tfp_setflow.anomalies.spacing import SpacingScale
@@ -19,6 +20,9 @@ from tfp_setflow.tables import anomalies
 from tfp_setflow.tables.batches import MOST_ROWS, BatchSampler
 from tfp_setflow.tables.classical import Classical, fit_classical
 from tfp_setflow.tables.fitted_table import FittedTable, TableRecord
+from tfp_setflow.tables.keeping.column_order import dependent_columns
+from tfp_setflow.tables.keeping.rulebook import Rulebook
+from tfp_setflow.tables.layout import Condition
 from tfp_setflow.tables.mixed.parameters import MixedModel
 from tfp_setflow.tables.mixed.rescaling import with_scales_in_time
 from tfp_setflow.tables.order_columns import likely_order_columns
@@ -82,10 +86,16 @@ class TableLearner:
         plan = job.checkpoint.plan
         rows, own = self._sets
         training = Splits(examples.fingerprints(), self._seed).training
-        if examples.time_column is None:
-            order_columns = likely_order_columns(self.schema.columns, rows.take(training))
+        # A released checkpoint has a plan without rules, and goes on without them.
+        rulebook = Rulebook() if "parts" in plan else examples.rulebook
+        rulebook = Rulebook.from_dict(plan.setdefault("rulebook", dataclasses.asdict(rulebook)))
+        self._clock = self.schema.names.index(rulebook.clock) if rulebook.clock else examples.time_column
+        if self._clock is None:
+            dependent = dependent_columns(rulebook)
+            likely = likely_order_columns(self.schema.columns, rows.take(training))
+            order_columns = [column for column in likely if self.schema.names[column] not in dependent]
         else:
-            order_columns = [examples.time_column]
+            order_columns = [self._clock]
         self._order_columns = plan.setdefault("keys", order_columns)
         planned = [
             PartPlan.of(rows, bool(self._order_columns)).for_columns(self.schema.columns, rows.sizes),
@@ -97,7 +107,7 @@ class TableLearner:
             self.schema = with_scales_in_time(self.schema, rows.take(training), self._order_columns[0])
         size = concealed_sizes(describe_sizes(self.sizes), self.sizes)
         with cluster.strategy().scope(), seeded(self._seed):
-            self.model = TableModel(self.schema, size, self._row_plan.sizes, self._own_plan.sizes)
+            self.model = TableModel(self.schema, size, self._row_plan.sizes, self._own_plan.sizes, rulebook)
 
     def rounds(self, splits: Splits) -> list[Round]:
         count = max(splits.folds, 1)
@@ -115,23 +125,24 @@ class TableLearner:
         if self._most_steps:
             own_plan = dataclasses.replace(own_plan, steps=min(self._most_steps, own_plan.steps))
         batches = BatchSampler(own, model.summaries(rows).numpy(), model.summarized, True, own_plan.batch_rows)
-        yield TablePart(
-            "own columns", model.own_model, own_plan, batches, splits, _OWN_SHARE * self._minutes, self._job
-        )
+        outer = model.own_model.no_condition(own).outer
+        minutes = _OWN_SHARE * self._minutes
+        yield TablePart("own columns", model.own_model, own_plan, batches, outer, splits, minutes, self._job)
 
         row_plan = dataclasses.replace(self._row_plan, steps=self._most_steps or self._row_plan.steps)
-        batches = BatchSampler(
-            rows, model.conditions(own, True).numpy(), model.conditioning, False, row_plan.batch_rows
-        )
+        condition = model.row_condition(own, with_size=True)
+        batches = BatchSampler(rows, condition.features.numpy(), model.conditioning, False, row_plan.batch_rows)
         if self._examples.rest:
             rest = ((sets.rows, model.conditions(sets.own, True).numpy()) for sets in self._examples.rest())
             batches = batches.followed_by(rest)
         minutes = (1 - _OWN_SHARE) * self._minutes
-        self._row_part = TablePart("rows", model.row_model, row_plan, batches, splits, minutes, self._job)
-        if self._examples.time_column is None:
+        self._row_part = TablePart(
+            "rows", model.row_model, row_plan, batches, condition.outer, splits, minutes, self._job
+        )
+        if self._clock is None:
             self._row_part.candidate_orders = self._order_columns
         else:
-            self._row_part.order_column = self._examples.time_column
+            self._row_part.order_column = self._clock
             self._row_part.may_fall_back = False  # A baseline knows no time.
         yield self._row_part
 
@@ -189,7 +200,7 @@ class TablePart:
     Attributes:
         candidate_orders: The columns along which the rows of a set may follow each other.
         order_column: The one of them that was best in a short trial, unless no order was better still; or the
-            user's time column.
+            user's time column, or the clock of the table's rules.
     """
 
     may_fall_back = True
@@ -200,6 +211,7 @@ class TablePart:
         model: RowModel,
         plan: PartPlan,
         batches: BatchSampler,
+        outer: tf.Tensor,
         splits: Splits,
         minutes: float,
         job: Job,
@@ -210,6 +222,7 @@ class TablePart:
         self.order_column = _NO_ORDER
         self.steps = GraphSteps(model, plan.optimizer, plan.steps * (1 + splits.folds))
         self._model = model
+        self._outer = outer  # of each set's `Condition`
         self._plan = plan
         self._splits = splits
         self._minutes = minutes
@@ -236,18 +249,18 @@ class TablePart:
         """The mean of two scores: in sequence, and of each row given the rest."""
         records, sets = self._validation
         terms = [
-            score_cells(self._model, records, self.batches.conditions_for(sets, in_sequence), in_sequence)
+            score_cells(self._model, records, self._condition(sets, in_sequence), in_sequence)
             for in_sequence in (True, False)
         ]
         return float(np.sum(terms, dtype=float) / 2 / len(records.values))
 
     def score(self, seen: np.ndarray, unseen: np.ndarray) -> dict[str, np.ndarray]:
         records = self.batches.records.take(unseen)
-        conditions = self.batches.conditions_for(unseen, True)
-        scores = {NETWORK: records.totals(score_cells(self._model, records, conditions, True))}
+        condition = self._condition(unseen, True)
+        scores = {NETWORK: records.totals(score_cells(self._model, records, condition, True))}
         for baseline in (EFFECTS, INDEPENDENT):
             self._start_as(seen, _NO_ORDER, has_effects=baseline == EFFECTS)
-            scores[baseline] = records.totals(score_cells(self._model, records, conditions, True))
+            scores[baseline] = records.totals(score_cells(self._model, records, condition, True))
         return scores
 
     def fall_back(self, baseline: str, fits: Sequence[np.ndarray]) -> list[np.ndarray]:
@@ -257,6 +270,9 @@ class TablePart:
             self._start_as(sets, _NO_ORDER, has_effects=baseline == EFFECTS)
             weights.append(self.steps.weights())
         return weights
+
+    def _condition(self, sets: np.ndarray, in_sequence: bool) -> Condition:
+        return Condition(self.batches.conditions_for(sets, in_sequence), tf.gather(self._outer, sets))
 
     def _try_order(self, column: int, trial: Schedule) -> float:
         order = "no order" if column == _NO_ORDER else f"the order of {self._model.columns[column].name}"

@@ -9,6 +9,7 @@ A *span* is a slice of the sorted columns, whose ends may be tensors. None stand
 
 import itertools
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -20,14 +21,33 @@ from tfp_setflow.columns.segments import Rows
 NO_ORDER_COLUMN = -1
 
 
-class ColumnLayout:
-    """Converts between the table's order of the columns and the sorted one."""
+class Condition(NamedTuple):
+    """What one of a table's two models is told of the other's cells. Each has an entry for each set."""
 
-    def __init__(self, columns: Sequence[Column]) -> None:
+    features: tf.Tensor  # float32, which the network reads
+    outer: tf.Tensor  # float64, which the rules read: see `keeping.slots`
+
+    @classmethod
+    def without_rules(cls, features: tf.Tensor | np.ndarray) -> "Condition":
+        return cls(tf.cast(features, tf.float32), tf.cast(features[:, :0], tf.float64))
+
+    def at(self, sets: np.ndarray) -> "Condition":
+        return Condition(tf.gather(self.features, sets), tf.gather(self.outer, sets))
+
+
+class ColumnLayout:
+    """Converts between the table's order of the columns and the sorted one.
+
+    `order` has the table's columns in the order in which a model takes them, if that is not the table's.
+    """
+
+    def __init__(self, columns: Sequence[Column], order: Sequence[int] | None = None) -> None:
         self.count = len(columns)
         level_counts = [count_levels(column) for column in columns]
         self.table_indices = np.argsort(level_counts, kind="stable").astype(np.int32)  # of each sorted column
         self.sorted_indices = np.argsort(self.table_indices).astype(np.int32)  # of each of the table's columns
+        ranks = np.arange(self.count) if order is None else np.argsort(order)
+        self.ranks = ranks[self.table_indices].astype(np.int32)  # of each sorted column, in that order
         self.scales = Scales([columns[index] for index in self.table_indices])
         self.level_counts = self.scales.levels[:, 0]
         self.groups = LevelGroups(self.level_counts.tolist())

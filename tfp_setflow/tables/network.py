@@ -159,7 +159,7 @@ class RowLayers:
 
     def default_order(self) -> tf.Tensor:
         """The order in which a row's cells are scored: the order column, those that give strata, and the others."""
-        ranks = self.layout.table_indices
+        ranks = self.layout.ranks
         if self.mixed:
             ranks = tf.where(self.mixed.gives_strata(), ranks - self.layout.count, ranks)
         return tf.argsort(tf.where(self.is_order_column(), -1 - self.layout.count, ranks))

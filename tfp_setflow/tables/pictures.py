@@ -8,6 +8,7 @@ from tfp_setflow.columns.records import TableSets
 from tfp_setflow.columns.scales import BODY, Scales
 from tfp_setflow.columns.schema import Column
 from tfp_setflow.plots.tables import Ticks, plot_pairs, plot_table_fit
+from tfp_setflow.tables.new_sets import sample_own, sample_rows
 from tfp_setflow.tables.table_model import TableModel
 
 _MOST_SETS = 2000
@@ -39,9 +40,10 @@ def _data_and_samples(model: TableModel, sets: TableSets) -> tuple[TableSets, Ta
     cells_so_far = np.cumsum(np.minimum(sets.rows.sizes[chosen], _MOST_SET_ROWS)) * len(model.schema.columns)
     with_rows = np.arange(np.searchsorted(cells_so_far, _MOST_CELLS))
     is_label = np.arange(own.values.shape[1]) < len(model.schema.features)
-    new_own = model.sample_own(own.showing(is_label), 0)
-    new_rows = model.sample_rows(new_own.take(with_rows), 0, _MOST_SET_ROWS).rows
-    return TableSets(sets.rows.take(chosen[with_rows]), own), TableSets(new_rows, new_own)
+    given = own.showing(is_label)
+    new_own = sample_own(model, given, 0)
+    new_sets, _ = sample_rows(model, given.take(with_rows), new_own.take(with_rows), 0, _MOST_SET_ROWS)
+    return TableSets(sets.rows.take(chosen[with_rows]), own), TableSets(new_sets.rows, new_own)
 
 
 def _pairs(columns: list[Column], data: np.ndarray, samples: np.ndarray) -> Figure:

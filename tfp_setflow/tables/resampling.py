@@ -29,7 +29,7 @@ def draw_given(model: RowModel, given: tf.Tensor, numbers: tf.Tensor, seed: tf.T
     """`given` [sets, columns], with a draw in the place of each NaN. `numbers` and the seed decide the noise."""
     numbers = tf.cast(numbers, tf.int64)
     drawn = _draw_in_order(model, given, numbers, seed)
-    is_given = ~tf.math.is_nan(given)
+    is_given = tf.gather(~tf.math.is_nan(given), model.default_order(), axis=1)
     follows_drawn = tf.cumsum(tf.cast(~is_given, tf.int32), axis=1) > 0
     sets = tf.where(tf.reduce_any(is_given & follows_drawn, 1))[:, 0]
 
@@ -78,7 +78,7 @@ def _log_weights(model: RowModel, given: tf.Tensor, candidates: tf.Tensor) -> tf
     """[sets, candidates]."""
     values = tf.reshape(candidates, [-1, len(model.columns)])
     rows = Rows(values, tf.ones_like(values, tf.bool), tf.range(tf.shape(values)[0]))
-    terms = model.graphs.log_prob(rows, _no_condition(model, rows), rows.owner >= 0, True, 0)
+    terms = model.graphs.log_prob(rows, model.no_condition(rows), rows.owner >= 0, True, 0)
     terms = tf.reshape(to_float64(terms), tf.shape(candidates))
     return tf.reduce_sum(tf.where(tf.math.is_nan(given)[:, None], np.float64(0), terms), 2)
 
@@ -92,9 +92,5 @@ def _draw_in_order(model: RowModel, given: tf.Tensor, numbers: tf.Tensor, seed: 
 def _draw(model: RowModel, given: tf.Tensor, numbers: tf.Tensor, seed: tf.Tensor | int, in_sequence: bool) -> tf.Tensor:
     rows = Rows(given, ~tf.math.is_nan(given), tf.range(tf.shape(given)[0]))
     how = DrawOptions(in_sequence=in_sequence, with_gaps=True, in_range=True)
-    drawn = model.graphs.draw(rows, _no_condition(model, rows), ~rows.is_known, how, numbers, seed)
-    return tf.ensure_shape(drawn, [None, len(model.columns)])
-
-
-def _no_condition(model: RowModel, rows: Rows) -> tf.Tensor:
-    return tf.zeros([tf.size(rows.owner), model.condition_size])
+    drawn = model.graphs.draw(rows, model.no_condition(rows), ~rows.is_known, how, numbers, seed)
+    return tf.ensure_shape(drawn.values, [None, len(model.columns)])

@@ -10,6 +10,7 @@ from those above it in this list:
     arrangement.py   the order of a set's rows, and which rows each one sees
     context.py       what a row knows of the rest of its set
     conditionals.py  the law of each cell, given that and the earlier cells of its row
+    keeping/         what the table's rules allow in each cell
     row_scoring.py   log-probabilities
     row_sampling.py  draws
     row_model.py     their traced graphs, the training step and the file
@@ -18,18 +19,23 @@ from those above it in this list:
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
 import tensorflow as tf
 
 from tfp_setflow.columns.schema import Column
-from tfp_setflow.columns.segments import Rows
+from tfp_setflow.columns.segments import AnyRows, Rows
 from tfp_setflow.models.base import FlowModel
 from tfp_setflow.tables import row_scoring
 from tfp_setflow.tables.classical import Classical
-from tfp_setflow.tables.layout import NO_ORDER_COLUMN, ColumnLayout
+from tfp_setflow.tables.keeping.column_order import drawing_order
+from tfp_setflow.tables.keeping.keeper import Keeper
+from tfp_setflow.tables.keeping.rulebook import Rulebook
+from tfp_setflow.tables.keeping.settling import Settler
+from tfp_setflow.tables.keeping.slots import UNKNOWN
+from tfp_setflow.tables.layout import NO_ORDER_COLUMN, ColumnLayout, Condition
 from tfp_setflow.tables.mixed.layer import MixedLayer
 from tfp_setflow.tables.mixed.parameters import MixedModel
 from tfp_setflow.tables.network import RowLayers, RowSizes
@@ -41,16 +47,39 @@ _ORDER_COLUMN_FIRST = 0.8  # the share of the random orders of the columns that 
 _OUTLIER_NATS = 40.0  # Past this a cell's loss grows only logarithmically, so that one wild value cannot ruin a step.
 
 
+class PartRules(NamedTuple):
+    """A table's rules, as one of its two models is given them."""
+
+    rulebook: Rulebook
+    outer: Sequence[Column]  # the other model's columns, but for a set's size
+    leading: Sequence[str]  # the names of the columns that are drawn before all others
+    is_own: bool  # If so, the model's last column is the size.
+
+    def order(self, columns: Sequence[Column]) -> list[int]:
+        names = [column.name for column in columns]
+        if self.is_own:
+            return [*drawing_order(self.rulebook, names[:-1], self.leading), len(names) - 1]
+        return drawing_order(self.rulebook, names, self.leading)
+
+    def keeper(self, layout: ColumnLayout) -> Keeper | None:
+        """None if no rule is about the model's columns."""
+        size = int(layout.sorted_indices[-1]) if self.is_own else None
+        keeper = Keeper(self.rulebook, layout.scales.columns, self.outer, size)
+        return keeper if keeper.ruled else None
+
+
 class RowGraphs:
     """The model's three questions as graphs. Each is traced once, and Python and a served model share it."""
 
-    def __init__(self, layers: RowLayers) -> None:
+    def __init__(self, layers: RowLayers, keeper: Keeper | None) -> None:
         self.values_a_row = layers.values_a_row
+        self.outer_count = keeper.slots.outer_count if keeper else 0
         flag = tf.TensorSpec([], tf.bool)
         row_flags = tf.TensorSpec([None], tf.bool)
         cell_flags = tf.TensorSpec([None, layers.layout.count], tf.bool)
         rows = Rows(tf.TensorSpec([None, layers.layout.count], tf.float64), cell_flags, tf.TensorSpec([None], tf.int32))
-        condition = tf.TensorSpec([None, len(layers.sources)])
+        outer = tf.TensorSpec([None, self.outer_count], tf.float64)
+        condition = Condition(tf.TensorSpec([None, len(layers.sources)]), outer)
         column = tf.TensorSpec([], tf.int32)
         set_ids = tf.TensorSpec([None], tf.int64)
         seed = tf.TensorSpec([], tf.int64)
@@ -58,12 +87,13 @@ class RowGraphs:
 
         def traced(function: Callable[..., object], *specs: object) -> Callable[..., Any]:
             signature = [rows, condition, *specs]
-            graph = tf.function(functools.partial(function, layers), input_signature=signature, autograph=False)
-            return quick_to_start(graph)
+            question = functools.partial(function, layers, keeper)
+            return quick_to_start(tf.function(question, input_signature=signature, autograph=False))
 
         self.log_prob = traced(row_scoring.log_prob, row_flags, flag, seed)
         self.law = traced(row_scoring.unknown_cells, column)
         self.draw = traced(draw, cell_flags, options, set_ids, seed)
+        self.settler = Settler(keeper, layers.layout, (rows, outer)) if keeper else None
 
 
 @keras.saving.register_keras_serializable(package="tfp_setflow")
@@ -74,16 +104,18 @@ class RowModel(FlowModel):
     where that column is not told. `scales` and `classical` have the columns in the sorted order of a `ColumnLayout`.
     """
 
-    def __init__(self, columns: Sequence[Column], sources: Sequence[int], sizes: RowSizes) -> None:
+    def __init__(
+        self, columns: Sequence[Column], sources: Sequence[int], sizes: RowSizes, rules: PartRules | None = None
+    ) -> None:
         super().__init__("float32", "rows")
         self.columns = tuple(columns)
         self.sources = np.array(sources, np.int32)
         self.sizes = sizes
-        layout = ColumnLayout(columns)
+        layout = ColumnLayout(columns, rules.order(columns) if rules else None)
         self.scales = layout.scales
         self.table_indices = layout.table_indices
         self._row_layers = RowLayers(layout, self.sources, sizes)
-        self.graphs = RowGraphs(self._row_layers)
+        self.graphs = RowGraphs(self._row_layers, rules.keeper(layout) if rules else None)
 
         # Keras finds the weights through these attributes, whose names are the paths in a weights file.
         self.network = self._row_layers.network
@@ -106,6 +138,29 @@ class RowModel(FlowModel):
     def mixed(self) -> MixedLayer | None:
         return self._row_layers.mixed
 
+    @property
+    def filling_order(self) -> list[int]:
+        """The table's columns, in the order in which their gaps are filled. The clock of the rules comes first."""
+        clock = self.graphs.settler.clock if self.graphs.settler else None
+        return self.table_indices[self.order_with(NO_ORDER_COLUMN if clock is None else clock)].tolist()
+
+    @property
+    def has_rules(self) -> bool:
+        return self.graphs.settler is not None
+
+    def default_order(self) -> tf.Tensor:
+        """The table's columns, in the order in which a new row's cells are drawn."""
+        return tf.gather(self.table_indices, self._row_layers.default_order())
+
+    def no_condition(self, rows: AnyRows) -> Condition:
+        """That tells nothing to sets of one row each."""
+        count = tf.size(rows.owner)
+        return Condition(tf.zeros([count, self.condition_size]), tf.fill([count, self.graphs.outer_count], UNKNOWN))
+
+    def is_ranked(self, column: int) -> bool:
+        """Whether a rule may deny a gap in this column its likeliest category."""
+        return bool(self.columns[column].categories and self.graphs.settler and self.graphs.settler.is_ruled(column))
+
     def start_from(
         self, classical: Classical, order_column: int = NO_ORDER_COLUMN, mixed: MixedModel | None = None
     ) -> None:
@@ -125,8 +180,8 @@ class RowModel(FlowModel):
 
     def order_with(self, order_column: int) -> np.ndarray:
         """The sorted columns in the order in which they are scored, if the table's column of that index comes first."""
-        table_indices = self._row_layers.layout.table_indices
-        return np.argsort(np.where(table_indices == order_column, -1, table_indices))
+        layout = self._row_layers.layout
+        return np.argsort(np.where(layout.table_indices == order_column, -1, layout.ranks))
 
     def _learn(self, batch: Batch, sizes: tf.Tensor, start: tf.Tensor | int) -> tf.Tensor:
         mask = batch.mask()

@@ -13,6 +13,10 @@ from tfp_setflow.columns.schema import Schema
 from tfp_setflow.io import grouped_cells
 from tfp_setflow.io.classes import one_a_set
 from tfp_setflow.io.grouped import GroupedTable
+from tfp_setflow.rules.checking import Wishes, require_kept
+from tfp_setflow.rules.table import TableValues
+from tfp_setflow.tables.keeping.choosing import choose_rulebook, with_ruled_columns
+from tfp_setflow.tables.keeping.rulebook import Rulebook
 from tfp_setflow.tables.schema import describe_table
 from tfp_setflow.tables.time_steps import TimeStep
 from tfp_setflow.training.splits import fingerprint, require_enough
@@ -30,6 +34,8 @@ class TableExamples(NamedTuple):
     rest: Callable[[], Iterator[TableSets]] | None  # further sets to stream, if the `sets` are only a sample
     time_column: int | None = None  # its index among the schema's columns
     time_step: TimeStep | None = None
+    rulebook: Rulebook = Rulebook()
+    wishes: str = ""  # the rules that the user declared and dropped
 
     def fingerprints(self, ignored_bits: int = 0) -> list[str]:
         return fingerprints(self.sets, ignored_bits)
@@ -46,6 +52,8 @@ class TableExamples(NamedTuple):
         settings = {"table": hashlib.sha256(repr((self.fingerprints(), kinds)).encode()).hexdigest()}
         if self.time_column is not None:
             settings["time_column"] = self.schema.names[self.time_column]
+        if self.wishes:
+            settings["rules"] = self.wishes
         return settings
 
 
@@ -58,6 +66,8 @@ def examples_of(
     if y is not None:
         data = data.with_own(label or parameters["set_target"], one_a_set(y, len(data.sizes)) if label else y)
     time_name = parameters["time_column"]
+    wishes = Wishes.read(parameters["rules"], parameters["drop_rules"])
+    declared = with_ruled_columns(declared, wishes, data, label)
     schema, notes = describe_table(data, parameters["columns"], label, declared, time_name)
     sets = grouped_cells.read_table_sets(data, schema)
 
@@ -68,8 +78,13 @@ def examples_of(
         if y is not None or not data.table_of(label).is_file:  # A file's classes are text; others keep their type.
             classes = grouped_cells.as_series(schema.features[0], np.arange(len(classes), dtype=float)).tolist()
     set_dtype = grouped_cells.dtype_of(data, data.set_column) if data.set_column else "int64"
-    examples = TableExamples(sets, labels, classes, schema, set_dtype, notes, _rest_of(data, schema))
-    return examples if time_name is None else _with_time_column(examples, data, time_name)
+    examples = TableExamples(sets, labels, classes, schema, set_dtype, notes, _rest_of(data, schema, wishes))
+    clock = None
+    if time_name is not None:
+        examples = _with_time_column(examples, data, time_name)
+        clock = schema.names[examples.time_column or 0]
+    rulebook, of_rules = choose_rulebook(TableValues.of_sets(sets, schema), data, wishes, clock)
+    return examples._replace(rulebook=rulebook, wishes=str(wishes), notes=[*notes, *of_rules])
 
 
 def fingerprints(sets: TableSets, ignored_bits: int = 0) -> list[str]:
@@ -100,8 +115,16 @@ def _without_nan(cells: Records) -> np.ndarray:
     return np.where(cells.is_known, np.nan_to_num(cells.values, nan=np.inf), -np.inf)
 
 
-def _rest_of(data: GroupedTable, schema: Schema) -> Callable[[], Iterator[TableSets]] | None:
+def _rest_of(data: GroupedTable, schema: Schema, wishes: Wishes) -> Callable[[], Iterator[TableSets]] | None:
     read_rest = data.rest
     if read_rest is None:
         return None
-    return lambda: (grouped_cells.read_table_sets(part, schema) for part in read_rest())
+
+    def read() -> Iterator[TableSets]:
+        for part in read_rest():
+            sets = grouped_cells.read_table_sets(part, schema)
+            if wishes.declared:
+                require_kept(wishes.declared, TableValues.of_sets(sets, schema), part)
+            yield sets
+
+    return read

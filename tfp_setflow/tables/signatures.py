@@ -15,13 +15,16 @@ from tfp_setflow.anomalies.spacing import SpacingScale
 from tfp_setflow.anomalies.statistics import AnomalyStatistics
 from tfp_setflow.checks import checked
 from tfp_setflow.columns.scales import Scales
-from tfp_setflow.columns.schema import RARE
-from tfp_setflow.columns.segments import Rows
+from tfp_setflow.columns.schema import RARE, Column
+from tfp_setflow.columns.segments import Rows, fill_nan
 from tfp_setflow.serving.padding import padded
 from tfp_setflow.serving.requests import WARM_UP_ROWS, Input, Signature, setting, under_settings
+from tfp_setflow.tables.agreement import Proposal, agreed_values
 from tfp_setflow.tables.anomalies import measure_known
 from tfp_setflow.tables.arrangement import MOST_SEEN
 from tfp_setflow.tables.cell_laws import CellLaws
+from tfp_setflow.tables.layout import Condition
+from tfp_setflow.tables.new_sets import draw_own_columns, draw_rows, planned_sizes
 from tfp_setflow.tables.requests import CellTensors, Tensors, as_cells
 from tfp_setflow.tables.row_model import RowModel
 from tfp_setflow.tables.table_model import TableModel
@@ -121,6 +124,7 @@ class TableSignatures:
         return under_settings(score, instances, seed=seed)
 
     def _sample(self, sizes: tf.Tensor, seed: tf.Tensor, **cells: tf.Tensor) -> Tensors:
+        model = self._model
         holds = tf.reduce_all(sizes >= 0) & (tf.size(sizes) > 0)
         sizes = checked(sizes, holds, "sizes must have an entry for each set: its size, or 0 to draw one")
         given = self._own_cells.read(cells, self._within_limits(tf.maximum(sizes, 1)) * tf.sign(sizes))
@@ -128,21 +132,18 @@ class TableSignatures:
         are_known = ~tf.reduce_any(given[:, :-1] >= counts)
         given = checked(given, are_known, "set_categories has a category that the fit did not")
 
-        def draw_own_columns(given: tf.Tensor, seed: tf.Tensor) -> Tensors:
-            sets = tf.range(tf.shape(given)[0])
-            own = Rows(given, ~tf.math.is_nan(given), sets)
-            return {
-                "own": tf.ensure_shape(self._model.draw_own_columns(own, tf.cast(sets, tf.int64), seed), given.shape)
-            }
+        def draw(given: tf.Tensor, seed: tf.Tensor) -> Tensors:
+            return {"own": draw_own_columns(model, given, tf.range(tf.shape(given, tf.int64)[0]), seed)}
 
-        def draw_rows(own: tf.Tensor, sizes: tf.Tensor, seed: tf.Tensor) -> Tensors:
-            return {"rows": self._model.draw_rows(own, sizes, tf.range(tf.size(sizes, tf.int64)), seed)}
+        def add_rows(given: tf.Tensor, own: tf.Tensor, sizes: tf.Tensor, seed: tf.Tensor) -> Tensors:
+            sets = draw_rows(model, given, own, sizes, tf.range(tf.size(sizes, tf.int64)), seed)
+            return {"own": sets.own, "rows": sets.checked_rows()}
 
-        own = under_settings(draw_own_columns, {"given": given}, seed=seed)["own"]
+        own = under_settings(draw, {"given": given}, seed=seed)["own"]
         sizes = tf.cast(own[:, -1], tf.int32)
-        sizes = tf.minimum(sizes, self._within_limits(self._model.planned_sizes(sizes)))
-        rows = under_settings(draw_rows, {"own": own, "sizes": sizes}, seed=seed)["rows"]
-        reply = {"sizes": sizes} | self._row_cells.written(rows) | self._own_cells.written(own)
+        sizes = tf.minimum(sizes, self._within_limits(planned_sizes(model, sizes)))
+        drawn = under_settings(add_rows, {"given": given, "own": own, "sizes": sizes}, seed=seed)
+        reply = {"sizes": sizes} | self._row_cells.written(drawn["rows"]) | self._own_cells.written(drawn["own"])
         if "set_categories" in reply:  # The text of a set's own hidden category comes only from the request.
             asked_with = cells["set_categories"]
             is_hidden = (reply["set_categories"] == RARE) & (asked_with != "")
@@ -168,19 +169,21 @@ class TableSignatures:
         reply = {}
         if "numbers" in self._row_cells.places:
             places = self._row_cells.places["numbers"]
-            of_rows = _quantiles_of(model.row_model, rows, model.conditions(own, False), places, levels)
+            of_rows = _quantiles_of(model.row_model, rows, model.row_condition(own, False), places, levels)
             reply["numbers"] = padded(of_rows, request.sizes, request.length, 0)
         if "set_numbers" in self._own_cells.places:
             places = self._own_cells.places["set_numbers"]
-            reply["set_numbers"] = _quantiles_of(model.own_model, own, model.summaries(rows), places, levels)
+            reply["set_numbers"] = _quantiles_of(model.own_model, own, model.own_condition(rows), places, levels)
         return reply
 
     def _fill(self, request: TableRequest) -> Tensors:
         model = self._model
         rows, own = request.without_gaps()
-        reply = _filled(model.own_model, own, model.summaries(rows), self._own_cells, request.cells)
-        of_rows = _filled(model.row_model, rows, model.conditions(own, False), self._row_cells, request.cells)
-        for name, cells in of_rows.items():
+        of_rows = _proposal(model.row_model, rows, model.row_condition(own, with_size=False), len(model.schema.columns))
+        of_own = _proposal(model.own_model, own, model.own_condition(rows), len(model.schema.set_columns))
+        row_values, own_values = agreed_values(model, of_rows, of_own)
+        reply = _as_reply(own, own_values, self._own_cells, request.cells)
+        for name, cells in _as_reply(rows, row_values, self._row_cells, request.cells).items():
             reply[name] = padded(cells, request.sizes, request.length, "" if cells.dtype == tf.string else 0)
         return reply
 
@@ -201,44 +204,64 @@ class TableSignatures:
         return checked(sizes, holds, message, cells)
 
 
-def _filled(part: RowModel, rows: Rows, conditions: tf.Tensor, tensors: CellTensors, given: Tensors) -> Tensors:
-    """The `given` cells, with each gap's typical value."""
-    filled = {}
-    for name, places in tensors.places.items():
-        columns = [_filled_column(part, rows, conditions, at, given[name][:, index]) for index, at in enumerate(places)]
-        filled[name] = tf.stack(columns, 1)
-    return filled
+def _proposal(part: RowModel, rows: Rows, condition: Condition, count: int) -> Proposal:
+    """The typical value of each gap in the first `count` columns. A set's size, which follows those, is no gap."""
+    columns = [_typical_values(part, rows, condition, at) for at in range(count)]
+    rankings = {at: ranking for at, (_, ranking) in enumerate(columns) if part.is_ranked(at)}
+    values = tf.concat([*(values[:, None] for values, _ in columns), rows.values[:, count:]], 1)
+    return Proposal(rows._replace(values=values), rankings)
 
 
-def _filled_column(part: RowModel, rows: Rows, conditions: tf.Tensor, at: int, given: tf.Tensor) -> tf.Tensor:
+def _typical_values(part: RowModel, rows: Rows, condition: Condition, at: int) -> tuple[tf.Tensor, tf.Tensor]:
+    """One column's values [rows], and if it is ranked, its `CellLaws.ranking` in each gap."""
     column = part.columns[at]
-    is_known = rows.is_known[:, at]
+    given = rows.values[:, at]
+    no_ranking = tf.zeros([tf.size(given), len(column.categories) * part.is_ranked(at)], tf.float64)
 
-    def with_typical_values() -> tf.Tensor:
-        asked, *law = part.graphs.law(rows, conditions, at)
+    def with_typical_values() -> tuple[tf.Tensor, tf.Tensor]:
+        asked, *law = part.graphs.law(rows, condition, at)
         is_named = _rows_that_name(rows, at, len(column.categories), asked) >= 0 if column.hidden else False
-        typical = CellLaws(Scales([column]), *law).typical("mean", is_named)
-        return tf.tensor_scatter_nd_update(rows.values[:, at], asked[:, None], typical)
+        laws = CellLaws(Scales([column]), *law)
+        values = tf.tensor_scatter_nd_update(given, asked[:, None], laws.typical("mean", is_named))
+        if not part.is_ranked(at):
+            return values, no_ranking
+        return values, tf.tensor_scatter_nd_update(no_ranking, asked[:, None], laws.ranking(is_named))
 
-    values = tf.cond(tf.reduce_all(is_known), lambda: rows.values[:, at], with_typical_values)
+    return tf.cond(tf.reduce_all(rows.is_known[:, at]), lambda: (given, no_ranking), with_typical_values)
+
+
+def _as_reply(rows: Rows, values: tf.Tensor, tensors: CellTensors, given: Tensors) -> Tensors:
+    """The `given` cells, with the `values` in their gaps."""
+    reply = {}
+    for name, places in tensors.places.items():
+        columns = [
+            _filled_cells(tensors.columns[at], rows, at, values[:, at], given[name][:, index])
+            for index, at in enumerate(places)
+        ]
+        reply[name] = tf.stack(columns, 1)
+    return reply
+
+
+def _filled_cells(column: Column, rows: Rows, at: int, values: tf.Tensor, given: tf.Tensor) -> tf.Tensor:
+    is_known = rows.is_known[:, at]
     cells = as_cells(column, values)
     if column.hidden:  # The model does not hold such a text, but another row of the set does.
         gaps = tf.where(~is_known)
-        categories = tf.cast(tf.gather(values, gaps[:, 0]), tf.int32)
+        categories = tf.cast(fill_nan(tf.gather(values, gaps[:, 0])), tf.int32)
         sources = tf.gather(_rows_that_name(rows, at, len(column.categories), gaps[:, 0]), categories, batch_dims=1)
         is_hidden = (tf.gather(cells, gaps[:, 0]) == RARE) & (sources >= 0)
         cells = tf.tensor_scatter_nd_update(cells, gaps[is_hidden], tf.gather(given, sources[is_hidden]))
     return tf.where(is_known, given, cells)
 
 
-def _quantiles_of(part: RowModel, rows: Rows, conditions: tf.Tensor, places: list[int], levels: tf.Tensor) -> tf.Tensor:
+def _quantiles_of(part: RowModel, rows: Rows, condition: Condition, places: list[int], levels: tf.Tensor) -> tf.Tensor:
     """[rows, places, levels], for `levels` [sets, levels]. A cell that is no gap has its own value at every level."""
 
     def of_column(at: int) -> tf.Tensor:
         given = rows.values[:, at, None] + tf.zeros_like(levels[0])
 
         def with_quantiles() -> tf.Tensor:
-            asked, *law = part.graphs.law(rows, conditions, at)
+            asked, *law = part.graphs.law(rows, condition, at)
             wanted = tf.gather(levels, tf.gather(rows.owner, asked))
             quantiles = CellLaws(Scales([part.columns[at]]), *law).quantiles(wanted)
             return tf.tensor_scatter_nd_update(given, asked[:, None], quantiles)

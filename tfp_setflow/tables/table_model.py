@@ -4,7 +4,7 @@ A set's own columns are those that it has once, such as a patient's sex. A label
 last. Each factor is a `RowModel`: to the first, every set is a single row.
 
 The methods that take `Rows` are TensorFlow operations on one batch, which Python and a served graph both run. Those
-that take `Records` cut the sets into such batches.
+that take `Records` cut the sets into such batches. `new_sets.py` draws from it.
 """
 
 import dataclasses
@@ -13,23 +13,21 @@ from typing import Any, NamedTuple, Self
 
 import keras
 import numpy as np
-import numpy.typing as npt
 import tensorflow as tf
 
 from tfp_setflow.columns.records import Records, TableSets
 from tfp_setflow.columns.scales import BODY, Scales
 from tfp_setflow.columns.schema import Column, Schema
-from tfp_setflow.columns.segments import INF, NAN, AnyRows, Rows, Segments, to_float64
+from tfp_setflow.columns.segments import AnyRows, Rows, Segments, to_float64
 from tfp_setflow.models.base import FlowModel
 from tfp_setflow.networks.dense import Parameter, exact_matmul
-from tfp_setflow.tables.arrangement import positions
 from tfp_setflow.tables.cell_laws import CellLaws
-from tfp_setflow.tables.context import MOST_COUNTED
-from tfp_setflow.tables.layout import NO_ORDER_COLUMN
+from tfp_setflow.tables.keeping.rulebook import Rulebook
+from tfp_setflow.tables.keeping.slots import told_of_own_columns, told_of_rows
+from tfp_setflow.tables.layout import Condition
 from tfp_setflow.tables.mixed.parameters import FARTHEST
 from tfp_setflow.tables.network import RowSizes
-from tfp_setflow.tables.resampling import draw_given
-from tfp_setflow.tables.row_model import RowModel
+from tfp_setflow.tables.row_model import PartRules, RowModel
 from tfp_setflow.tables.row_sampling import DrawOptions
 
 MOST_EMBEDDED = 16
@@ -41,7 +39,7 @@ class ModelPart(NamedTuple):
 
     model: RowModel
     cells: Records
-    conditions: tf.Tensor
+    condition: Condition
 
 
 @keras.saving.register_keras_serializable(package="tfp_setflow")
@@ -55,7 +53,9 @@ class TableModel(FlowModel):
 
     likelihood = "lower_bound"
 
-    def __init__(self, schema: Schema, size: Column, row_sizes: RowSizes, own_sizes: RowSizes) -> None:
+    def __init__(
+        self, schema: Schema, size: Column, row_sizes: RowSizes, own_sizes: RowSizes, rulebook: Rulebook
+    ) -> None:
         super().__init__("float32", "table")
         self.schema = schema
         self.size = size
@@ -64,8 +64,12 @@ class TableModel(FlowModel):
         self._own_scales = Scales(own_columns)
         self.summarized = self._row_scales.summarized_columns
         self.conditioning = self._own_scales.summarized_columns
-        self.row_model = RowModel(schema.columns, self.conditioning.tolist(), row_sizes)
-        self.own_model = RowModel(own_columns, self.summarized.tolist(), own_sizes)
+        self.rulebook = rulebook
+        drawn_first = [*(column.name for column in schema.set_columns), *filter(None, [rulebook.clock])]
+        of_rows = PartRules(rulebook, schema.set_columns, drawn_first, is_own=False)
+        of_own = PartRules(rulebook, schema.columns, [column.name for column in schema.features], is_own=True)
+        self.row_model = RowModel(schema.columns, self.conditioning.tolist(), row_sizes, of_rows)
+        self.own_model = RowModel(own_columns, self.summarized.tolist(), own_sizes, of_own)
         self.flow_layers = [*self.row_model.flow_layers, *self.own_model.flow_layers]
         traits = len(self.summarized) + len(self.conditioning)
         self.embedding = Parameter(np.zeros((1 + traits, MOST_EMBEDDED)), "float64", trainable=False)
@@ -89,6 +93,20 @@ class TableModel(FlowModel):
         totals, _ = sets.pooled(features, len(self.summarized))
         counts = tf.gather(sets.sum(rows.is_known), self.summarized, axis=1)
         return tf.cast(totals / (counts + 1), tf.float32)
+
+    def row_condition(self, own: AnyRows, with_size: bool) -> Condition:
+        """The `conditions`, with what the rules of the rows are told."""
+        features = self.conditions(own, with_size)
+        if not self.row_model.has_rules:
+            return Condition.without_rules(features)
+        return Condition(features, told_of_own_columns(own))
+
+    def own_condition(self, rows: AnyRows) -> Condition:
+        """The `summaries`, with what the rules of the own columns are told."""
+        features = self.summaries(rows)
+        if not self.own_model.has_rules:
+            return Condition.without_rules(features)
+        return Condition(features, told_of_rows(rows, [column.codes for column in self.schema.columns]))
 
     def traits(self, rows: AnyRows, own: AnyRows) -> tf.Tensor:
         """What each of the two models is told of the other's cells, but for a set's size and its label."""
@@ -125,45 +143,11 @@ class TableModel(FlowModel):
 
     def log_likelihood(self, rows: Rows, own: Rows, seed: tf.Tensor | int = 0) -> tf.Tensor:
         """Of each set, given its label. The seed draws the order of the rows, so this is a draw of a lower bound."""
-        row_terms = self.row_model.graphs.log_prob(rows, self.conditions(own, True), rows.owner >= 0, True, seed)
-        own_terms = self.own_model.graphs.log_prob(own, self._no_summaries(own), own.owner >= 0, True, seed)
+        row_terms = self.row_model.graphs.log_prob(rows, self.row_condition(own, True), rows.owner >= 0, True, seed)
+        # The own columns come first, so they are told nothing of the rows.
+        own_terms = self.own_model.graphs.log_prob(own, self.own_model.no_condition(own), own.owner >= 0, True, seed)
         of_rows = Segments(rows.owner).sum(tf.reduce_sum(to_float64(row_terms), 1))
         return of_rows + tf.reduce_sum(to_float64(own_terms[:, len(self.schema.features) :]), 1)
-
-    def draw_own_columns(self, given: Rows, numbers: tf.Tensor, seed: tf.Tensor | int) -> tf.Tensor:
-        """The own columns and sizes of new sets, of which some may be `given`.
-
-        Here and in `draw_rows`, a set's noise depends only on the seed and on its entry in `numbers`. A size outside
-        the fitted ones tells as much as the nearest of those.
-        """
-        if self._is_released:
-            has_given = tf.reduce_any(given.is_known[:, len(self.schema.features) :])
-            how = DrawOptions(in_sequence=~has_given, with_gaps=True, in_range=True)
-            conditions = self._no_summaries(given)
-            return self.own_model.graphs.draw(given, conditions, ~given.is_known, how, numbers, 2 * seed + 1)
-        # If all fitted sets had one size, it tells nothing, and resampling for it would be wasted.
-        is_telling = np.append(np.ones(len(self.schema.set_columns), bool), np.ptp(self.size.fitted_range) > 0)
-        told = tf.where(given.is_known & is_telling, self._with_fitted_sizes(given.values), NAN)
-        return tf.where(given.is_known, given.values, draw_given(self.own_model, told, numbers, 2 * seed + 1))
-
-    def draw_rows(self, own: tf.Tensor, sizes: tf.Tensor, numbers: tf.Tensor, seed: tf.Tensor | int) -> tf.Tensor:
-        """The rows of sets that have these own columns, as many of each as `sizes` says, one set after another."""
-        sets = tf.range(tf.size(sizes))
-        owner = tf.repeat(sets, self.planned_sizes(sizes))
-        is_drawn = positions(owner) < tf.cast(tf.gather(sizes, owner), tf.int32)
-        is_wanted = is_drawn[:, None] & np.ones(len(self.schema.columns), bool)
-        blank = Rows(tf.fill(tf.shape(is_wanted), NAN), tf.zeros_like(is_wanted), owner)
-        conditions = self.conditions(Rows(self._with_fitted_sizes(own), tf.ones_like(own, tf.bool), sets), True)
-        how = DrawOptions(in_sequence=True, with_gaps=True, in_range=True)
-        drawn = self.row_model.graphs.draw(blank, conditions, is_wanted, how, numbers, 2 * seed)
-        return self._in_time_order(tf.boolean_mask(drawn, is_drawn), tf.boolean_mask(owner, is_drawn))
-
-    def planned_sizes(self, sizes: tf.Tensor) -> tf.Tensor:
-        """A set that is smaller than any fitted one is drawn as the first rows of one of the least fitted size."""
-        if self._is_released:
-            return tf.convert_to_tensor(sizes)
-        least, _ = self.size.fitted_range
-        return tf.maximum(sizes, int(min(least, MOST_COUNTED)))
 
     def score_sets(self, sets: TableSets) -> np.ndarray:
         """`log_likelihood` of any number of sets."""
@@ -189,57 +173,14 @@ class TableModel(FlowModel):
         values = np.full((len(labels), len(self.schema.set_columns) + 1), np.nan)
         values[:, 0] = labels
         own = tf.nest.map_structure(tf.constant, Rows(values, ~np.isnan(values), labels.astype(np.int32)))
-        return self.own_model.graphs.log_prob(own, self._no_summaries(own), own.owner >= 0, True, 0).numpy()[:, 0]
-
-    def sample_own(self, given: Records, seed: int) -> Records:
-        """`draw_own_columns` of any number of sets."""
-        values = given.values.copy()
-        for chosen, _, own in batches(self.own_model, given, np.any(~given.is_known, axis=1)):
-            values[chosen] = self.draw_own_columns(own, chosen, seed)
-        return Records.of(values)
-
-    def sample_rows(self, own: Records, seed: int, most: float = np.inf) -> TableSets:
-        """`draw_rows` of any number of sets: of each as many as its size, or the `most`."""
-        sizes = np.minimum(own.values[:, -1], most).astype(int)
-        rows = Records.of(np.zeros((sizes.sum(), len(self.schema.columns))), sizes)
-        for sets in _batches_of_sets(self.row_model, self.planned_sizes(sizes).numpy(), np.arange(len(sizes))):
-            rows.values[rows.rows_of(sets)] = self.draw_rows(own.values[sets], sizes[sets], sets, seed)
-        return TableSets(rows, own)
+        condition = self.own_model.no_condition(own)
+        return self.own_model.graphs.log_prob(own, condition, own.owner >= 0, True, 0).numpy()[:, 0]
 
     def part(self, sets: TableSets, is_own: bool) -> ModelPart:
         """For questions about some cells given all the rest."""
         if is_own:
-            return ModelPart(self.own_model, sets.own, self.summaries(sets.rows))
-        return ModelPart(self.row_model, sets.rows, self.conditions(sets.own, False))
-
-    @property
-    def _is_released(self) -> bool:
-        """Whether it is of model format 6, which must give the samples that it gave then."""
-        return not self.row_model.sizes.keeps_to_range
-
-    def _with_fitted_sizes(self, own: tf.Tensor) -> tf.Tensor:
-        """The own columns, with each size moved into the fitted range."""
-        if self._is_released:
-            return own
-        is_size = np.arange(own.shape[1]) == len(self.schema.set_columns)
-        return tf.where(is_size, tf.clip_by_value(own, *self.size.fitted_range), own)
-
-    def _in_time_order(self, values: tf.Tensor, owner: tf.Tensor) -> tf.Tensor:
-        """Each set's rows, sorted by the order column or else by the first column of dates. Gaps come last."""
-        if self._is_released:
-            return values
-        dates = [index for index, column in enumerate(self.schema.columns) if column.kind == "date"]
-        sorted_index = tf.cast(self.row_model.key_column(tf.float32), tf.int32)
-        of_order = tf.gather(self.row_model.table_indices, tf.maximum(sorted_index, 0))
-        time_column = tf.where(sorted_index >= 0, of_order, dates[0] if dates else NO_ORDER_COLUMN)
-        times = tf.gather(values, tf.maximum(time_column, 0), axis=1)
-        times = tf.where(tf.math.is_nan(times) | (time_column < 0), INF, times)
-        by_time = tf.argsort(times, stable=True)
-        return tf.gather(values, tf.gather(by_time, tf.argsort(tf.gather(owner, by_time), stable=True)))
-
-    def _no_summaries(self, own: Rows) -> tf.Tensor:
-        """In the likelihood the own columns come first, so they are told nothing of the rows."""
-        return tf.zeros([tf.size(own.owner), len(self.summarized)])
+            return ModelPart(self.own_model, sets.own, self.own_condition(sets.rows))
+        return ModelPart(self.row_model, sets.rows, self.row_condition(sets.own, with_size=False))
 
     def _settings(self) -> dict[str, Any]:
         return {
@@ -247,6 +188,7 @@ class TableModel(FlowModel):
             "size": dataclasses.asdict(self.size),
             "row_sizes": dataclasses.asdict(self.row_model.sizes),
             "own_sizes": dataclasses.asdict(self.own_model.sizes),
+            "rulebook": dataclasses.asdict(self.rulebook),
         }
 
     @classmethod
@@ -256,13 +198,14 @@ class TableModel(FlowModel):
             Column.from_dict(settings["size"]),
             RowSizes(**settings["row_sizes"]),
             RowSizes(**settings["own_sizes"]),
+            Rulebook.from_dict(settings.get("rulebook", {})),
         )
 
 
 def score_cells(
     model: RowModel,
     records: Records,
-    conditions: npt.ArrayLike,
+    condition: Condition,
     in_sequence: bool,
     is_seen: np.ndarray | None = None,
     seed: int = 0,
@@ -272,27 +215,27 @@ def score_cells(
         is_seen = np.asarray(records.is_known.any(1) | in_sequence)
     terms = np.zeros(records.values.shape, np.float32)
     for sets, places, rows in batches(model, records):
-        terms[places] = model.graphs.log_prob(rows, tf.gather(conditions, sets), is_seen[places], in_sequence, seed)
+        terms[places] = model.graphs.log_prob(rows, condition.at(sets), is_seen[places], in_sequence, seed)
     return terms
 
 
 def draw_cells(
-    model: RowModel, records: Records, conditions: npt.ArrayLike, is_wanted: np.ndarray, seed: int, how: DrawOptions
+    model: RowModel, records: Records, condition: Condition, is_wanted: np.ndarray, seed: int, how: DrawOptions
 ) -> np.ndarray:
     """The values, with the wanted cells drawn jointly."""
     values = records.values.copy()
     for sets, places, rows in batches(model, records, np.any(is_wanted, axis=1)):
-        values[places] = model.graphs.draw(rows, tf.gather(conditions, sets), is_wanted[places], how, sets, seed)
+        values[places] = model.graphs.draw(rows, condition.at(sets), is_wanted[places], how, sets, seed).values
     return values
 
 
 def laws_of_cells(
-    model: RowModel, records: Records, conditions: npt.ArrayLike, column: int
+    model: RowModel, records: Records, condition: Condition, column: int
 ) -> Iterator[tuple[np.ndarray, CellLaws]]:
     """Of one column's cells that are not known, in parts, each with the places of its rows."""
     scales = Scales([model.columns[column]])
     for sets, places, rows in batches(model, records, ~records.is_known[:, column]):
-        asked, *parameters = map(np.asarray, model.graphs.law(rows, tf.gather(conditions, sets), column))
+        asked, *parameters = map(np.asarray, model.graphs.law(rows, condition.at(sets), column))
         for part, laws in CellLaws.in_parts(scales, *parameters):
             yield places[asked[part]], laws
 
@@ -302,13 +245,13 @@ def batches(
 ) -> Iterator[tuple[np.ndarray, np.ndarray, Rows]]:
     """The sets, the places of their rows, and those rows. A set in which no row is asked about is left out."""
     asked = np.arange(len(records.sizes)) if is_asked is None else np.unique(records.owner[is_asked])
-    for sets in _batches_of_sets(model, records.sizes, asked):
+    for sets in batches_of_sets(model, records.sizes, asked):
         places = records.rows_of(sets)
         owner = np.repeat(np.arange(len(sets), dtype=np.int32), records.sizes[sets])
         yield sets, places, Rows(records.values[places], records.is_known[places], owner)
 
 
-def _batches_of_sets(model: RowModel, sizes: np.ndarray, asked: np.ndarray) -> list[np.ndarray]:
+def batches_of_sets(model: RowModel, sizes: np.ndarray, asked: np.ndarray) -> list[np.ndarray]:
     """The `asked` sets, from the smallest to the largest."""
     if not len(asked):
         return []
