@@ -14,7 +14,7 @@
   `placed_flow.py`.
 - Answers: the model gives a `predictive.py` within a `support.py`, or for a lone target a `cell_predictive.py` of
   `target_cells.py`. `summaries.py` reads quantiles and intervals from those, and `signatures.py` serves them.
-  `contributions.py` says what moved one of them.
+  `questions.py` asks for them through a graph if the rows are few. `contributions.py` says what moved one of them.
 
 `FlowHead`, in `flow_head.py`, puts the same families and distribution on a user's own Keras model. `flow_loss.py`
 trains that model, and `head_signatures.py` serves it.

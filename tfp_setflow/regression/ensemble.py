@@ -6,6 +6,7 @@ predictive distribution.
 """
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -21,6 +22,7 @@ from tfp_setflow.regression.classical import Classical, Reading
 from tfp_setflow.regression.derived_features import DerivedFeatures, DerivedSizes
 from tfp_setflow.regression.placed_flow import PlacedFlow, Placement, center_of, widened
 from tfp_setflow.regression.predictive import Predictive
+from tfp_setflow.regression.questions import Questions
 from tfp_setflow.regression.regression_flow import RegressionFlow
 from tfp_setflow.regression.support import Support
 from tfp_setflow.regression.target_cells import TargetCells
@@ -80,8 +82,29 @@ class Ensemble(FlowModel):
         """The number of training rows that it keeps."""
         return 0 if self.hints is None else self.hints.sizes.near_rows
 
+    @functools.cached_property
+    def questions(self) -> Questions:
+        """What asks its `distribution`, and keeps the graphs of that."""
+        return Questions(self.distribution_in_graphs)
+
     def distribution(self, numbers: tf.Tensor | np.ndarray, texts: tf.Tensor | np.ndarray) -> Predictive:
         """For rows as `read_features` returns them."""
+        return self._distribution_given(self._conditions(numbers, texts))
+
+    def distribution_in_graphs(self, numbers: tf.Tensor | np.ndarray, texts: tf.Tensor | np.ndarray) -> Predictive:
+        """The `distribution` of any number of rows. All graphs that call it share one trace of the networks."""
+        if tf.executing_eagerly():
+            return self.distribution(numbers, texts)
+        return self._distribution_given(self._traced_conditions(numbers, texts))
+
+    @functools.cached_property
+    def _traced_conditions(self) -> tf.types.experimental.PolymorphicFunction:
+        numbers = tf.TensorSpec([None, len(self.schema.numeric_features)], tf.float64)
+        texts = tf.TensorSpec([None, len(self.schema.text_features)], tf.string)
+        return tf.function(self._conditions, input_signature=[numbers, texts], autograph=False)
+
+    def _conditions(self, numbers: tf.Tensor | np.ndarray, texts: tf.Tensor | np.ndarray) -> tf.Tensor:
+        """[rows, members, C]: what each member's flow is given."""
         reading = self._read(encode_features(self.schema, numbers, texts))
         column = self.schema.columns[0]
         conditions = []
@@ -93,11 +116,14 @@ class Ensemble(FlowModel):
                 )
             levels = [member._log_levels(encoded)] if column.scale else []
             conditions.append(tf.concat([placement.beside(encoded), *levels], -1))
+        return tf.stack(conditions, -2)
 
+    def _distribution_given(self, conditions: tf.Tensor) -> Predictive:
+        column = self.schema.columns[0]
         flows = [PlacedFlow(member.bijector) for member in self.members]
         if not column.scale:
-            return Predictive(flows, tf.stack(conditions, -2), Support(self.schema.columns), self.is_scalar)
-        return CellPredictive(flows, tf.stack(conditions, -2), TargetCells(column), self.is_scalar)
+            return Predictive(flows, conditions, Support(self.schema.columns), self.is_scalar)
+        return CellPredictive(flows, conditions, TargetCells(column), self.is_scalar)
 
     def centers(self, encoded: tf.Tensor) -> tf.Tensor:
         """[rows, D]: about the medians of the flows' values, for encoded features, by the first few members."""

@@ -6,6 +6,7 @@ pickle both store only that.
 """
 
 import dataclasses
+import functools
 import numbers
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -34,6 +35,7 @@ from tfp_setflow.regression.features import Features, as_table, read_features, w
 from tfp_setflow.regression.fitting import TrainingData, fit_ensemble, open_checkpoint
 from tfp_setflow.regression.plan import chosen_settings
 from tfp_setflow.regression.predictive import Predictive
+from tfp_setflow.regression.questions import Question
 from tfp_setflow.regression.structure import runs_of_entities
 from tfp_setflow.regression.targets import Targets, read_later_targets, read_targets, require_within, with_codes_as_gaps
 from tfp_setflow.regression.training_rows import (
@@ -258,7 +260,7 @@ class FlowRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     def predict(self, X: Features, return_std: bool = False) -> np.ndarray | tuple[np.ndarray, np.ndarray]:
         """Gives each row's mean, or with `return_std` the mean and the standard deviation."""
-        mean, variance = np.concatenate([block.mean_and_variance() for block in self._blocks(X)], 1)
+        mean, variance = np.concatenate(self._ask(summaries.moments, X), 1)
         return (mean, np.sqrt(variance)) if return_std else mean
 
     def predict_distribution(self, X: Features) -> Predictive:
@@ -273,7 +275,7 @@ class FlowRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     def predict_quantiles(self, X: Features, quantiles: npt.ArrayLike = (0.05, 0.5, 0.95)) -> np.ndarray:
         """Gives an array [rows, quantiles]. They never cross. Of several targets, they are each one's own."""
         scores = scipy.special.ndtri(_probabilities(quantiles, "quantiles"))[:, None]
-        return self._join([summaries.quantiles(block, scores) for block in self._blocks(X, len(scores))])
+        return self._join(self._ask(summaries.quantiles, X, scores, values_per_row=len(scores)))
 
     def predict_interval(self, X: Features, level: float = 0.9, *, conformal: bool = False) -> np.ndarray:
         """Gives the ends [rows, 2] of the central intervals that hold the share `level` of each distribution.
@@ -286,7 +288,7 @@ class FlowRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
             critical = summaries.conformal_critical_values(calibration, level, len(self.schema_.columns))
             return self._join([summaries.conformal_intervals(block, critical) for block in self._blocks(X)])
         critical = scipy.special.ndtri([(1 + level) / 2])
-        return self._join([summaries.central_intervals(block, critical) for block in self._blocks(X)])
+        return self._join(self._ask(summaries.central_intervals, X, critical))
 
     def predict_survival(self, X: Features, times: npt.ArrayLike) -> np.ndarray:
         """Gives an array [rows, times] of the probability that one target is greater than each of the `times`."""
@@ -296,7 +298,7 @@ class FlowRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         if len(self.schema_.columns) > 1:
             raise ValueError(f"survival curves need one target, but there are {len(self.schema_.columns)}")
         events = values[:, None] if self._ensemble.is_scalar else values[:, None, None]
-        return np.concatenate([block.survival_function(events) for block in self._blocks(X, len(values))], 1).T
+        return np.concatenate(self._ask(summaries.survival, X, events, values_per_row=len(values)), 1).T
 
     def calibrate(self, X: Features, y: npt.ArrayLike, *, y_upper: npt.ArrayLike | None = None) -> Self:
         """Prepares conformal intervals at any level, from rows that `fit` did not see."""
@@ -324,8 +326,9 @@ class FlowRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
         It is that of a mass for a count, an atom or a censored value, and else of a density in the targets' units.
         """
-        blocks = self._blocks_with_targets(X, y, y_upper)
-        return np.concatenate([summaries.log_likelihoods(block, ends) for block, ends in blocks])
+        numbers, texts, ends = self._read_with_targets(X, y, y_upper)
+        ask = functools.partial(self._ensemble.questions.ask, summaries.likelihood_for(ends))
+        return np.concatenate([ask(numbers[rows], texts[rows], ends[rows]) for rows in self._slices(len(texts), 1)])
 
     def anomalies(self, X: Features, y: npt.ArrayLike, *, y_upper: npt.ArrayLike | None = None) -> pd.DataFrame:
         """Each row's `log_prob` and, for one target, its `cdf` and a two-sided `p_value`, under the index of `X`."""
@@ -459,6 +462,22 @@ class FlowRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         warn_of_unseen(self.schema_, texts)
         return numbers, texts
 
+    def _read_with_targets(
+        self, X: Features, y: npt.ArrayLike, y_upper: npt.ArrayLike | None
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """As `_read`, with the targets' ends [rows, D, 2]."""
+        numbers, texts = self._read(X)
+        y, y_upper = paired(index_of(X), "y", y, y_upper=y_upper)
+        return numbers, texts, read_later_targets(y, y_upper, len(texts), self.schema_.names).ends
+
+    def _ask(
+        self, question: Question, X: Features, *arguments: np.ndarray, values_per_row: int = 1
+    ) -> list[np.ndarray]:
+        """The answers of the `_blocks`."""
+        numbers, texts = self._read(X)
+        ask = functools.partial(self._ensemble.questions.ask, question)
+        return [ask(numbers[rows], texts[rows], *arguments) for rows in self._slices(len(texts), values_per_row)]
+
     def _blocks(self, X: Features, values_per_row: int = 1) -> Iterator[Predictive]:
         """The distributions of a few rows at a time, which bounds the memory of mapping that many values for each."""
         return self._blocks_of(*self._read(X), values_per_row)
@@ -471,9 +490,7 @@ class FlowRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         self, X: Features, y: npt.ArrayLike, y_upper: npt.ArrayLike | None
     ) -> Iterator[tuple[Predictive, np.ndarray]]:
         """As `_blocks`, each with its targets' ends [rows, D, 2]."""
-        numbers, texts = self._read(X)
-        y, y_upper = paired(index_of(X), "y", y, y_upper=y_upper)
-        ends = read_later_targets(y, y_upper, len(texts), self.schema_.names).ends
+        numbers, texts, ends = self._read_with_targets(X, y, y_upper)
         for rows in self._slices(len(texts), 1):
             yield self._ensemble.distribution(numbers[rows], texts[rows]), ends[rows]
 

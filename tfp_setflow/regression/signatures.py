@@ -120,9 +120,9 @@ def _ensemble_inputs(model: Ensemble) -> tuple[dict[str, Input], Callable[..., P
         if numbers is None:
             numbers = tf.fill([tf.shape(categories)[0], 0], np.float64(0))
         if categories is None:
-            return model.distribution(numbers, tf.fill([tf.shape(numbers)[0], 0], ""))
+            return model.distribution_in_graphs(numbers, tf.fill([tf.shape(numbers)[0], 0], ""))
         texts = [_as_in_training(column, categories[:, index]) for index, column in enumerate(text_columns)]
-        return model.distribution(numbers, tf.stack(texts, 1))
+        return model.distribution_in_graphs(numbers, tf.stack(texts, 1))
 
     inputs = {}
     if numeric_columns:

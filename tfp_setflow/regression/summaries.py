@@ -8,7 +8,7 @@ Observed targets come as ends [rows, D, 2], which are equal unless a target is c
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import scipy.special
@@ -37,10 +37,33 @@ def as_events(distribution: Predictive, ends: np.ndarray) -> tuple[np.ndarray, n
 
 
 def log_likelihoods(distribution: Predictive, ends: np.ndarray) -> np.ndarray:
-    lower, upper = as_events(distribution, ends)
-    if (lower < upper).any():
-        return distribution.log_prob_between(lower, upper).numpy()
-    return distribution.log_prob(lower).numpy()
+    return likelihood_for(ends)(distribution, ends).numpy()
+
+
+def likelihood_for(ends: np.ndarray) -> Callable[[Predictive, Values], tf.Tensor]:
+    """The cheapest function that gives the log-likelihoods of these `ends`."""
+    return _log_prob_between if (ends[..., 0] < ends[..., 1]).any() else _log_prob
+
+
+def _log_prob(distribution: Predictive, ends: Values) -> tf.Tensor:
+    return distribution.log_prob(_ends_as_events(distribution, ends)[0])
+
+
+def _log_prob_between(distribution: Predictive, ends: Values) -> tf.Tensor:
+    return distribution.log_prob_between(*_ends_as_events(distribution, ends))
+
+
+def _ends_as_events(distribution: Predictive, ends: Values) -> list[tf.Tensor]:
+    return tf.unstack(tf.reshape(ends, [-1, *distribution.event_shape, 2]), axis=-1)
+
+
+def moments(distribution: Predictive) -> tf.Tensor:
+    """The means and the variances, stacked."""
+    return tf.stack(distribution.mean_and_variance())
+
+
+def survival(distribution: Predictive, times: Values) -> tf.Tensor:
+    return distribution.survival_function(times)
 
 
 def tail_probabilities(distribution: Predictive, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -101,19 +124,20 @@ def _interpolate(x: tf.Tensor, xs: tf.Tensor, ys: tf.Tensor) -> tf.Tensor:
     return bottom + (x - left) * (top - bottom) / (right - left)
 
 
-def central_intervals(distribution: Predictive, critical: np.ndarray) -> np.ndarray:
+def central_intervals(distribution: Predictive, critical: Values) -> tf.Tensor:
     """The ends [2, rows, D], for critical values that broadcast to [2, D]. An end beside a bound moves out to it."""
     support = distribution.support
-    ends = _spread_quantiles(distribution, np.array([[-1], [1]]) * critical).numpy()
-    snapped = support.snap(ends).numpy()
-    is_rounded = np.abs(snapped - ends) <= support.steps / 2
-    widest = np.array([np.minimum(ends[0], snapped[0]), np.maximum(ends[1], snapped[1])])
-    return np.clip(np.where(is_rounded, snapped, widest), *support.limits.T)
+    ends = _spread_quantiles(distribution, tf.constant([[-1], [1]], tf.float64) * critical)
+    snapped = support.snap(ends)
+    is_rounded = tf.abs(snapped - ends) <= support.steps / 2
+    widest = tf.stack([tf.minimum(ends[0], snapped[0]), tf.maximum(ends[1], snapped[1])])
+    low, high = support.limits.T
+    return tf.minimum(tf.maximum(tf.where(is_rounded, snapped, widest), low), high)
 
 
 def conformal_intervals(distribution: Predictive, critical: np.ndarray) -> np.ndarray:
     """As `central_intervals`, but an end goes past an inferred bound if the calibration rows call for that."""
-    ends = central_intervals(distribution, critical)
+    ends = central_intervals(distribution, critical).numpy()
     under_lower_end, over_upper_end = scipy.special.ndtr(-np.broadcast_to(critical, (2, distribution.size)))
     for index, column in enumerate(distribution.support.columns):
         below = tf.constant([[under_lower_end[index]], [1.0]], tf.float64)
