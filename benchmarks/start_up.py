@@ -14,7 +14,7 @@ from absl import app, flags
 
 DATA_DIR = flags.DEFINE_string("data_dir", None, "ModelNet40. Without it, the time includes making procedural shapes.")
 
-_IMPORTS = "import os, tensorflow, keras, tensorflow_probability as tfp; tfp.distributions.Normal; os._exit(0)"
+IMPORTS = "import os, tensorflow, keras, tensorflow_probability as tfp; tfp.distributions.Normal; os._exit(0)"
 # Runs a module as a command, and leaves when it first asks for something that follows a step.
 _UNTIL_A_STEP = """
 import os, runpy, sys
@@ -52,7 +52,7 @@ def main(_: list[str]) -> None:
             "setflow fit, of a regressor": [*fit, f"{folder}/table.csv", "--target=y"],
             **{f"modelnet, {preset}": [*modelnet, f"--preset={preset}"] for preset in ("default", "paper")},
         }
-        importing = min(seconds_of(_IMPORTS) for _ in range(2))
+        importing = min(seconds_of(IMPORTS) for _ in range(2))
         print(f"{'importing TensorFlow, Keras, TFP':32} {importing:5.1f} s", flush=True)
         for title, command in commands.items():
             seconds = seconds_of(_UNTIL_A_STEP, *command)
