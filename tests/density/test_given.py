@@ -49,7 +49,7 @@ def agreement(own):
 def test_a_later_column_moves_the_earlier_ones_as_in_the_joint_law(model, unconditional):
     drawn = own_columns(model.sample(400, given={"name": "tea"}))
     kept = unconditional[unconditional.name == "tea"]
-    assert agreement(drawn) == pytest.approx(agreement(kept), abs=0.1)
+    assert agreement(drawn) == agreement(kept) == 1
     assert drawn.age.mean() == pytest.approx(kept.age.mean(), abs=1.2)
     assert drawn.age.mean() > unconditional.age.mean() + 8
     assert drawn.age.std() == pytest.approx(kept.age.std(), rel=0.2)

@@ -28,6 +28,12 @@ class Rows(NamedTuple):
     is_known: tf.Tensor  # [rows, columns]
     owner: tf.Tensor  # int32 [rows]: each row's set
 
+    @classmethod
+    def spec(cls, columns: int) -> "Rows":
+        """For the signature of a graph that takes any number of rows."""
+        shape = [None, columns]
+        return cls(tf.TensorSpec(shape, tf.float64), tf.TensorSpec(shape, tf.bool), tf.TensorSpec([None], tf.int32))
+
     def at(self, rows: TensorLike) -> "Rows":
         """The rows with these indices."""
         return Rows(*(tf.gather(part, rows) for part in self))

@@ -77,7 +77,7 @@ class RowGraphs:
         flag = tf.TensorSpec([], tf.bool)
         row_flags = tf.TensorSpec([None], tf.bool)
         cell_flags = tf.TensorSpec([None, layers.layout.count], tf.bool)
-        rows = Rows(tf.TensorSpec([None, layers.layout.count], tf.float64), cell_flags, tf.TensorSpec([None], tf.int32))
+        rows = Rows.spec(layers.layout.count)
         outer = tf.TensorSpec([None, self.outer_count], tf.float64)
         condition = Condition(tf.TensorSpec([None, len(layers.sources)]), outer)
         column = tf.TensorSpec([], tf.int32)

@@ -8,7 +8,8 @@ that take `Records` cut the sets into such batches. `new_sets.py` draws from it.
 """
 
 import dataclasses
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Self
 
 import keras
@@ -29,6 +30,7 @@ from tfp_setflow.tables.mixed.parameters import FARTHEST
 from tfp_setflow.tables.network import RowSizes
 from tfp_setflow.tables.row_model import PartRules, RowModel
 from tfp_setflow.tables.row_sampling import DrawOptions
+from tfp_setflow.training.graph_options import quick_to_start
 
 MOST_EMBEDDED = 16
 _BATCH_VALUES = 24_000_000  # that the network holds for the rows of one batch
@@ -60,10 +62,12 @@ class TableModel(FlowModel):
         self.schema = schema
         self.size = size
         own_columns = (*schema.set_columns, size)
-        self._row_scales = Scales(schema.columns)
-        self._own_scales = Scales(own_columns)
-        self.summarized = self._row_scales.summarized_columns
-        self.conditioning = self._own_scales.summarized_columns
+        row_scales = Scales(schema.columns)
+        own_scales = Scales(own_columns)
+        self.summarized = row_scales.summarized_columns
+        self.conditioning = own_scales.summarized_columns
+        self._summaries = _traced(_summaries, row_scales)
+        self._conditions = _traced(_conditions, own_scales, tf.TensorSpec([], tf.bool))
         self.rulebook = rulebook
         drawn_first = [*(column.name for column in schema.set_columns), *filter(None, [rulebook.clock])]
         of_rows = PartRules(rulebook, schema.set_columns, drawn_first, is_own=False)
@@ -76,23 +80,11 @@ class TableModel(FlowModel):
 
     def conditions(self, own: AnyRows, with_size: bool) -> tf.Tensor:
         """What the rows are told of their sets' own columns."""
-        is_size = np.arange(own.values.shape[1]) == len(self.schema.set_columns)
-        is_told = own.is_known & (~is_size | with_size)
-        return self._own_scales.summary(self._own_scales.cells(tf.transpose(own.values), tf.transpose(is_told)))
+        return self._conditions(_as_rows(own), with_size)
 
     def summaries(self, rows: AnyRows) -> tf.Tensor:
         """What the own columns are told of each set's rows: the mean of their features, shrunk by one row of zeros."""
-        scales = self._row_scales
-        sets = Segments(rows.owner)
-        values = tf.transpose(rows.values)
-        is_known = tf.transpose(rows.is_known)
-
-        def features(block: slice) -> tf.Tensor:
-            return scales.summary(scales.cells(values[:, block], is_known[:, block]))
-
-        totals, _ = sets.pooled(features, len(self.summarized))
-        counts = tf.gather(sets.sum(rows.is_known), self.summarized, axis=1)
-        return tf.cast(totals / (counts + 1), tf.float32)
+        return self._summaries(_as_rows(rows))
 
     def row_condition(self, own: AnyRows, with_size: bool) -> Condition:
         """The `conditions`, with what the rules of the rows are told."""
@@ -200,6 +192,35 @@ class TableModel(FlowModel):
             RowSizes(**settings["own_sizes"]),
             Rulebook.from_dict(settings.get("rulebook", {})),
         )
+
+
+def _conditions(scales: Scales, own: Rows, with_size: tf.Tensor) -> tf.Tensor:
+    is_size = np.arange(len(scales.columns)) == len(scales.columns) - 1
+    is_told = own.is_known & (~is_size | with_size)
+    return scales.summary(scales.cells(tf.transpose(own.values), tf.transpose(is_told)))
+
+
+def _summaries(scales: Scales, rows: Rows) -> tf.Tensor:
+    sets = Segments(rows.owner)
+    values = tf.transpose(rows.values)
+    is_known = tf.transpose(rows.is_known)
+
+    def features(block: slice) -> tf.Tensor:
+        return scales.summary(scales.cells(values[:, block], is_known[:, block]))
+
+    totals, _ = sets.pooled(features, len(scales.summarized_columns))
+    counts = tf.gather(sets.sum(rows.is_known), scales.summarized_columns, axis=1)
+    return tf.cast(totals / (counts + 1), tf.float32)
+
+
+def _traced(function: Callable[..., tf.Tensor], scales: Scales, *specs: tf.TensorSpec) -> Callable[..., tf.Tensor]:
+    """Of a function of the scales, of rows that have their columns, and of any further tensors."""
+    signature = [Rows.spec(len(scales.columns)), *specs]
+    return quick_to_start(tf.function(functools.partial(function, scales), input_signature=signature, autograph=False))
+
+
+def _as_rows(rows: AnyRows) -> Rows:
+    return Rows(rows.values, rows.is_known, rows.owner)
 
 
 def score_cells(

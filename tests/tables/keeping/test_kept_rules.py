@@ -167,6 +167,17 @@ def test_a_cell_that_the_rules_fix_is_filled_exactly(of_visits, name):
         assert np.array_equal(details[name], rows.values[:, [at, at]])
 
 
+def test_in_a_unique_column_the_row_with_the_fewest_choices_chooses_first():
+    table = pd.DataFrame({"id": np.repeat(range(30), 3), "item": list("abc") * 30, "group": list("xxy") * 30})
+    table["mode"] = list("pqq") * 30
+    case = Untrained(table, ["item is unique", "item fixes group", "item fixes mode"])
+    is_shown = np.zeros((30, 3, 3), bool)
+    for number, (first, second) in enumerate(np.random.default_rng(0).integers(3, size=(30, 2))):
+        is_shown[number, first, 1] = is_shown[number, second, 2] = True
+    given = case.sets._replace(rows=case.sets.rows.showing(is_shown.reshape(90, 3)))
+    assert case.broken(filling.summarized(case.model, given, filling.Summaries())[0]) == {}
+
+
 def test_a_gap_that_a_rule_asks_for_stays(of_visits):
     filled, _ = filling.summarized(of_visits.model, of_visits.sets.without_gaps(), filling.Summaries())
     table = of_visits.frame(filled)

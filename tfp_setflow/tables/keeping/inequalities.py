@@ -78,7 +78,8 @@ def _chained_orders(slots: Slots, courses: Sequence[Course]) -> dict[tuple[int, 
 
     # To the own columns a column of the rows has several slots, which all lie between its least and its greatest.
     if slots.is_own:
-        for name in {column.name for column in slots.described[len(slots.columns) :]}:
+        ruled = {slots.index(name) for rule in slots.rulebook.rules for name in rule.names}
+        for name in (slots.described[slot].name for slot in sorted(ruled) if slots.is_outer(slot)):
             chain = [slots.index(name, role) for role in (Role.LEAST, Role.VALUE, Role.GREATEST)]
             margins |= dict.fromkeys(itertools.pairwise(chain), 0)
     for link in sorted({slot for pair in margins for slot in pair}):

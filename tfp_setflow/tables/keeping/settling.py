@@ -109,7 +109,7 @@ class Settler:
     def _settled_categories(
         self, rows: Rows, outer: tf.Tensor, column: int, asked: tf.Tensor, values: tf.Tensor, ranking: tf.Tensor
     ) -> tf.Tensor:
-        """If two rows of a set want the same category of a unique column, the first gets it."""
+        """In a unique column, the rows of a set that have the fewest choices choose first, and then the earliest."""
         slot = int(self._layout.sorted_indices[column])
         categories = tf.range(len(self._keeper.slots.columns[slot].categories), dtype=tf.float64)
 
@@ -120,7 +120,14 @@ class Settler:
             has_choice = is_open & tf.reduce_any(is_allowed, 1)
             best = to_float64(tf.argmax(tf.where(is_allowed, ranking, -INF), 1))
             chosen = tf.where(allowed.may_be_value[slot], tf.where(has_choice, best, values), NAN)
-            is_open = has_choice & (slot in self._keeper.unique) & _repeat(rows, column, asked, chosen, has_choice)
+            is_open = tf.zeros_like(has_choice)
+            if slot in self._keeper.unique:
+                choices = tf.where(has_choice, tf.reduce_sum(to_float64(is_allowed), 1), INF)
+                owner = tf.gather(rows.owner, asked)
+                fewest = tf.math.unsorted_segment_min(choices, owner, rows.owner[-1] + 1)
+                is_due = has_choice & (choices == tf.gather(fewest, owner))
+                is_repeated = _repeat(rows, column, asked, tf.where(has_choice & ~is_due, NAN, chosen), is_due)
+                is_open = has_choice & (~is_due | is_repeated)
             return tf.ensure_shape(chosen, values.shape), tf.ensure_shape(is_open, values.shape)
 
         start = (values, tf.ones_like(values, tf.bool))
