@@ -106,5 +106,5 @@ def plot(compared: pd.DataFrame, path: Path) -> None:
     axes[0].set_yticks(range(len(titles)), [title + "*" * (title in HELD_OUT_TITLES) for title in titles])
     axes[0].invert_yaxis()
     figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper right", ncols=2)
-    figure.suptitle("Beside the better rival. No choice of a default looked at the tables with a star.", x=0.3)
+    figure.suptitle("Beside the better rival. Settings were chosen on the tables without a star.", x=0.3)
     figure.savefig(path, dpi=100)

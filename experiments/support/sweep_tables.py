@@ -45,4 +45,4 @@ TABLES = (
     SweepTable("mlmRev/Contraception", "district", None, "use"),
     SweepTable("lme4/VerbAgg", "id", None, "resp"),
 )
-HELD_OUT = TABLES[2::3]  # No choice of a default looks at these.
+HELD_OUT = TABLES[2::3]  # No setting is chosen by its scores on these.
