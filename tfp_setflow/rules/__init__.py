@@ -5,5 +5,6 @@
 - `checking` names a row that breaks a rule, and joins the rules that a user declares to those that are found.
 - `finding` runs the search for each kind, and `evidence` says whether a rule holds by more than chance.
 
-A rule names columns, and holds none of their values. A found one may have a factor or a step that many sets share.
+`tables/keeping/` makes a model keep them. A rule names columns, and holds none of their values.
+A found one may have a factor or a step that many sets share.
 """

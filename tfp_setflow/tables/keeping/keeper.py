@@ -110,7 +110,7 @@ class Keeper:
 
         A gap stays one. With `only_stored`, a number that is a key becomes one of those that the rulebook stores.
         """
-        is_gap = self._are_gaps(values, column)
+        is_gap = self.are_gaps(values, column)
         fixed = allowed.fixed[column]
         is_listed = tf.gather([each.is_listed for each in self.slots.columns], column)
         values = tf.where(is_gap | is_listed | tf.math.is_nan(fixed), values, fixed)
@@ -133,7 +133,8 @@ class Keeper:
         low, high = tf.unstack(tf.gather(limits, column), 2)
         return (values < low) | (values > high)
 
-    def _are_gaps(self, values: tf.Tensor, column: tf.Tensor | int) -> tf.Tensor:
+    def are_gaps(self, values: tf.Tensor, column: tf.Tensor | int) -> tf.Tensor:
+        """Of one column's values [rows]. Its codes count as gaps."""
         in_each_column = tf.tile(values[None], [len(self.slots.columns), 1])
         return tf.math.is_nan(self.slots.without_codes(in_each_column)[column])
 

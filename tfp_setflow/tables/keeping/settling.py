@@ -91,7 +91,7 @@ class Settler:
             rows = self._with_anchors(rows, course, column, asked, values)
         allowed, told = self._allowed(rows, outer, asked)
         has_room = allowed.low[slot] <= allowed.high[slot]
-        is_moved = has_room & (values < INF)
+        is_moved = has_room & (values < INF) & ~keeper.are_gaps(values, slot)
         values = tf.where(is_moved, tf.clip_by_value(values, allowed.low[slot], allowed.high[slot]), values)
         values = tf.where(tf.gather(rows.is_known[:, column], asked), tf.gather(rows.values[:, column], asked), values)
         finished, _ = keeper.finished(values, slot, allowed, told, only_stored=not is_clock)
