@@ -154,7 +154,8 @@ def _in_time_order(model: TableModel, values: tf.Tensor, owner: tf.Tensor) -> tf
     dates = [index for index, column in enumerate(model.schema.columns) if column.kind == "date"]
     sorted_index = tf.cast(model.row_model.key_column(tf.float32), tf.int32)
     of_order = tf.gather(model.row_model.table_indices, tf.maximum(sorted_index, 0))
-    time_column = tf.where(sorted_index >= 0, of_order, dates[0] if dates else NO_ORDER_COLUMN)
+    is_time = (sorted_index >= 0) & (not (dates and model.rulebook.is_mere_order))
+    time_column = tf.where(is_time, of_order, dates[0] if dates else NO_ORDER_COLUMN)
     times = tf.gather(values, tf.maximum(time_column, 0), axis=1)
     times = tf.where(tf.math.is_nan(times) | (time_column < 0), INF, times)
     by_time = tf.argsort(times, stable=True)

@@ -69,9 +69,12 @@ def choose_rulebook(
     if not kept:
         return Rulebook(), notes
 
+    along_clock = [rule for rule in kept if _clock_of(rule, values)]
+    are_unique_numbers = [isinstance(rule, Unique) and values.kind(rule.name) == "number" for rule in along_clock]
     rulebook = Rulebook(
         texts=tuple(map(str, kept)),
-        clock=clock if any(_clock_of(rule, values) for rule in kept) else None,
+        clock=clock if along_clock else None,
+        is_mere_order=bool(along_clock) and all(are_unique_numbers) and time_column is None,
         implied=tuple(dict.fromkeys(str(rule) for rule in implied if rule not in kept)),
         precisions={name: list(field.precision) for name, field in values.fields.items()},
         keys=keys,

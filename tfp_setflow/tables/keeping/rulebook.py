@@ -24,6 +24,7 @@ class Rulebook:
     Attributes:
         texts: The rules that a user sees: those that were declared, and then those that were found.
         clock: The column along which a set's rows are drawn, if a rule goes from row to row.
+        is_mere_order: Whether that is just a number which never repeats, so that nothing says that it is a time.
         implied: Further rules, which say how the other columns of such rules move along that clock.
         precisions: By the name of each of the table's columns, the fields of its `Precision`.
         keys: By the name of a column that fixes others, those of its values that several sets have, in rising order.
@@ -32,6 +33,7 @@ class Rulebook:
 
     texts: tuple[str, ...] = ()
     clock: str | None = None
+    is_mere_order: bool = False
     implied: tuple[str, ...] = ()
     precisions: dict[str, list[float]] = dataclasses.field(default_factory=dict)
     keys: dict[str, list[float]] = dataclasses.field(default_factory=dict)
