@@ -16,9 +16,7 @@ class Proposal(NamedTuple):
     """For the gaps of one of a table's two models."""
 
     cells: Rows  # Those that are not known hold the proposed values.
-    rankings: Mapping[
-        int, tf.Tensor | np.ndarray
-    ]  # by a column of categories: how well each would do, [rows, categories]
+    rankings: Mapping[int, tf.Tensor | np.ndarray]  # by column: how well each category would do, [rows, categories]
 
 
 def agreed_values(model: TableModel, rows: Proposal, own: Proposal) -> tuple[tf.Tensor, tf.Tensor]:

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import tensorflow as tf
 
-from tfp_setflow.columns.segments import INF, NAN, Rows, fill_nan, put_back, to_float64
+from tfp_setflow.columns.segments import INF, NAN, Rows, fill_nan, to_float64
 from tfp_setflow.tables import arrangement
 from tfp_setflow.tables.keeping.allowed import Allowed, is_within
 from tfp_setflow.tables.keeping.along_clock import Course, Reach, repeats
@@ -66,10 +66,11 @@ class Settler:
                 described = self._keeper.slots.columns[self._layout.sorted_indices[column]]
                 if not described.categories:
                     return with_cells(rows, column, asked, self.settled_numbers(rows, outer, column, asked, values))
-                ranking = tf.one_hot(
-                    tf.cast(fill_nan(values, -1), tf.int32), len(described.categories), dtype=tf.float64
-                )
-                ranking = tf.gather(rankings[column], asked) if column in rankings else ranking
+                if column in rankings:
+                    ranking = tf.gather(rankings[column], asked)
+                else:
+                    proposed = tf.cast(fill_nan(values, -1), tf.int32)
+                    ranking = tf.one_hot(proposed, len(described.categories), dtype=tf.float64)
                 chosen = self._settled_categories(rows, outer, column, asked, values, ranking)
                 return with_cells(rows, column, asked, chosen)
 
@@ -199,7 +200,7 @@ class Settler:
             order = arrangement.row_order(rows, tf.constant(keeper.courses.all[0].column), 0)
         reach = Reach(True, True, arrangement.set_sizes(rows.owner))
         surroundings = keeper.surroundings(rows.at(order), outer, reach)
-        surroundings = surroundings.at(tf.gather(put_back(tf.range(tf.size(order)), order), asked))
+        surroundings = surroundings.at(tf.gather(tf.math.invert_permutation(order), asked))
         told = keeper.told(rows.at(asked), surroundings)
         return keeper.allowed(told, always_rounds=False), told
 
