@@ -44,8 +44,6 @@ from tfp_setflow.training.batches import Batch
 from tfp_setflow.training.graph_options import quick_to_start
 
 _ORDER_COLUMN_FIRST = 0.8  # the share of the random orders of the columns that are made to start with it
-# An export calls each graph in many places, and would otherwise optimise a copy of it for each when it starts.
-_SHARED = {"_noinline": True}
 _OUTLIER_NATS = 40.0  # Past this a cell's loss grows only logarithmically, so that one wild value cannot ruin a step.
 
 
@@ -90,8 +88,7 @@ class RowGraphs:
         def traced(function: Callable[..., object], *specs: object) -> Callable[..., Any]:
             signature = [rows, condition, *specs]
             question = functools.partial(function, layers, keeper)
-            graph = tf.function(question, input_signature=signature, autograph=False, experimental_attributes=_SHARED)
-            return quick_to_start(graph)
+            return quick_to_start(tf.function(question, input_signature=signature, autograph=False))
 
         self.log_prob = traced(row_scoring.log_prob, row_flags, flag, seed)
         self.law = traced(row_scoring.unknown_cells, column)
