@@ -30,6 +30,15 @@ def export(
     when complete. It replaces an earlier export. If it holds anything else, at any depth, a `FileExistsError` names
     that, and nothing changes.
 
+    A model of your own is served with its preprocessing layers and without dropout. Its inputs keep their dtypes, and
+    none may be called `count`, `levels`, `seed`, `targets` or `times`. Exactly one of its outputs must come straight
+    from a head, and the others are not served. For several heads, export `keras.Model(model.input, head.output)` for
+    each.
+
+    With a vector of seeds, each set or row is answered as a request of its own. One seed for a whole request is faster,
+    and gives the same numbers as in Python. The warm-up file, `assets.extra/tf_serving_warmup_requests`, has one
+    request for each signature.
+
     Args:
         model: A `SetDensity`, `FlowRegressor`, `SetFlow` or `RegressionFlow`, or a Keras model of your own that ends
             in a `FlowHead`.

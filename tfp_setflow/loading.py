@@ -17,6 +17,10 @@ def load(path: str | os.PathLike[str]) -> Any:
 
     The model of a table comes as its `SetDensity`. A flow comes as a `SetFlow`, which `SetDensity.load` takes.
     A Keras model comes compiled, with its optimizer's state, if that optimizer and its schedule are Keras's own.
+
+    A damaged file, or one of a newer format, raises a `ValueError`. A model of your own that ends in a `FlowHead` is
+    refused: open it with `keras.saving.load_model`. A table's file of format 6 may also hold a flow of its numbers,
+    which is the estimator's `flow_`.
     """
     model = read_model(path, MODEL_CLASSES)
     if isinstance(model, FittedTable | FlowWithTable):

@@ -60,6 +60,10 @@ def compare(
     Each table is a DataFrame, or one or several paths of files and folders. The arguments from `columns` on are those
     of `SetDensity`. A `set_table` is joined to the real and the held-out sets; the synthetic rows hold its columns.
 
+    The real table decides what each column is, and each table needs five sets. The `held_out` sets must be a random
+    part of the real data. The page loads nothing and runs no script. It shows no real row and no rare text of an
+    undeclared column, but it does quote synthetic rows that break a rule.
+
     Args:
         real: The table that the synthetic one was made from.
         synthetic: It has the same columns. The names of its sets do not matter.

@@ -11,6 +11,11 @@ _MOST_LISTED_RULES = 10
 class Comparison:
     """How a synthetic table differs from the real one. Print it for a summary. Shares are from 0 to 1.
 
+    A distance is Kolmogorov and Smirnov's, or for categories the total variation. An association is a rank correlation,
+    or with a category Cramér's V, on up to 10,000 rows of the first 100 columns. The slopes are the 50 strongest of
+    each level, and take a positive column with a long tail in logarithms. The classifier is gradient boosting, in five
+    folds of whole sets.
+
     Attributes:
         counts: The `rows` and `sets` of each table.
         rules: Each `rule` with its `source`, the shares of `broken_rows` and `broken_sets`, and an `example`.

@@ -85,15 +85,16 @@ class SetDensity(DensityMixin, TransformerMixin, BaseEstimator):
         categorical: Columns whose numbers are codes.
         bounds: By a column's name, "positive" or (low, high), either of which may be None.
         schema: By a column's name, its kind: "number", "real", "count", "category", "boolean", "date", "time" or
-            "ignore"; or a dict of its "kind", its "bounds" and whether it is a set's "own". It may also be the path of
-            a JSON file that holds this, or another model's `schema_`.
+            "ignore"; or a dict of its "kind", its "bounds", whether it is a set's "own", and "hide_rare". It may also
+            be the path of a JSON file that holds this, or another model's `schema_`. A declared category keeps the
+            names of its rare values in the model, unless it has "hide_rare" or another model only inferred it.
         rules: Rules that every row keeps, such as "day <= futime" or "total = a + b", beside those that the fit finds.
             They are parsed and never executed. If the data breaks one, the error names the row.
         drop_rules: Found rules to leave out, or "all".
         label: The column of each set's class, or "folder" for the name of each file's folder. With arrays it only
             names the classes that `y` gives.
         set_target: The column of a number that each set has once, to be predicted from the set's rows. With arrays it
-            only names the numbers that `y` gives.
+            only names the numbers that `y` gives. At least 15 sets need one, and `bounds` may limit it.
         normalize: "center" takes each set's position out of it, "scale" its size too, and "pose" also its rotation.
         preset: The architecture of a flow. "auto" gives a table the model of a table, surfaces in space "default", and
             other sets "latent". Anomalies, completion, ranking and embeddings need one of those, or "bruno".
@@ -187,6 +188,10 @@ class SetDensity(DensityMixin, TransformerMixin, BaseEstimator):
         """Fits the model and its folds. `y` is each set's `label` or `set_target`, unless a column has that.
 
         With a `checkpoint` file, the same call goes on from where an interrupted one was. Delete it after `save`.
+
+        A Series as `y` may be indexed by the sets' names, or by labels of the table's rows. A list or an array goes by
+        the order in which the sets first appear. So does a Series if the sets have no names, or if its index is just 0,
+        1, 2 and so on and those are not the sets' names. Any other index is an error.
         """
         parameters = self._parameters()
         seed = seed_of(self.random_state)
@@ -248,6 +253,11 @@ class SetDensity(DensityMixin, TransformerMixin, BaseEstimator):
         A `row` is a position in the table or array, from 0. For a DataFrame, `.entities` has its order and its index.
         `reference` is ordinary sets that the model did not train on, to score against instead of its own; a model with
         a `label` needs their class too.
+
+        The scores hide dates and years from the model, so a later set is not odd. A gap in such a column still counts,
+        and so does a date that lies far from the rest of its set. A table may lack those columns, and the `label`, in
+        which case each set is judged as one of its most probable class. If it lacks any other column, it needs a
+        `reference`, and the column is then taken from both sides alike.
         """
         answers = self._answers()
         data, y = self._read_with(X, y)
@@ -270,6 +280,16 @@ class SetDensity(DensityMixin, TransformerMixin, BaseEstimator):
 
         The model of a table draws each set's size, unless there is a `size`, and its own columns, unless they are
         `given` as a dict or DataFrame with one value for all sets or one for each. A flow takes a usual set's size.
+
+        A gap in `given` is drawn. The other own columns follow the model's law given those and the size. That law is
+        approximated from 128 candidates for each set, and is poorest for a condition that hardly one of them suits. An
+        unseen category, a number past its bounds and values for which the rules leave no room are errors. A number
+        outside the fitted range, a rare combination and a size outside the fitted ones get a warning. A size below
+        those gives the first rows of a set of the least fitted size.
+
+        A table's sample has gaps only in columns that had them. Dates are written as 2023-10-20, and amounts without
+        their unit. A set's rows come sorted by its time, if it has one. Samples of a model with `normalize` are in the
+        normalised frame.
         """
         answers = self._answers()
         if size is not None:
@@ -314,6 +334,9 @@ class SetDensity(DensityMixin, TransformerMixin, BaseEstimator):
 
         With `partial`, each set is one side of a surface. The result has its own points and then `count` new ones on
         the rest, or as many as match its density. `draws` asks for several answers, each a set of its own.
+
+        In a table with a rule such as "year steps by 1", new rows take the steps that a set lacks, and then those after
+        its last.
         """
         density = self._fitted()
         seed = self._seed(random_state)
@@ -350,6 +373,14 @@ class SetDensity(DensityMixin, TransformerMixin, BaseEstimator):
         A category gets its likeliest value, and a number its "mean" or its "likeliest" value, by the `statistic`.
         `quantiles` add columns such as `wage_q0.05`, and `probabilities` columns such as `p(shop=kiosk)`. With `draws`,
         the result is that many copies, numbered in the column `draw`, each with its gaps drawn jointly.
+
+        Filled numbers stay near the fitted range, unless the rest of the row or a trend leads farther. They never lie
+        on a bound that the fitted numbers did not reach, unless you declared it.
+
+        Only gaps change. In a column of text, a filled cell is spelled like the others. A DataFrame keeps its index,
+        its order and its types. A type is widened only for a value that it cannot hold, as `Int64` is for a mean of
+        2.4. The columns of a text file become numbers where that loses nothing, so amounts with a unit, codes such as
+        00501 and dates stay text.
         """
         one_of(statistic, "`statistic`", ("mean", "likeliest"))
         levels = _quantile_levels(quantiles)
@@ -377,6 +408,9 @@ class SetDensity(DensityMixin, TransformerMixin, BaseEstimator):
 
         A number gets its mean and its `quantiles`, and a category its likeliest value, as in `fill`. To forecast at
         other times, or with some cells known, add such rows to the table and `fill` it.
+
+        Dates keep to months, ends of months, weekdays or hours of the week if the fitted ones did. The sets need not be
+        the fitted ones. Each is forecast from its own last 1024 rows, and not from the other sets of `X`.
         """
         count = whole_number(count, "`count`", 1, _MOST_NEXT_ROWS)
         levels = _quantile_levels(quantiles)
@@ -413,7 +447,12 @@ class SetDensity(DensityMixin, TransformerMixin, BaseEstimator):
         return vectors.take(np.argsort(np.asarray(places_in_y)), axis=0)
 
     def predict_proba(self, X: Sets) -> Result:
-        """[sets, classes], in the order of `classes_`. They are calibrated out of fold, at the fit's mix."""
+        """[sets, classes], in the order of `classes_`. They are calibrated out of fold, at the fit's mix.
+
+        They come from plain views of each set and its other own columns, and from the model's likelihoods only where
+        those help. The views learn a class only from three sets or more. An own column that `X` lacks counts as
+        average. A model of format 1 has only Bayes' rule.
+        """
         data, shares = self._class_shares(X)
         return indexing.by_set(shares, X, data, self.set_column, self.classes_)
 

@@ -65,7 +65,17 @@ class FlowRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     may hold categories, dates and gaps. Results have an axis for the rows first and, unless `y` was a vector, one for
     the targets last. The settings that are None follow the number of rows.
 
-    A Series that has the labels of `X` in another order goes by its index, and anything else by position.
+    A Series that has the labels of `X` in another order goes by its index, and anything else by position. Another
+    order is an error if labels repeat, or if the Series has the plain index 0, 1, 2 and so on, which may be new. Then
+    pass `y.loc[X.index]` or `y.to_numpy()`. scikit-learn's splitters cut by position, so give them both in one order.
+
+    Past the training rows, a feature is followed for twice its range and time for ten times its span, and the
+    prediction then stays level. The probabilities of atoms are not widened there. A censored target has no entities,
+    and more than 16 targets have no such extrapolation. Where training had gaps in a feature, the model learns what a
+    gap tells.
+
+    Several targets get bounds, but no atoms inside their range. Their quantiles and moments are estimated from fixed
+    draws, whereas one target's quantiles are exact.
 
     Args:
         flow: The family of the flows: "affine", "planar", "coupling", "autoregressive", "spline", "monotone", "ode",
@@ -77,10 +87,12 @@ class FlowRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         width: The width of their hidden layers.
         max_steps: The most training steps of each member.
         learning_rate: The peak learning rate.
-        max_minutes: The most time for training, of all members together.
+        max_minutes: The most time for training, of all members together. Compiling, screening the features, fitting
+            the mixed model and growing trees come on top of that.
         random_state: On a CPU one seed gives one result, unless `max_minutes` cuts a fit short.
         verbose: Whether to print the columns and the progress to the standard error.
-        schema: By a column's name, its kind, such as "count", "real", "category", "date" or "ignore".
+        schema: By a column's name, its kind, such as "count", "real", "category", "date" or "ignore". A target without
+            a name is called "y".
         categorical: Columns whose numbers are codes.
         neighbors: Whether the model may keep its training rows, to predict from the nearest ones. Anyone who has the
             model can then read those rows. Otherwise it tries boosted trees, which keep none, and of each entity it
@@ -150,7 +162,9 @@ class FlowRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
             X: The features.
             y: The targets, as a vector or with a column for each. It may also be a column of pandas intervals.
             sample_weight: A weight for each row. A weight of 2 means the same as a repeated row.
-            y_upper: For a censored target, the most that it can be. Such a target is greater than `y`.
+            y_upper: For a censored target, the most that it can be. Such a target is greater than `y`. Either end
+                may be infinite, and where this one equals `y` or is NaN, the target was observed. A cross-validation
+                passes only `y`, so there give that as `pd.Series(pd.arrays.IntervalArray.from_arrays(y, y_upper))`.
             groups: A group for each row. Whole groups are then held out.
             X_val: Features to validate on, in place of held-out rows.
             y_val: The targets of those.
@@ -242,7 +256,11 @@ class FlowRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     @property
     def feature_importances_(self) -> np.ndarray:
-        """The nats a held-out row that shuffling each feature costs, after `fit(report=True)`."""
+        """The nats a held-out row that shuffling each feature costs, after `fit(report=True)`.
+
+        A feature that only changes the spread counts too. Two features that repeat each other may both look
+        unimportant. There are no importances for more than 500 features.
+        """
         report = self.report_
         if report is None or report.importances is None:
             raise AttributeError("feature_importances_ are measured on held-out rows: call fit with report=True")
@@ -281,6 +299,8 @@ class FlowRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         """Gives the ends [rows, 2] of the central intervals that hold the share `level` of each distribution.
 
         With `conformal`, which needs `calibrate`, the ends are moved so that the coverage is guaranteed.
+
+        An interval includes its ends, so for counts it covers more than its level.
         """
         level = _level(level)
         if conformal:
@@ -301,7 +321,12 @@ class FlowRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         return np.concatenate(self._ask(summaries.survival, X, events, values_per_row=len(values)), 1).T
 
     def calibrate(self, X: Features, y: npt.ArrayLike, *, y_upper: npt.ArrayLike | None = None) -> Self:
-        """Prepares conformal intervals at any level, from rows that `fit` did not see."""
+        """Prepares conformal intervals at any level, from rows that `fit` did not see.
+
+        Each end then moves along its row's own quantiles, so widths stay adaptive. A level needs enough rows: 9 for
+        90%, and 99 for 99%. A censored row counts as covered only if its whole interval is, so if more than a few are
+        censored from above, the upper end is infinite.
+        """
         scores = []
         is_censored = False
         for block, ends in self._blocks_with_targets(X, y, y_upper):
@@ -325,6 +350,10 @@ class FlowRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         """Each row's exact log-likelihood in nats, and -inf outside bounds that were declared.
 
         It is that of a mass for a count, an atom or a censored value, and else of a density in the targets' units.
+
+        A value on a grid has its step's mass over the step, and one between two steps is scored as the nearer. Values
+        past an inferred bound share a probability of at most 1 in 10,000. Samples and means stay within such a bound,
+        but a conformal interval may pass it.
         """
         numbers, texts, ends = self._read_with_targets(X, y, y_upper)
         ask = functools.partial(self._ensemble.questions.ask, summaries.likelihood_for(ends))

@@ -29,6 +29,13 @@ class FlowHead(keras.layers.Layer):
     them, and `loss` trains them. Targets stay in their own units, since the head standardises them by the mean and the
     deviation of all that it has trained on.
 
+    Keras rounds arrays to float32, so pass targets that need more digits as a `tf.data.Dataset`. `fit` works under
+    `MirroredStrategy`, with `jit_compile=True` and with sample weights. A row of weight 0, or a masked step of a
+    sequence, may hold any target. Any other NaN raises an error, or under XLA makes the loss NaN.
+
+    A model that `keras.saving.load_model` opens comes compiled with this loss, and `model.layers[-1]` or
+    `model.get_layer` gives its head. Its file and its weights file both hold the targets' scale.
+
     Args:
         target_size: The number of targets. A lone target may have shape [...] or [..., 1].
         flow: One of the families of `FlowRegressor`.

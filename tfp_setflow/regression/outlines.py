@@ -4,6 +4,9 @@ An entity can have more effects than rows. Their means and covariances would the
 features exactly, however noisy those are: shrinkage can be undone. So the effects are estimated from an outline, which
 is the least-squares broken line through the entity's rows, with a corner at every third row or fewer. Whatever can be
 computed from an outline is a sum over at least three rows.
+
+An entity of three rows thus leaves only means, one of four to six a straight line, and every three further rows add a
+bend. The file also tells about how many rows each entity has.
 """
 
 import numpy as np

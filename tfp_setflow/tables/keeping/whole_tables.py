@@ -1,4 +1,8 @@
-"""Applies a model's rules to all sets of a table at once, in NumPy. A served model sees each set alone, and cannot."""
+"""Applies a model's rules to all sets of a table at once, in NumPy. A served model sees each set alone, and cannot.
+
+A model stores the name of each code that three sets have, and new sets get only those codes. With any other code, all
+rows of one answer get the same name, which is the one that the user's table has with it, if any.
+"""
 
 import numpy as np
 import pandas as pd
