@@ -20,9 +20,9 @@ plugins:
             show_source: false
 nav:
   - index.md
-  - Jobs: [grouped-rows.md, tables.md, rules.md, compare.md, point-clouds.md, predicting.md, regression.md, serving.md, privacy.md]
-  - Guides: [queries.md, command.md, files.md, api.md, tfp.md, machines.md, performance.md]
-  - Methods: [models.md, continuous.md]
+  - Jobs: [sets.md, tables.md, regression.md]
+  - Interfaces: [command.md, api.md, tfp.md, serving.md]
+  - Topics: [files.md, columns.md, rules.md, queries.md, privacy.md, machines.md, models.md]
   - Reference: [reference/estimators.md, reference/models.md, reference/callbacks.md, reference/functions.md, reference/bijectors.md]
   - Figures: [results.md, experiments.md, data.md]
   - development.md

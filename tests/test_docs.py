@@ -12,11 +12,10 @@ PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("doc
 SLOW_PAGES = {
     "README.md",
     "api.md",
-    "grouped-rows.md",
-    "point-clouds.md",
     "regression.md",
     "rules.md",
     "serving.md",
+    "sets.md",
     "tables.md",
     "tfp.md",
 }
