@@ -104,6 +104,33 @@ def index_of(optimizer: keras.optimizers.Optimizer, variable: keras.Variable | t
     return optimizer._get_variable_index(variable)
 
 
+class UpdatesAtOnce(keras.optimizers.Optimizer):
+    """An optimizer that is given all weights in one call, where Keras would call `update_step` for each."""
+
+    def update_all(self, gradients: list[tf.Tensor], variables: list[tf.Variable], learning_rate: tf.Tensor) -> None:
+        """Runs on each replica, with that replica's copies of the variables."""
+        raise NotImplementedError
+
+    def update_step(self, gradient: tf.Tensor, variable: tf.Variable, learning_rate: tf.Tensor) -> None:
+        self.update_all([gradient], [variable], learning_rate)
+
+    def _distributed_tf_update_step(
+        self,
+        distribution: tf.distribute.Strategy,
+        grads_and_vars: Sequence[tuple[tf.Tensor, tf.Variable]],
+        learning_rate: tf.Tensor,
+    ) -> None:
+        @tf.autograph.experimental.do_not_convert
+        def on_replica(
+            _: tf.Variable, gradients: list[tf.Tensor], variables: list[tf.Variable], rate: tf.Tensor
+        ) -> None:
+            self.update_all(gradients, variables, rate)
+
+        gradients = [gradient for gradient, _ in grads_and_vars]
+        variables = [variable for _, variable in grads_and_vars]
+        distribution.extended.update(variables[0], on_replica, args=(gradients, variables, learning_rate), group=False)
+
+
 def fuse(optimizer: keras.optimizers.Optimizer) -> None:
     """Gives a plain Adam or AdamW TensorFlow's one fused update. Its variables, settings and saved form stay Keras's.
 

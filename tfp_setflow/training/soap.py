@@ -3,16 +3,20 @@
 A weight matrix with gradients G has two sides. Side 0 keeps a running sum of G G^T and side 1 of G^T G: their
 scatters. The eigenvectors of a scatter are that side's axes, Q_0 or Q_1. A step is Q_0 adam(Q_0^T G Q_1) Q_1^T.
 A side that is too wide has no axes, and neither has a weight that is no matrix, whose step is then Adam's.
+
+A flow has hundreds of small weights, and launching an operation costs more than its arithmetic. So the weights of one
+shape are stacked, and take their step together.
 """
 
+import collections
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import keras
 import tensorflow as tf
 
-from tfp_setflow.keras_hooks import index_of
+from tfp_setflow.keras_hooks import UpdatesAtOnce, index_of
 
 _BETA_1 = 0.9
 _BETA_2 = 0.99
@@ -25,7 +29,7 @@ _WIDEST = 256  # side of a matrix that gets axes of its own
 
 
 class _State(NamedTuple):
-    """What is kept for one weight. Adam's two moments are in the axes."""
+    """What is kept for a stack of weights. Adam's two moments are in the axes."""
 
     mean: tf.Tensor
     square: tf.Tensor
@@ -34,7 +38,7 @@ class _State(NamedTuple):
 
 
 @keras.saving.register_keras_serializable(package="tfp_setflow")
-class Soap(keras.optimizers.Optimizer):
+class Soap(UpdatesAtOnce):
     """Its steps cost more than Adam's, but a model of surfaces gets farther in the same time."""
 
     def __init__(self, learning_rate: float = 1e-3, **kwargs: Any) -> None:
@@ -58,21 +62,35 @@ class Soap(keras.optimizers.Optimizer):
             if 1 < size <= _WIDEST
         }
 
-    def update_step(self, gradient: tf.Tensor, variable: keras.Variable, learning_rate: tf.Tensor) -> None:
-        index = index_of(self, variable)
+    def update_all(self, gradients: list[tf.Tensor], variables: list[tf.Variable], learning_rate: tf.Tensor) -> None:
+        groups = collections.defaultdict(list)
+        for gradient, variable in zip(gradients, variables, strict=True):
+            groups[variable.dtype, tuple(variable.shape)].append((gradient, variable))
+        for group in groups.values():
+            alike_gradients, alike_variables = zip(*group, strict=True)
+            self._update_alike(tf.stack(alike_gradients), alike_variables, learning_rate)
+
+    def _update_alike(self, gradients: tf.Tensor, variables: Sequence[tf.Variable], learning_rate: tf.Tensor) -> None:
+        """Takes one step for a stack of weights that have one shape."""
+        indices = [index_of(self, variable) for variable in variables]
+        parts = list(zip(*map(self._kept_for, indices), strict=True))  # each with a variable for every weight
+        step = _traced_step(gradients.dtype, gradients.shape.rank, tuple(self._axes[indices[0]]))
+        count = tf.cast(self.iterations.value, gradients.dtype)
+        moves, *new_parts = step(gradients, count, tf.cast(learning_rate, gradients.dtype), *map(tf.stack, parts))
+        for part, stacked in zip(parts, new_parts, strict=True):
+            for kept, value in zip(part, tf.unstack(stacked, len(variables)), strict=True):
+                kept.assign(value, read_value=False)
+        for variable, move in zip(variables, tf.unstack(moves, len(variables)), strict=True):
+            variable.assign_sub(move, read_value=False)
+
+    def _kept_for(self, index: int) -> list[tf.Variable]:
         kept = [self._means[index], self._squares[index], self._scatters[index], self._axes[index]]
-        state = [each.value for each in tf.nest.flatten(kept)]
-        step = _traced_step(gradient.dtype, len(variable.shape), tuple(self._axes[index]))
-        count = tf.cast(self.iterations.value, gradient.dtype)
-        move, *new_state = step(gradient, count, tf.cast(learning_rate, gradient.dtype), *state)
-        for part, value in zip(state, new_state, strict=True):
-            part.assign(value, read_value=False)
-        variable.assign_sub(move)
+        return [each.value for each in tf.nest.flatten(kept)]
 
 
 @functools.cache
 def _traced_step(dtype: tf.DType, rank: int, sides: tuple[int, ...]) -> Callable[..., list[tf.Tensor]]:
-    """One graph serves all weights that have axes on these `sides`. Tracing one for each would take seconds."""
+    """One graph serves all stacks of weights that have axes on these `sides`. Tracing one for each would take seconds."""
 
     def step(gradient: tf.Tensor, count: tf.Tensor, rate: tf.Tensor, *flat_state: tf.Tensor) -> list[tf.Tensor]:
         mean, square, *matrices = flat_state
