@@ -30,13 +30,14 @@ def run() -> None:
     from experiments.support import clouds
     from tfp_setflow.plots.clouds import plot_cloud_rows
 
-    batching = clouds.CloudBatches.of(training_flags.PRESET.value)
+    recipe = clouds.Recipe.of(training_flags.PRESET.value)
     model, facts = training_flags.train(
         folder,
         _SCHEDULE,
-        functools.partial(batching.draw, splits.train, False),
+        functools.partial(recipe.draw, splits.train, False),
         lambda model: clouds.validation_score(model, splits.validation),
         {**settings, "condition_on_class": False},
+        soap=recipe.soap,
         entity_size=3,
     )
 

@@ -24,11 +24,12 @@ from tfp_setflow.training.schedule import Schedule
 if TYPE_CHECKING:
     from tfp_setflow import SetFlow
 
-_REAL_SCHEDULE, _PROCEDURAL_SCHEDULE = Schedule(minutes=10, validations=4), Schedule(minutes=2, validations=2)
+_REAL_SCHEDULE, _PROCEDURAL_SCHEDULE = Schedule(minutes=10, validations=5), Schedule(minutes=2, validations=2)
 _DENSE_SIZE, _PICTURE_COLUMNS = 10_000, 6
 
 CLASS = flags.DEFINE_string("class", "airplane", "A ModelNet40 class, a comma-separated list of them, or 'all'.")
 CONDITION = flags.DEFINE_bool("condition_on_class", False, "Give the model each shape's class.")
+EXPORT = flags.DEFINE_bool("export", True, "Also write the model for TF Serving.")
 flags.adopt_module_key_flags(protocol_flag)
 flags.adopt_module_key_flags(shape_flags)
 flags.adopt_module_key_flags(training_flags)
@@ -68,18 +69,19 @@ def run() -> None:
     import tfp_setflow as sf
     from experiments.support import clouds
 
-    batching = clouds.CloudBatches.of(training_flags.PRESET.value)
+    recipe = clouds.Recipe.of(training_flags.PRESET.value)
     model, facts = training_flags.train(
         folder,
         _REAL_SCHEDULE if is_real else _PROCEDURAL_SCHEDULE,
-        functools.partial(batching.draw, splits.train, CONDITION.value),
+        functools.partial(recipe.draw, splits.train, CONDITION.value),
         lambda model: clouds.validation_score(model, splits.validation),
         {**settings, "condition_on_class": CONDITION.value},
+        soap=recipe.soap,
         entity_size=3,
         num_classes=len(classes) * CONDITION.value,
     )
 
-    print(f"Testing, exporting and sampling the weights of step {facts['best_step']}.", flush=True)
+    print(f"Testing and sampling the weights of step {facts['best_step']}.", flush=True)
     tested_under = protocol_flag.PROTOCOL.value
     scores = clouds.nats_per_point(model, splits.test, under=tested_under)
     metrics = {
@@ -91,14 +93,16 @@ def run() -> None:
         "test_nats_per_point_by_shape": scores.tolist(),
     }
     write_json(folder / "metrics.json", metrics)
-    sf.export(model, folder / "saved_model")
+    if EXPORT.value:
+        sf.export(model, folder / "saved_model")
     draw_samples(model, splits, folder / "samples.png")
 
     kind = model.likelihood.replace("_", " ") + ("" if is_real else ", on procedural shapes")
     if tested_under == "flowscan":
         kind += ", under FlowScan's protocol"
     print(f"Test: {with_margin(scores)} nats a point (two standard errors; {kind}).")
-    print(f"Wrote model.keras, saved_model/, metrics.json, samples.png, logs/ and checkpoint.npz in {folder}")
+    exported = "saved_model/, " if EXPORT.value else ""
+    print(f"Wrote model.keras, {exported}metrics.json, samples.png, logs/ and checkpoint.npz in {folder}")
 
 
 if __name__ == "__main__":

@@ -74,7 +74,7 @@ def variants(preset: str) -> dict[str, Variant]:
         "unconditioned": changing("Coupling", "entities", condition_size=0),
         "affine": changing("Coupling", "entities", bins=0),
         "no_mixing": without("LinearMixing", "entities"),
-        "one_size": Variant(whole, cycle=clouds.BATCH_CYCLE[:1]),
+        "one_size": Variant(whole, cycle=tuple(clouds.Recipe.of(preset).cycle[:1])),
         "no_log_size": Variant(whole, knows_size=False),
         "batch_norm": of([batch_norm if layer.bijector == "ActNorm" else layer for layer in whole.layers]),
     }
@@ -85,13 +85,13 @@ def validation_scores(preset: str, variant: Variant, splits: Splits, steps: int,
     with cluster.strategy().scope(), seeded(seed):
         model = SetFlow(3, variant.architecture)
     schedule = (Schedule if variant.decays else _ConstantRate)(steps=steps)
-    batches = clouds.CloudBatches.of(preset)
-    draw = functools.partial(batches._replace(cycle=variant.cycle or batches.cycle).draw, splits.train, False)
+    recipe = clouds.Recipe.of(preset)
+    draw = functools.partial(recipe._replace(cycle=variant.cycle or recipe.cycle).draw, splits.train, False)
     # A set of any size then passes for one of the usual 128 points.
     blind = mock.patch.object(DeepSet, "log_size", lambda _, mask: np.log(128) + tf.zeros_like(mask[..., :1]))
     with contextlib.nullcontext() if variant.knows_size else blind:
         train(
-            started(model, draw, seed, 1.0 if variant.clips else None, variant.soap and preset == "default"),
+            started(model, draw, seed, 1.0 if variant.clips else None, variant.soap),
             schedule,
             None,
             Job(),

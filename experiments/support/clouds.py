@@ -10,29 +10,32 @@ from tfp_setflow.data.shapes import Shapes
 from tfp_setflow.sets.set_flow import SetFlow
 from tfp_setflow.training.graph_steps import Drawn
 
-# (shapes, points a shape), in turn. Many small sets teach the overall shape cheaply; full ones teach the surface.
-BATCH_CYCLE = (*5 * [(48, 128)], (3, protocol.TEST_SET_SIZE))
 _VALIDATION_SHAPES, _SOLVED_VALIDATION_SHAPES = 80, 10  # A solver takes a second for each.
 
 
-class CloudBatches(NamedTuple):
-    cycle: Sequence[tuple[int, int]] = BATCH_CYCLE
-    augmented: bool = True
-    turned: bool = True
+class Recipe(NamedTuple):
+    """How a preset is trained. Many small sets teach the overall shape cheaply, and full ones teach the surface."""
+
+    cycle: Sequence[tuple[int, int]] = (*3 * [(12, 256)], (3, protocol.TEST_SET_SIZE))  # (shapes, points), in turn
+    is_stretched: bool = True
+    soap: bool = True
 
     @classmethod
-    def of(cls, preset: str) -> "CloudBatches":
+    def of(cls, preset: str) -> "Recipe":
         # Flow matching reads few entities of a set, at one time, so it needs many sets. And it is for samples, which
-        # would show the augmentation's stretches.
+        # would show the stretches.
         if preset == "continuous":
-            return cls([(48, 256)], False)
-        # The default turns each shape to one heading by itself, and gains most from full clouds.
-        return cls([(64, 128), (3, protocol.TEST_SET_SIZE)], turned=False) if preset == "default" else cls()
+            return cls([(48, 256)], is_stretched=False, soap=False)
+        if preset == "default":  # Its small sets are cheap, since they end before the search for neighbours.
+            return cls([(64, 128), (2, protocol.TEST_SET_SIZE), (64, 128), (4, 512)])
+        return cls()
 
     def draw(self, shapes: Shapes, with_labels: bool, step: int, rng: np.random.Generator) -> Drawn:
         count, set_size = self.cycle[step % len(self.cycle)]
         chosen = rng.integers(len(shapes.points), size=count)
-        stored = protocol.augment(shapes.points[chosen], rng, self.turned) if self.augmented else shapes.points[chosen]
+        stored = shapes.points[chosen]
+        if self.is_stretched:
+            stored = protocol.augment(stored, rng, turns=False)
         return protocol.draw(stored, set_size, rng), shapes.labels[chosen] if with_labels else None
 
 

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
@@ -20,6 +20,12 @@ from tfp_setflow.training.schedule import Schedule
 from tfp_setflow.training.soap import Soap
 
 _SAMPLE_BATCHES, _LEAST_STEPS_A_MINUTE = 32, 500
+
+
+class Trained(NamedTuple):
+    model: SetFlow
+    state: RunState
+    validation_curve: list[list[float]]  # the minutes and the score of each validation
 
 
 def started(
@@ -46,13 +52,21 @@ def train_in(
     validate: Callable[[SetFlow], float],
     schedule: Schedule,
     settings: dict[str, Any],
-) -> tuple[SetFlow, RunState]:
-    """`validate` scores a model in nats an entity. A checkpoint is resumed if it has the same `settings`."""
+    soap: bool = False,
+) -> Trained:
+    """`validate` scores a model in nats an entity. A checkpoint is resumed if it has the same `settings`.
+
+    SOAP trains a model of surfaces, and with `soap` any other. A resumed run keeps the optimizer that it began with.
+    """
     with cluster.strategy().scope():
         checkpoint = Checkpoint(folder / "checkpoint.npz", settings, precious=True)
         model = planned_model(checkpoint, build, settings["seed"])
     planned = schedule.steps or schedule.minutes * _LEAST_STEPS_A_MINUTE
-    steps, job = started(model, draw, settings["seed"], planned=planned), Job(checkpoint, _Logged(folder / "logs"))
+    is_new = not checkpoint.runs
+    by_soap = checkpoint.plan.setdefault("soap", model.is_surface or (soap and is_new))
+    steps = started(model, draw, settings["seed"], soap=by_soap, planned=planned)
+    curve = checkpoint.plan.setdefault("validation_curve", [])
+    job = Job(checkpoint, _Logged(folder / "logs", curve))
 
     def save() -> None:
         model.optimizer.learning_rate = schedule.learning_rate  # It decays to zero, at which a model would not learn.
@@ -66,12 +80,15 @@ def train_in(
         advice = f"Try a lower learning rate. The best weights so far are in {folder / 'model.keras'}"
         raise FloatingPointError(f"{error.finding}. {advice}") from error
     save()
-    return model, state
+    return Trained(model, state, curve)
 
 
 class _Logged(Progress):
-    def __init__(self, folder: Path) -> None:
+    """Prints the progress, writes it for TensorBoard, and adds each validation to a `curve`."""
+
+    def __init__(self, folder: Path, curve: list[list[float]]) -> None:
         super().__init__(lambda line: print(line, flush=True))
+        self._curve = curve
         self._logs = (
             tf.summary.create_file_writer(str(folder)) if cluster.is_chief() else tf.summary.create_noop_writer()
         )
@@ -83,4 +100,5 @@ class _Logged(Progress):
             tf.summary.scalar("learning_rate", state.rates[-1])
             if validation is not None:
                 tf.summary.scalar("validation_nats_per_point", validation)
+                self._curve.append([state.seconds / 60, validation])
         self._logs.flush()

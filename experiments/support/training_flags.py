@@ -41,6 +41,7 @@ def train(
     validate: Callable[["SetFlow"], float],
     settings: dict[str, Any],
     is_last: bool = True,
+    soap: bool = False,
     **model_options: Any,
 ) -> tuple["SetFlow", dict[str, Any]]:
     """Trains `SetFlow(**model_options)` as the flags say, and gives the fields that every metrics.json has.
@@ -58,12 +59,13 @@ def train(
         "Scores are nats an entity; higher is better.",
         flush=True,
     )
-    model, state = train_in(folder, lambda: SetFlow(**model_options), draw, validate, schedule, settings)
+    model, state, curve = train_in(folder, lambda: SetFlow(**model_options), draw, validate, schedule, settings, soap)
     if is_last:
         leave_unless_chief()
     return model, {
         "likelihood": model.likelihood,
         "validation_nats_per_point": state.best_score,
+        "validation_curve": curve,
         "training_minutes": state.seconds / 60,
         "steps": state.step,
         "best_step": state.best_step,

@@ -34,8 +34,8 @@ _GLOBAL_NOISE_STREAM = 2
 # These are steps for each shape of batch. The first is measured, and the second allows for the largest preset.
 _LEAST_XLA_STEPS_ON_CPU = 300
 _LEAST_XLA_STEPS_ON_GPU = 5000
-_FASTER_UNDER_XLA_ON_CPU = {"ConditionalAffine", "Coupling", "BatchNorm", "GlobalUpdate"}
-_KNOWN_TO_COMPILE = _FASTER_UNDER_XLA_ON_CPU | {"ActNorm", "LinearMixing", "RandomEffects", "NeighborMixture"}
+_FASTER_UNDER_XLA_ON_CPU = {"ConditionalAffine", "Coupling", "ActNorm", "BatchNorm", "GlobalUpdate"}
+_KNOWN_TO_COMPILE = _FASTER_UNDER_XLA_ON_CPU | {"LinearMixing", "RandomEffects", "NeighborMixture"}
 
 
 def traced(function: Callable[..., object], *signature: object) -> tf.types.experimental.PolymorphicFunction:

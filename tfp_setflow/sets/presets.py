@@ -10,7 +10,6 @@ from collections.abc import Callable
 
 from tfp_setflow.bijectors import (
     ActNorm,
-    BatchNorm,
     ConditionalAffine,
     Coupling,
     FlowMatching,
@@ -89,18 +88,25 @@ def continuous(size: int, condition_size: int) -> Architecture:
 
 
 def paper(size: int, condition_size: int) -> Architecture:
-    """Six stacks of the paper's three steps. The paper gives no widths or depths; these are ours."""
+    """Six stacks of the paper's three steps. It gives no widths or depths; ours were chosen on validation airplanes."""
     global_size = 90
-    hidden = (128, 128)
-    stack = [Layer.of(ConditionalAffine, "entities", size=size, condition_size=global_size + condition_size)]
-    couplings = 3 if size > 1 else 0  # An affine coupling of a lone column would have nothing to read.
-    for index in range(couplings):
-        stack.append(Layer.of(Coupling, "entities", size=size, hidden=hidden, offset=index * (size // 2)))
-        stack.append(Layer.of(BatchNorm, "entities", size=size))
-    # After the pooling come rho, its 100 outputs, and the network that turns those into a scale and a shift.
-    widths = {"entity_hidden": hidden, "set_hidden": (*hidden, 100, *hidden), "pooling": "mean"}
-    stack.append(Layer.of(GlobalUpdate, "set", entity_size=size, global_size=global_size, **widths))
-    return Architecture(global_size, tuple(6 * stack))
+    given = {"size": size, "condition_size": global_size + condition_size}
+    shared_map = Layer.of(ConditionalAffine, "entities", **given, hidden=(128,))
+
+    couplings = 6 if size > 1 else 0  # An affine coupling of a lone column would have nothing to read.
+    real_nvp = [
+        Layer.of(Coupling, "entities", size=size, hidden=(48, 48, 48), offset=index * (size // 2))
+        for index in range(couplings)
+    ]
+    real_nvp.append(Layer.of(ActNorm, "entities", size=size))
+
+    # After the pooling come the Deep Set's 100 outputs, and the network that turns those into a scale and a shift.
+    deep_set = {"entity_hidden": (32, 64), "set_hidden": (100, 128), "pooling": "mean"}
+    layers = []
+    for stack in range(6):
+        update = Layer.of(GlobalUpdate, "set", entity_size=size, global_size=global_size, **deep_set, encoder=not stack)
+        layers += [shared_map, *real_nvp, update]
+    return Architecture(global_size, tuple(layers))
 
 
 def independent(size: int, condition_size: int) -> Architecture:
