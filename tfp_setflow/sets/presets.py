@@ -121,11 +121,17 @@ def bruno(size: int, condition_size: int) -> Architecture:
 
 def pilet(size: int, condition_size: int) -> Architecture:
     """Flows of single entities between linear maps of the whole set."""
-    return Architecture(0, tuple(_linearly_interacting(size, condition_size)))
+    linear = Layer.of(MeanDeviation, "set", entity_size=size)
+    given = {"size": size, "condition_size": condition_size}
+    layers = [Layer.of(ConditionalAffine, "entities", **given), Layer.of(ActNorm, "entities", size=size), linear]
+    for index in range(18):
+        coupling = Layer.of(Coupling, "entities", **given, hidden=(48, 48), bins=8, offset=index * max(size // 2, 1))
+        layers += [coupling, linear]
+    return Architecture(0, tuple(layers))
 
 
 def pilet_vae(size: int, condition_size: int) -> Architecture:
-    """PILET, given a latent code."""
+    """A shorter PILET, given a latent code."""
     return _autoencoder(size, condition_size, _linearly_interacting(size, _GLOBAL_SIZE + condition_size))
 
 

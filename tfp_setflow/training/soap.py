@@ -90,7 +90,7 @@ class Soap(UpdatesAtOnce):
 
 @functools.cache
 def _traced_step(dtype: tf.DType, rank: int, sides: tuple[int, ...]) -> Callable[..., list[tf.Tensor]]:
-    """One graph serves all stacks of weights that have axes on these `sides`. Tracing one for each would take seconds."""
+    """One graph serves all stacks that have axes on these `sides`. Tracing one for each would take seconds."""
 
     def step(gradient: tf.Tensor, count: tf.Tensor, rate: tf.Tensor, *flat_state: tf.Tensor) -> list[tf.Tensor]:
         mean, square, *matrices = flat_state
