@@ -15,6 +15,10 @@ DOWNLOAD_URL = flags.DEFINE_string("download_url", download.OFFICIAL_URL, "The a
 DOWNLOAD_SHA256 = flags.DEFINE_string("download_sha256", download.OFFICIAL_SHA256, "The archive's expected hash.")
 
 
+def are_real() -> bool:
+    return DOWNLOAD.value or DATA_DIR.value is not None
+
+
 def read_shapes(classes: tuple[str, ...]) -> tuple[Splits, dict[str, Any]]:
     """The shapes, and the settings by which a run recognises them again."""
     if DOWNLOAD.value:
