@@ -9,6 +9,8 @@ from torch import Tensor, nn
 
 import tfp_setflow as sf
 
+_STACKS = 6
+
 
 def _mlp(ours: Any, activation: type[nn.Module] = nn.ReLU) -> nn.Sequential:
     layers: list[nn.Module] = []
@@ -20,66 +22,62 @@ def _mlp(ours: Any, activation: type[nn.Module] = nn.ReLU) -> nn.Sequential:
     return nn.Sequential(*layers[:-1])
 
 
-def _affine(values: Tensor, parameters: Tensor, to_data: bool, limit: float = 2.0) -> tuple[Tensor, Tensor]:
+def _affine(values: Tensor, parameters: Tensor, to_data: bool) -> tuple[Tensor, Tensor]:
     log_scale, shift = parameters.chunk(2, -1)
-    log_scale = limit * torch.tanh(log_scale / limit)
+    log_scale = 2 * torch.tanh(log_scale / 2)
     if to_data:
         return values * log_scale.exp() + shift, log_scale.sum(-1)
     return (values - shift) * (-log_scale).exp(), -log_scale.sum(-1)
 
 
 class _Coupling(nn.Module):
-    """With the batch normalisation that follows it."""
-
     def __init__(self, ours: Any) -> None:
         super().__init__()
-        self.network, self.offset = _mlp(ours._network), ours._offset
-        self.log_scale, self.shift = nn.Parameter(torch.zeros(3)), nn.Parameter(torch.zeros(3))
-        self.mean, self.variance = nn.Buffer(torch.zeros(3)), nn.Buffer(torch.ones(3))
+        self.network = _mlp(ours._network)
+        self.offset = ours._offset
 
-    def couple(self, x: Tensor, to_data: bool) -> tuple[Tensor, Tensor]:
+    def forward(self, x: Tensor, to_data: bool) -> tuple[Tensor, Tensor]:
         moving, kept = x.roll(-self.offset, -1).split([1, 2], -1)
         moved, log_det = _affine(moving, self.network(kept), to_data)
         return torch.cat([moved, kept], -1).roll(self.offset, -1), log_det
-
-    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        x, log_det = self.couple(x, False)
-        mean: Tensor = self.mean
-        variance: Tensor = self.variance
-        if self.training:
-            mean, variance = x.mean((0, 1)), x.var((0, 1), correction=0) + 1e-5
-            self.mean.lerp_(mean.detach(), 0.05)
-            self.variance.lerp_(variance.detach(), 0.05)
-        x = ((x - mean) * variance.rsqrt() - self.shift) * (-self.log_scale).exp()
-        return x, log_det - self.log_scale.sum() - 0.5 * variance.log().sum()
-
-    def to_data(self, x: Tensor) -> Tensor:
-        return self.couple((x * self.log_scale.exp() + self.shift) * self.variance.sqrt() + self.mean, True)[0]
 
 
 class _Stack(nn.Module):
     def __init__(self, members: list[Any]) -> None:
         super().__init__()
-        self.given_z, deep_set = _mlp(members[0]._bijector._network), members[-1]._network
-        self.couplings: Any = nn.ModuleList(_Coupling(member._bijector) for member in members[1:-1:2])
-        self.phi, self.rho = _mlp(deep_set.phi), _mlp(deep_set.rho, nn.SiLU)
+        shared_map, *couplings, _, update = members
+        self.given_z = _mlp(shared_map._bijector._network)
+        self.couplings: Any = nn.ModuleList(_Coupling(member._bijector) for member in couplings)
+        self.log_scale = nn.Parameter(torch.zeros(3))
+        self.shift = nn.Parameter(torch.zeros(3))
+        self.phi = _mlp(update._network.phi)
+        self.rho = _mlp(update._network.rho, nn.SiLU)
+        self.is_encoder = update._encoder
 
-    def pooled(self, x: Tensor) -> Tensor:
-        log_size = torch.full((len(x), 1), 0.25 * math.log(x.shape[1]) - 1)
-        return self.rho(torch.cat([3 * self.phi(x).relu().mean(1), log_size], -1))
+    def map_of_z(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Its log-scale and its shift."""
+        log_size = math.log(x.shape[1])
+        pooled = [3 * self.phi(x).relu().mean(1), torch.full((len(x), 1), 0.25 * log_size - 1)]
+        log_scale, shift = self.rho(torch.cat(pooled, -1)).chunk(2, -1)
+        start = 0.7 - 0.5 * log_size if self.is_encoder else 0
+        return 5 * torch.tanh(log_scale / 5) + start, shift
 
     def forward(self, z: Tensor, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         x, total = _affine(x, self.given_z(z)[:, None], False)
         for coupling in self.couplings:
-            x, log_det = coupling(x)
+            x, log_det = coupling(x, False)
             total = total + log_det
-        z, log_det = _affine(z, self.pooled(x), True, 5.0)
-        return z, x, total.sum(1) + log_det
+        x = (x - self.shift) * (-self.log_scale).exp()
+        total = total - self.log_scale.sum()
+        log_scale, shift = self.map_of_z(x)
+        return z * log_scale.exp() + shift, x, total.sum(1) + log_scale.sum(1)
 
     def to_data(self, z: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
-        z, _ = _affine(z, self.pooled(x), False, 5.0)
+        log_scale, shift = self.map_of_z(x)
+        z = (z - shift) * (-log_scale).exp()
+        x = x * self.log_scale.exp() + self.shift
         for coupling in reversed(self.couplings):
-            x = coupling.to_data(x)
+            x, _ = coupling(x, True)
         return z, _affine(x, self.given_z(z)[:, None], True)[0]
 
 
@@ -89,7 +87,9 @@ class TorchSetFlow(nn.Module):
     def __init__(self, ours: sf.SetFlow) -> None:
         super().__init__()
         members = list(ours._padded_flow.members)
-        self.stacks: Any = nn.ModuleList(_Stack(members[start : start + 8]) for start in range(0, len(members), 8))
+        length = len(members) // _STACKS
+        starts = range(0, len(members), length)
+        self.stacks: Any = nn.ModuleList(_Stack(members[start : start + length]) for start in starts)
 
     def forward(self, z: Tensor, x: Tensor) -> Tensor:
         """log p(z, X) - log N(z)."""

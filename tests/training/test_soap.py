@@ -34,6 +34,26 @@ def test_it_starts_as_adam_and_then_outruns_it():
     assert ours < 0.2 * adams
 
 
+def test_weights_of_one_shape_step_together_as_each_would_alone():
+    rng = np.random.default_rng(0)
+    shapes = [(5, 3), (4,), (5, 3), (3, 5), (4,), (5, 3)]
+    gradients = [[rng.normal(size=shape) for shape in shapes] for _ in range(50)]  # The axes are renewed twice.
+
+    def trained(members):
+        weights = [keras.Variable(np.zeros(shapes[member]), dtype="float64") for member in members]
+        optimizer = Soap(0.01)
+        optimizer.build(weights)
+        step = tf.function(lambda given: optimizer.apply(given, weights))
+        for of_step in gradients:
+            step([tf.constant(of_step[member]) for member in members])
+        return [each.numpy() for each in weights]
+
+    together = trained(range(len(shapes)))
+    for member in (2, 3, 4):
+        assert np.abs(together[member]).max() > 0.01
+        np.testing.assert_allclose(together[member], trained([member])[0], atol=1e-9)
+
+
 @pytest.mark.slow
 def test_two_devices_equal_one_and_a_file_keeps_its_state(tiny_model, make_sets, two_devices, tmp_path):
     def trained():
