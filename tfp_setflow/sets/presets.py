@@ -47,7 +47,7 @@ def surface(size: int, condition_size: int, normals: int | None = None) -> Archi
         **sizes,
         neighbors=16,
         widths=(256, 64, 32),
-        stages=(48, 96, 192, 336, 576, 1000),  # Time is nearly proportional to the sum of these but the last.
+        stages=(48, 76, 120, 184, 280, 400, 620, 1000),  # Time is nearly proportional to their sum, less the last.
         training_stages=(128, 300, 700),
         paired=True,
         attributes=size - 3,
