@@ -51,8 +51,3 @@ def test_the_training_of_surfaces_does_not_depend_on_the_plan_for_their_rows():
     plans = {dataclasses.replace(FlowPlan.of(rows).for_surfaces(sizes), **unused) for rows in (10, 3000, 10**5, 10**7)}
     (plan,) = plans
     assert (plan.steps, plan.batch_rows, plan.learning_rate, plan.folds) == (2000, 4096, 3e-3, 3)
-
-
-@pytest.mark.parametrize(("minutes", "folds"), [(2, 0), (4.9, 0), (5, 3), (10, 3)])
-def test_a_hurried_fit_of_surfaces_gives_all_its_time_to_one_model(minutes, folds):
-    assert FlowPlan.of(60_000, minutes).for_surfaces(np.full(60, 1000)).folds == folds

@@ -68,7 +68,7 @@ class FlowLearner:
             self.all_sets = self.sample.followed_by(rest)
         self.schema = _described(examples.schema, self.sample)
 
-        planned = dataclasses.asdict(FlowPlan.of(len(self.sample.rows), minutes))
+        planned = dataclasses.asdict(FlowPlan.of(len(self.sample.rows)))
         plan = FlowPlan(**job.checkpoint.plan.setdefault("flow", planned))  # A resumed job keeps its own.
         with self.strategy.scope():
             self.model = planned_model(

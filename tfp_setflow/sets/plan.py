@@ -33,7 +33,6 @@ _LEAST_LARGE_ROWS = 200_000
 _LEAST_ROWS_FOR_FEWER_FOLDS = 100_000
 
 _MANY_SURFACES = 200
-_HURRIED_MINUTES = 5  # Under this, a model of surfaces that shared its time with three folds would stay shapeless.
 _REFERENCE_POINTS = 2_000_000  # of all the scans in a reference of anomaly scores
 _WIDEST_FLOAT32 = 300  # spreads within a set, over which the data may range before float32 blurs a set
 
@@ -60,11 +59,10 @@ class FlowPlan:
     validations: int = 16
     validated_sets: int = 128
     described_sets: int = MOST_SETS  # for the baselines, and for the reference of anomaly scores
-    is_hurried: bool = False
 
     @classmethod
-    def of(cls, rows: int, minutes: float = math.inf) -> "FlowPlan":
-        """The plan for data with this many rows in all, and so many minutes to train."""
+    def of(cls, rows: int) -> "FlowPlan":
+        """The plan for data with this many rows in all."""
 
         def blend(small: float, medium: float, large: float) -> float:
             anchors: dict[float, float] = {
@@ -85,7 +83,6 @@ class FlowPlan:
             batch_rows=round(blend(512, 1024, 4096)),
             weight_decay=blend(0.5, 0.1, 0.0),
             folds=5 if rows < _LEAST_ROWS_FOR_FEWER_FOLDS else 3,
-            is_hurried=minutes < _HURRIED_MINUTES,
         )
 
     def for_surfaces(self, sizes: np.ndarray) -> "FlowPlan":
@@ -94,7 +91,7 @@ class FlowPlan:
             self,
             steps=int(np.clip(20 * len(sizes), 1000, 100_000)),
             batch_rows=4096,
-            folds=0 if self.is_hurried or len(sizes) >= _MANY_SURFACES else 3,
+            folds=3 if len(sizes) < _MANY_SURFACES else 0,
             subsets=SURFACE_CYCLE,
             sample_rows=256,
             validations=4,
