@@ -36,21 +36,24 @@ flags.adopt_module_key_flags(training_flags)
 
 
 def draw_samples(model: "SetFlow", splits: Splits, path: Path) -> None:
-    """Six real shapes, the first twelve samples, and six dense ones."""
+    """Six real shapes, the first twelve samples, and the same twelve with many more points."""
     from tfp_setflow.plots.clouds import plot_cloud_rows
 
     points, labels = protocol.fixed_sets(splits.validation, _PICTURE_COLUMNS)
 
-    def draw(count: int, size: int) -> list[np.ndarray]:
+    def draw(size: int) -> list[np.ndarray]:
+        count = 2 * _PICTURE_COLUMNS
         condition = np.resize(labels, count) if model.num_classes else None
         return list(model.sample(count, size, condition, seed=training_flags.SEED.value).numpy())
 
-    usual = draw(2 * _PICTURE_COLUMNS, protocol.TEST_SET_SIZE)
+    usual = draw(protocol.TEST_SET_SIZE)
+    dense = draw(_DENSE_SIZE)
     rows = {
         "procedural" if splits.source == "procedural" else "real": list(points),
         "samples 1-6": usual[:_PICTURE_COLUMNS],
         "samples 7-12": usual[_PICTURE_COLUMNS:],
-        f"{_DENSE_SIZE:,} points": draw(_PICTURE_COLUMNS, _DENSE_SIZE),
+        f"1-6, {_DENSE_SIZE:,} points": dense[:_PICTURE_COLUMNS],
+        f"7-12, {_DENSE_SIZE:,} points": dense[_PICTURE_COLUMNS:],
     }
     with atomic_write(path) as temporary:
         plot_cloud_rows(rows).savefig(temporary)
