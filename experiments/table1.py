@@ -27,19 +27,19 @@ class Training(NamedTuple):
     preset: str
     task: str
     minutes: float
+    learning_rate: float = 0.003
 
 
 PLAN = (
     Training("paper", "airplane", 10),
-    Training("paper", "airplane", 40),
+    Training("paper", "airplane", 35),
     Training("paper", "chair", 20),
-    Training("paper", "all", 15),
-    Training("paper", "labelled", 15),
+    Training("paper", "all", 30, learning_rate=0.002),
+    Training("paper", "labelled", 30, learning_rate=0.002),
     Training("default", "airplane", 10),
-    Training("default", "airplane", 24),
-    Training("default", "chair", 24),
-    Training("default", "all", 8),
-    Training("default", "labelled", 8),
+    Training("default", "chair", 20),
+    Training("default", "all", 6),
+    Training("default", "labelled", 6),
     Training("pilet_vae", "airplane", 10),
     Training("pilet", "airplane", 10),
     Training("bruno", "airplane", 10),
@@ -64,6 +64,7 @@ def train(training: Training, folder: Path) -> None:
         f"--class={task.classes}",
         f"--condition_on_class={task.is_labelled}",
         f"--max_minutes={training.minutes}",
+        f"--learning_rate={training.learning_rate}",
         f"--output_dir={folder}",
         "--noexport",
         *(flag.serialize() for flag in flags.FLAGS.get_flags_for_module(shape_flags) if flag.present),
@@ -97,7 +98,9 @@ def finished(training: Training, root: Path) -> Cell:
         raise ValueError(f"{folder} holds a run on {metrics['data']} shapes: choose another --output_dir")
     meets_flowscan = training.preset == "default" and training.task in FLOWSCAN.figures
     return Cell(
-        *training,
+        training.preset,
+        training.task,
+        training.minutes,
         likelihood=metrics["likelihood"],
         scores=np.array(metrics["test_nats_per_point_by_shape"]),
         validation_curve=metrics["validation_curve"],
