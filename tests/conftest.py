@@ -14,6 +14,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from quick_tracing import trace_quickly
 
 import tfp_setflow as sf
 from tfp_setflow.cli.process import pool_memory
@@ -21,7 +22,7 @@ from tfp_setflow.loading import load
 from tfp_setflow.models.architecture import Architecture, Layer
 
 pool_memory()
-gc.set_threshold(50_000)
+trace_quickly()
 # Devices can be split only before TensorFlow's first operation.
 tf.config.set_logical_device_configuration(
     tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2

@@ -13,6 +13,8 @@ import types
 from pathlib import Path
 from unittest import mock
 
+from quick_tracing import trace_quickly
+
 ROOT = Path(__file__).resolve().parents[1]
 CONTEXT = multiprocessing.get_context("forkserver")
 CONTEXT.set_forkserver_preload(
@@ -43,7 +45,7 @@ def _main(arguments, cwd, env, folder):
     for descriptor, name in enumerate(("stdout", "stderr"), 1):
         os.dup2(os.open(Path(folder, name), os.O_WRONLY | os.O_CREAT), descriptor)
     gc.freeze()
-    gc.set_threshold(50_000)
+    trace_quickly()
     os.chdir(cwd)
     os.environ.pop("TF_CPP_MIN_LOG_LEVEL", None)
     os.environ.update(env)
