@@ -1,15 +1,15 @@
 """Spares a process of the tests the costs of tracing that check nothing."""
 
+import functools
 import gc
 
-from tensorflow.python.util import tf_stack
+from tensorflow.python.framework import ops
 
 
 def trace_quickly():
     """TensorFlow copies Python's whole stack into each operation, only to name its line in an error.
 
-    Under pytest that is a sixth of tracing, so all operations share one stack. Python's own tracebacks are whole.
+    Under pytest that is about a sixth of tracing. Python's own tracebacks stay whole.
     """
-    shared = tf_stack.extract_stack()
-    tf_stack.extract_stack = lambda stacklevel=1: shared
+    ops._create_c_op = functools.partial(ops._create_c_op, extract_traceback=False)
     gc.set_threshold(50_000)
