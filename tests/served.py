@@ -2,6 +2,7 @@
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from tfp_setflow.serving.warm_up import read_warm_up
 
@@ -51,3 +52,16 @@ def filled_batch(inputs, size):
     """With `allowed_batch_sizes`, the server fills a batch with copies of a request's first instance."""
     missing = size - batch_size(inputs)
     return {name: np.concatenate([each, each[:1].repeat(missing, 0)]) for name, each in inputs.items()}
+
+
+def inlined_size(folder, signature):
+    """The number of operations that a server optimises before it first answers that signature."""
+    stored = SavedModel.FromString((folder / "saved_model.pb").read_bytes()).meta_graphs[0]
+    functions = {each.signature.name: each for each in stored.graph_def.library.function}
+
+    def size(node):
+        called = [functions[each.func.name] for each in node.attr.values() if each.func.name]
+        return 1 + sum(size(inner) for function in called for inner in function.node_def)
+
+    output = next(iter(stored.signature_def[signature].outputs.values()))
+    return size(next(node for node in stored.graph_def.node if node.name == output.name.split(":")[0]))

@@ -6,7 +6,7 @@ import benches
 import numpy as np
 import pandas as pd
 import pytest
-from served import flow_request, request_for
+from served import flow_request, inlined_size, request_for
 
 import tfp_setflow as sf
 from tfp_setflow.columns.shuffling import MOST_SERVED_ROWS, numpy_permutation
@@ -51,6 +51,8 @@ def orders(seed, count):
 def test_a_table_is_served_as_it_is_scored_classified_and_filled(serve, tmp_path):
     model = sf.SetDensity(set_column="customer", label="kind", folds=0, max_steps=60).fit(orders(0, 200))
     sf.export(model, tmp_path / "1")
+    for name in ("fill", "fill_quantiles"):  # The columns share one copy of each network.
+        assert inlined_size(tmp_path / "1", name) < 2 * inlined_size(tmp_path / "1", "table_score")
     new = orders(1, 12)
     new.loc[new.index[new.customer == new.customer.mode()[0]][0], "price"] = 1e7
     new = pd.concat([new, *[new[new.customer == 2].assign(customer=99)] * 9], ignore_index=True)

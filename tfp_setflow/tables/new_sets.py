@@ -58,17 +58,17 @@ def draw_rows(
 
     A set in which the rules leave no room for some cell is drawn again, but for its size and for what was `given`.
     """
-    first = _attempt(model, own, sizes, numbers, seed)
     if not model.rulebook.texts:
-        return first
+        return _attempt(model, own, sizes, numbers, seed)
     owner = tf.repeat(tf.range(tf.size(sizes)), sizes)
     given = tf.concat([given[:, :-1], own[:, -1:]], 1)
 
-    def try_again(attempt: tf.Tensor, sets: NewSets) -> tuple[tf.Tensor, NewSets]:
+    def try_stuck(attempt: tf.Tensor, sets: NewSets) -> tuple[tf.Tensor, NewSets]:
         stuck = tf.where(sets.is_stuck)
         fresh = tf.gather_nd(numbers, stuck) + attempt * _NUMBERS_AN_ATTEMPT
-        own = draw_own_columns(model, tf.gather_nd(given, stuck), fresh, seed)
-        again = _attempt(model, own, tf.gather_nd(sizes, stuck), fresh, seed)
+        fixed = tf.gather_nd(given, stuck)
+        tried = tf.cond(attempt == 0, lambda: own, lambda: draw_own_columns(model, fixed, fresh, seed))
+        again = _attempt(model, tried, tf.gather_nd(sizes, stuck), fresh, seed)
         places = (stuck, tf.where(tf.gather(sets.is_stuck, owner)), stuck)
         updated = map(tf.tensor_scatter_nd_update, sets, places, again)
         return attempt + 1, NewSets(*(tf.ensure_shape(new, old.shape) for new, old in zip(updated, sets, strict=True)))
@@ -76,7 +76,9 @@ def draw_rows(
     def is_unfinished(attempt: tf.Tensor, sets: NewSets) -> tf.Tensor:
         return (attempt < _MOST_ATTEMPTS) & tf.reduce_any(sets.is_stuck)
 
-    return tf.while_loop(is_unfinished, try_again, (tf.constant(1, tf.int64), first), parallel_iterations=1)[1]
+    # The first attempt is in the loop too, so that an export holds the network once.
+    undrawn = NewSets(own, tf.zeros([tf.size(owner), len(model.schema.columns)], tf.float64), tf.ones_like(sizes, bool))
+    return tf.while_loop(is_unfinished, try_stuck, (tf.constant(0, tf.int64), undrawn), parallel_iterations=1)[1]
 
 
 def planned_sizes(model: TableModel, sizes: tf.Tensor) -> tf.Tensor:

@@ -30,6 +30,13 @@ class UnknownCells(NamedTuple):
     ends: tf.Tensor  # [cells, 2], to which the mixture is cut
     fixed: tf.Tensor  # [cells]
 
+    @classmethod
+    def spec(cls) -> "UnknownCells":
+        logs = tf.TensorSpec([None, None], tf.float32)
+        places = tf.TensorSpec([None, None], tf.float64)
+        rows = tf.TensorSpec([None], tf.int32)
+        return cls(rows, logs, logs, places, places, places, tf.TensorSpec([None], tf.float64))
+
 
 def log_prob(
     layers: RowLayers,

@@ -14,19 +14,16 @@ import tensorflow as tf
 from tfp_setflow.anomalies.spacing import SpacingScale
 from tfp_setflow.anomalies.statistics import AnomalyStatistics
 from tfp_setflow.checks import checked
-from tfp_setflow.columns.scales import Scales
-from tfp_setflow.columns.schema import RARE, Column
-from tfp_setflow.columns.segments import Rows, fill_nan
+from tfp_setflow.columns.schema import RARE
+from tfp_setflow.columns.segments import Rows
 from tfp_setflow.serving.padding import padded
 from tfp_setflow.serving.requests import WARM_UP_ROWS, Input, Signature, setting, under_settings
-from tfp_setflow.tables.agreement import Proposal, agreed_values
+from tfp_setflow.tables.agreement import agreed_values
 from tfp_setflow.tables.anomalies import measure_known
 from tfp_setflow.tables.arrangement import MOST_SEEN
-from tfp_setflow.tables.cell_laws import CellLaws
-from tfp_setflow.tables.layout import Condition
 from tfp_setflow.tables.new_sets import draw_own_columns, draw_rows, planned_sizes
-from tfp_setflow.tables.requests import CellTensors, Tensors, as_cells
-from tfp_setflow.tables.row_model import RowModel
+from tfp_setflow.tables.requests import CellTensors, Tensors
+from tfp_setflow.tables.served_gaps import filled_reply, gap_quantiles, proposal
 from tfp_setflow.tables.table_model import TableModel
 
 _MOST_CELLS = 10_000_000  # of one request
@@ -169,21 +166,21 @@ class TableSignatures:
         reply = {}
         if "numbers" in self._row_cells.places:
             places = self._row_cells.places["numbers"]
-            of_rows = _quantiles_of(model.row_model, rows, model.row_condition(own, False), places, levels)
+            of_rows = gap_quantiles(model.row_model, rows, model.row_condition(own, False), places, levels)
             reply["numbers"] = padded(of_rows, request.sizes, request.length, 0)
         if "set_numbers" in self._own_cells.places:
             places = self._own_cells.places["set_numbers"]
-            reply["set_numbers"] = _quantiles_of(model.own_model, own, model.own_condition(rows), places, levels)
+            reply["set_numbers"] = gap_quantiles(model.own_model, own, model.own_condition(rows), places, levels)
         return reply
 
     def _fill(self, request: TableRequest) -> Tensors:
         model = self._model
         rows, own = request.without_gaps()
-        of_rows = _proposal(model.row_model, rows, model.row_condition(own, with_size=False), len(model.schema.columns))
-        of_own = _proposal(model.own_model, own, model.own_condition(rows), len(model.schema.set_columns))
+        of_rows = proposal(model.row_model, rows, model.row_condition(own, with_size=False), len(model.schema.columns))
+        of_own = proposal(model.own_model, own, model.own_condition(rows), len(model.schema.set_columns))
         row_values, own_values = agreed_values(model, of_rows, of_own)
-        reply = _as_reply(own, own_values, self._own_cells, request.cells)
-        for name, cells in _as_reply(rows, row_values, self._row_cells, request.cells).items():
+        reply = filled_reply(own, own_values, self._own_cells, request.cells)
+        for name, cells in filled_reply(rows, row_values, self._row_cells, request.cells).items():
             reply[name] = padded(cells, request.sizes, request.length, "" if cells.dtype == tf.string else 0)
         return reply
 
@@ -202,81 +199,3 @@ class TableSignatures:
         holds = (cells <= _MOST_CELLS) & (network_values <= _MOST_NETWORK_VALUES)
         message = "the request has {} cells, too many for this model at once: send it in parts"
         return checked(sizes, holds, message, cells)
-
-
-def _proposal(part: RowModel, rows: Rows, condition: Condition, count: int) -> Proposal:
-    """The typical value of each gap in the first `count` columns. A set's size, which follows those, is no gap."""
-    columns = [_typical_values(part, rows, condition, at) for at in range(count)]
-    rankings = {at: ranking for at, (_, ranking) in enumerate(columns) if part.is_ranked(at)}
-    values = tf.concat([*(values[:, None] for values, _ in columns), rows.values[:, count:]], 1)
-    return Proposal(rows._replace(values=values), rankings)
-
-
-def _typical_values(part: RowModel, rows: Rows, condition: Condition, at: int) -> tuple[tf.Tensor, tf.Tensor]:
-    """One column's values [rows], and if it is ranked, its `CellLaws.ranking` in each gap."""
-    column = part.columns[at]
-    given = rows.values[:, at]
-    no_ranking = tf.zeros([tf.size(given), len(column.categories) * part.is_ranked(at)], tf.float64)
-
-    def with_typical_values() -> tuple[tf.Tensor, tf.Tensor]:
-        asked, *law = part.graphs.law(rows, condition, at)
-        is_named = _rows_that_name(rows, at, len(column.categories), asked) >= 0 if column.hidden else False
-        laws = CellLaws(Scales([column]), *law)
-        values = tf.tensor_scatter_nd_update(given, asked[:, None], laws.typical("mean", is_named))
-        if not part.is_ranked(at):
-            return values, no_ranking
-        return values, tf.tensor_scatter_nd_update(no_ranking, asked[:, None], laws.ranking(is_named))
-
-    return tf.cond(tf.reduce_all(rows.is_known[:, at]), lambda: (given, no_ranking), with_typical_values)
-
-
-def _as_reply(rows: Rows, values: tf.Tensor, tensors: CellTensors, given: Tensors) -> Tensors:
-    """The `given` cells, with the `values` in their gaps."""
-    reply = {}
-    for name, places in tensors.places.items():
-        columns = [
-            _filled_cells(tensors.columns[at], rows, at, values[:, at], given[name][:, index])
-            for index, at in enumerate(places)
-        ]
-        reply[name] = tf.stack(columns, 1)
-    return reply
-
-
-def _filled_cells(column: Column, rows: Rows, at: int, values: tf.Tensor, given: tf.Tensor) -> tf.Tensor:
-    is_known = rows.is_known[:, at]
-    cells = as_cells(column, values)
-    if column.hidden:  # The model does not hold such a text, but another row of the set does.
-        gaps = tf.where(~is_known)
-        categories = tf.cast(fill_nan(tf.gather(values, gaps[:, 0])), tf.int32)
-        sources = tf.gather(_rows_that_name(rows, at, len(column.categories), gaps[:, 0]), categories, batch_dims=1)
-        is_hidden = (tf.gather(cells, gaps[:, 0]) == RARE) & (sources >= 0)
-        cells = tf.tensor_scatter_nd_update(cells, gaps[is_hidden], tf.gather(given, sources[is_hidden]))
-    return tf.where(is_known, given, cells)
-
-
-def _quantiles_of(part: RowModel, rows: Rows, condition: Condition, places: list[int], levels: tf.Tensor) -> tf.Tensor:
-    """[rows, places, levels], for `levels` [sets, levels]. A cell that is no gap has its own value at every level."""
-
-    def of_column(at: int) -> tf.Tensor:
-        given = rows.values[:, at, None] + tf.zeros_like(levels[0])
-
-        def with_quantiles() -> tf.Tensor:
-            asked, *law = part.graphs.law(rows, condition, at)
-            wanted = tf.gather(levels, tf.gather(rows.owner, asked))
-            quantiles = CellLaws(Scales([part.columns[at]]), *law).quantiles(wanted)
-            return tf.tensor_scatter_nd_update(given, asked[:, None], quantiles)
-
-        return tf.cond(tf.reduce_all(rows.is_known[:, at]), lambda: given, with_quantiles)
-
-    return tf.stack([of_column(at) for at in places], 1)
-
-
-def _rows_that_name(rows: Rows, at: int, categories: int, asked: tf.Tensor) -> tf.Tensor:
-    """[asked, categories]: a row of the same set whose column `at` has that category, or a negative number."""
-    sets, set_of_asked = tf.unique(tf.gather(rows.owner, asked))
-    set_of_row = tf.unique(tf.concat([sets, rows.owner], 0)).idx[tf.size(sets) :]
-    names_one = rows.is_known[:, at] & (rows.values[:, at] < categories) & (set_of_row < tf.size(sets))
-    category_of_row = tf.cast(tf.where(names_one, rows.values[:, at], 0), tf.int32)
-    pairs = tf.where(names_one, set_of_row * categories + category_of_row, -1)
-    last_rows = tf.math.unsorted_segment_max(tf.range(tf.size(pairs)), pairs, tf.size(sets) * categories)
-    return tf.gather(tf.reshape(last_rows, [-1, categories]), set_of_asked)
