@@ -128,9 +128,9 @@ def draw(make_sets):
     return lambda step, rng: (make_sets(rng.integers(2, 9, 5), seed=step), None)
 
 
-def assert_same_weights(first, second):
+def assert_same_weights(first, second, tolerance=1e-5):
     for one, other in zip(first.get_weights(), second.get_weights(), strict=True):
-        np.testing.assert_allclose(one, other, atol=1e-5)
+        np.testing.assert_allclose(one, other, atol=tolerance)
 
 
 def test_a_resumed_run_ends_where_an_unbroken_one_does(tiny_model, draw, tmp_path):
@@ -159,14 +159,15 @@ def test_a_diverged_run_leaves_a_usable_model(tiny_model, draw, make_sets, tmp_p
 
 
 def test_many_steps_a_call_on_two_devices_are_keras_s_steps_on_one(tiny_model, draw, two_devices):
+    """In float64, since Adam magnifies the rounding errors of gradients that are nearly zero."""
     with two_devices.scope():
-        mirrored = tiny_model(batch_norm=True)
+        mirrored = tiny_model(batch_norm=True, dtype="float64")
     train(started(mirrored, draw, 0), Replay(recorded=[0.01] * 27), None, Job())
-    started(plain := tiny_model(batch_norm=True), draw, 0)
+    started(plain := tiny_model(batch_norm=True, dtype="float64"), draw, 0)
     plain.optimizer.learning_rate = 0.01
     for step in range(27):
         plain.train_step(draw(step, np.random.default_rng([0, step]))[0])
-    assert_same_weights(mirrored, plain)
+    assert_same_weights(mirrored, plain, 1e-7)
 
 
 def test_a_regressor_resumes(quick_regressor, tmp_path, monkeypatch):

@@ -65,8 +65,8 @@ def with_callbacks():
     sets = rng.normal(size=(24, 1, 1)) + 0.3 * rng.normal(size=(24, 500, 1))
     best = sf.callbacks.BestWeights(sets[20:], validations=2)
     callbacks = [sf.callbacks.RateSchedule(0.03), sf.callbacks.TimeLimit(10), sf.callbacks.Resume("own.npz"), best]
-    model.fit(sets[:20], epochs=10, callbacks=callbacks, verbose=0)
-    return {"best_step": best.best_step, "weights": flat_weights(model).tolist()}
+    model.fit(sets[:20], epochs=50, callbacks=callbacks, verbose=0)
+    return {"best_step": best.best_step, "best_score": best.best_score, "weights": flat_weights(model).tolist()}
 
 
 def die_at(last_step):
