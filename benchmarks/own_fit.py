@@ -8,6 +8,7 @@ The user's `fit` holds a tenth of the training shapes out to choose its weights,
 
 import os
 from collections.abc import Callable
+from unittest import mock
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
@@ -20,6 +21,7 @@ from experiments.support import shape_flags
 from experiments.support.margins import with_margin
 from tfp_setflow.cli.process import pool_memory
 from tfp_setflow.data import protocol
+from tfp_setflow.training import deadline
 
 CLASS = flags.DEFINE_string("class", "table", "A ModelNet40 class.")
 MINUTES = flags.DEFINE_float("minutes", 1.2, "The time that each one trains for.", 0.01)
@@ -27,7 +29,8 @@ flags.adopt_module_key_flags(shape_flags)
 
 
 def by_estimator(clouds: np.ndarray) -> tuple[sf.SetFlow, int]:
-    density = sf.SetDensity(folds=0, max_minutes=MINUTES.value, random_state=0).fit(clouds)
+    with mock.patch.object(deadline, "allotted", return_value=MINUTES.value):  # All the minutes are for training.
+        density = sf.SetDensity(folds=0, max_minutes=MINUTES.value, random_state=0).fit(clouds)
     if not (density.flow_ and density.report_ and density.report_.steps):
         raise RuntimeError("SetDensity trained no flow on these clouds")
     _, taken_steps, _ = density.report_.steps

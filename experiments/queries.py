@@ -26,7 +26,7 @@ _MOVED, _DISTANCE, _OBSERVED = 10, 0.1, 64
 _JITTERS = np.geomspace(0.003, 0.06, 14)
 
 OUTPUT_DIR = flags.DEFINE_string("output_dir", "runs/queries", "Where to write.")
-MAX_MINUTES = flags.DEFINE_float("max_minutes", 10, "Training time.", 0.001)
+MAX_MINUTES = flags.DEFINE_float("max_minutes", 10, "The most time for the fit.", 0.001)
 SPLIT = flags.DEFINE_enum("split", "test", ["validation", "test"], "The shapes to measure on.")
 MAX_SHAPES = flags.DEFINE_integer("max_shapes", 200, "The most airplanes, and the most other shapes.", 2)
 flags.adopt_module_key_flags(shape_flags)

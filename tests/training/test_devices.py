@@ -1,10 +1,12 @@
-"""What a fit says of its devices, when it compiles, and how a command's deadline cuts it."""
+"""What a fit says of its devices, when it compiles, and how a deadline cuts it."""
 
+import itertools
 import os
 import re
 import subprocess
 import sys
 import time
+import types
 
 import numpy as np
 import pytest
@@ -104,6 +106,35 @@ def test_trainings_share_what_is_left_until_the_deadline():
 def test_a_slow_start_keeps_more_time_back_for_the_end(start_up_seconds, minutes):
     with deadline.ending_within(10, time.monotonic() - start_up_seconds):
         assert deadline.allotted(10, 30) == pytest.approx(minutes, abs=0.02)
+
+
+def test_a_job_within_another_keeps_the_outer_deadline():
+    with deadline.ending_within(10, time.monotonic() - 900), deadline.ending_within(5, time.monotonic()):
+        assert deadline.allotted(5, 0) == pytest.approx(0.5)
+
+
+@pytest.mark.parametrize(
+    ("name", "fitter"),
+    [
+        ("SetDensity", "tfp_setflow.density.fitting.fit_density"),
+        ("FlowRegressor", "tfp_setflow.regression.estimator.fit_ensemble"),
+    ],
+)
+def test_an_estimators_minutes_count_from_the_call_of_fit(name, fitter, monkeypatch):
+    def stop_with_allotment(*_):
+        raise InterruptedError(deadline.allotted(10, other_work=60))
+
+    readings = itertools.chain([0], itertools.repeat(120))  # Reading the data takes two minutes.
+    clock = types.SimpleNamespace(monotonic=readings.__next__)
+    estimator = getattr(sf, name)(max_minutes=10)
+    monkeypatch.setattr(f"{type(estimator).__module__}.time", clock)
+    monkeypatch.setattr(deadline, "time", clock)
+    monkeypatch.setattr(fitter, stop_with_allotment)
+    sets = np.random.default_rng(0).normal(size=(40, 5, 2))
+    with pytest.raises(InterruptedError) as stop:
+        estimator.fit(*([sets] if name == "SetDensity" else [sets[:, 0], sets[:, 1, 0]]))
+    assert stop.value.args[0] == pytest.approx(10 - 2 - (1 + 2))  # It keeps back the other work and the slow start.
+    assert not deadline.is_set()
 
 
 LIBRARY_USE = """

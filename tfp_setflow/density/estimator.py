@@ -6,6 +6,7 @@ It checks a caller's arguments, reads the data, and gives results pandas' index.
 
 import os
 import sys
+import time
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
@@ -38,6 +39,7 @@ from tfp_setflow.io.table_formats import require_few_values
 from tfp_setflow.rules.checking import as_texts
 from tfp_setflow.sets import screening as flow_screening
 from tfp_setflow.tables import screening as table_screening
+from tfp_setflow.training import deadline
 
 if TYPE_CHECKING:
     import tensorflow_probability as tfp
@@ -99,7 +101,7 @@ class SetDensity(DensityMixin, TransformerMixin, BaseEstimator):
         preset: The architecture of a flow. "auto" gives a table the model of a table, surfaces in space "default", and
             other sets "latent". Anomalies, completion, ranking and embeddings need one of those, or "bruno".
         folds: The number of further fits, which score the data out of fold. By default 5, or fewer for large data.
-        max_minutes: The most time for training, of all fits together. Tracing and scoring come on top of that.
+        max_minutes: The most time for all of `fit`. Training is cut short to keep it, but to no less than a tenth.
         max_megabytes: Files that together are larger are streamed from the disk, unless `y` or `folds` is given.
         max_steps: The most steps of each fit. By default it follows the size of the data.
         random_state: On a CPU one seed gives one result, unless `max_minutes` cuts a fit short.
@@ -193,6 +195,7 @@ class SetDensity(DensityMixin, TransformerMixin, BaseEstimator):
         the order in which the sets first appear. So does a Series if the sets have no names, or if its index is just 0,
         1, 2 and so on and those are not the sets' names. Any other index is an error.
         """
+        began = time.monotonic()
         parameters = self._parameters()
         seed = seed_of(self.random_state)
         declared = read_declarations(self.schema, self.categorical, self.bounds)
@@ -218,7 +221,8 @@ class SetDensity(DensityMixin, TransformerMixin, BaseEstimator):
 
         from tfp_setflow.density.fitting import fit_density
 
-        self._adopt(fit_density(examples, targets, parameters, seed, checkpoint, self.verbose))
+        with deadline.ending_within(parameters["max_minutes"], began):
+            self._adopt(fit_density(examples, targets, parameters, seed, checkpoint, self.verbose))
         self.notes_ = [*data.notes, *examples.notes]
         if isinstance(data, SetCollection):
             self._density.record.array_width = data.array_width

@@ -7,8 +7,10 @@ pickle both store only that.
 
 import dataclasses
 import functools
+import math
 import numbers
 import os
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -45,6 +47,7 @@ from tfp_setflow.regression.training_rows import (
     validation_rows,
     without_rare_values,
 )
+from tfp_setflow.training import deadline
 from tfp_setflow.training.loop import Job, Progress
 from tfp_setflow.training.report import NEW_GROUPS, Report
 
@@ -87,8 +90,7 @@ class FlowRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         width: The width of their hidden layers.
         max_steps: The most training steps of each member.
         learning_rate: The peak learning rate.
-        max_minutes: The most time for training, of all members together. Compiling, screening the features, fitting
-            the mixed model and growing trees come on top of that.
+        max_minutes: The most time for all of `fit`. Training is cut short to keep it, but to no less than a tenth.
         random_state: On a CPU one seed gives one result, unless `max_minutes` cuts a fit short.
         verbose: Whether to print the columns and the progress to the standard error.
         schema: By a column's name, its kind, such as "count", "real", "category", "date" or "ignore". A target without
@@ -172,6 +174,7 @@ class FlowRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
                 Where the table has a time or entities, smaller fits also score later rows and new groups.
             checkpoint: A file from which the same call goes on after an interruption. Delete it after `save`.
         """
+        began = time.monotonic()
         if self.missing_targets not in ("error", "drop"):
             raise ValueError(f"missing_targets is {self.missing_targets!r}, but must be 'error' or 'drop'")
         if (X_val is None) != (y_val is None) or (X_val is not None and groups is not None):
@@ -225,8 +228,9 @@ class FlowRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
                 return fit_ensemble(seen_data, plan.for_further_trial(), seed, job, f"{split}' member")[0]
             return fit_ensemble(seen_data, plan, seed, job, "report's member")[0]
 
-        findings, held_out = self._assess(fit_trial, examples, splits, seed) if report else ({}, None)
-        ensemble, steps = fit_ensemble(data, plan, seed, job, "member")
+        with deadline.ending_within(self.max_minutes or math.inf, began):
+            findings, held_out = self._assess(fit_trial, examples, splits, seed) if report else ({}, None)
+            ensemble, steps = fit_ensemble(data, plan, seed, job, "member")
         attributes = {name: value for name, value in vars(fresh).items() if name in _FITTED_ATTRIBUTES}
         attributes |= {"n_dropped_rows_": int((~targets.is_present).sum()), "n_steps_": steps}
         ensemble.record = RegressorRecord(parameters, as_stored(attributes), report=findings)

@@ -24,7 +24,7 @@ from tfp_setflow.sets.plan import FlowPlan, other_work, planned_model
 from tfp_setflow.sets.screening import FlowExamples, without_wild_rows
 from tfp_setflow.sets.set_flow import SetFlow
 from tfp_setflow.sets.training_sets import TrainingSets
-from tfp_setflow.training import cluster, deadline
+from tfp_setflow.training import cluster
 from tfp_setflow.training.checkpoint import MAIN_RUN
 from tfp_setflow.training.cross_fitting import NETWORK, FittedPart
 from tfp_setflow.training.graph_steps import Drawn, GraphSteps
@@ -74,9 +74,9 @@ class FlowLearner:
             self.model = planned_model(
                 job.checkpoint, lambda: plan.model(self.sample, examples.preset, examples.points), self.seed
             )
-        self.plan = plan.for_surfaces(self.sample.sizes) if self.model.is_surface else plan
-        if self.model.is_surface and deadline.is_set():
-            self.plan = self.plan.within(minutes, self.sample.sizes)
+        if self.model.is_surface:
+            plan = plan.for_surfaces(self.sample.sizes).within(minutes, self.sample.sizes)
+        self.plan = plan
         self.planned_steps = parameters["max_steps"] or self.plan.steps
         self.default_folds = self.plan.folds if self.model.has_posterior and not examples.rest else 0
 

@@ -1,9 +1,9 @@
-"""A command's limit on its whole time, to which the trainings within it are cut.
+"""A job's limit on its whole time, to which the trainings within it are cut.
 
-In Python, `max_minutes` counts training alone. A command's `--max_minutes` also covers starting, tracing, scoring and
-plotting. So each training gets its share of the time that is left, less a reserve for the work that is still to come.
+`max_minutes` also covers reading, tracing and scoring, and for a command its start and its plots. So each training gets
+its share of the time that is left, less a reserve for the work that is still to come.
 
-The reserve is the caller's estimate of that work, plus the time that this process took to start and to read its data.
+The reserve is the caller's estimate of that work, plus the time that the job took to start and to read its data.
 A slow or busy machine is slow at both, and so keeps more time back. Reading many files is slow on any machine, so
 that second part is at most twice the estimate.
 """
@@ -11,6 +11,7 @@ that second part is at most twice the estimate.
 import contextlib
 import contextvars
 import dataclasses
+import math
 import time
 from collections.abc import Iterator
 
@@ -29,10 +30,13 @@ _deadline: contextvars.ContextVar[_Deadline | None] = contextvars.ContextVar("de
 
 @contextlib.contextmanager
 def ending_within(minutes: float, began: float) -> Iterator[None]:
-    """Sets the deadline `minutes` after `began`, which is when the process started, by `time.monotonic`.
+    """Sets the deadline `minutes` after `began`, which is when the job started, by `time.monotonic`.
 
-    The trainings inside must ask for that many minutes in all.
+    The trainings inside must ask for that many minutes in all. A job within another keeps to that one's deadline.
     """
+    if is_set() or math.isinf(minutes):
+        yield
+        return
     deadline = _Deadline(began + 60 * minutes, time.monotonic() - began, minutes)
     token = _deadline.set(deadline)
     try:
