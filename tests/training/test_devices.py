@@ -114,22 +114,19 @@ def test_a_job_within_another_keeps_the_outer_deadline():
 
 
 @pytest.mark.parametrize(
-    ("name", "fitter"),
-    [
-        ("SetDensity", "tfp_setflow.density.fitting.fit_density"),
-        ("FlowRegressor", "tfp_setflow.regression.estimator.fit_ensemble"),
-    ],
+    ("name", "area", "fitter"),
+    [("SetDensity", "density", "fitting.fit_density"), ("FlowRegressor", "regression", "estimator.fit_ensemble")],
 )
-def test_an_estimators_minutes_count_from_the_call_of_fit(name, fitter, monkeypatch):
+def test_an_estimators_minutes_count_from_the_call_of_fit(name, area, fitter, monkeypatch):
     def stop_with_allotment(*_):
         raise InterruptedError(deadline.allotted(10, other_work=60))
 
     readings = itertools.chain([0], itertools.repeat(120))  # Reading the data takes two minutes.
     clock = types.SimpleNamespace(monotonic=readings.__next__)
     estimator = getattr(sf, name)(max_minutes=10)
-    monkeypatch.setattr(f"{type(estimator).__module__}.time", clock)
+    monkeypatch.setattr(f"tfp_setflow.{area}.estimator.time", clock)
     monkeypatch.setattr(deadline, "time", clock)
-    monkeypatch.setattr(fitter, stop_with_allotment)
+    monkeypatch.setattr(f"tfp_setflow.{area}.{fitter}", stop_with_allotment)
     sets = np.random.default_rng(0).normal(size=(40, 5, 2))
     with pytest.raises(InterruptedError) as stop:
         estimator.fit(*([sets] if name == "SetDensity" else [sets[:, 0], sets[:, 1, 0]]))

@@ -158,6 +158,17 @@ def test_a_diverged_run_leaves_a_usable_model(tiny_model, draw, make_sets, tmp_p
     assert np.abs(sf.load(tmp_path / "model.keras").log_prob(make_sets([5]))) < 100
 
 
+def test_one_batch_that_overflows_does_not_end_a_run_by_soap(tiny_model, draw, make_sets):
+    def with_a_far_batch(step, rng):
+        sets, labels = draw(step, rng)
+        return [rows * 1e30 for rows in sets] if step == 43 else sets, labels
+
+    model = tiny_model()
+    state = train(started(model, with_a_far_batch, 0, soap=True), Schedule(0.01, 60), None, Job())
+    assert state.step == 60
+    assert np.abs(model.log_prob(make_sets([5]))) < 100
+
+
 def test_many_steps_a_call_on_two_devices_are_keras_s_steps_on_one(tiny_model, draw, two_devices):
     """In float64, since Adam magnifies the rounding errors of gradients that are nearly zero."""
     with two_devices.scope():

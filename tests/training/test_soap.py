@@ -54,6 +54,19 @@ def test_weights_of_one_shape_step_together_as_each_would_alone():
         np.testing.assert_allclose(together[member], trained([member])[0], atol=1e-9)
 
 
+def test_a_gradient_that_overflowed_counts_as_none():
+    def trained(second):
+        weights = keras.Variable(np.zeros((2, 2)), dtype="float64")
+        optimizer = Soap(0.01, global_clipnorm=1.0)
+        for gradient in (np.eye(2), second, np.ones((2, 2))):
+            optimizer.apply([tf.constant(gradient)], [weights])
+        return weights.numpy()
+
+    after_overflow = trained(np.array([[np.inf, 1], [2, 3]]))
+    assert (after_overflow < 0).all()
+    np.testing.assert_array_equal(after_overflow, trained(np.zeros((2, 2))))
+
+
 @pytest.mark.slow
 def test_two_devices_equal_one_and_a_file_keeps_its_state(tiny_model, make_sets, two_devices, tmp_path):
     def trained():

@@ -154,7 +154,7 @@ class GraphSteps(KerasTrainee):
         self._taken_values += packed[0].shape[0]
         with self._graph_options():
             losses = self._run(*packed, self._rates)
-        return {"loss": float(np.median(losses))}
+        return {"loss": float(np.median(np.where(np.isnan(losses), np.inf, losses)))}  # One overflow may pass.
 
     def _graph_options(self) -> contextlib.AbstractContextManager[None]:
         """Counts decide this, and not the clock, since the options change the rounding."""

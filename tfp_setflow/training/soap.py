@@ -94,6 +94,8 @@ def _traced_step(dtype: tf.DType, rank: int, sides: tuple[int, ...]) -> Callable
 
     def step(gradient: tf.Tensor, count: tf.Tensor, rate: tf.Tensor, *flat_state: tf.Tensor) -> list[tf.Tensor]:
         mean, square, *matrices = flat_state
+        # One far entity in thousands of batches can overflow a deep affine flow. That batch then teaches nothing.
+        gradient = tf.where(tf.math.is_finite(gradient), gradient, tf.zeros_like(gradient))
         scatters = [
             scatter + tf.matmul(gradient, gradient, transpose_a=side == 1, transpose_b=side == 0)
             for side, scatter in zip(sides, matrices[: len(sides)], strict=True)
@@ -126,7 +128,7 @@ def _with_new_axes(state: _State, sides: tuple[int, ...]) -> _State:
     square = state.square
     new_axes = []
     for side, scatter, old in zip(sides, state.scatters, state.axes, strict=True):
-        # A gradient that overflowed has spoiled the weights, which the loop reports. It must not stop this first.
+        # Unclipped gradients can overflow a scatter as training diverges. The loop is to report that, not this.
         _, new = tf.linalg.eigh(tf.where(tf.math.is_finite(scatter), scatter, 0))
         change = tf.matmul(old, new, transpose_a=True)
         mean = _in_axes(mean, change, side)
