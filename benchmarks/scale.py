@@ -5,6 +5,7 @@
 Each fit has a process of its own, so that its peak memory is its own. The data is made up. It needs Linux.
 """
 
+import functools
 import multiprocessing
 import os
 import resource
@@ -49,8 +50,9 @@ def fit_density(table: pd.DataFrame, **limits: Any) -> None:
     sf.SetDensity(set_column="customer", random_state=0, **limits).fit(table)
 
 
-def fit_regressor(table: pd.DataFrame, **limits: Any) -> None:
-    sf.FlowRegressor(random_state=0, **limits).fit(table.drop(columns=["customer", "minutes"]), table["minutes"])
+def fit_regressor(table: pd.DataFrame, report: bool = False, **limits: Any) -> None:
+    features = table.drop(columns=["customer", "minutes"])
+    sf.FlowRegressor(random_state=0, **limits).fit(features, table["minutes"], report=report)
 
 
 class Job(NamedTuple):
@@ -62,11 +64,12 @@ class Job(NamedTuple):
 JOBS = {
     "table": Job(customers, fit_density, 1_000_000),
     "regression": Job(customers, fit_regressor, 1_000_000),
+    "report": Job(customers, functools.partial(fit_regressor, report=True), 1_000_000),
     "wide": Job(wide_table, fit_density, 100_000),
     "huge_set": Job(one_huge_set, fit_density, 1_000_000),
 }
 
-GROWTH = flags.DEFINE_list("growth", list(JOBS), "The jobs to fit at a size and at ten times that size.")
+GROWTH = flags.DEFINE_list("growth", "table,regression,wide,huge_set", "The jobs to fit at a size and at ten times it.")
 STEPS = flags.DEFINE_integer("steps", 200, "The steps of each training at both sizes.", 1)
 LIMITED = flags.DEFINE_list("limited", ["table", "regression"], "The jobs to fit within --minutes.")
 MINUTES = flags.DEFINE_float("minutes", 3, "The `max_minutes` of those.", 0.001)

@@ -217,7 +217,9 @@ class FlowRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
         splits = further_splits(schema, examples, seed) if report and plan.classical else []
         if report:
-            plan = plan.beside_report(sum(len(split.rounds) for split in splits))
+            further_trials = sum(len(split.rounds) for split in splits)
+            plan = plan.beside_report(further_trials)
+            job.fits_left = 2 + further_trials
         entity_name = next((split.column for split in splits if split.name == NEW_GROUPS), None)
 
         def fit_trial(seen: Examples, held_ends: np.ndarray, split: str | None) -> Ensemble:

@@ -7,6 +7,7 @@ stored. All that comes before it follows from the rows and the seed, and is comp
 import dataclasses
 import math
 import os
+import time
 import warnings
 from typing import Any, NamedTuple
 
@@ -32,6 +33,7 @@ from tfp_setflow.training.checkpoint import Checkpoint
 from tfp_setflow.training.loop import Job
 
 _FARTHEST_POSITION = 6.0  # deviations: an outlier counts as no farther in the derived features
+_OTHER_WORK = 10  # seconds of compiling and scoring, which a deadline must leave time for
 
 
 class TrainingData(NamedTuple):
@@ -86,6 +88,7 @@ def _can_go_on(checkpoint: Checkpoint, rows: Rows, plan: EnsemblePlan) -> bool:
 
 def fit_ensemble(data: TrainingData, plan: EnsemblePlan, seed: int, job: Job, title: str) -> tuple[Ensemble, list[int]]:
     """The ensemble, and the step whose weights each member keeps. `title` names the members' runs."""
+    began = time.monotonic()
     rows, validation, schema, is_scalar, entity_name = data
     lone = schema.columns[0] if schema.columns[0].scale else None
     needs_draws = plan.flow in LEARN_FROM_DRAWS
@@ -131,7 +134,9 @@ def fit_ensemble(data: TrainingData, plan: EnsemblePlan, seed: int, job: Job, ti
         without_estimate = Variant(np.append(gates[:-LOCAL_FEATURES], np.zeros(LOCAL_FEATURES)), targets)
         from_estimate = training_targets(origins + scales * rows.features[:, -1:]) if are_positions else targets
         variants = [without_estimate, Variant(gates, from_estimate)]
-    members = fit_members(rows, folds, variants, plan, seed, job, title)
+    job.fits_left -= 1  # Each of the others will take about as long to get this far.
+    minutes = job.allot(title, plan.max_minutes, _OTHER_WORK + job.fits_left * (time.monotonic() - began))
+    members = fit_members(rows, folds, variants, dataclasses.replace(plan, max_minutes=minutes), seed, job, title)
 
     reads_estimate = [member.variant == 1 for member in members]
     layer = derived.layer

@@ -37,7 +37,6 @@ from tfp_setflow.training.weights import seeded
 _NARROW_CELL = 0.05  # in deviations. The ends of a narrower one would cancel in float32.
 _MOST_VALIDATION_ROWS = 8192
 _BLOCK_ROWS = 4096
-_OTHER_WORK = 8  # what a deadline must leave time for besides the training, as `Job.allot` takes it
 
 
 class TrainingTargets(NamedTuple):
@@ -214,7 +213,7 @@ class _Trainer:
 
         job.begin(None)
         rounds = math.ceil(len(variants) / self.threads) + math.ceil((self.runs - len(variants)) / self.threads)
-        minutes = job.allot(title, plan.max_minutes, _OTHER_WORK) / rounds
+        minutes = plan.max_minutes / rounds
         validations = math.ceil(plan.max_steps / plan.steps_per_call)
         self._schedule = Schedule(plan.learning_rate, plan.max_steps, minutes, validations, plan.patience)
 

@@ -59,6 +59,7 @@ class Job:
     progress: Progress = dataclasses.field(default_factory=Progress)
     stop: threading.Event = dataclasses.field(default_factory=threading.Event)
     has_begun: bool = False
+    fits_left: int = 1  # A regressor with a report fits several whole models.
 
     def begin(self, strategy: tf.distribute.Strategy | None) -> None:
         """Says once what the job runs on."""
