@@ -27,17 +27,16 @@ class Training(NamedTuple):
     preset: str
     task: str
     minutes: float
-    learning_rate: float = 0.003
 
 
 PLAN = (
     Training("paper", "airplane", 10),
-    Training("paper", "airplane", 35),
-    Training("paper", "chair", 20),
-    Training("paper", "all", 30, learning_rate=0.002),
-    Training("paper", "labelled", 30, learning_rate=0.002),
+    Training("paper", "airplane", 40),
+    Training("paper", "chair", 15),
+    Training("paper", "all", 75),
+    Training("paper", "labelled", 35),
     Training("default", "airplane", 10),
-    Training("default", "chair", 20),
+    Training("default", "chair", 10),
     Training("default", "all", 6),
     Training("default", "labelled", 6),
     Training("pilet_vae", "airplane", 10),
@@ -64,7 +63,6 @@ def train(training: Training, folder: Path) -> None:
         f"--class={task.classes}",
         f"--condition_on_class={task.is_labelled}",
         f"--max_minutes={training.minutes}",
-        f"--learning_rate={training.learning_rate}",
         f"--output_dir={folder}",
         "--noexport",
         *(flag.serialize() for flag in flags.FLAGS.get_flags_for_module(shape_flags) if flag.present),

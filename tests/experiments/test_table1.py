@@ -18,15 +18,15 @@ def leave_run(folder, scores, flowscan=None, **changed):
 
 
 def test_finished_runs_are_tabled_and_only_flowscans_protocol_meets_flowscan(tmp_path):
-    leave_run(tmp_path / "out" / "paper-chair-20", [1, 3])
-    leave_run(tmp_path / "out" / "default-chair-20", [3, 4], flowscan=[2, 5])
+    leave_run(tmp_path / "out" / "paper-chair-15", [1, 3])
+    leave_run(tmp_path / "out" / "default-chair-10", [3, 4], flowscan=[2, 5])
     output("table1", tmp_path, "--data_dir=unread", "--output_dir=out", "--tasks=chair")
     ours, flowscans = (tmp_path / "out" / "table.md").read_text().split("Under FlowScan's protocol")
-    assert "| `paper` (lower bound) |  | 2.000 +- 2.000 in 20 min |  |  |" in ours
+    assert "| `paper` (lower bound) |  | 2.000 +- 2.000 in 15 min |  |  |" in ours
     assert "| Set Flow, published | 4.1 | 2.045 | 2.143 | 2.311 |" in ours
-    assert "3.500 +- 1.000 in 20 min" in ours
+    assert "3.500 +- 1.000 in 10 min" in ours
     assert "FlowScan" not in ours
-    assert "3.500 +- 3.000 in 20 min |\n| FlowScan, published | 4.81 | 2.58 |" in flowscans
+    assert "3.500 +- 3.000 in 10 min |\n| FlowScan, published | 4.81 | 2.58 |" in flowscans
 
 
 @pytest.mark.parametrize(
@@ -39,7 +39,7 @@ def test_finished_runs_are_tabled_and_only_flowscans_protocol_meets_flowscan(tmp
     ],
 )
 def test_a_run_that_does_not_belong_is_refused(tmp_path, changed, flag, message):
-    leave_run(tmp_path / "out" / "paper-chair-20", [1, 3], **changed)
+    leave_run(tmp_path / "out" / "paper-chair-15", [1, 3], **changed)
     result = run("table1", tmp_path, "--data_dir=unread", "--output_dir=out", "--presets=paper", flag)
     assert result.returncode != 0
     assert message in result.stderr
