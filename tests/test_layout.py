@@ -17,6 +17,7 @@ PACKAGE = Path(__file__).resolve().parents[1] / "tfp_setflow"
 # Each part imports only from itself and from those of earlier lines.
 LAYERS = [
     ("arguments",),
+    ("tracing",),
     ("checks", "keras_hooks"),
     ("columns",),
     ("io",),

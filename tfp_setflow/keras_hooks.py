@@ -11,6 +11,8 @@ from keras.src.saving import saving_lib
 from keras.src.trainers.trainer import model_supports_jit
 from keras.src.utils import tracking
 
+from tfp_setflow.tracing import traced
+
 _BACKEND = keras.backend.backend()
 if _BACKEND != "tensorflow":
     raise ImportError(f"tfp_setflow needs Keras's TensorFlow backend, not {_BACKEND}: set KERAS_BACKEND=tensorflow")
@@ -62,7 +64,7 @@ def _make_function(model: keras.Model, step_function: _Step) -> _Step:
     if model.run_eagerly or model.steps_per_execution > 1:
         return usual
 
-    @tf.function(autograph=False)
+    @traced
     def step(batch: object) -> dict[str, tf.Tensor]:
         logs = strategy.run(tf.autograph.experimental.do_not_convert(step_function), [batch])
         return {name: tf.squeeze(strategy.experimental_local_results(log)[0]) for name, log in logs.items()}

@@ -13,6 +13,7 @@ from tfp_setflow.bijectors.base import Context, Result, RowBijector
 from tfp_setflow.bijectors.solvers import Derivative, dormand_prince, runge_kutta
 from tfp_setflow.checks import is_compiling
 from tfp_setflow.networks.field import VectorField
+from tfp_setflow.tracing import traced
 
 _LARGEST_EXACT_IN_TRAINING = 8  # columns
 
@@ -129,7 +130,7 @@ class NeuralODE(RowBijector):
         ) -> tf.Tensor:
             return self._slope(time, state, probes[0] if probes else None, projected, mask, block)
 
-        return tf.function(slope, autograph=False).get_concrete_function(*specs)
+        return traced(slope).get_concrete_function(*specs)
 
     def _slope(
         self,

@@ -48,18 +48,28 @@ class Coupling(RowBijector):
         self._moved = moved
         self._offset = offset % size
 
-    def _split(self, value: tf.Tensor) -> list[tf.Tensor]:
-        """The coordinates that move, and those that are kept."""
-        return tf.split(_rotate(value, self._offset), [self._moved, self.size - self._moved], -1)
+    def _cut(self, value: tf.Tensor) -> list[tf.Tensor]:
+        """Four runs of coordinates, of which some are empty: moving ones that wrapped around, kept, moving and kept.
+
+        Narrow columns are slow to copy, so this is faster than rotating the coordinates there and back.
+        """
+        wrapped = max(self._offset + self._moved - self.size, 0)
+        widths = [wrapped, self._offset - wrapped, self._moved - wrapped]
+        return tf.split(value, [*widths, self.size - sum(widths)], -1)
+
+    def _kept(self, value: tf.Tensor) -> tf.Tensor:
+        _, kept_before, _, kept_after = self._cut(value)
+        return _joined(kept_after, kept_before)
 
     def _pass(self, forward: bool, value: tf.Tensor, context: Context) -> Result:
-        moving, kept = self._split(value)
-        parameters = self._network(kept, context.condition)
-        moved, log_det = self._move(forward, moving, parameters)
-        return _rotate(tf.concat([moved, kept], -1), -self._offset), log_det
+        wrapped, kept_before, moving, kept_after = self._cut(value)
+        parameters = self._network(_joined(kept_after, kept_before), context.condition)
+        moved, log_det = self._move(forward, _joined(moving, wrapped), parameters)
+        if wrapped.shape[-1]:
+            moved, wrapped = tf.split(moved, [moving.shape[-1], wrapped.shape[-1]], -1)
+        return _joined(wrapped, kept_before, moved, kept_after), log_det
 
 
-def _rotate(values: tf.Tensor, offset: int) -> tf.Tensor:
-    if not offset:
-        return values
-    return tf.concat([values[..., offset:], values[..., :offset]], -1)
+def _joined(*parts: tf.Tensor) -> tf.Tensor:
+    filled = [part for part in parts if part.shape[-1]] or [parts[0]]
+    return tf.concat(filled, -1) if len(filled) > 1 else filled[0]

@@ -59,7 +59,7 @@ class SetCoupling(SetBijector):
     def _pass(self, forward: bool, value: State, context: Context) -> Result:
         if context.adapting:
             self._sizes.adapt(context.mask)
-        _, kept = self._coupling._split(value["entities"])
+        kept = self._coupling._kept(value["entities"])
         mean = masked_mean(kept, context.mask)
 
         def embed(rows: tf.Tensor) -> tf.Tensor:

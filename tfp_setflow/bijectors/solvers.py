@@ -12,6 +12,7 @@ import tensorflow as tf
 import tensorflow_probability as tfp
 
 from tfp_setflow.checks import converged
+from tfp_setflow.tracing import traced
 
 _MOST_ROOT_ITERATIONS = 100
 Derivative: TypeAlias = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
@@ -71,7 +72,7 @@ def dormand_prince(
     """
     direction = float(np.sign(end - start))
     if not tf.executing_eagerly():
-        derivative = tf.function(derivative, autograph=False)  # traced once, not for each stage
+        derivative = traced(derivative)  # traced once, not for each stage
 
     def step(time_left: tf.Tensor, size: tf.Tensor, state: tf.Tensor, slope: tf.Tensor) -> list[tf.Tensor]:
         size = tf.minimum(tf.minimum(size, longest), time_left)

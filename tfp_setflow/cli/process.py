@@ -1,7 +1,9 @@
 """How a command's process starts and ends."""
 
+import atexit
 import contextlib
 import errno
+import gc
 import io
 import logging
 import os
@@ -12,11 +14,14 @@ from typing import Any, TextIO
 
 from tfp_setflow.training import cluster
 
+_COLLECTIONS_BEFORE_A_FULL_ONE = 1000  # of the younger objects. Python's own setting is 10.
+
 
 @contextlib.contextmanager
 def running(interrupted: str, distributed: bool, worded: Callable[[str], str] = str) -> Iterator[None]:
     """Without TensorFlow's chatter, and with one message for a user's mistake. Only the chief prints results."""
     pool_memory()
+    _collect_rarely()
     if "TF_CPP_MIN_LOG_LEVEL" not in os.environ:
         os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
         # On some CPUs TensorFlow announces oneDNN at any level. So only Python keeps the standard error.
@@ -52,6 +57,13 @@ def pool_memory() -> None:
     """Has TensorFlow reuse its memory on the CPU, as on a GPU. Fresh pages for each tensor can double a step's time."""
     os.environ.setdefault("TF_CPU_ALLOCATOR_USE_BFC", "true")
     os.environ.setdefault("TF_CPU_BFC_MEM_LIMIT_IN_MB", str(2**23))  # The pool's own limit is 64 GB.
+
+
+def _collect_rarely() -> None:
+    """A full collection of garbage walks through all of TensorFlow and its graphs, and so would the one at the exit."""
+    young, middle, _ = gc.get_threshold()
+    gc.set_threshold(young, middle, _COLLECTIONS_BEFORE_A_FULL_ONE)
+    atexit.register(gc.freeze)
 
 
 def _write_as_files_are(stream: TextIO) -> None:

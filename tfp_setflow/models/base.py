@@ -18,6 +18,7 @@ import tensorflow as tf
 from tfp_setflow.io.atomic import atomic_write
 from tfp_setflow.keras_hooks import fuse, record_loss, supports_xla, with_own_steps
 from tfp_setflow.models.migration import FORMAT_VERSION, upgraded
+from tfp_setflow.tracing import traced
 from tfp_setflow.training.cluster import from_chief, has_several_workers
 from tfp_setflow.training.divergence import StopOnDivergence
 from tfp_setflow.training.pipelines import unbuffered
@@ -136,7 +137,7 @@ class FlowModel(keras.Model):
             gradients = tape.gradient(loss, weights, unconnected_gradients="zero")
             return loss, [tf.convert_to_tensor(gradient) for gradient in gradients]
 
-        step = tf.function(differentiate, jit_compile=True, autograph=False) if self._xla else differentiate
+        step = traced(differentiate, xla=True) if self._xla else differentiate
         loss, gradients = step(self._step_seed(), *arguments)
         replicas = tf.distribute.get_replica_context()
         if replicas.num_replicas_in_sync > 1:

@@ -11,6 +11,7 @@ from typing import TypeAlias
 import tensorflow as tf
 
 from tfp_setflow.checks import is_compiling
+from tfp_setflow.tracing import traced
 
 Rank: TypeAlias = int | tf.Tensor  # an index along a ranked set
 _OfTensors: TypeAlias = Callable[..., Sequence[tf.Tensor]]
@@ -83,9 +84,9 @@ def _in_looped_blocks(
         joined = tf.reshape(stacked, tf.concat([[count * even_block], tf.shape(stacked)[2:]], 0))
         return swap_axis_with_first(tf.ensure_shape(joined[:length], [None, *stacked.shape[2:]]))
 
-    traced = tf.function(run_block, autograph=False).get_concrete_function(tf.TensorSpec([None], tf.int32))
-    dtypes = [result.dtype for result in traced.structured_outputs]
-    return [join(stacked) for stacked in tf.map_fn(traced, indices, fn_output_signature=dtypes, parallel_iterations=1)]
+    graph = traced(run_block).get_concrete_function(tf.TensorSpec([None], tf.int32))
+    dtypes = [result.dtype for result in graph.structured_outputs]
+    return [join(stacked) for stacked in tf.map_fn(graph, indices, fn_output_signature=dtypes, parallel_iterations=1)]
 
 
 def _divide_up(numerator: tf.Tensor, denominator: int | tf.Tensor) -> tf.Tensor:

@@ -26,6 +26,7 @@ from tfp_setflow.regression.questions import Questions
 from tfp_setflow.regression.regression_flow import RegressionFlow
 from tfp_setflow.regression.support import Support
 from tfp_setflow.regression.target_cells import TargetCells
+from tfp_setflow.tracing import traced
 
 _MOST_PROBED_MEMBERS = 3
 
@@ -101,7 +102,7 @@ class Ensemble(FlowModel):
     def _traced_conditions(self) -> tf.types.experimental.PolymorphicFunction:
         numbers = tf.TensorSpec([None, len(self.schema.numeric_features)], tf.float64)
         texts = tf.TensorSpec([None, len(self.schema.text_features)], tf.string)
-        return tf.function(self._conditions, input_signature=[numbers, texts], autograph=False)
+        return traced(self._conditions, numbers, texts)
 
     def _conditions(self, numbers: tf.Tensor | np.ndarray, texts: tf.Tensor | np.ndarray) -> tf.Tensor:
         """[rows, members, C]: what each member's flow is given."""

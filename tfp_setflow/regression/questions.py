@@ -15,6 +15,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfp_setflow.regression.predictive import Predictive
+from tfp_setflow.tracing import traced
 from tfp_setflow.training.graph_options import may_stay_unlowered, unoptimized
 
 Question: TypeAlias = Callable[..., Any]  # from a `Predictive` and arrays, to a tensor or several of one shape
@@ -49,7 +50,7 @@ class Questions:
         tensors = [tf.constant(array, spec.dtype) for array, spec in zip(arrays, specs, strict=True)]
         with unoptimized(is_lowered=not may_stay_unlowered(tf.distribute.get_strategy())):
             if (question, specs) not in self._graphs:
-                self._graphs[question, specs] = tf.function(answer, autograph=False).get_concrete_function(*specs)
+                self._graphs[question, specs] = traced(answer).get_concrete_function(*specs)
             return np.asarray(self._graphs[question, specs](*tensors))
 
 

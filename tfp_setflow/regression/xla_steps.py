@@ -23,6 +23,7 @@ from tfp_setflow.keras_hooks import supports_xla
 from tfp_setflow.regression.families import RowArchitecture
 from tfp_setflow.regression.regression_flow import RegressionFlow
 from tfp_setflow.regression.target_cells import LOG_FACTOR
+from tfp_setflow.tracing import traced
 from tfp_setflow.training.graph_options import may_stay_unlowered, unoptimized
 from tfp_setflow.training.run import Run
 from tfp_setflow.training.trainee import StepsOutsideKeras
@@ -113,8 +114,7 @@ class CompiledSteps:
         uses_xla = not is_plain and supports_xla(self._template)  # That may change between fits.
         with self._tracing:
             if (function, uses_xla) not in self._traced:
-                graph = tf.function(function, jit_compile=uses_xla, autograph=False)
-                self._traced[function, uses_xla] = graph.get_concrete_function(*signature)
+                self._traced[function, uses_xla] = traced(function, xla=uses_xla).get_concrete_function(*signature)
         with unoptimized(is_lowered=False) if is_plain else contextlib.nullcontext():
             return self._traced[function, uses_xla](*arguments)
 

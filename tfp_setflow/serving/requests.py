@@ -14,6 +14,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfp_setflow.checks import checked, require
+from tfp_setflow.tracing import traced
 
 WARM_UP_ROWS = 2  # of the axis "n"
 
@@ -57,7 +58,7 @@ class Signature(NamedTuple):
     def traced(self) -> tf.types.experimental.ConcreteFunction:
         """Its inputs are declared without shapes, since a declared one would make each check a constant."""
         specs = {name: tf.TensorSpec(None, each.dtype, name) for name, each in self.inputs.items()}
-        return tf.function(self._serve, autograph=False).get_concrete_function(**specs)
+        return traced(self._serve).get_concrete_function(**specs)
 
     def _serve(self, **given: tf.Tensor) -> dict[str, tf.Tensor]:
         first_use: dict[int | str, _FirstUse] = {}
@@ -120,15 +121,15 @@ def under_settings(
         own_settings = {name: values[tf.minimum(index, tf.size(values) - 1)] for name, values in settings.items()}
         return answer(**own_instances, **own_settings)
 
-    traced = tf.function(answer_part, autograph=False).get_concrete_function(tf.TensorSpec([], tf.int32))
-    shapes = {name: tf.TensorShape([None, *each.shape[1:]]) for name, each in traced.structured_outputs.items()}
+    graph = traced(answer_part).get_concrete_function(tf.TensorSpec([], tf.int32))
+    shapes = {name: tf.TensorShape([None, *each.shape[1:]]) for name, each in graph.structured_outputs.items()}
     empty = {
         name: tf.TensorArray(each.dtype, parts, infer_shape=False, element_shape=shapes[name])
-        for name, each in traced.structured_outputs.items()
+        for name, each in graph.structured_outputs.items()
     }
 
     def add_part(index: tf.Tensor, found: dict[str, tf.TensorArray]) -> tuple[tf.Tensor, dict[str, tf.TensorArray]]:
-        return index + 1, {name: found[name].write(index, values) for name, values in traced(index).items()}
+        return index + 1, {name: found[name].write(index, values) for name, values in graph(index).items()}
 
     _, found = tf.while_loop(lambda index, _: index < parts, add_part, (0, empty), parallel_iterations=1)
     return {name: tf.ensure_shape(each.concat(), shapes[name]) for name, each in found.items()}

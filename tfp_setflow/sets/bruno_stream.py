@@ -10,9 +10,9 @@ import tensorflow as tf
 
 from tfp_setflow.distributions.student_t_process import StudentTProcess
 from tfp_setflow.sets.batches import Conditions
-from tfp_setflow.sets.graphs import traced
 from tfp_setflow.sets.posterior import as_entities
 from tfp_setflow.sets.set_flow import SetFlow
+from tfp_setflow.tracing import traced
 from tfp_setflow.training.batches import Batch
 
 

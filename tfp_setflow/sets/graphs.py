@@ -21,6 +21,8 @@ from tfp_setflow.checks import checked, is_compiling
 from tfp_setflow.models.architecture import Architecture
 from tfp_setflow.networks.blocks import in_blocks
 from tfp_setflow.sets.padded_flow import BLOCK_ENTITIES, PaddedFlow
+from tfp_setflow.sets.threads import in_threads
+from tfp_setflow.tracing import traced
 from tfp_setflow.training.batches import Batch
 
 MAX_SAMPLED_VALUES = 300_000_000
@@ -36,11 +38,6 @@ _LEAST_XLA_STEPS_ON_CPU = 300
 _LEAST_XLA_STEPS_ON_GPU = 5000
 _FASTER_UNDER_XLA_ON_CPU = {"ConditionalAffine", "Coupling", "ActNorm", "BatchNorm", "GlobalUpdate"}
 _KNOWN_TO_COMPILE = _FASTER_UNDER_XLA_ON_CPU | {"LinearMixing", "RandomEffects", "NeighborMixture"}
-
-
-def traced(function: Callable[..., object], *signature: object) -> tf.types.experimental.PolymorphicFunction:
-    """The function as a graph that is traced once. The `signature` has a nest of `tf.TensorSpec` for each argument."""
-    return tf.function(function, input_signature=signature, autograph=False)
 
 
 def batch_spec(flow: PaddedFlow) -> Batch:
@@ -64,9 +61,8 @@ class FlowGraphs:
     def __init__(self, flow: PaddedFlow, as_values: Callable[[tf.Tensor], tf.Tensor], xla: bool = False) -> None:
         self._flow = flow
         self.as_values = as_values
-        with_xla = tf.function(jit_compile=True, autograph=False)
-        self._log_weight = with_xla(flow.log_weight) if xla else flow.log_weight
-        self._to_data = with_xla(flow.to_data) if xla else flow.to_data
+        self._log_weight = traced(flow.log_weight, xla=True) if xla else flow.log_weight
+        self._to_data = traced(flow.to_data, xla=True) if xla else flow.to_data
 
         batch = batch_spec(flow)
         seed = tf.TensorSpec([], tf.int64)
@@ -74,11 +70,17 @@ class FlowGraphs:
         self.sample = traced(self._sample, batch.sizes, batch.condition, seed)
         self.encode = traced(self._encode, batch, seed)
         self.decode = traced(self._decode, batch, tf.TensorSpec([None, flow.global_size], tf.float64))
+        self._noise_graph = traced(self._noise, batch.sizes, batch.condition, seed)
+        self._drawn_graph = traced(self._drawn, batch, tf.TensorSpec([None, flow.global_size], flow.dtype))
 
     def score(self, batch: Batch, importance_samples: int, seed: tf.Tensor) -> tf.Tensor:
         """`log_prob`, in the form that suits the caller's tape or graph."""
         if _runs_whole([importance_samples, *batch.values.shape[:2]]):
             scores = self._log_prob(batch, importance_samples, seed, block=0)
+        elif tf.executing_eagerly():
+            self.log_prob.get_concrete_function()  # Each thread would otherwise trace it.
+            entities = importance_samples * batch.values.shape[1]
+            scores = in_threads(lambda part: self.log_prob(part, importance_samples, seed), entities, batch)
         else:
             scores = self.log_prob(batch, importance_samples, seed)
         return tf.ensure_shape(scores, batch.values.shape[:1])
@@ -87,7 +89,10 @@ class FlowGraphs:
         """`sample`, in the form that suits the caller's tape or graph. The sets are padded to `length`."""
         shape = [sizes.shape[0], tf.get_static_value(length)]
         if _runs_whole(shape):
-            values = self._sample(sizes, condition, seed, block=0)
+            values = self._drawn(*self._noise(sizes, condition, seed), block=0)
+        elif tf.executing_eagerly():
+            self._drawn_graph.get_concrete_function()
+            values = in_threads(self._drawn_graph, int(length), *self._noise_graph(sizes, condition, seed))
         else:
             values = self.sample(sizes, condition, seed)
         values = tf.pad(values, [[0, 0], [0, length - tf.shape(values)[1]], [0, 0]])
@@ -117,12 +122,16 @@ class FlowGraphs:
         log_weights = tf.where(overflowed, tf.constant(-math.inf, log_weights.dtype), log_weights)
         return tf.reduce_logsumexp(log_weights, -1) - tf.math.log(tf.cast(importance_samples, log_weights.dtype))
 
-    def _sample(
-        self, sizes: tf.Tensor, condition: tf.Tensor, seed: tf.Tensor, block: int = BLOCK_ENTITIES
-    ) -> tf.Tensor:
+    def _sample(self, sizes: tf.Tensor, condition: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+        return self._drawn_graph(*self._noise_graph(sizes, condition, seed))
+
+    def _noise(self, sizes: tf.Tensor, condition: tf.Tensor, seed: tf.Tensor) -> tuple[Batch, tf.Tensor]:
+        """Of the entities, and the global one."""
         entity_noise = self._flow.law.sample(sizes, tf.stack([seed, _ENTITY_NOISE_STREAM]))
-        noise = Batch(tf.cast(entity_noise, tf.float64), sizes, condition)
         global_noise = self.normal([tf.size(sizes), self._flow.global_size], seed, _GLOBAL_NOISE_STREAM)
+        return Batch(tf.cast(entity_noise, tf.float64), sizes, condition), global_noise
+
+    def _drawn(self, noise: Batch, global_noise: tf.Tensor, block: int = BLOCK_ENTITIES) -> tf.Tensor:
         drawn = self._decode(noise, global_noise, drawing=True, block=block)
         return tf.where(noise.mask()[..., None], self.as_values(drawn), 0)
 

@@ -21,8 +21,9 @@ from tfp_setflow.bijectors.stack import compose
 from tfp_setflow.columns.segments import to_float64
 from tfp_setflow.distributions.student_t_process import StudentTProcess
 from tfp_setflow.networks.blocks import in_blocks
-from tfp_setflow.sets.graphs import FlowGraphs, batch_spec, traced
+from tfp_setflow.sets.graphs import FlowGraphs, batch_spec
 from tfp_setflow.sets.padded_flow import BLOCK_ENTITIES, PaddedFlow
+from tfp_setflow.tracing import traced
 from tfp_setflow.training.batches import Batch
 
 IMPOSSIBLE = -1e30  # This stands for a log-density that overflowed.

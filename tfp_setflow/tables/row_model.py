@@ -40,6 +40,7 @@ from tfp_setflow.tables.mixed.layer import MixedLayer
 from tfp_setflow.tables.mixed.parameters import MixedModel
 from tfp_setflow.tables.network import RowLayers, RowSizes
 from tfp_setflow.tables.row_sampling import DrawOptions, draw
+from tfp_setflow.tracing import traced
 from tfp_setflow.training.batches import Batch
 from tfp_setflow.training.graph_options import quick_to_start
 
@@ -85,14 +86,12 @@ class RowGraphs:
         seed = tf.TensorSpec([], tf.int64)
         options = DrawOptions(in_sequence=flag, with_gaps=flag, in_range=flag)
 
-        def traced(function: Callable[..., object], *specs: object) -> Callable[..., Any]:
-            signature = [rows, condition, *specs]
-            question = functools.partial(function, layers, keeper)
-            return quick_to_start(tf.function(question, input_signature=signature, autograph=False))
+        def graph_of(function: Callable[..., object], *specs: object) -> Callable[..., Any]:
+            return quick_to_start(traced(functools.partial(function, layers, keeper), rows, condition, *specs))
 
-        self.log_prob = traced(row_scoring.log_prob, row_flags, flag, seed)
-        self.law = traced(row_scoring.unknown_cells, column)
-        self.draw = traced(draw, cell_flags, options, set_ids, seed)
+        self.log_prob = graph_of(row_scoring.log_prob, row_flags, flag, seed)
+        self.law = graph_of(row_scoring.unknown_cells, column)
+        self.draw = graph_of(draw, cell_flags, options, set_ids, seed)
         self.settler = Settler(keeper, layers.layout, (rows, outer)) if keeper else None
 
 

@@ -30,6 +30,7 @@ from tfp_setflow.tables.mixed.parameters import FARTHEST
 from tfp_setflow.tables.network import RowSizes
 from tfp_setflow.tables.row_model import PartRules, RowModel
 from tfp_setflow.tables.row_sampling import DrawOptions
+from tfp_setflow.tracing import traced
 from tfp_setflow.training.graph_options import quick_to_start
 
 MOST_EMBEDDED = 16
@@ -66,8 +67,8 @@ class TableModel(FlowModel):
         own_scales = Scales(own_columns)
         self.summarized = row_scales.summarized_columns
         self.conditioning = own_scales.summarized_columns
-        self._summaries = _traced(_summaries, row_scales)
-        self._conditions = _traced(_conditions, own_scales, tf.TensorSpec([], tf.bool))
+        self._summaries = _graph_of(_summaries, row_scales)
+        self._conditions = _graph_of(_conditions, own_scales, tf.TensorSpec([], tf.bool))
         self.rulebook = rulebook
         drawn_first = [*(column.name for column in schema.set_columns), *filter(None, [rulebook.clock])]
         of_rows = PartRules(rulebook, schema.set_columns, drawn_first, is_own=False)
@@ -75,6 +76,8 @@ class TableModel(FlowModel):
         self.row_model = RowModel(schema.columns, self.conditioning.tolist(), row_sizes, of_rows)
         self.own_model = RowModel(own_columns, self.summarized.tolist(), own_sizes, of_own)
         self.flow_layers = [*self.row_model.flow_layers, *self.own_model.flow_layers]
+        specs = Rows.spec(len(schema.columns)), Rows.spec(len(own_columns))
+        self._log_likelihood = quick_to_start(traced(lambda rows, own: self.log_likelihood(rows, own), *specs))
         traits = len(self.summarized) + len(self.conditioning)
         self.embedding = Parameter(np.zeros((1 + traits, MOST_EMBEDDED)), "float64", trainable=False)
 
@@ -145,8 +148,7 @@ class TableModel(FlowModel):
         """`log_likelihood` of any number of sets."""
         scores = np.zeros(len(sets.rows.sizes))
         for chosen, _, rows in batches(self.row_model, sets.rows):
-            own = sets.own.take(chosen)
-            scores[chosen] = self.log_likelihood(rows, Rows(own.values, own.is_known, own.owner))
+            scores[chosen] = self._log_likelihood(rows, _as_rows(sets.own.take(chosen)))
         return scores
 
     def score_classes(self, sets: TableSets) -> np.ndarray:
@@ -213,10 +215,9 @@ def _summaries(scales: Scales, rows: Rows) -> tf.Tensor:
     return tf.cast(totals / (counts + 1), tf.float32)
 
 
-def _traced(function: Callable[..., tf.Tensor], scales: Scales, *specs: tf.TensorSpec) -> Callable[..., tf.Tensor]:
+def _graph_of(function: Callable[..., tf.Tensor], scales: Scales, *specs: tf.TensorSpec) -> Callable[..., tf.Tensor]:
     """Of a function of the scales, of rows that have their columns, and of any further tensors."""
-    signature = [Rows.spec(len(scales.columns)), *specs]
-    return quick_to_start(tf.function(functools.partial(function, scales), input_signature=signature, autograph=False))
+    return quick_to_start(traced(functools.partial(function, scales), Rows.spec(len(scales.columns)), *specs))
 
 
 def _as_rows(rows: AnyRows) -> Rows:

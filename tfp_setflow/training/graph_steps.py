@@ -17,6 +17,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfp_setflow.keras_hooks import start_at_epoch
+from tfp_setflow.tracing import traced
 from tfp_setflow.training.batches import Batch, bucket_of
 from tfp_setflow.training.cluster import local_replicas
 from tfp_setflow.training.graph_options import may_stay_unlowered, unoptimized
@@ -89,7 +90,7 @@ class GraphSteps(KerasTrainee):
             tf.TensorSpec([None, 4], tf.int64),
         )
         rates = tf.TensorSpec([None], tf.float32)
-        self._run = tf.function(self._steps, input_signature=[*self._specs, rates], autograph=False)
+        self._run = traced(self._steps, *self._specs, rates)
         self._drawing_thread = ThreadPoolExecutor(1)
 
     def start(self, draw: Draw, seed: int, sample: Drawn | None = None) -> None:

@@ -17,6 +17,7 @@ import keras
 import tensorflow as tf
 
 from tfp_setflow.keras_hooks import UpdatesAtOnce, index_of
+from tfp_setflow.tracing import traced
 
 _BETA_1 = 0.9
 _BETA_2 = 0.99
@@ -119,7 +120,7 @@ def _traced_step(dtype: tf.DType, rank: int, sides: tuple[int, ...]) -> Callable
     array = tf.TensorSpec([None] * rank, dtype)
     number = tf.TensorSpec([], dtype)
     state_specs = [array] * (2 + 2 * len(sides))
-    return tf.function(step, input_signature=[array, number, number, *state_specs], autograph=False)
+    return traced(step, array, number, number, *state_specs)
 
 
 def _with_new_axes(state: _State, sides: tuple[int, ...]) -> _State:

@@ -15,8 +15,8 @@ import tensorflow as tf
 
 from tfp_setflow.bijectors.gaussian_mixture import log_terms
 from tfp_setflow.networks.turns import turned
-from tfp_setflow.sets.graphs import traced
 from tfp_setflow.sets.surfaces.surface_model import SurfaceModel
+from tfp_setflow.tracing import traced
 
 MOST_HIDDEN_SHARE = 0.7
 _EFFECTIVE_POINTS = 60.0  # A scan counts as no more, since the coarse mixture is not the true surface.

@@ -16,6 +16,7 @@ from tfp_setflow.sets.posterior import PosteriorSummary
 from tfp_setflow.sets.surfaces.mixture import LEAST_KNOWN_POINTS, MOST_UNBLURRED_POINTS, SKETCH_POINTS
 from tfp_setflow.sets.surfaces.posterior import FOLDS, REGION_POINTS, SurfacePosterior
 from tfp_setflow.sets.surfaces.surface_model import COORDINATE_LIMIT, LEAST_LOG_TERM, SurfaceModel
+from tfp_setflow.tracing import traced
 
 
 def summarize_scans(model: SurfaceModel, scans: tf.RaggedTensor, condition: tf.Tensor) -> PosteriorSummary:
@@ -66,7 +67,7 @@ def _summarize_scan(model: SurfaceModel, rows: tf.Tensor, condition: tf.Tensor) 
     points = tf.clip_by_value(points @ to_float64(turn), -COORDINATE_LIMIT, COORDINATE_LIMIT)
     sketch = points[:SKETCH_POINTS]
 
-    out_of_fold = tf.function(lambda scan: _out_of_fold(model, scan, condition), autograph=False)
+    out_of_fold = traced(lambda scan: _out_of_fold(model, scan, condition))
     parts = out_of_fold(points)
     held_out = finite(tf.reduce_logsumexp(parts, 1)) - np.log(standardization.scale).sum()
 

@@ -20,10 +20,11 @@ from tfp_setflow.bijectors.turned import Turned
 from tfp_setflow.networks.components import Neighborhoods
 from tfp_setflow.networks.gaussians import Gaussians
 from tfp_setflow.networks.mirror import Mirror, find_mirror
-from tfp_setflow.sets.graphs import FlowGraphs, traced
+from tfp_setflow.sets.graphs import FlowGraphs
 from tfp_setflow.sets.latent_model import NETWORK_INPUT_LIMIT
 from tfp_setflow.sets.normalization import Frame
 from tfp_setflow.sets.padded_flow import PaddedFlow
+from tfp_setflow.tracing import traced
 
 COORDINATE_LIMIT = 1e9  # in deviations. Clipping a point to this keeps its squared distances finite in float32.
 LEAST_LOG_TERM = -60  # relative to a sum's largest term. Smaller ones are raised to it, so that no sum is 0.

@@ -18,6 +18,7 @@ from tfp_setflow.tables.keeping.consecutive import Standing, consecutive
 from tfp_setflow.tables.keeping.keeper import Keeper
 from tfp_setflow.tables.keeping.slots import Told
 from tfp_setflow.tables.layout import ColumnLayout
+from tfp_setflow.tracing import traced
 from tfp_setflow.training.graph_options import quick_to_start
 
 _MOST_ROUNDS = 10_000
@@ -39,8 +40,8 @@ class Settler:
         self.clock = int(layout.table_indices[courses[0].column]) if courses else None
         self.exact_clock = self.clock if courses and courses[0].spacing.is_exact else None
         signature = [*specs, tf.TensorSpec([None], tf.int32)]
-        self._allowed = quick_to_start(tf.function(self._allowed_in, input_signature=signature, autograph=False))
-        self._with_determined = quick_to_start(tf.function(self._determine, input_signature=specs, autograph=False))
+        self._allowed = quick_to_start(traced(self._allowed_in, *signature))
+        self._with_determined = quick_to_start(traced(self._determine, *specs))
 
     def is_ruled(self, column: int) -> bool:
         return self._layout.sorted_indices[column] in self._keeper.ruled
