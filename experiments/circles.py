@@ -59,6 +59,7 @@ def run() -> None:
         lambda step, rng: (draw_batch(step, rng), None),
         validate,
         {"data": "circles"},
+        other_work=25,
         entity_size=2,
     )
 

@@ -37,6 +37,7 @@ def run() -> None:
         functools.partial(recipe.draw, splits.train, False),
         lambda model: clouds.validation_score(model, splits.validation),
         {**settings, "condition_on_class": False},
+        other_work=28,
         soap=recipe.soap,
         entity_size=3,
     )

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 _REAL_SCHEDULE, _PROCEDURAL_SCHEDULE = Schedule(minutes=10, validations=5), Schedule(minutes=2, validations=2)
 _DENSE_SIZE, _PICTURE_COLUMNS = 10_000, 6
+_OTHER_WORK = 15  # seconds of tracing, exporting and drawing
 
 CLASS = flags.DEFINE_string("class", "airplane", "A ModelNet40 class, a comma-separated list of them, or 'all'.")
 CONDITION = flags.DEFINE_bool("condition_on_class", False, "Give the model each shape's class.")
@@ -79,6 +80,7 @@ def run() -> None:
         functools.partial(recipe.draw, splits.train, CONDITION.value),
         lambda model: clouds.validation_score(model, splits.validation),
         {**settings, "condition_on_class": CONDITION.value},
+        other_work=_OTHER_WORK + clouds.scoring_seconds(training_flags.PRESET.value) * len(splits.test.points),
         soap=recipe.soap,
         entity_size=3,
         num_classes=len(classes) * CONDITION.value,

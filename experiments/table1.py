@@ -62,7 +62,7 @@ def train(training: Training, folder: Path) -> None:
         f"--preset={training.preset}",
         f"--class={task.classes}",
         f"--condition_on_class={task.is_labelled}",
-        f"--max_minutes={training.minutes}",
+        f"--training_minutes={training.minutes}",
         f"--output_dir={folder}",
         "--noexport",
         *(flag.serialize() for flag in flags.FLAGS.get_flags_for_module(shape_flags) if flag.present),

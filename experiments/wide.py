@@ -38,7 +38,7 @@ def run() -> None:
             {"data": DATA.value},
             entity_size=test.shape[-1],
             preset=preset,
-            is_last=preset == "independent",
+            share=1 if preset == "independent" else 0.5,
         )
         scores[preset] = model.log_prob(test).numpy().astype(float) / groups.set_size
         runs[preset] = {"test_nats_per_point": scores[preset].mean(), **facts}

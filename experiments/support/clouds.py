@@ -51,6 +51,11 @@ def nats_per_point(
     return scores.numpy().astype(float) / points.shape[1]
 
 
+def scoring_seconds(preset: str) -> float:
+    """About how long one test shape takes on a CPU."""
+    return {"continuous": 1, "default": 0.04}.get(preset, 0.01)
+
+
 def validation_score(model: SetFlow, shapes: Shapes) -> float:
     most = _SOLVED_VALIDATION_SHAPES if model.bijector.tolerance else _VALIDATION_SHAPES
     return float(nats_per_point(model, shapes, most).mean())

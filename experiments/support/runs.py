@@ -1,5 +1,6 @@
 """A training run in a folder, which holds its best model, its checkpoint and its TensorBoard logs."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from pathlib import Path
@@ -53,10 +54,12 @@ def train_in(
     schedule: Schedule,
     settings: dict[str, Any],
     soap: bool = False,
+    other_work: float = 0,
 ) -> Trained:
     """`validate` scores a model in nats an entity. A checkpoint is resumed if it has the same `settings`.
 
     SOAP trains a model of surfaces, and with `soap` any other. A resumed run keeps the optimizer that it began with.
+    Under a deadline, the training leaves time for that many seconds of `other_work`.
     """
     with cluster.strategy().scope():
         checkpoint = Checkpoint(folder / "checkpoint.npz", settings, precious=True)
@@ -67,6 +70,9 @@ def train_in(
     steps = started(model, draw, settings["seed"], soap=by_soap, planned=planned)
     curve = checkpoint.plan.setdefault("validation_curve", [])
     job = Job(checkpoint, _Logged(folder / "logs", curve))
+    # Under this name a resumed run keeps its minutes, unless it is given another limit.
+    minutes = job.allot(f"of {schedule.minutes:g}", schedule.minutes, other_work, model.distribute_strategy)
+    schedule = dataclasses.replace(schedule, minutes=minutes)
 
     def save() -> None:
         model.optimizer.learning_rate = schedule.learning_rate  # It decays to zero, at which a model would not learn.

@@ -103,6 +103,7 @@ def test_real_shapes_train_and_divergence_is_one_message(modelnet_dir, tmp_path)
         (["--data_dir=nowhere"], "nowhere does not exist"),
         (["--data_dir=flat"], "must hold numbers [shapes, points, 3]"),
         (["--data_dir=holed"], "holds NaN"),
+        (["--max_minutes=5", "--training_minutes=5"], "At most one of"),
         (["--max_minutes=nan"], "must be a positive number"),
         (["--preset=best"], "default|latent|exact"),
         (["--output_dir=flat/airplane.npz"], "flat/airplane.npz"),

@@ -1,6 +1,7 @@
 """The loop on a stand-in whose every step is known, and then on real models."""
 
 import json
+import types
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ import tensorflow as tf
 
 import tfp_setflow as sf
 from experiments.support.runs import started, train_in
-from tfp_setflow.training import checkpoint, loop, run
+from tfp_setflow.training import checkpoint, deadline, loop, run
 from tfp_setflow.training.checkpoint import Checkpoint
 from tfp_setflow.training.divergence import Diverged
 from tfp_setflow.training.loop import Job, Progress, train
@@ -150,6 +151,13 @@ def test_a_resumed_run_ends_where_an_unbroken_one_does(tiny_model, draw, tmp_pat
     assert Checkpoint(tmp_path / "checkpoint.npz", {}).runs["model"].step >= 10
     run(by_step, tmp_path)
     assert_same_weights(sf.load(tmp_path / "model.keras"), run(by_step, tmp_path / "unbroken"))
+
+
+def test_a_run_in_a_folder_gets_the_minutes_that_its_deadline_leaves(tiny_model, draw, tmp_path, monkeypatch):
+    monkeypatch.setattr("experiments.support.runs.train", lambda steps, schedule, *_, **__: schedule.minutes)
+    monkeypatch.setattr(deadline, "time", types.SimpleNamespace(monotonic=lambda: 15.0))
+    with deadline.ending_within(5, began=0):  # 15 seconds are gone, and 30 + 15 are kept back.
+        assert train_in(tmp_path, tiny_model, draw, None, Schedule(minutes=5), {"seed": 0}, other_work=30).state == 4
 
 
 def test_a_diverged_run_leaves_a_usable_model(tiny_model, draw, make_sets, tmp_path):
