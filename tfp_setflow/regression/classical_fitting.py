@@ -4,6 +4,7 @@ import dataclasses
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import tensorflow as tf
 
 from tfp_setflow.columns.privacy import inner_range
@@ -43,7 +44,7 @@ class FittedClassical(NamedTuple):
 
 def structure_of(schema: Schema, rows: Rows, outputs: np.ndarray, entity_name: str | None) -> Structure:
     """`outputs` [rows, D] stand for the targets, and are about standard normal."""
-    has_groups = len(np.unique(rows.groups)) < len(rows)
+    has_groups = len(pd.unique(rows.groups)) < len(rows)
     return find_structure(schema, rows.features, outputs[:, 0], rows.groups if has_groups else None, entity_name)
 
 

@@ -202,7 +202,7 @@ class _Trainer:
             self._flows = [RegressionFlow(*sizes, architecture, name="member") for _ in range(self.runs)]
 
         # The first flow of each variant takes the rows' statistics, and the later ones copy them.
-        seen = np.unique(np.concatenate([fold.training for fold in folds]))
+        seen = np.flatnonzero(np.bincount(np.concatenate([fold.training for fold in folds])))
         self._batches = []
         for flow, variant in zip(self._flows, variants, strict=False):
             flow.bijector.adapt(rows.features[seen], variant.targets.typical(seen), variant.gates)

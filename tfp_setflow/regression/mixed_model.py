@@ -18,6 +18,7 @@ _FIRST_VARIANCE = 0.1
 _LEAST_VARIANCE = 1e-8
 _ROUNDS = 30
 _ENOUGH_GAIN = 0.02  # nats a round
+_BLOCK_ROWS = 1024  # whose matrices fit into a processor's cache
 
 
 class Data(NamedTuple):
@@ -115,8 +116,9 @@ class Posterior:
 def bilinear_forms(left: np.ndarray, matrices: np.ndarray, right: np.ndarray, entity: np.ndarray) -> np.ndarray:
     """Of each row's two vectors, in its entity's matrix."""
     forms = np.zeros(len(left))
-    for index, column in enumerate(left.T):
-        forms += column * (matrices[entity, index] * right).sum(1)
+    for start in range(0, len(left), _BLOCK_ROWS):
+        rows = slice(start, start + _BLOCK_ROWS)
+        forms[rows] = (left[rows, None, :] @ matrices[entity[rows]] @ right[rows, :, None])[:, 0, 0]
     return forms
 
 

@@ -262,7 +262,7 @@ def _time_among(features: list[Feature], encoded: np.ndarray, entity: np.ndarray
         levels = feature.levels(encoded)
         count = levels.max() + 1
         rank = _time_rank(feature.column)
-        tells_apart = entity is not None and len(np.unique(entity * count + levels)) > 0.95 * len(levels)
+        tells_apart = entity is not None and len(pd.unique(entity * count + levels)) > 0.95 * len(levels)
         is_shared = tells_apart and 4 * count <= len(levels)
         if count > 1 and (rank is not None or is_shared):
             ranked.append((not tells_apart, rank is None, rank or 0, count, index))

@@ -204,7 +204,7 @@ def split(rows: Rows, validation: Rows | None, members: int, rng: np.random.Rand
         both = Rows(*(np.concatenate(pair) for pair in zip(rows.arrays(), validation.arrays(), strict=True)))
         fold = Fold(np.arange(len(rows)), np.arange(len(rows), len(both)))
         return both, [fold] * members
-    distinct_groups = len(np.unique(rows.groups))
+    distinct_groups = len(pd.unique(rows.groups))
     if distinct_groups < 2:
         raise ValueError("groups has one value, but a group must be held out: give more groups, or X_val and y_val")
     count = _FOLDS_OF_MANY_ROWS if len(rows) > _MANY_ROWS else _FOLDS_OF_FEW_ROWS
