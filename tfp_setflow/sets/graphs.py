@@ -1,7 +1,8 @@
 """Scoring, sampling, encoding and decoding as TensorFlow graphs, each traced once for any number and size of sets.
 
 Python callers and exported models run these same graphs, which is why one seed gives both the same numbers. Each
-graph works through its batch in blocks, so that its memory does not grow with the number of sets.
+graph works through its batch in blocks, so that its memory does not grow with the number of sets. From Python, the
+parts of a large batch run side by side, by `threads.py`.
 
 The gradient of those loops takes minutes to trace, and a tape keeps every block anyway. XLA crashes on them. So
 under a tape, under a caller's XLA or `tf.vectorized_map`, and for a small batch of static shape inside a caller's
