@@ -14,7 +14,7 @@ from absl import app, flags
 
 DATA_DIR = flags.DEFINE_string("data_dir", None, "ModelNet40. Without it, the time includes making procedural shapes.")
 
-IMPORTS = "import os, tensorflow, keras, tensorflow_probability as tfp; tfp.distributions.Normal; os._exit(0)"
+_IMPORTS = "import os, tensorflow, keras, tensorflow_probability as tfp; tfp.distributions.Normal; os._exit(0)"
 # Runs a module as a command, and leaves when it first asks for something that follows a step.
 _UNTIL_A_STEP = """
 import os, runpy, sys
@@ -31,6 +31,16 @@ def seconds_of(*arguments: str) -> float:
     start = time.perf_counter()
     subprocess.run([sys.executable, "-c", *arguments], check=True, capture_output=True)
     return time.perf_counter() - start
+
+
+def time_imports() -> float:
+    seconds = min(seconds_of(_IMPORTS) for _ in range(2))
+    show("importing TensorFlow, Keras, TFP", seconds, seconds)
+    return seconds
+
+
+def show(title: str, seconds: float, importing: float) -> None:
+    print(f"{title:32} {seconds:5.1f} s {seconds / importing:4.1f}x", flush=True)
 
 
 def main(_: list[str]) -> None:
@@ -52,11 +62,9 @@ def main(_: list[str]) -> None:
             "setflow fit, of a regressor": [*fit, f"{folder}/table.csv", "--target=y"],
             **{f"modelnet, {preset}": [*modelnet, f"--preset={preset}"] for preset in ("default", "paper")},
         }
-        importing = min(seconds_of(IMPORTS) for _ in range(2))
-        print(f"{'importing TensorFlow, Keras, TFP':32} {importing:5.1f} s", flush=True)
+        importing = time_imports()
         for title, command in commands.items():
-            seconds = seconds_of(_UNTIL_A_STEP, *command)
-            print(f"{title:32} {seconds:5.1f} s {seconds / importing:4.1f}x", flush=True)
+            show(title, seconds_of(_UNTIL_A_STEP, *command), importing)
 
 
 if __name__ == "__main__":

@@ -1,10 +1,11 @@
-"""Times what a user of small data waits for: a whole fit beside the imports, and one answer beside the export's.
+"""Times what a user of small data waits for: a fit and a gradient beside the imports, an answer beside the export's.
 
 python -m benchmarks.waiting
 """
 
 import os
 import tempfile
+import time
 from pathlib import Path
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
@@ -16,7 +17,7 @@ from absl import app, flags, logging
 
 import tfp_setflow as sf
 from benchmarks import timing
-from benchmarks.start_up import IMPORTS, seconds_of
+from benchmarks.start_up import seconds_of, show, time_imports
 
 flags.adopt_module_key_flags(timing)
 
@@ -34,12 +35,21 @@ def small_table() -> pd.DataFrame:
     return pd.DataFrame({"batch": owner, "x": x, "y": np.sin(x) + rng.normal(0, 0.3, len(owner))})
 
 
-def time_fits(folder: Path) -> None:
-    importing = min(seconds_of(IMPORTS) for _ in range(2))
-    print(f"{'importing TensorFlow, Keras, TFP':32} {importing:5.1f} s", flush=True)
+def time_fits(folder: Path, importing: float) -> None:
     for name, options in {"table": ["--set_column=batch"], "regressor": ["--target=y", "--columns=x"]}.items():
         seconds = seconds_of(_SETFLOW, "fit", f"{folder}/rows.csv", f"--output={folder}/{name}.keras", *options)
-        print(f"{'setflow fit, of a ' + name:32} {seconds:5.1f} s {seconds / importing:4.1f}x", flush=True)
+        show(f"setflow fit, of a {name}", seconds, importing)
+
+
+def time_first_gradient(importing: float) -> None:
+    """Of the default model of surfaces, which is the largest."""
+    model = sf.SetFlow(3)
+    clouds = tf.random.stateless_normal([2, 1000, 3], [0, 0])
+    start = time.perf_counter()
+    with tf.GradientTape() as tape:
+        scores = model.log_prob(clouds)
+    tape.gradient(scores, model.trainable_variables)
+    show("a first eager gradient", time.perf_counter() - start, importing)
 
 
 def time_one_row(folder: Path, table: pd.DataFrame) -> None:
@@ -75,7 +85,9 @@ def main(_: list[str]) -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         table.to_csv(folder / "rows.csv", index=False)
-        time_fits(folder)
+        importing = time_imports()
+        time_fits(folder, importing)
+        time_first_gradient(importing)
         time_one_row(folder, table)
         time_one_set(folder, table)
 
