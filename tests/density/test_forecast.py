@@ -138,4 +138,4 @@ def test_each_test_of_a_long_table_keeps_its_own_range():
     drawn = model.sample(200)
     np.testing.assert_allclose(standard(drawn).groupby(drawn.test).agg(["mean", "std"]), [[0, 1]] * 4, atol=0.25)
     filled = model.fill(table.assign(value=table.value.mask(table.index % 15 == 0)))[::15]
-    assert standard(filled).abs().max() < 0.5
+    assert standard(filled).abs().max() < 0.3

@@ -78,7 +78,7 @@ def test_a_size_below_any_fitted_one_gives_the_first_rows_of_the_smallest_sets(m
     smallest = model.sample(300, 6)
     pd.testing.assert_frame_equal(own_columns(drawn).iloc[:, :4], own_columns(smallest).iloc[:, :4])
     assert (own_columns(drawn)["size"] == 2).all()
-    assert (drawn.year.to_numpy() == [2000, 2001] * 300).mean() > 0.8
+    assert (drawn.year.to_numpy() == [2000, 2001] * 300).mean() > 0.88
 
 
 def test_samples_come_sorted_by_time(model):

@@ -27,7 +27,7 @@ def test_they_count_in_the_class():
     model = sf.SetDensity(set_column="patient", label="risk", folds=0, max_steps=10)
     model.fit(OLD.assign(risk=OLD.risk > 0))
     asked = NEW.drop(columns="risk")
-    assert (model.predict(asked) == (RISKS > 0)).mean() > 0.9, "the readings alone allow 0.7"
+    assert (model.predict(asked) == (RISKS > 0)).mean() > 0.94, "the readings alone allow 0.7"
     assert 0.6 < (model.predict(asked[["patient", "reading"]]) == (RISKS > 0)).mean() < 0.8
     pd.testing.assert_frame_equal(model.predict_proba(NEW.assign(risk=True)), model.predict_proba(asked))
 
@@ -36,5 +36,5 @@ def test_they_count_in_the_class():
 def test_they_count_in_the_target_which_itself_does_not():
     model = sf.SetDensity(set_column="patient", set_target="risk", folds=0, max_steps=150).fit(OLD)
     found = model.predict(NEW.drop(columns="risk"))
-    assert (found - RISKS).std() < 0.4, "the readings alone leave 1.4"
+    assert (found - RISKS).std() < 0.27, "the readings alone leave 1.4"
     pd.testing.assert_series_equal(model.predict(NEW.assign(risk=9.0)), found)

@@ -55,6 +55,6 @@ def test_what_likelihood_misses_is_caught(schools):
     copies = np.tile(np.concatenate(sets).mean(0), (45, 1))
     found = sf.queries.AnomalyDetector(model).score([copies, *sets]).sets
     assert (found.reason[0], found.p_value[0]) == ("too regular", 1 / 161)
-    assert abs(found[1:].score.corr(found[1:]["size"], method="spearman")) < 0.3
+    assert abs(found[1:].score.corr(found[1:]["size"], method="spearman")) < 0.2
     extreme = np.argsort([rows[:, 1].mean() for rows in sets])[[0, 1, -2, -1]]
     assert (found.odd_group[1:].rank(pct=True).iloc[extreme] > EXTREME_RANKS).all()

@@ -152,7 +152,7 @@ def test_a_flow_of_a_table_s_numbers_classifies_with_calibrated_probabilities_by
     in_sorted_order = shares[:, np.argsort(model.flow_.record.classes)]
     np.testing.assert_allclose(in_sorted_order, model.predict_proba(NEW.drop(columns="kind")), atol=1e-6)
     is_right = in_sorted_order.argmax(1) == (NEW.groupby("id").kind.first() == "a")
-    assert is_right.mean() > 0.9 and shares.max(1).mean() == pytest.approx(is_right.mean(), abs=0.04)
+    assert is_right.mean() > 0.94 and shares.max(1).mean() == pytest.approx(is_right.mean(), abs=0.04)
 
 
 def wide_sets(count, seed):

@@ -62,7 +62,7 @@ def test_training_draws_from_all_files_with_their_labels(shards, preset, source,
     assert 350 < len(seen) < 400, "all but the validation sets"
     if source is TrainingSets:
         assert {(name % 2, label) for name, label in seen.items() if name < 394} == {(0, "[0]"), (1, "[1]")}
-    assert np.mean(model.predict(shards / "3.csv") == ["even", "odd"] * 20) > 0.9
+    assert np.mean(model.predict(shards / "3.csv") == ["even", "odd"] * 20) > 0.95
 
 
 def test_spilled_arrays_are_the_joined_ones():

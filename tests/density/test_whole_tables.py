@@ -285,4 +285,4 @@ def test_visits_to_a_clinic_are_read_in_their_order(groups_dir):
     table = pd.read_csv(groups_dir / "liver.csv")
     model = sf.SetDensity(set_column="id", folds=0, max_steps=300).fit(table)
     assert model.report_.key == "day" and (model.report_.scores.lead[1:] > 2).all()
-    assert (model.sample(300).groupby("id").day.min() == 0).mean() > 0.8
+    assert (model.sample(300).groupby("id").day.min() == 0).mean() > 0.87

@@ -45,13 +45,13 @@ def test_a_family_beats_a_gaussian(quick_regressor, flow):
     model = quick_regressor(flow, n_members=1, max_steps=1500).fit(*problem.generate(2500, np.random.default_rng(0)))
     features, y = problem.generate(2000, np.random.default_rng(1))
     assert model.log_prob(features, y).mean() > best_gaussian(name, features, y) + 0.3
-    assert np.mean(problem.log_prob(features[:, 0], y) - model.log_prob(features, y)) < 0.1
+    assert np.mean(problem.log_prob(features[:, 0], y) - model.log_prob(features, y)) < 0.07
 
 
 def test_the_true_density_is_learned_and_integrates_to_one(fitted):
     features, y = PROBLEMS["bimodal"].generate(2000, np.random.default_rng(1))
     score = fitted.log_prob(features, y).mean()
-    assert 0 < PROBLEMS["bimodal"].log_prob(features[:, 0], y).mean() - score < 0.1
+    assert 0 < PROBLEMS["bimodal"].log_prob(features[:, 0], y).mean() - score < 0.07
     assert score > best_gaussian("bimodal", features, y) + 0.3
     grid = np.linspace(-6, 6, 1201)
     density = fitted.predict_distribution(X).prob(grid[:, None])

@@ -223,4 +223,4 @@ def test_bad_censoring_is_named(quick_regressor, flow, change, message):
 @pytest.mark.parametrize("flow", ["ode", "flow_matching", "ot"])
 def test_a_family_with_a_solver_learns_counts(quick_regressor, flow):
     model, (X, y) = quick_regressor(flow, n_members=1, max_steps=500).fit(*data(counts)), data(counts, 1, 500)
-    assert np.mean(scipy.stats.poisson.logpmf(y, np.exp(0.5 + X[:, 0])) - model.log_prob(X, y)) < 0.06
+    assert np.mean(scipy.stats.poisson.logpmf(y, np.exp(0.5 + X[:, 0])) - model.log_prob(X, y)) < 0.02

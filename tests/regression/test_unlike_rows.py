@@ -139,7 +139,7 @@ def test_entities_that_no_column_names_are_held_out_whole(quick_regressor):
     X = X.assign(birth_weight=np.repeat(np.random.default_rng(1).normal(size=160), 15)).drop(columns="animal")
     model = quick_regressor(max_steps=1000).fit(X[~is_new], y[~is_new], report=True)
     assert model.report_.splits.index[0] == "new groups"
-    assert coverage(model, X[is_new], y[is_new]) > 0.8
+    assert coverage(model, X[is_new], y[is_new]) > 0.85
 
 
 def test_growth_and_its_seasons_go_on(quick_regressor):
@@ -172,4 +172,4 @@ def test_a_start_s_mean_does_not_tell_the_flows_the_target_that_it_left_out():
     seen = herds.drop(new.index)
     model = sf.FlowRegressor(random_state=0).fit(seen.drop(columns="incidence"), seen.incidence)
     geometric = scipy.stats.geom(1 / (1 + seen.incidence.mean()), loc=-1).logpmf(new.incidence)
-    assert model.log_prob(new.drop(columns="incidence"), new.incidence).mean() > geometric.mean() - 0.2
+    assert model.log_prob(new.drop(columns="incidence"), new.incidence).mean() > geometric.mean() - 0.05

@@ -45,8 +45,7 @@ def test_a_preset_beats_the_best_gaussian_composes_and_fits_a_gpu(preset, column
     before = np.mean(model.log_prob(sets, labels)) / SIZE
     train(steps, Schedule(steps=600 if preset == "continuous" else 150), None, Job())
     after = np.mean(model.log_prob(sets, labels)) / SIZE
-    print("RESULT", preset, columns, before, to_beat, after)
-    assert before < to_beat < after - 0.3
+    assert before < to_beat < after - (0.4 if preset == "paper" else 0.7)  # Affine couplings part clusters slowly.
 
     joint = tfp.distributions.TransformedDistribution(model.base(6), model.bijector.given(condition=1))
     noise = model.base(6).sample(2, seed=(0, 1))

@@ -145,7 +145,7 @@ def test_a_posed_model_answers_in_the_scans_own_coordinates(stored_scans):
     apart, nearest = KDTree(dense[:, :3]).query(new[:, :3])
     assert np.median(apart) < 0.03 * unit
     assert np.median(np.sum(new[:, 3:6] * dense[nearest, 3:6], 1)) > 0.99
-    assert np.mean((new[:, 6] > 128) == (dense[nearest, 6] > 128)) > 0.9
+    assert np.mean((new[:, 6] > 128) == (dense[nearest, 6] > 128)) > 0.97
 
     half = moved(scan[scan[:, 0] < 0.1], 5)
     whole = model.complete([half], partial=True)[COLUMNS].to_numpy()
@@ -159,4 +159,4 @@ def test_samples_have_unit_normals_and_colours_that_follow_them(stored_scans):
     assert np.isin(drawn[:, 6:], np.arange(256)).all()
     red = drawn[drawn[:, 6] > 128]
     across = np.linalg.svd(red[:, :3] - red[:, :3].mean(0))[2][-1]
-    assert np.median(np.abs(red[:, 3:6] @ across)) > 0.9
+    assert np.median(np.abs(red[:, 3:6] @ across)) > 0.98

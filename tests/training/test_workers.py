@@ -64,7 +64,7 @@ def test_a_job_that_loses_a_worker_resumes_and_ends_where_one_process_does(launc
     assert min(len(each["seen"]) for each in shards) > 8
     assert shards[0]["loss"] == shards[1]["loss"]
     assert shards[0]["best_step"] == shards[1]["best_step"] > 0
-    assert shards[0]["best_score"] > -0.8, "the untrained model has -1.31, and the truth about -0.22"
+    assert shards[0]["best_score"] > -0.4, "the untrained model has -1.31, and the truth about -0.22"
     assert shards[0]["weights"] == shards[1]["weights"]
     assert not (tmp_path / "own.npz").exists()
 

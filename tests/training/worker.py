@@ -6,6 +6,7 @@ import signal
 import sys
 from pathlib import Path
 
+import keras
 import numpy as np
 import tensorflow as tf
 
@@ -58,6 +59,7 @@ def shards_of_one_epoch():
 
 def with_callbacks():
     """A user's own fit, on sets so large that it takes subsets of them."""
+    keras.utils.set_random_seed(int(not cluster.is_chief()))  # The workers' seeds differ, and the chief's decides.
     with cluster.strategy().scope():
         model = sf.SetFlow(1, Architecture(1, (LAYERS[0], LAYERS[2])))
         model.compile("adam")
