@@ -33,7 +33,7 @@ PLAN = (
     Training("paper", "airplane", 10),
     Training("paper", "airplane", 60),
     Training("paper", "chair", 15),
-    Training("paper", "all", 105),
+    Training("paper", "all", 75),
     Training("paper", "labelled", 35),
     Training("default", "airplane", 10),
     Training("default", "chair", 10),
